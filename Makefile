@@ -1,0 +1,39 @@
+# A thin front for CMake, CTest and the scripts. Each target sets up what it needs.
+
+DEPS ?= $(CURDIR)/.deps
+JOBS ?= $(shell nproc)
+ENV := $(DEPS)/env
+CMAKE := $(ENV)/bin/cmake
+CTEST := $(ENV)/bin/ctest --output-on-failure --no-tests=error --parallel $(JOBS)
+PYTHON := PYTHONPATH=$(CURDIR)/tests $(ENV)/bin/python
+CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
+
+.PHONY: all setup test test-sanitized lint format clean
+
+all: build/build.ninja
+	@$(CMAKE) --build build --parallel $(JOBS)
+
+setup:
+	@scripts/setup.sh environment.yml $(ENV)
+
+build/build.ninja: | setup
+	@$(CONFIGURE) -B build
+
+build-sanitized/build.ninja: | setup
+	@$(CONFIGURE) -B build-sanitized -DKILN_SANITIZE=address,undefined
+
+test: build/build.ninja
+	@$(CMAKE) --build build --parallel $(JOBS) --target all tests
+	@$(CTEST) --test-dir build
+
+test-sanitized: build-sanitized/build.ninja
+	@$(CMAKE) --build build-sanitized --parallel $(JOBS) --target all tests
+	@$(CTEST) --test-dir build-sanitized
+
+lint format: build/build.ninja
+	@scripts/setup.sh environment-lint.yml $(DEPS)/lint
+	@$(CMAKE) --build build --target generated
+	@scripts/lint.sh $@ $(DEPS) $(FILES)
+
+clean:
+	rm -rf build build-sanitized

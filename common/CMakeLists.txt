@@ -1,0 +1,1 @@
+kiln_folder(common LIBRARIES dep::crypto m Threads::Threads)

@@ -1,0 +1,39 @@
+# `cmake --build . --target tests` builds what the tests need, beyond the product.
+add_custom_target(tests)
+
+get_property(folders GLOBAL PROPERTY KILN_FOLDERS)
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(kiln_test_support STATIC EXCLUDE_FROM_ALL ${support})
+target_include_directories(kiln_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kiln_test_support PUBLIC ${folders} dep::cmocka)
+
+set(test_environment
+  KILN_BUILD_DIR=${PROJECT_BINARY_DIR}
+  LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/leaks.supp:print_suppressions=0
+  UBSAN_OPTIONS=print_stacktrace=1)
+
+# Each unit/FOLDER/NAME_test.c is the CMocka program FOLDER_NAME_test.
+file(GLOB unit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} unit/*/*_test.c)
+foreach(source ${unit_tests})
+  string(REGEX REPLACE "^unit/(.*)/(.*)\\.c$" "\\1_\\2" name ${source})
+  add_executable(${name} EXCLUDE_FROM_ALL ${source})
+  target_link_libraries(${name} PRIVATE kiln_test_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_dependencies(tests ${name})
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 300 ENVIRONMENT "${test_environment}")
+endforeach()
+
+# Python cannot load a sanitized library, so a sanitized build runs only the service tests, which
+# drive the kiln command.
+set(python_patterns service/test_*.py)
+if(NOT KILN_SANITIZE)
+  list(APPEND python_patterns e2e/test_*.py)
+endif()
+file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${python_patterns})
+foreach(source ${python_tests})
+  string(REGEX REPLACE "^(.*)/test_(.*)\\.py$" "\\1_\\2" name ${source})
+  add_test(NAME ${name} COMMAND ${KILN_PYTHON} -m pytest tests/${source}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS python TIMEOUT 600 ENVIRONMENT "${test_environment}")
+endforeach()
