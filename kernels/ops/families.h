@@ -1,0 +1,35 @@
+/* The rows of the op table, each defined beside its body, and what their definitions share. */
+#ifndef KILN_KERNELS_OPS_FAMILIES_H
+#define KILN_KERNELS_OPS_FAMILIES_H
+
+#include "kernels/ops/op.h"
+
+extern const kiln_op_family kiln_linear_family, kiln_quant_linear_family;
+extern const kiln_op_family kiln_attention_family, kiln_norm_family;
+extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family;
+
+/* A kiln_op_field for `member` of the spec named `part`. */
+#define KILN_FIELD(part, member, field_kind)                                                       \
+    {.name = #member, .kind = (field_kind), .offset = offsetof(kiln_op_spec, part.member)}
+#define KILN_NAMED_FIELD(part, member, list)                                                       \
+    {.name = #member,                                                                              \
+     .kind = KILN_FIELD_NAME,                                                                      \
+     .offset = offsetof(kiln_op_spec, part.member),                                                \
+     .names = (list)}
+
+/* fp32, fp16 or bf16. */
+bool kiln_op_dtype_is_valid(kiln_dtype dtype);
+
+/* Appends "name = Constant<…>()" for an fp32 scalar, exactly; infinities too. */
+void kiln_body_float(kiln_buffer *text, const char *name, float value);
+
+/* Appends "to = Cast(from)" from `from_dtype` to `to_dtype`, or Identity if they are the same. */
+void kiln_body_cast(kiln_buffer *text, const char *to, kiln_dtype to_dtype, const char *from,
+                    kiln_dtype from_dtype);
+
+/* Appends the nodes of KILN_SCALING_ROW on the fp32 tensor `v`. They define `q`, as e4m3 or as
+ * uint8 with 128 added, and `scale`, of shape [..., 1]. Their other names start with "row_". */
+void kiln_body_quantise_rows(kiln_buffer *text, const char *v, kiln_dtype dtype, const char *q,
+                             const char *scale);
+
+#endif

@@ -1,0 +1,235 @@
+/* The definitions of Linear and QuantLinear. */
+#include "kernels/ops/families.h"
+
+const char *const kiln_activation_names[] = {"none", "relu", "gelu", "gelu-tanh", "silu", NULL};
+const char *const kiln_scaling_names[] = {"none",   "row",   "row-affine", "static",
+                                          "tensor", "block", "given",      NULL};
+const char *const kiln_grain_names[] = {"channel", "tensor", "block", NULL};
+
+enum { LINEAR_FIELD_COUNT = 5 };
+
+static const kiln_op_field fields[] = {
+    KILN_FIELD(linear, dtype, KILN_FIELD_INT),
+    KILN_FIELD(linear, weight_dtype, KILN_FIELD_INT),
+    KILN_NAMED_FIELD(linear, activation, kiln_activation_names),
+    KILN_FIELD(linear, has_bias, KILN_FIELD_BOOL),
+    KILN_FIELD(linear, has_residual, KILN_FIELD_BOOL),
+    KILN_NAMED_FIELD(linear, scaling, kiln_scaling_names),
+    KILN_NAMED_FIELD(linear, weight_grain, kiln_grain_names),
+    KILN_FIELD(linear, has_smooth, KILN_FIELD_BOOL),
+    KILN_FIELD(linear, wide, KILN_FIELD_BOOL),
+    KILN_FIELD(linear, ties_away, KILN_FIELD_BOOL),
+    KILN_FIELD(linear, zero, KILN_FIELD_INT),
+    KILN_FIELD(linear, min, KILN_FIELD_INT),
+    KILN_FIELD(linear, max, KILN_FIELD_INT),
+};
+
+static const kiln_op_input inputs[KILN_LINEAR_INPUT_COUNT] = {
+    {"x", false},     {"weight", true}, {"weight_scale", true}, {"x_scale", false},
+    {"smooth", true}, {"bias", true},   {"residual", false},
+};
+
+static const char *const outputs[] = {"y"};
+
+static size_t output_count(const kiln_op_spec *spec)
+{
+    (void)spec;
+    return 1;
+}
+
+static bool has_input(const kiln_op_spec *spec, size_t slot)
+{
+    const kiln_linear_spec *s = &spec->linear;
+    switch (slot) {
+    case KILN_LINEAR_WEIGHT_SCALE:
+        return spec->family == KILN_FAMILY_QUANT_LINEAR;
+    case KILN_LINEAR_X_SCALE:
+        return s->scaling == KILN_SCALING_STATIC || s->scaling == KILN_SCALING_GIVEN;
+    case KILN_LINEAR_SMOOTH:
+        return s->has_smooth;
+    case KILN_LINEAR_BIAS:
+        return s->has_bias;
+    case KILN_LINEAR_RESIDUAL:
+        return s->has_residual;
+    default:
+        return true;
+    }
+}
+
+static bool linear_is_valid(const kiln_op_spec *spec)
+{
+    return kiln_op_dtype_is_valid(spec->linear.dtype) &&
+           kiln_op_dtype_is_valid(spec->linear.weight_dtype);
+}
+
+static bool quant_linear_is_valid(const kiln_op_spec *spec)
+{
+    const kiln_linear_spec *s = &spec->linear;
+    if (!kiln_op_dtype_is_valid(s->dtype) || s->scaling == KILN_SCALING_NONE ||
+        (s->scaling == KILN_SCALING_GIVEN && s->has_smooth))
+        return false;
+    if (s->weight_dtype == KILN_FLOAT8_E4M3)
+        return s->scaling != KILN_SCALING_ROW_AFFINE &&
+               (s->scaling == KILN_SCALING_BLOCK) == (s->weight_grain == KILN_GRAIN_BLOCK);
+    if (s->scaling == KILN_SCALING_STATIC &&
+        !(INT8_MIN <= s->min && s->min <= s->zero && s->zero <= s->max && s->max <= INT8_MAX))
+        return false;
+    return s->weight_dtype == KILN_INT8 && s->weight_grain == KILN_GRAIN_CHANNEL &&
+           s->scaling != KILN_SCALING_TENSOR && s->scaling != KILN_SCALING_BLOCK;
+}
+
+/* From `product` to y. */
+static void write_epilogue(const kiln_linear_spec *s, kiln_buffer *text)
+{
+    static const char *const activations[] = {
+        [KILN_ACTIVATION_NONE] = "active = Identity (biased)\n",
+        [KILN_ACTIVATION_RELU] = "active = Relu (biased)\n",
+        [KILN_ACTIVATION_GELU] = "active = Gelu (biased)\n",
+        [KILN_ACTIVATION_GELU_TANH] = "active = Gelu <approximate = \"tanh\"> (biased)\n",
+        [KILN_ACTIVATION_SILU] = "gate = Sigmoid (biased)\nactive = Mul (biased, gate)\n",
+    };
+    kiln_buffer_printf(text, "biased = %s\n%s",
+                       s->has_bias ? "Add (product, bias)" : "Identity (product)",
+                       activations[s->activation]);
+    if (s->has_residual) {
+        kiln_body_cast(text, "skip", KILN_FLOAT32, "residual", s->dtype);
+        kiln_buffer_printf(text, "sum = Add (active, skip)\n");
+    }
+    kiln_body_cast(text, "y", s->dtype, s->has_residual ? "sum" : "active", KILN_FLOAT32);
+}
+
+static void write_linear(const kiln_op_spec *spec, kiln_buffer *text)
+{
+    kiln_body_cast(text, "v", KILN_FLOAT32, "x", spec->linear.dtype);
+    kiln_body_cast(text, "w", KILN_FLOAT32, "weight", spec->linear.weight_dtype);
+    kiln_buffer_printf(text, "product = MatMul (v, w)\n");
+    write_epilogue(&spec->linear, text);
+}
+
+static void write_affine_rows(kiln_buffer *text)
+{
+    kiln_body_float(text, "least", KILN_LEAST_RANGE);
+    kiln_body_float(text, "steps", 255);
+    kiln_body_float(text, "half_way", 128);
+    kiln_body_float(text, "one", 1);
+    kiln_buffer_printf(text, "axis = Constant <value_ints = [-1]> ()\n"
+                             "high = ReduceMax (v, axis)\n"
+                             "low = ReduceMin (v, axis)\n"
+                             "span = Sub (high, low)\n"
+                             "range = Max (span, least)\n"
+                             "gain = Div (steps, range)\n"
+                             "step = Div (range, steps)\n"
+                             "above = Sub (v, low)\n"
+                             "scaled = Mul (above, gain)\n"
+                             "no_zero = Constant <value = uint8 {0}> ()\n"
+                             "q = QuantizeLinear (scaled, one, no_zero)\n"
+                             "rise = Mul (step, half_way)\n"
+                             "middle = Add (low, rise)\n");
+}
+
+static void write_static(const kiln_linear_spec *s, kiln_buffer *text)
+{
+    if (s->ties_away) {
+        /* Not floor(|t| + 0.5), whose sum can round up from just under a half. */
+        kiln_body_float(text, "one", 1);
+        kiln_buffer_printf(text, "scaled = Div (v, x_scale)\n"
+                                 "size = Abs (scaled)\n"
+                                 "doubled = Add (size, size)\n"
+                                 "halves = Floor (doubled)\n"
+                                 "wholes = Floor (size)\n"
+                                 "nearest = Sub (halves, wholes)\n"
+                                 "sign = Sign (scaled)\n"
+                                 "whole = Mul (nearest, sign)\n"
+                                 "free = QuantizeLinear (whole, one, x_zero)\n");
+    } else {
+        kiln_buffer_printf(text, "free = QuantizeLinear (v, x_scale, x_zero)\n");
+    }
+    if (s->min == INT8_MIN && s->max == INT8_MAX)
+        kiln_buffer_printf(text, "q = Identity (free)\n");
+    else
+        kiln_buffer_printf(text,
+                           "q_min = Constant <value = uint8 {%d}> ()\n"
+                           "q_max = Constant <value = uint8 {%d}> ()\n"
+                           "q = Clip (free, q_min, q_max)\n",
+                           s->min + 128, s->max + 128);
+    kiln_buffer_printf(text, "step = Identity (x_scale)\n");
+}
+
+/* From v, or from x when that is already quantised, to `product`. */
+static void write_int8_product(const kiln_linear_spec *s, kiln_buffer *text)
+{
+    kiln_buffer_printf(text, "x_zero = Constant <value = uint8 {%d}> ()\n",
+                       128 + (s->scaling == KILN_SCALING_STATIC ? s->zero : 0));
+    if (s->scaling == KILN_SCALING_ROW)
+        kiln_body_quantise_rows(text, "v", KILN_UINT8, "q", "step");
+    else if (s->scaling == KILN_SCALING_ROW_AFFINE)
+        write_affine_rows(text);
+    else if (s->scaling == KILN_SCALING_STATIC)
+        write_static(s, text);
+    else
+        kiln_buffer_printf(text, "q = Identity (x)\nstep = Identity (x_scale)\n");
+
+    /* uint8 times full-range int8 saturates on AVX2, and uint8 times uint8 does not. The runtime
+     * folds the shift when it loads the model. */
+    if (s->wide)
+        kiln_buffer_printf(text, "w_signed = Cast <to = 6> (weight)\n"
+                                 "w_shift = Constant <value = int32 {128}> ()\n"
+                                 "w_shifted = Add (w_signed, w_shift)\n"
+                                 "w = Cast <to = 2> (w_shifted)\n"
+                                 "w_zero = Constant <value = uint8 {128}> ()\n"
+                                 "sums = MatMulInteger (q, w, x_zero, w_zero)\n");
+    else
+        kiln_buffer_printf(text, "w_zero = Constant <value = int8 {0}> ()\n"
+                                 "sums = MatMulInteger (q, weight, x_zero, w_zero)\n");
+    kiln_buffer_printf(text, "real = Cast <to = 1> (sums)\n"
+                             "by_column = Mul (real, weight_scale)\n");
+    if (s->scaling != KILN_SCALING_ROW_AFFINE) {
+        kiln_buffer_printf(text, "product = Mul (by_column, step)\n");
+        return;
+    }
+    kiln_buffer_printf(text, "by_row = Mul (by_column, step)\n"
+                             "w_real = Cast <to = 1> (weight)\n"
+                             "down = Constant <value_ints = [0]> ()\n"
+                             "w_sums = ReduceSum <keepdims = 0> (w_real, down)\n"
+                             "w_totals = Mul (w_sums, weight_scale)\n"
+                             "offset = Mul (middle, w_totals)\n"
+                             "product = Add (by_row, offset)\n");
+}
+
+static void write_quant_linear(const kiln_op_spec *spec, kiln_buffer *text)
+{
+    const kiln_linear_spec *s = &spec->linear;
+    if (s->scaling != KILN_SCALING_GIVEN) {
+        kiln_body_cast(text, s->has_smooth ? "rough" : "v", KILN_FLOAT32, "x", s->dtype);
+        if (s->has_smooth)
+            kiln_buffer_printf(text, "v = Mul (rough, smooth)\n");
+    }
+    write_int8_product(s, text);
+    write_epilogue(s, text);
+}
+
+const kiln_op_family kiln_linear_family = {
+    .name = "Linear",
+    .fields = fields,
+    .field_count = LINEAR_FIELD_COUNT,
+    .inputs = inputs,
+    .input_count = KILN_COUNT(inputs),
+    .outputs = outputs,
+    .output_count = output_count,
+    .has_input = has_input,
+    .is_valid = linear_is_valid,
+    .write_body = write_linear,
+};
+
+const kiln_op_family kiln_quant_linear_family = {
+    .name = "QuantLinear",
+    .fields = fields,
+    .field_count = KILN_COUNT(fields),
+    .inputs = inputs,
+    .input_count = KILN_COUNT(inputs),
+    .outputs = outputs,
+    .output_count = output_count,
+    .has_input = has_input,
+    .is_valid = quant_linear_is_valid,
+    .write_body = write_quant_linear,
+};

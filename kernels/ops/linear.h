@@ -1,0 +1,88 @@
+/* Linear and QuantLinear:  y = activation(x·W + bias) + residual
+ *
+ * x is [..., K], W is [K, N] and y is [..., N]. The residual broadcasts as in ONNX's Add. x,
+ * residual and y have the type `dtype`; bias, smooth and all scales are fp32, and so is every sum.
+ * Linear has fp32, fp16 or bf16 weights. QuantLinear has int8 or e4m3 weights, W = weight · scale,
+ * and quantises v = x · smooth (or x alone) as `scaling` says. */
+#ifndef KILN_KERNELS_OPS_LINEAR_H
+#define KILN_KERNELS_OPS_LINEAR_H
+
+#include "common/precision.h"
+#include "common/tensor.h"
+
+#define KILN_LEAST_RANGE 1e-30F
+
+enum {
+    KILN_SCALE_BLOCK = 128,
+    /* Two products of a uint8 and a weight this small fit in 16 bits, so AVX2 cannot saturate. */
+    KILN_NARROW_WEIGHT_MAX = 64,
+};
+
+enum {
+    KILN_LINEAR_X,
+    KILN_LINEAR_WEIGHT,
+    KILN_LINEAR_WEIGHT_SCALE,
+    KILN_LINEAR_X_SCALE, /* A constant scalar for STATIC; [..., 1] for GIVEN. */
+    KILN_LINEAR_SMOOTH,  /* [K] */
+    KILN_LINEAR_BIAS,    /* [N] */
+    KILN_LINEAR_RESIDUAL,
+    KILN_LINEAR_INPUT_COUNT
+};
+
+typedef enum {
+    KILN_ACTIVATION_NONE,
+    KILN_ACTIVATION_RELU,
+    KILN_ACTIVATION_GELU,
+    KILN_ACTIVATION_GELU_TANH,
+    KILN_ACTIVATION_SILU,
+} kiln_activation;
+
+/* B is 127 for int8 and 448 for e4m3, and `round` goes to the nearest code, ties to even. */
+typedef enum {
+    KILN_SCALING_NONE, /* Linear. */
+
+    /* For each row: a = max(absmax(v), KILN_LEAST_RANGE), q = round(v · (B / a)), v ≈ q · (a / B).
+     */
+    KILN_SCALING_ROW,
+
+    /* int8 only. For each row: d = max(max(v) − min(v), KILN_LEAST_RANGE),
+     * q = round((v − min(v)) · (255 / d)), v ≈ min(v) + q · (d / 255). */
+    KILN_SCALING_ROW_AFFINE,
+
+    /* int8: q = clamp(round(v / x_scale) + zero, min, max), v ≈ (q − zero) · x_scale, with ties as
+     * `ties_away` says. e4m3: q = round(v / x_scale), saturating. */
+    KILN_SCALING_STATIC,
+
+    KILN_SCALING_TENSOR, /* e4m3 only. As ROW, with one `a` for all of v. */
+    KILN_SCALING_BLOCK,  /* e4m3 only. As ROW, with one `a` for each 128 columns of a row. */
+
+    /* x is already the q of ROW, as e4m3 or as uint8 q + 128, and x_scale is its a / B. */
+    KILN_SCALING_GIVEN,
+} kiln_scaling;
+
+typedef enum {
+    KILN_GRAIN_CHANNEL, /* weight_scale is [N]. int8 has no other. */
+    KILN_GRAIN_TENSOR,  /* A scalar. */
+    KILN_GRAIN_BLOCK,   /* [⌈K/128⌉, ⌈N/128⌉]. Goes with KILN_SCALING_BLOCK, and only with it. */
+} kiln_grain;
+
+typedef struct {
+    kiln_dtype dtype;
+    kiln_dtype weight_dtype;
+    kiln_activation activation;
+    bool has_bias, has_residual;
+
+    /* QuantLinear only. */
+    kiln_scaling scaling;
+    kiln_grain weight_grain;
+    bool has_smooth;
+    bool wide; /* int8 weights may exceed ±KILN_NARROW_WEIGHT_MAX. */
+    bool ties_away;
+    int zero, min, max; /* In int8's terms: a uint8 zero point of 0 is −128. */
+} kiln_linear_spec;
+
+extern const char *const kiln_activation_names[];
+extern const char *const kiln_scaling_names[];
+extern const char *const kiln_grain_names[];
+
+#endif

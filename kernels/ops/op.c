@@ -1,0 +1,117 @@
+#include "kernels/ops/op.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "common/numbers.h"
+#include "kernels/ops/families.h"
+
+static const kiln_op_family *const families[KILN_FAMILY_COUNT] = {
+    [KILN_FAMILY_LINEAR] = &kiln_linear_family,
+    [KILN_FAMILY_QUANT_LINEAR] = &kiln_quant_linear_family,
+};
+
+const kiln_op_family *kiln_op_family_of(kiln_family family)
+{
+    return families[family];
+}
+
+bool kiln_op_family_from_type(const char *op_type, kiln_family *family)
+{
+    const char *underscore = strrchr(op_type, '_');
+    if (!underscore || !underscore[1] || underscore[1 + strspn(underscore + 1, "0123456789")])
+        return false;
+    size_t length = (size_t)(underscore - op_type);
+    for (kiln_family i = 0; i < KILN_FAMILY_COUNT; i++) {
+        const char *name = families[i] ? families[i]->name : "";
+        if (length && strlen(name) == length && strncmp(name, op_type, length) == 0) {
+            *family = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool kiln_op_spec_equal(const kiln_op_spec *a, const kiln_op_spec *b)
+{
+    if (a->family != b->family)
+        return false;
+    const kiln_op_family *family = families[a->family];
+    for (size_t i = 0; i < family->field_count; i++) {
+        const kiln_op_field *field = &family->fields[i];
+        size_t size_bytes = field->kind == KILN_FIELD_BOOL   ? sizeof(bool)
+                            : field->kind == KILN_FIELD_INTS ? field->count * sizeof(int)
+                                                             : sizeof(int);
+        if (memcmp((const char *)a + field->offset, (const char *)b + field->offset, size_bytes) !=
+            0)
+            return false;
+    }
+    return true;
+}
+
+void kiln_op_write_function(const kiln_op_spec *spec, const char *name, int64_t opset,
+                            kiln_buffer *text)
+{
+    const kiln_op_family *family = families[spec->family];
+    kiln_buffer_printf(text, "<domain: \"%s\", opset_import: [\"\": %" PRId64 "]>\n%s <%s",
+                       KILN_OP_DOMAIN, opset, name, KILN_OP_BODY_ATTRIBUTE);
+    for (size_t i = 0; i < family->field_count; i++)
+        kiln_buffer_printf(text, ", %s", family->fields[i].name);
+    for (size_t i = 0; i < family->input_count; i++)
+        kiln_buffer_printf(text, "%s%s", i ? ", " : "> (", family->inputs[i].name);
+    for (size_t i = 0; i < family->output_count(spec); i++)
+        kiln_buffer_printf(text, "%s%s", i ? ", " : ") => (", family->outputs[i]);
+    kiln_buffer_printf(text, ") {\n");
+    family->write_body(spec, text);
+    kiln_buffer_printf(text, "}\n");
+}
+
+bool kiln_op_dtype_is_valid(kiln_dtype dtype)
+{
+    return dtype == KILN_FLOAT32 || dtype == KILN_FLOAT16 || dtype == KILN_BFLOAT16;
+}
+
+void kiln_body_float(kiln_buffer *text, const char *name, float value)
+{
+    if (isinf(value))
+        kiln_buffer_printf(text, "%s = Constant <value_float: float = %sinf> ()\n", name,
+                           value < 0 ? "-" : "");
+    else
+        kiln_buffer_printf(text, "%s = Constant <value_float: float = %.8e> ()\n", name, value);
+}
+
+void kiln_body_cast(kiln_buffer *text, const char *to, kiln_dtype to_dtype, const char *from,
+                    kiln_dtype from_dtype)
+{
+    if (to_dtype == from_dtype)
+        kiln_buffer_printf(text, "%s = Identity (%s)\n", to, from);
+    else
+        kiln_buffer_printf(text, "%s = Cast <to = %d> (%s)\n", to, (int)to_dtype, from);
+}
+
+void kiln_body_quantise_rows(kiln_buffer *text, const char *v, kiln_dtype dtype, const char *q,
+                             const char *scale)
+{
+    kiln_body_float(text, "row_least", KILN_LEAST_RANGE);
+    kiln_body_float(text, "row_bound", dtype == KILN_UINT8 ? 127 : KILN_E4M3_MAX);
+    kiln_buffer_printf(text,
+                       "row_axis = Constant <value_ints = [-1]> ()\n"
+                       "row_high = ReduceMax (%s, row_axis)\n"
+                       "row_low = ReduceMin (%s, row_axis)\n"
+                       "row_depth = Neg (row_low)\n"
+                       "row_absmax = Max (row_high, row_depth, row_least)\n"
+                       "row_gain = Div (row_bound, row_absmax)\n"
+                       "%s = Div (row_absmax, row_bound)\n"
+                       "row_scaled = Mul (%s, row_gain)\n",
+                       v, v, scale, v);
+    if (dtype != KILN_UINT8) {
+        kiln_body_cast(text, q, dtype, "row_scaled", KILN_FLOAT32);
+        return;
+    }
+    kiln_body_float(text, "row_one", 1);
+    kiln_buffer_printf(text,
+                       "row_zero = Constant <value = uint8 {128}> ()\n"
+                       "%s = QuantizeLinear (row_scaled, row_one, row_zero)\n",
+                       q);
+}

@@ -1,0 +1,1 @@
+kiln_folder(passes SOURCES *.c *.cc */*.c USES common kernels)

@@ -1,0 +1,34 @@
+/* Lowering: a fused fp32 model, a plan and statistics give the converted model. */
+#ifndef KILN_PASSES_LOWER_H
+#define KILN_PASSES_LOWER_H
+
+#include "passes/plan.h"
+
+typedef struct kiln_weight_cache kiln_weight_cache;
+
+/* The same inputs always give the same model. Nothing is measured or searched here. */
+typedef struct {
+    kiln_model *model; /* A clone, changed in place. Its values have their inferred types. */
+    const kiln_plan *plan;
+    const kiln_stats *stats;
+    kiln_weight_cache *cache; /* Keeps costly roundings between plans. May be NULL. */
+} kiln_lowering;
+
+/* Asks for all that lowering `model` to `precision` can need. */
+void kiln_lower_request_stats(const kiln_model *model, kiln_precision precision, kiln_stats *stats);
+
+/* Runs the steps below, in their order. */
+kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err);
+
+/* Each step lowers the layers whose choice is its own, keeps their nodes' names, and notes those
+ * that it must leave. A weight that several layers share is lowered once. */
+
+/* With `flat_qdq`, in place of the next three: standard ops between static Q/DQ pairs. */
+kiln_status kiln_lower_flat_qdq(const kiln_lowering *lowering, kiln_error *err);
+kiln_status kiln_lower_linear_int8(const kiln_lowering *lowering, kiln_error *err);
+kiln_status kiln_lower_linear_fp8(const kiln_lowering *lowering, kiln_error *err);
+kiln_status kiln_lower_convs(const kiln_lowering *lowering, kiln_error *err);
+kiln_status kiln_lower_weights_only(const kiln_lowering *lowering, kiln_error *err);
+kiln_status kiln_lower_mixed_precision(const kiln_lowering *lowering, kiln_error *err);
+
+#endif

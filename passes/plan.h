@@ -1,0 +1,66 @@
+/* Layers, and the plan that says how each is lowered. */
+#ifndef KILN_PASSES_PLAN_H
+#define KILN_PASSES_PLAN_H
+
+#include "passes/graph.h"
+#include "passes/stats.h"
+
+typedef enum {
+    KILN_LAYER_LINEAR, /* A fused Linear. */
+    KILN_LAYER_CONV,   /* A Conv or ConvTranspose with a constant weight, or one behind Q/DQ. */
+    KILN_LAYER_TABLE, /* Any other reader of a large fp32 constant: it can only be stored narrow. */
+} kiln_layer_kind;
+
+/* A node with a weight. Its name is the node's. */
+typedef struct {
+    kiln_layer_kind kind;
+    kiln_node *node;
+    size_t weight_slot;
+} kiln_layer;
+
+typedef KILN_VECTOR(kiln_layer) kiln_layers;
+
+/* How one layer is lowered. Zeroed, it leaves the layer in fp32. */
+typedef struct {
+    kiln_precision precision;
+    bool weight_only; /* The weight is stored narrow, and the arithmetic stays fp32. */
+    kiln_scaling scaling;
+    kiln_grain grain;
+    kiln_calibration calibration; /* For static scales. */
+    bool wide;                    /* int8 weights use all 8 bits, at some cost in speed. */
+    float smoothing;              /* SmoothQuant's alpha; 0 for none. */
+    bool correct_bias;
+    bool compensate; /* Each weight's rounding makes up for that of the others. */
+} kiln_choice;
+
+typedef struct {
+    const char *layer;
+    kiln_choice choice;
+} kiln_plan_entry;
+
+typedef struct {
+    kiln_precision precision; /* With fp16 or bf16, the nodes between the layers are lowered too. */
+    bool flat_qdq;            /* --format qdq */
+    KILN_VECTOR(kiln_plan_entry) entries;
+    KILN_VECTOR(const char *) kept_nodes; /* From --keep-ops and --keep-nodes. */
+
+    kiln_arena *arena;
+    kiln_map entry_index, kept_index;
+} kiln_plan;
+
+/* Lists the layers of a fused model, in order. Free `layers->items`. */
+void kiln_layers_find(const kiln_model *model, kiln_layers *layers);
+
+kiln_plan *kiln_plan_create(kiln_precision precision);
+kiln_plan *kiln_plan_clone(const kiln_plan *plan);
+void kiln_plan_destroy(kiln_plan *plan);
+
+void kiln_plan_set(kiln_plan *plan, const char *layer, kiln_choice choice);
+
+/* NULL if the node is no layer of the plan. */
+const kiln_choice *kiln_plan_choice(const kiln_plan *plan, const char *layer);
+
+void kiln_plan_keep(kiln_plan *plan, const char *node);
+bool kiln_plan_keeps(const kiln_plan *plan, const char *node);
+
+#endif

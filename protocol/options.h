@@ -1,0 +1,42 @@
+/* A job's options. They travel and are stored as pairs of strings, named as the flags are. */
+#ifndef KILN_PROTOCOL_OPTIONS_H
+#define KILN_PROTOCOL_OPTIONS_H
+
+#include <stdbool.h>
+
+#include "common/error.h"
+#include "common/precision.h"
+
+typedef enum { KILN_GOAL_DEFAULT, KILN_GOAL_SPEED, KILN_GOAL_SIZE } kiln_goal;
+typedef enum { KILN_FORMAT_FUSED, KILN_FORMAT_QDQ } kiln_output_format;
+typedef enum { KILN_SWITCH_AUTO, KILN_SWITCH_ON, KILN_SWITCH_OFF } kiln_switch;
+
+/* Start from kiln_job_options_default. Strings are borrowed, and NULL when not given. Samples and
+ * recipe are files, so they travel as blobs and are not here. */
+typedef struct {
+    kiln_precision precision; /* Default int8. */
+    kiln_device device;       /* Default any. */
+    kiln_goal goal;
+    kiln_output_format format;
+    double max_error; /* Negative for the precision's default. */
+    const char *metric, *keep_ops, *keep_nodes, *input_shapes;
+    int threads;         /* 0 for the worker's own number. */
+    int seed;            /* Of the split of the samples. */
+    double time_limit_s; /* Of the search; 0 for none. */
+    int autotune;        /* Timed repeats of each cuBLASLt candidate. */
+
+    /* Overrides of what the search would choose. */
+    const char *calibration;  /* minmax, percentile, entropy or mse */
+    const char *scaling;      /* row, row-affine, static, tensor or block */
+    const char *rounding;     /* even or away */
+    const char *quant_bounds; /* MIN,MAX of static int8 activations */
+    kiln_switch smooth, correct_bias, compensate;
+} kiln_job_options;
+
+kiln_job_options kiln_job_options_default(void);
+
+/* Sets one option from its flag's name, without dashes. Fails with KILN_ERR_USAGE. */
+kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, const char *value,
+                                 kiln_error *err);
+
+#endif
