@@ -1,0 +1,24 @@
+/* The devices that Kiln's providers can use.
+ *
+ * A provider's library is looked for in $KILN_PROVIDER_DIR if that is set, and otherwise in ../lib
+ * from the running program. Loading one starts the runtime, so do not fork without exec afterwards.
+ */
+#ifndef KILN_VERIFY_DEVICE_H
+#define KILN_VERIFY_DEVICE_H
+
+#include "verify/session.h"
+
+typedef struct {
+    char name[256];     /* The processor's or the card's, for people. */
+    char identity[256]; /* What results depend on: the instruction set, or card and libraries. */
+    uint64_t memory_bytes;
+} kiln_device_info;
+
+/* KILN_ERR_UNAVAILABLE, with the cause, if the library or the device is missing. */
+kiln_status kiln_device_probe(kiln_device device, int index, kiln_device_info *info,
+                              kiln_error *err);
+
+/* Checks every kernel of the device against its scalar reference. */
+kiln_status kiln_device_self_check(kiln_device device, int index, kiln_error *err);
+
+#endif

@@ -1,0 +1,82 @@
+/* Scores any session against the original model. docs/verification.md gives the rules. */
+#ifndef KILN_VERIFY_JUDGE_H
+#define KILN_VERIFY_JUDGE_H
+
+#include "verify/samples.h"
+
+enum { KILN_WORST_SAMPLES = 3 };
+
+typedef struct kiln_judge kiln_judge;
+
+typedef struct {
+    const char *path;        /* The original file. */
+    const kiln_model *model; /* That file as read, before any pass. Not kept. */
+    kiln_samples *samples;   /* Must outlive the judge. */
+    const char *metric;      /* --metric, or NULL. */
+    double budget;
+    const char *scratch;
+    int threads;
+} kiln_judge_setup;
+
+/* A figure with its 95% confidence interval. NaN where it does not apply. */
+typedef struct {
+    double value, low, high;
+} kiln_estimate;
+
+typedef struct {
+    const char *name;    /* The judge owns these two. */
+    const char *measure; /* "rel_l2", "agreement", or as --metric spells it. */
+    kiln_estimate error; /* In that measure. 0 is perfect. */
+    kiln_estimate rel_l2;
+    size_t excused_ties;
+
+    /* For outputs that look like probabilities. */
+    kiln_estimate top1_agreement, threshold_agreement;
+
+    size_t worst_count;
+    struct {
+        size_t sample;
+        double error;
+    } worst[KILN_WORST_SAMPLES];
+} kiln_output_score;
+
+typedef struct {
+    /* The worst output's measure, raised to a tenth of the worst sample's where that rule applies.
+     * Infinite after a new NaN or a changed type. The budget holds if, and only if, error <= budget.
+     */
+    double error;
+
+    /* What `error` is unlikely to exceed on other samples, as many as are held out. */
+    double bound;
+
+    /* The worst output's relative L2, whatever the metric: smooth, so good for ranking layers. */
+    double l2;
+
+    bool passed;
+    char reason[512]; /* Of the worst output, as a clause. */
+    KILN_VECTOR(kiln_output_score) outputs;
+} kiln_score;
+
+/* Runs the reference over every distinct sample, keeps its outputs in the scratch folder, and
+ * closes it again. A model that the runtime cannot load or run is KILN_ERR_INPUT. */
+kiln_status kiln_judge_create(const kiln_judge_setup *setup, kiln_judge **judge, kiln_error *err);
+void kiln_judge_destroy(kiln_judge *judge);
+
+/* Release the score with kiln_score_free, even after a failure. */
+kiln_status kiln_judge_score(kiln_judge *judge, kiln_session *session, kiln_sample_set set,
+                             kiln_score *score, kiln_error *err);
+
+/* Opens a sketch of `model`, scores it and closes it. */
+kiln_status kiln_judge_score_model(kiln_judge *judge, const kiln_model *model,
+                                   kiln_executor executor, const kiln_machine *machine,
+                                   kiln_sample_set set, kiln_score *score, kiln_error *err);
+void kiln_score_free(kiln_score *score);
+
+/* Why passing would prove nothing (generated inputs, too few samples, a constant or random
+ * reference), as a clause; or NULL. */
+const char *kiln_judge_doubt(const kiln_judge *judge);
+
+/* Does the reference give different outputs from one run to the next? */
+bool kiln_judge_is_random(const kiln_judge *judge);
+
+#endif

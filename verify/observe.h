@@ -1,0 +1,15 @@
+/* Gathers statistics of a model's tensors while it runs. */
+#ifndef KILN_VERIFY_OBSERVE_H
+#define KILN_VERIFY_OBSERVE_H
+
+#include "passes/stats.h"
+#include "verify/samples.h"
+
+/* Runs `model` once over `set` and fills in what `stats` requests. Names that are no fp32 tensor of
+ * the model are left unreached. The figures do not depend on the number of threads.
+ *
+ * It runs on the machine's CPU: through Kiln's provider if the model has fused ops. */
+kiln_status kiln_observe(const kiln_model *model, kiln_samples *samples, kiln_sample_set set,
+                         const kiln_machine *machine, kiln_stats *stats, kiln_error *err);
+
+#endif

@@ -1,0 +1,15 @@
+/* A report for people. Both forms are made from its JSON alone, and bear with missing fields. */
+#ifndef KILN_VERIFY_RENDER_H
+#define KILN_VERIFY_RENDER_H
+
+#include <jansson.h>
+
+#include "common/buffer.h"
+
+/* Appends a few lines for a terminal: verdict, error, size and speed-up. */
+void kiln_render_summary(const json_t *report, kiln_buffer *text);
+
+/* Appends one page that needs no script and no other file. */
+void kiln_render_html(const json_t *report, kiln_buffer *html);
+
+#endif

@@ -1,0 +1,55 @@
+/* A job's samples: read on demand, so that memory does not grow with their number. */
+#ifndef KILN_VERIFY_SAMPLES_H
+#define KILN_VERIFY_SAMPLES_H
+
+#include "common/sha256.h"
+#include "verify/session.h"
+
+enum { KILN_MIN_HELD_OUT = 8 };
+
+typedef struct kiln_samples kiln_samples;
+
+/* Samples, by their place in the user's files. A part is shuffled, so any prefix is a fair one. */
+typedef struct {
+    const size_t *items;
+    size_t count;
+} kiln_sample_set;
+
+typedef struct {
+    const kiln_model *model;  /* For its inputs. Not kept. */
+    const char *path;         /* A file or folder; NULL to generate inputs. */
+    const char *input_shapes; /* --input-shapes, or NULL. */
+    const char *scratch;
+    uint64_t seed;
+} kiln_samples_source;
+
+typedef struct {
+    bool generated;
+    size_t count, distinct_count;
+    kiln_digest digest; /* Of the samples as the model is fed them, whatever files held them. */
+
+    /* Neither is empty. They overlap only if there is one distinct sample. */
+    kiln_sample_set tuning, held_out;
+} kiln_samples_info;
+
+/* Reads every sample once, to check and to hash it. */
+kiln_status kiln_samples_open(const kiln_samples_source *source, kiln_samples **samples,
+                              kiln_error *err);
+void kiln_samples_destroy(kiln_samples *samples);
+
+const kiln_samples_info *kiln_samples_describe(const kiln_samples *samples);
+
+/* Release the feed with kiln_feed_free, even after a failure. */
+kiln_status kiln_samples_read(kiln_samples *samples, size_t index, kiln_feed *feed,
+                              kiln_error *err);
+
+/* A sample's part of an array that is no input, such as labels. Its data is in `arena`. */
+kiln_status kiln_samples_read_extra(kiln_samples *samples, size_t index, const char *name,
+                                    kiln_arena *arena, kiln_tensor *tensor, kiln_error *err);
+
+static inline kiln_sample_set kiln_sample_set_first(kiln_sample_set set, size_t count)
+{
+    return (kiln_sample_set){set.items, KILN_MIN(set.count, count)};
+}
+
+#endif

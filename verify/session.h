@@ -1,0 +1,62 @@
+/* ONNX Runtime sessions. */
+#ifndef KILN_VERIFY_SESSION_H
+#define KILN_VERIFY_SESSION_H
+
+#include "passes/graph.h"
+
+typedef enum {
+    KILN_EXECUTOR_REFERENCE, /* The stock runtime, without the fusions that change what Q/DQ means. */
+    KILN_EXECUTOR_STOCK,     /* The stock runtime, as a user would open it. */
+    KILN_EXECUTOR_PROVIDER,  /* Kiln's provider for the machine's device. */
+} kiln_executor;
+
+/* Where sessions run. Zeroed, it is the CPU with a thread for each core. */
+typedef struct {
+    kiln_device device; /* Never ANY. */
+    int device_index;
+    int threads;
+    const char *tuning_path; /* The GPU's choices: read if it exists, and added to. May be NULL. */
+    int autotune;
+} kiln_machine;
+
+/* Named tensors for one run. The arena owns it all. */
+typedef struct {
+    kiln_arena *arena;
+    size_t count;
+    const char **names;
+    kiln_tensor *tensors;
+} kiln_feed;
+
+/* What one output gave: a tensor, or the tensors inside a sequence, map or optional, in order. A
+ * tensor of strings becomes one of their 64-bit fingerprints. */
+typedef KILN_VECTOR(kiln_tensor) kiln_output;
+
+typedef struct kiln_session kiln_session;
+
+/* A model that the runtime refuses is KILN_ERR_RUNTIME, with the runtime's message. */
+kiln_status kiln_session_open(const char *path, kiln_executor executor, const kiln_machine *machine,
+                              kiln_session **session, kiln_error *err);
+
+/* Opens a sketch of `model`. The model that was read must outlive the session; a clone need not. */
+kiln_status kiln_session_open_model(const kiln_model *model, kiln_executor executor,
+                                    const kiln_machine *machine, kiln_session **session,
+                                    kiln_error *err);
+void kiln_session_destroy(kiln_session *session);
+
+size_t kiln_session_output_count(const kiln_session *session);
+const char *kiln_session_output_name(const kiln_session *session, size_t index);
+
+kiln_status kiln_session_run(kiln_session *session, const kiln_feed *feed, kiln_error *err);
+
+/* An output of the last run. It is borrowed until the next. */
+kiln_status kiln_session_output(kiln_session *session, size_t index, const kiln_output **output,
+                                kiln_error *err);
+
+/* How many times the provider has run a fused op for this session. */
+uint64_t kiln_session_kernel_calls(const kiln_session *session);
+
+void kiln_feed_free(kiln_feed *feed);
+
+const char *kiln_runtime_version(void);
+
+#endif
