@@ -1,0 +1,38 @@
+/* What a provider library exports beside ONNX Runtime's two entry points. Find them with dlsym;
+ * none needs the runtime. */
+#ifndef KILN_KERNELS_PROVIDER_EXPORTS_H
+#define KILN_KERNELS_PROVIDER_EXPORTS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/error.h"
+
+/* The providers' names in ONNX Runtime. Each has one OrtEpDevice for each device that it finds,
+ * whose metadata holds its index in decimal, and its description. */
+#define KILN_CPU_PROVIDER_NAME "KilnCpuExecutionProvider"
+#define KILN_CUDA_PROVIDER_NAME "KilnCudaExecutionProvider"
+#define KILN_METADATA_INDEX "index"
+#define KILN_METADATA_DESCRIPTION "description"
+
+#define KILN_EXPORT __attribute__((visibility("default")))
+
+enum { KILN_PROVIDER_ABI = 1, KILN_DEVICE_DESCRIPTION_BYTES = 256 };
+
+/* The KILN_PROVIDER_ABI that the library was built with. */
+KILN_EXPORT int kiln_provider_abi(void);
+
+/* How often this process has run a kernel of a family, such as "QuantLinear", or of any family if
+ * that is NULL. The runtime falls back in silence, so only this shows that a kernel ran. */
+KILN_EXPORT uint64_t kiln_provider_calls(const char *family);
+
+/* Describes device `index`: its model, and the kernels chosen for it. KILN_ERR_UNAVAILABLE, with
+ * the reason, if there is none. */
+KILN_EXPORT kiln_status kiln_provider_probe(int index,
+                                            char description[KILN_DEVICE_DESCRIPTION_BYTES],
+                                            kiln_error *err);
+
+/* Runs the device's kernels on small inputs and compares them with the references. */
+KILN_EXPORT kiln_status kiln_provider_self_check(int index, kiln_error *err);
+
+#endif

@@ -1,0 +1,73 @@
+/* The glue that makes a table of kernels an ONNX Runtime plugin provider.
+ *
+ * A provider library links the object library kiln_provider and defines `kiln_this_provider`. The
+ * glue exports the entry points and those of exports.h, registers the kernels, picks the nodes,
+ * decodes their attributes, checks their inputs and allocates their outputs. */
+#ifndef KILN_KERNELS_PROVIDER_PROVIDER_H
+#define KILN_KERNELS_PROVIDER_PROVIDER_H
+
+#include <onnxruntime_c_api.h>
+
+#include "kernels/provider/exports.h"
+#include "kernels/provider/kernel.h"
+
+typedef struct {
+    const char *name;
+    kiln_device device;
+    const kiln_kernel *const *kernels;
+    size_t kernel_count;
+
+    /* As in exports.h. Devices are numbered from 0, without gaps. */
+    kiln_status (*probe)(int index, char description[KILN_DEVICE_DESCRIPTION_BYTES],
+                         kiln_error *err);
+    kiln_status (*self_check)(int index, kiln_error *err);
+
+    /* What one session's nodes share. It outlives them. */
+    kiln_status (*open)(int index, const OrtSessionOptions *options, void **session,
+                        kiln_error *err);
+    void (*close)(void *session);
+
+    /* The rest may be NULL. */
+
+    /* For device memory: set the factory's allocator and transfer functions, add a device's
+     * allocator info, and set the provider's OnRunStart, OnRunEnd and the like. */
+    void (*extend_factory)(OrtEpFactory *factory);
+    OrtStatus *(*extend_device)(int index, OrtEpDevice *device);
+    void (*extend_ep)(OrtEp *ep);
+
+    /* For standard ops: register their kernels, and say which nodes to take among those outside
+     * ai.kiln that have one. The second must have no side effects. */
+    OrtStatus *(*add_standard_kernels)(OrtKernelRegistry *registry);
+    bool (*takes_standard_node)(void *session, const OrtNode *node);
+} kiln_provider;
+
+extern const kiln_provider kiln_this_provider;
+
+/* Those of the runtime that loaded the library. */
+extern const OrtApi *kiln_ort;
+extern const OrtEpApi *kiln_ort_ep;
+
+/* Returns early with the runtime's status. Only for functions that hold nothing to release. */
+#define KILN_ORT_TRY(call)                                                                         \
+    do {                                                                                           \
+        OrtStatus *tried = (call);                                                                 \
+        if (tried)                                                                                 \
+            return tried;                                                                          \
+    } while (0)
+
+/* Did a call succeed? Releases its status. */
+bool kiln_ort_ok(OrtStatus *status);
+
+/* NULL for KILN_OK; otherwise the runtime's form of `err`. */
+OrtStatus *kiln_ort_status(kiln_status status, const kiln_error *err);
+
+/* A view of `value`. NULL, an absent input, gives the type KILN_DTYPE_UNKNOWN. */
+OrtStatus *kiln_ort_tensor(const OrtValue *value, kiln_tensor *tensor);
+
+/* Allocates output `index` in the shape of `tensor`, and sets its data. */
+OrtStatus *kiln_ort_output(OrtKernelContext *context, size_t index, kiln_tensor *tensor);
+
+/* What `open` gave for this provider. KernelInfo_GetEp leads here from a kernel. */
+void *kiln_provider_session(const OrtEp *ep);
+
+#endif
