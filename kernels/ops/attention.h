@@ -13,6 +13,8 @@
 
 #include "common/tensor.h"
 
+enum { KILN_ATTENTION_MAX_HEADS = 4096 };
+
 enum {
     KILN_ATTENTION_Q,
     KILN_ATTENTION_K,

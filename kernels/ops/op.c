@@ -12,6 +12,8 @@ static const kiln_op_family *const families[KILN_FAMILY_COUNT] = {
     [KILN_FAMILY_QUANT_LINEAR] = &kiln_quant_linear_family,
     [KILN_FAMILY_INT_CONV] = &kiln_int_conv_family,
     [KILN_FAMILY_QUANT_CONV] = &kiln_quant_conv_family,
+    [KILN_FAMILY_ATTENTION] = &kiln_attention_family,
+    [KILN_FAMILY_NORM] = &kiln_norm_family,
 };
 
 const kiln_op_family *kiln_op_family_of(kiln_family family)
