@@ -1,0 +1,110 @@
+/* Which nodes the provider takes. The runtime inlines the bodies of the fused nodes that it leaves.
+ * It asks several times, so nothing here has a side effect. */
+#include <string.h>
+
+#include "common/files.h"
+#include "kernels/provider/glue.h"
+
+static bool is_present(const OrtValueInfo *value)
+{
+    const char *name;
+    return value && kiln_ort_ok(kiln_ort->GetValueInfoName(value, &name)) && name[0];
+}
+
+static bool is_constant(const OrtValueInfo *value)
+{
+    bool answer = false;
+    return kiln_ort_ok(kiln_ort->ValueInfo_IsConstantInitializer(value, &answer)) && answer;
+}
+
+static bool inputs_fit(const OrtNode *node, const kiln_op_spec *spec)
+{
+    const kiln_op_family *family = kiln_op_family_of(spec->family);
+    const OrtValueInfo *inputs[KILN_OP_MAX_INPUTS] = {0};
+    size_t count = 0;
+    if (!kiln_ort_ok(kiln_ort->Node_GetNumInputs(node, &count)) || count > family->input_count ||
+        !kiln_ort_ok(kiln_ort->Node_GetInputs(node, inputs, count)))
+        return false;
+    for (size_t slot = 0; slot < family->input_count; slot++) {
+        bool is_needed = family->has_input(spec, slot);
+        if (is_present(inputs[slot]) != is_needed ||
+            (is_needed && family->inputs[slot].is_constant && !is_constant(inputs[slot])))
+            return false;
+    }
+    return true;
+}
+
+static bool outputs_fit(const OrtNode *node, const kiln_op_spec *spec)
+{
+    const OrtValueInfo *outputs[KILN_OP_MAX_OUTPUTS];
+    size_t count = 0;
+    if (!kiln_ort_ok(kiln_ort->Node_GetNumOutputs(node, &count)) ||
+        count != kiln_op_family_of(spec->family)->output_count(spec) ||
+        !kiln_ort_ok(kiln_ort->Node_GetOutputs(node, outputs, count)))
+        return false;
+    for (size_t slot = 0; slot < count; slot++)
+        if (!is_present(outputs[slot]))
+            return false;
+    return true;
+}
+
+static bool takes_fused_node(const OrtNode *node, kiln_bytes model)
+{
+    const char *op_type;
+    kiln_op_spec spec;
+    memset(&spec, 0, sizeof spec);
+    char body[KILN_BODY_TEXT_BYTES];
+    return kiln_ort_ok(kiln_ort->Node_GetOperatorType(node, &op_type)) &&
+           kiln_op_family_from_type(op_type, &spec.family) &&
+           kiln_spec_from_node(node, &spec, body) &&
+           kiln_op_has_kernel(&spec, kiln_this_provider.device) && inputs_fit(node, &spec) &&
+           outputs_fit(node, &spec) && (!model.data || kiln_model_has_body(model, op_type, body));
+}
+
+static OrtStatus *consider(OrtEp *ep, const OrtNode *node, kiln_bytes model,
+                           OrtEpGraphSupportInfo *support)
+{
+    const char *domain;
+    const OrtKernelDef *kernel = NULL;
+    KILN_ORT_TRY(kiln_ort->Node_GetDomain(node, &domain));
+    bool is_fused = strcmp(domain, KILN_OP_DOMAIN) == 0;
+    if (!is_fused && !kiln_this_provider.takes_standard_node)
+        return NULL;
+    KILN_ORT_TRY(kiln_ort_ep->EpGraphSupportInfo_LookUpKernel(support, node, &kernel));
+    if (!kernel)
+        return NULL;
+    bool takes = is_fused ? takes_fused_node(node, model)
+                          : kiln_this_provider.takes_standard_node(kiln_provider_session(ep), node);
+    return takes ? kiln_ort_ep->EpGraphSupportInfo_AddSingleNode(support, node) : NULL;
+}
+
+/* The model's file, or nothing if it came from memory. */
+static kiln_bytes map_model(const OrtGraph *graph)
+{
+    const char *path = NULL;
+    kiln_bytes model = {0};
+    kiln_error ignored;
+    if (!kiln_ort_ok(kiln_ort->Graph_GetModelPath(graph, &path)) || !path || !path[0] ||
+        kiln_file_map(path, &model, &ignored) != KILN_OK)
+        return (kiln_bytes){0};
+    return model;
+}
+
+OrtStatus *kiln_claim_nodes(OrtEp *ep, const OrtGraph *graph, OrtEpGraphSupportInfo *support)
+{
+    size_t count = 0;
+    KILN_ORT_TRY(kiln_ort->Graph_GetNumNodes(graph, &count));
+    if (count == 0)
+        return NULL;
+    const OrtNode **nodes = calloc(count, sizeof *nodes);
+    if (!nodes)
+        return kiln_ort->CreateStatus(ORT_FAIL, "out of memory");
+
+    kiln_bytes model = map_model(graph);
+    OrtStatus *status = kiln_ort->Graph_GetNodes(graph, nodes, count);
+    for (size_t i = 0; i < count && !status; i++)
+        status = consider(ep, nodes[i], model, support);
+    kiln_file_unmap(&model);
+    free(nodes);
+    return status;
+}

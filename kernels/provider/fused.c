@@ -1,0 +1,208 @@
+/* The runtime's kernel for one fused node, around a row of the provider's table. */
+#include <pthread.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "kernels/provider/glue.h"
+
+typedef struct {
+    OrtKernelImpl base;
+    const kiln_kernel *kernel;
+    kiln_op_spec spec;
+    void *session;
+
+    /* The runtime offers the constants when it loads the model, unless the session turns that off.
+     * The first run then offers them, under the lock. */
+    pthread_mutex_t lock;
+    atomic_bool is_packed;
+    bool was_offered[KILN_OP_MAX_INPUTS];
+    kiln_tensor taken[KILN_OP_MAX_INPUTS]; /* The shapes of those that `pack` took. */
+
+    alignas(max_align_t) unsigned char state[];
+} fused_node;
+
+static atomic_uint_fast64_t calls[KILN_FAMILY_COUNT];
+
+uint64_t kiln_provider_calls(const char *family)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < kiln_this_provider.kernel_count; i++) {
+        kiln_family own = kiln_this_provider.kernels[i]->family;
+        if (!family || strcmp(family, kiln_op_family_of(own)->name) == 0)
+            total += calls[own];
+    }
+    return total;
+}
+
+static OrtStatus *offer(fused_node *node, size_t slot, const OrtValue *value, bool *taken)
+{
+    const kiln_op_family *family = kiln_op_family_of(node->spec.family);
+    *taken = false;
+    if (!node->kernel->pack || slot >= family->input_count || !family->inputs[slot].is_constant ||
+        node->was_offered[slot])
+        return NULL;
+
+    kiln_tensor constant;
+    kiln_error err;
+    KILN_ORT_TRY(kiln_ort_tensor(value, &constant));
+    KILN_ORT_TRY(kiln_ort_status(
+        node->kernel->pack(node->session, node->state, &node->spec, slot, &constant, taken, &err),
+        &err));
+    node->was_offered[slot] = true;
+    if (*taken) {
+        node->taken[slot] = constant;
+        node->taken[slot].data = NULL;
+    }
+    return NULL;
+}
+
+static OrtStatus *prepack(OrtKernelImpl *base, const OrtValue *value, int slot,
+                          OrtAllocator *allocator, OrtSharedPrePackedWeightCache *cache,
+                          bool *taken)
+{
+    (void)allocator, (void)cache;
+    return offer((fused_node *)base, (size_t)slot, value, taken);
+}
+
+static OrtStatus *offer_the_rest(fused_node *node, const OrtKernelContext *context)
+{
+    const kiln_op_family *family = kiln_op_family_of(node->spec.family);
+    for (size_t slot = 0; slot < family->input_count; slot++) {
+        if (node->was_offered[slot] || !family->has_input(&node->spec, slot))
+            continue;
+        const OrtValue *value;
+        bool taken;
+        KILN_ORT_TRY(kiln_ort->KernelContext_GetInput(context, slot, &value));
+        KILN_ORT_TRY(offer(node, slot, value, &taken));
+    }
+    node->is_packed = true;
+    return NULL;
+}
+
+static OrtStatus *gather_inputs(fused_node *node, const OrtKernelContext *context,
+                                kiln_tensor *inputs)
+{
+    if (!node->is_packed) {
+        pthread_mutex_lock(&node->lock);
+        OrtStatus *status = offer_the_rest(node, context);
+        pthread_mutex_unlock(&node->lock);
+        KILN_ORT_TRY(status);
+    }
+    const kiln_op_family *family = kiln_op_family_of(node->spec.family);
+    for (size_t slot = 0; slot < family->input_count; slot++) {
+        const OrtValue *value = NULL;
+        if (node->taken[slot].dtype) {
+            inputs[slot] = node->taken[slot];
+            continue;
+        }
+        if (family->has_input(&node->spec, slot))
+            KILN_ORT_TRY(kiln_ort->KernelContext_GetInput(context, slot, &value));
+        KILN_ORT_TRY(kiln_ort_tensor(value, &inputs[slot]));
+    }
+    return NULL;
+}
+
+static void parallel_for(const kiln_call *call, kiln_task *task, void *context, size_t count)
+{
+    /* The runtime fails only before it has started any task. */
+    if (count > 1 &&
+        kiln_ort_ok(kiln_ort->KernelContext_ParallelFor(call->runtime, task, count, 0, context)))
+        return;
+    for (size_t i = 0; i < count; i++)
+        task(context, i);
+}
+
+static OrtStatus *compute(OrtKernelImpl *base, OrtKernelContext *context)
+{
+    fused_node *node = (fused_node *)base;
+    kiln_tensor inputs[KILN_OP_MAX_INPUTS], outputs[KILN_OP_MAX_OUTPUTS];
+    kiln_error err;
+    KILN_ORT_TRY(gather_inputs(node, context, inputs));
+    KILN_ORT_TRY(kiln_ort_status(node->kernel->resolve(&node->spec, inputs, outputs, &err), &err));
+    size_t output_count = kiln_op_family_of(node->spec.family)->output_count(&node->spec);
+    for (size_t i = 0; i < output_count; i++)
+        KILN_ORT_TRY(kiln_ort_output(context, i, &outputs[i]));
+
+    atomic_fetch_add_explicit(&calls[node->spec.family], 1, memory_order_relaxed);
+    if (kiln_tensor_count(&outputs[0]) == 0)
+        return NULL;
+    kiln_call call = {.spec = &node->spec,
+                      .inputs = inputs,
+                      .outputs = outputs,
+                      .session = node->session,
+                      .state = node->state,
+                      .parallel_for = parallel_for,
+                      .runtime = context};
+    return kiln_ort_status(node->kernel->run(&call, &err), &err);
+}
+
+static void release(OrtKernelImpl *base)
+{
+    fused_node *node = (fused_node *)base;
+    if (node->kernel->release)
+        node->kernel->release(node->session, node->state);
+    pthread_mutex_destroy(&node->lock);
+    free(node);
+}
+
+static OrtStatus *create(void *row, const OrtKernelInfo *info, OrtKernelImpl **created)
+{
+    const kiln_kernel *kernel = row;
+    const OrtEp *ep;
+    KILN_ORT_TRY(kiln_ort_ep->KernelInfo_GetEp(info, &ep));
+    fused_node *node = calloc(1, sizeof *node + kernel->state_bytes);
+    if (!node)
+        return kiln_ort->CreateStatus(ORT_FAIL, "out of memory");
+    node->spec.family = kernel->family;
+    if (!kiln_spec_from_kernel_info(info, &node->spec) ||
+        !kiln_op_has_kernel(&node->spec, kiln_this_provider.device)) {
+        free(node);
+        return kiln_ort->CreateStatus(ORT_INVALID_GRAPH, "Kiln has no kernel for this variant");
+    }
+    node->base = (OrtKernelImpl){.ort_version_supported = ORT_API_VERSION,
+                                 .Compute = compute,
+                                 .Release = release,
+                                 .PrePackWeight = prepack};
+    node->kernel = kernel;
+    node->session = kiln_provider_session(ep);
+    pthread_mutex_init(&node->lock, NULL);
+    *created = &node->base;
+    return NULL;
+}
+
+/* With no type constraints: the runtime cannot match them against a function. */
+static OrtStatus *define(OrtKernelDefBuilder *builder, const char *op_type, OrtKernelDef **made)
+{
+    const OrtEpApi *api = kiln_ort_ep;
+    KILN_ORT_TRY(api->KernelDefBuilder_SetOperatorType(builder, op_type));
+    KILN_ORT_TRY(api->KernelDefBuilder_SetDomain(builder, KILN_OP_DOMAIN));
+    KILN_ORT_TRY(api->KernelDefBuilder_SetSinceVersion(builder, 1, KILN_OP_DOMAIN_VERSION));
+    KILN_ORT_TRY(api->KernelDefBuilder_SetExecutionProvider(builder, kiln_this_provider.name));
+    return api->KernelDefBuilder_Build(builder, made);
+}
+
+static OrtStatus *add_variant(OrtKernelRegistry *registry, const kiln_kernel *kernel, int number)
+{
+    char op_type[64];
+    snprintf(op_type, sizeof op_type, "%s_%d", kiln_op_family_of(kernel->family)->name, number);
+    OrtKernelDefBuilder *builder;
+    OrtKernelDef *definition = NULL;
+    KILN_ORT_TRY(kiln_ort_ep->CreateKernelDefBuilder(&builder));
+    OrtStatus *status = define(builder, op_type, &definition);
+    if (!status)
+        status =
+            kiln_ort_ep->KernelRegistry_AddKernel(registry, definition, create, (void *)kernel);
+    kiln_ort_ep->ReleaseKernelDef(definition);
+    kiln_ort_ep->ReleaseKernelDefBuilder(builder);
+    return status;
+}
+
+OrtStatus *kiln_add_fused_kernels(OrtKernelRegistry *registry)
+{
+    for (size_t i = 0; i < kiln_this_provider.kernel_count; i++)
+        for (int number = 1; number <= KILN_OP_MAX_VARIANTS; number++)
+            KILN_ORT_TRY(add_variant(registry, kiln_this_provider.kernels[i], number));
+    return NULL;
+}
