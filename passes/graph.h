@@ -88,6 +88,7 @@ struct kiln_node {
      * writer derives attributes and function from it. */
     kiln_op_spec *fused;
     const struct Onnx__NodeProto *origin;
+    size_t mark; /* Scratch for one walk; any call into the IR may overwrite it. */
 };
 
 struct kiln_graph {
@@ -129,6 +130,9 @@ kiln_value *kiln_model_value(const kiln_model *model, const char *name);
 /* Checks order, scope and use lists. A failure is a fault of the last pass. */
 kiln_status kiln_model_check(const kiln_model *model, kiln_error *err);
 
+/* Puts one graph's nodes in execution order, unless they are. A cycle is KILN_ERR_INPUT. */
+kiln_status kiln_graph_sort(kiln_graph *graph, kiln_error *err);
+
 /* Removes the nodes and initialisers that no output needs. */
 void kiln_model_prune(kiln_model *model);
 
@@ -142,6 +146,9 @@ void kiln_model_note(kiln_model *model, const char *pass, const kiln_node *node,
  * add nodes, and remove any but the current one and its owners. */
 
 kiln_node *kiln_node_walk(const kiln_node *node);
+
+/* The node of `graph` that is `node` or holds it in a subgraph; NULL if there is none. */
+kiln_node *kiln_node_within(kiln_node *node, const kiln_graph *graph);
 
 #define KILN_EACH_NODE(node, model)                                                                \
     for (kiln_node * (node) = (model)->graph->first; (node); (node) = kiln_node_walk(node))

@@ -1,0 +1,278 @@
+/* From messages to the IR. */
+#include <string.h>
+
+#include "passes/io/proto.h"
+#include "passes/weight_file.h"
+
+/* The file's names in one graph. The IR's can differ, since sibling subgraphs may share names. */
+typedef struct scope {
+    kiln_graph *graph;
+    kiln_map values;
+    const struct scope *outer;
+} scope;
+
+static const char *text_of(const char *text)
+{
+    return text ? text : "";
+}
+
+static kiln_value *look_up(const scope *s, const char *name)
+{
+    kiln_value *value = NULL;
+    for (; s && !value; s = s->outer)
+        value = kiln_map_get(&s->values, name);
+    return value;
+}
+
+static kiln_status define(scope *s, const char *name, kiln_value **value, kiln_error *err)
+{
+    if (!name || !*name)
+        return kiln_fail(err, KILN_ERR_INPUT, "an input or initialiser has no name");
+    if (kiln_map_get(&s->values, name))
+        return kiln_fail(err, KILN_ERR_INPUT, "the value '%s' is defined twice", name);
+    *value = kiln_value_create(s->graph, name);
+    kiln_map_put(&s->values, name, *value);
+    return KILN_OK;
+}
+
+void kiln_import_type(kiln_value *value, const Onnx__ValueInfoProto *info)
+{
+    if (!info->type || info->type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+        return;
+    const Onnx__TypeProto__Tensor *type = info->type->tensor_type;
+    int rank = type->shape && type->shape->n_dim <= KILN_MAX_RANK ? (int)type->shape->n_dim : -1;
+    kiln_dim dims[KILN_MAX_RANK];
+    for (int i = 0; i < rank; i++) {
+        const Onnx__TensorShapeProto__Dimension *dim = type->shape->dim[i];
+        dims[i] = (kiln_dim){-1, NULL};
+        if (dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE)
+            dims[i].size = KILN_MAX(dim->dim_value, -1);
+        else if (dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM &&
+                 *dim->dim_param)
+            dims[i].symbol = kiln_arena_strdup(value->graph->model->arena, dim->dim_param);
+    }
+    kiln_value_set_type(value, (kiln_dtype)type->elem_type, rank, dims);
+}
+
+/* The list that holds a tensor's elements when it has no raw data. */
+static void find_list(const Onnx__TensorProto *proto, const void **items, size_t *count,
+                      size_t *item_bytes)
+{
+    switch (proto->data_type) {
+    case KILN_FLOAT32:
+        *items = proto->float_data, *count = proto->n_float_data, *item_bytes = 4;
+        break;
+    case KILN_FLOAT64:
+        *items = proto->double_data, *count = proto->n_double_data, *item_bytes = 8;
+        break;
+    case KILN_INT64:
+        *items = proto->int64_data, *count = proto->n_int64_data, *item_bytes = 8;
+        break;
+    case KILN_UINT32:
+    case KILN_UINT64:
+        *items = proto->uint64_data, *count = proto->n_uint64_data, *item_bytes = 8;
+        break;
+    default:
+        *items = proto->int32_data, *count = proto->n_int32_data, *item_bytes = 4;
+    }
+}
+
+/* Gives NULL for a type that Kiln only carries along. */
+static kiln_status import_tensor(kiln_model *model, const Onnx__TensorProto *proto,
+                                 const kiln_tensor **result, kiln_error *err)
+{
+    size_t count, element_bytes = kiln_dtype_size((kiln_dtype)proto->data_type);
+    *result = NULL;
+    if (proto->n_dims > KILN_MAX_RANK)
+        return kiln_fail(err, KILN_ERR_LIMIT, "the tensor '%s' has rank %zu; the limit is %d",
+                         text_of(proto->name), proto->n_dims, KILN_MAX_RANK);
+    if (!kiln_dims_checked_count(proto->dims, proto->n_dims, &count))
+        return kiln_fail(err, KILN_ERR_INPUT, "the tensor '%s' has an impossible shape",
+                         text_of(proto->name));
+    if (!element_bytes)
+        return KILN_OK;
+
+    const void *items;
+    size_t item_count, item_bytes;
+    find_list(proto, &items, &item_count, &item_bytes);
+    size_t held_bytes = proto->has_raw_data ? proto->raw_data.len : item_count * element_bytes;
+    if (held_bytes != count * element_bytes)
+        return kiln_fail(err, KILN_ERR_INPUT, "the tensor '%s' holds %zu bytes, but %s %s takes %zu",
+                         text_of(proto->name), held_bytes,
+                         kiln_dtype_name((kiln_dtype)proto->data_type),
+                         kiln_dims_text(proto->dims, (int)proto->n_dims).text, count * element_bytes);
+
+    kiln_tensor *tensor = kiln_arena_alloc(model->arena, 1, sizeof *tensor);
+    *tensor = (kiln_tensor){(kiln_dtype)proto->data_type, (int)proto->n_dims, {0}, NULL};
+    for (int i = 0; i < tensor->rank; i++)
+        tensor->dims[i] = proto->dims[i];
+    if (proto->has_raw_data && count) {
+        tensor->data = proto->raw_data.data;
+    } else {
+        tensor->data = kiln_model_store(model, NULL, held_bytes);
+        for (size_t i = 0; i < count; i++)
+            memcpy((char *)tensor->data + i * element_bytes, (const char *)items + i * item_bytes,
+                   element_bytes);
+    }
+    *result = tensor;
+    return KILN_OK;
+}
+
+static kiln_status import_initializer(scope *s, const Onnx__TensorProto *proto, kiln_error *err)
+{
+    kiln_value *value = kiln_map_get(&s->values, text_of(proto->name));
+    if (!value || value->tensor)
+        KILN_TRY(define(s, proto->name, &value, err));
+    const kiln_tensor *tensor;
+    KILN_TRY(import_tensor(s->graph->model, proto, &tensor, err));
+    value->tensor = proto;
+    if (tensor) {
+        kiln_value_make_constant(value, tensor);
+    } else {
+        value->type.dtype = (kiln_dtype)proto->data_type;
+        KILN_ARENA_PUSH(s->graph->model->arena, s->graph->initializers, value);
+    }
+    return KILN_OK;
+}
+
+/* Inputs and initialisers. */
+static kiln_status import_sources(scope *s, Onnx__GraphProto *proto, kiln_error *err)
+{
+    kiln_value *value = NULL;
+    for (size_t i = 0; i < proto->n_input; i++) {
+        KILN_TRY(define(s, proto->input[i]->name, &value, err));
+        value->is_graph_input = true;
+        value->info = proto->input[i];
+        kiln_import_type(value, value->info);
+        KILN_ARENA_PUSH(s->graph->model->arena, s->graph->inputs, value);
+    }
+    for (size_t i = 0; i < proto->n_initializer; i++)
+        KILN_TRY(import_initializer(s, proto->initializer[i], err));
+    for (size_t i = 0; i < proto->n_sparse_initializer; i++) {
+        Onnx__TensorProto *values = proto->sparse_initializer[i]->values;
+        KILN_TRY(define(s, values ? values->name : NULL, &value, err));
+        values->name = (char *)value->name;
+        value->tensor = values;
+    }
+    return KILN_OK;
+}
+
+static kiln_status import_graph(kiln_model *model, const scope *outer, kiln_node *owner,
+                                Onnx__GraphProto *proto, kiln_graph **graph, kiln_error *err);
+
+static kiln_status import_attribute(const scope *s, kiln_node *node,
+                                    const Onnx__AttributeProto *proto, kiln_error *err)
+{
+    kiln_model *model = s->graph->model;
+    kiln_attribute own = {.name = text_of(proto->name),
+                          .kind = (kiln_attribute_kind)proto->type,
+                          .f = proto->f,
+                          .i = proto->i,
+                          .origin = proto};
+    if (own.kind == KILN_ATTRIBUTE_STRING) {
+        own.count = proto->s.len;
+        own.s = kiln_arena_grow(model->arena, proto->s.data, own.count, own.count + 1, 1);
+    } else if (own.kind == KILN_ATTRIBUTE_FLOATS) {
+        own.floats = proto->floats;
+        own.count = proto->n_floats;
+    } else if (own.kind == KILN_ATTRIBUTE_INTS) {
+        own.ints = proto->ints;
+        own.count = proto->n_ints;
+    } else if (own.kind == KILN_ATTRIBUTE_TENSOR && proto->t) {
+        KILN_TRY(import_tensor(model, proto->t, &own.tensor, err));
+    } else if (own.kind == KILN_ATTRIBUTE_GRAPH && proto->g) {
+        KILN_TRY(import_graph(model, s, node, proto->g, &own.graph, err));
+    }
+    KILN_ARENA_PUSH(model->arena, node->attributes, own);
+    return KILN_OK;
+}
+
+/* All outputs are defined before any input is looked up, since a file's nodes may be unsorted. */
+static kiln_status import_nodes(scope *s, const Onnx__GraphProto *proto, kiln_error *err)
+{
+    for (size_t i = 0; i < proto->n_node; i++) {
+        const Onnx__NodeProto *origin = proto->node[i];
+        kiln_node *node =
+            kiln_node_create(s->graph, NULL, text_of(origin->op_type), origin->name, 0, NULL);
+        node->origin = origin;
+        if (strcmp(text_of(origin->domain), "ai.onnx") != 0)
+            node->domain = text_of(origin->domain);
+        for (size_t j = 0; j < origin->n_output; j++) {
+            kiln_value *output = NULL;
+            if (*origin->output[j])
+                KILN_TRY(define(s, origin->output[j], &output, err));
+            kiln_node_set_output(node, j, output);
+        }
+    }
+    for (kiln_node *node = s->graph->first; node; node = node->next) {
+        for (size_t j = 0; j < node->origin->n_input; j++) {
+            const char *name = node->origin->input[j];
+            kiln_value *input = look_up(s, name);
+            if (*name && !input)
+                return kiln_fail(err, KILN_ERR_INPUT, "%s '%s' reads '%s', which nothing defines",
+                                 node->op_type, node->name, name);
+            kiln_node_set_input(node, j, input);
+        }
+        for (size_t j = 0; j < node->origin->n_attribute; j++)
+            KILN_TRY(import_attribute(s, node, node->origin->attribute[j], err));
+    }
+    return KILN_OK;
+}
+
+static kiln_status import_outputs(const scope *s, const Onnx__GraphProto *proto, kiln_error *err)
+{
+    /* Declared types are believed only where inference cannot know better: they are often stale. */
+    for (size_t i = 0; i < proto->n_value_info; i++) {
+        kiln_value *value = kiln_map_get(&s->values, text_of(proto->value_info[i]->name));
+        if (!value || !value->producer)
+            continue;
+        value->info = proto->value_info[i];
+        if (*value->producer->domain)
+            kiln_import_type(value, value->info);
+    }
+    for (size_t i = 0; i < proto->n_output; i++) {
+        const Onnx__ValueInfoProto *info = proto->output[i];
+        kiln_value *value = look_up(s, text_of(info->name));
+        if (!value)
+            return kiln_fail(err, KILN_ERR_INPUT, "nothing computes the output '%s'",
+                             text_of(info->name));
+        if (value->graph != s->graph)
+            value = kiln_node_emit(s->graph, NULL, "Identity", value->type.dtype, 1, &value);
+        value->is_graph_output = true;
+        if (!value->is_graph_input)
+            value->info = info;
+        if (value->producer)
+            kiln_import_type(value, info);
+        KILN_ARENA_PUSH(s->graph->model->arena, s->graph->outputs, value);
+    }
+    return KILN_OK;
+}
+
+static kiln_status import_graph(kiln_model *model, const scope *outer, kiln_node *owner,
+                                Onnx__GraphProto *proto, kiln_graph **graph, kiln_error *err)
+{
+    *graph = kiln_arena_alloc(model->arena, 1, sizeof **graph);
+    **graph = (kiln_graph){.model = model, .owner = owner, .origin = proto};
+    scope s = {.graph = *graph, .outer = outer};
+    kiln_status status = import_sources(&s, proto, err);
+    if (status == KILN_OK)
+        status = import_nodes(&s, proto, err);
+    if (status == KILN_OK)
+        status = import_outputs(&s, proto, err);
+    if (status == KILN_OK)
+        status = kiln_graph_sort(*graph, err);
+    kiln_map_free(&s.values);
+    return status;
+}
+
+kiln_status kiln_import(kiln_model *model, Onnx__ModelProto *proto, kiln_error *err)
+{
+    model->origin = proto;
+    model->opset = 0;
+    for (size_t i = 0; i < proto->n_opset_import; i++)
+        if (kiln_is_standard_domain(proto->opset_import[i]->domain))
+            model->opset = proto->opset_import[i]->version;
+    KILN_TRY(import_graph(model, NULL, NULL, proto->graph, &model->graph, err));
+    kiln_recognise_fused_nodes(model);
+    return KILN_OK;
+}
