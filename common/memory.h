@@ -46,7 +46,7 @@ char *kiln_strdup(const char *text);
 
 /* Loops with `item` pointing at each element of anything that has `items` and `count`. */
 #define KILN_EACH(item, vector)                                                                    \
-    for (__typeof__((vector).items)(item) = (vector).items;                                        \
+    for (__typeof__((vector).items + 0)(item) = (vector).items;                                    \
          (item) && (item) < (vector).items + (vector).count; (item)++)
 
 #endif

@@ -1,4 +1,5 @@
-/* From the IR to messages. Each starts as a copy of the one it came from, so that nothing is lost. */
+/* From the IR to messages. Each starts as a copy of the one it came from, so that nothing is lost.
+ */
 #include "passes/io/proto.h"
 
 enum { LEAST_IR_VERSION = 4, FUSED_IR_VERSION = 10 };
@@ -47,15 +48,17 @@ static Onnx__TensorProto *export_tensor(exporter *e, const kiln_tensor *tensor,
 
 /* Some exporters write an unknown size as −1 or name all of them "?", which inference would take
  * at its word. */
-static Onnx__TensorShapeProto *shape_to_infer_from(exporter *e, const Onnx__TensorShapeProto *origin)
+static Onnx__TensorShapeProto *shape_to_infer_from(exporter *e,
+                                                   const Onnx__TensorShapeProto *origin)
 {
     Onnx__TensorShapeProto *shape = message_like(e, &onnx__tensor_shape_proto__descriptor, origin);
     shape->dim = pointers(e, shape->n_dim);
     for (size_t i = 0; i < shape->n_dim; i++) {
         Onnx__TensorShapeProto__Dimension *dim = origin->dim[i];
-        bool is_vague = dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM
-                            ? strcmp(dim->dim_param, "?") == 0 || strcmp(dim->dim_param, "None") == 0
-                            : dim->dim_value < 0;
+        bool is_vague =
+            dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM
+                ? strcmp(dim->dim_param, "?") == 0 || strcmp(dim->dim_param, "None") == 0
+                : dim->dim_value < 0;
         shape->dim[i] = is_vague ? message_like(e, dim->base.descriptor, NULL) : dim;
     }
     return shape;
@@ -225,7 +228,8 @@ static void export_inner_infos(exporter *e, const kiln_graph *graph, Onnx__Graph
 
 static kiln_status export_graph(exporter *e, const kiln_graph *graph, Onnx__GraphProto **result)
 {
-    Onnx__GraphProto *proto = *result = message_like(e, &onnx__graph_proto__descriptor, graph->origin);
+    Onnx__GraphProto *proto = *result =
+        message_like(e, &onnx__graph_proto__descriptor, graph->origin);
     if (!proto->name || !*proto->name)
         proto->name = "graph";
     proto->n_input = proto->n_output = proto->n_initializer = proto->n_node = 0;
@@ -272,7 +276,8 @@ static void keep_foreign_functions(exporter *e)
 
 static Onnx__OperatorSetIdProto *opset_import(exporter *e, const char *domain, int64_t version)
 {
-    Onnx__OperatorSetIdProto *opset = message_like(e, &onnx__operator_set_id_proto__descriptor, NULL);
+    Onnx__OperatorSetIdProto *opset =
+        message_like(e, &onnx__operator_set_id_proto__descriptor, NULL);
     opset->domain = (char *)domain;
     opset->has_version = true;
     opset->version = version;

@@ -65,8 +65,8 @@ static bool lies_under(const char *real_path, const char *folder)
 {
     char *real = realpath(folder, NULL);
     size_t length = real ? strlen(real) : 0;
-    bool under = real && strncmp(real_path, real, length) == 0 &&
-                 (real_path[length] == '/' || length == 1);
+    bool under =
+        real && strncmp(real_path, real, length) == 0 && (real_path[length] == '/' || length == 1);
     free(real);
     return under;
 }
@@ -99,10 +99,11 @@ kiln_status kiln_external_map(const char *model_path, const Onnx__TensorProto *t
         status = kiln_fail(err, KILN_ERR_INPUT,
                            "its external data %s is a link to outside the model's folder", path);
     else if (range->offset > size_bytes || range->size_bytes > size_bytes - range->offset)
-        status = kiln_fail(err, KILN_ERR_INPUT,
-                           "its external data %s is cut short: '%s' needs %zu bytes at %zu, and the "
-                           "file has %zu",
-                           path, name_of(tensor), range->size_bytes, range->offset, size_bytes);
+        status =
+            kiln_fail(err, KILN_ERR_INPUT,
+                      "its external data %s is cut short: '%s' needs %zu bytes at %zu, and the "
+                      "file has %zu",
+                      path, name_of(tensor), range->size_bytes, range->offset, size_bytes);
     else
         *data = (kiln_bytes){mapping->data + range->offset,
                              range->has_size ? range->size_bytes : size_bytes - range->offset};

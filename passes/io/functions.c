@@ -47,7 +47,8 @@ kiln_attribute kiln_field_to_attribute(const kiln_op_spec *spec, const kiln_op_f
         return (kiln_attribute){field->name, KILN_ATTRIBUTE_FLOAT, .f = *(const float *)member};
     case KILN_FIELD_NAME: {
         const char *name = field->names[*(const int *)member];
-        return (kiln_attribute){field->name, KILN_ATTRIBUTE_STRING, .s = name, .count = strlen(name)};
+        return (kiln_attribute){field->name, KILN_ATTRIBUTE_STRING, .s = name,
+                                .count = strlen(name)};
     }
     default: {
         int64_t *ints = kiln_arena_alloc(arena, field->count, sizeof *ints);

@@ -97,10 +97,10 @@ static kiln_status import_tensor(kiln_model *model, const Onnx__TensorProto *pro
     find_list(proto, &items, &item_count, &item_bytes);
     size_t held_bytes = proto->has_raw_data ? proto->raw_data.len : item_count * element_bytes;
     if (held_bytes != count * element_bytes)
-        return kiln_fail(err, KILN_ERR_INPUT, "the tensor '%s' holds %zu bytes, but %s %s takes %zu",
-                         text_of(proto->name), held_bytes,
-                         kiln_dtype_name((kiln_dtype)proto->data_type),
-                         kiln_dims_text(proto->dims, (int)proto->n_dims).text, count * element_bytes);
+        return kiln_fail(
+            err, KILN_ERR_INPUT, "the tensor '%s' holds %zu bytes, but %s %s takes %zu",
+            text_of(proto->name), held_bytes, kiln_dtype_name((kiln_dtype)proto->data_type),
+            kiln_dims_text(proto->dims, (int)proto->n_dims).text, count * element_bytes);
 
     kiln_tensor *tensor = kiln_arena_alloc(model->arena, 1, sizeof *tensor);
     *tensor = (kiln_tensor){(kiln_dtype)proto->data_type, (int)proto->n_dims, {0}, NULL};

@@ -72,10 +72,11 @@ static kiln_status read_field(scanner *s, const uint8_t *at, const uint8_t *end,
         return kiln_fail(s->err, KILN_ERR_INPUT, "it is not an ONNX model: byte %zu is no protobuf",
                          position);
     if (!whole || size_bytes > (size_t)(end - at))
-        return kiln_fail(s->err, KILN_ERR_INPUT,
-                         "it is cut short or not an ONNX model: the field at byte %zu runs past the "
-                         "end; download or export it again",
-                         position);
+        return kiln_fail(
+            s->err, KILN_ERR_INPUT,
+            "it is cut short or not an ONNX model: the field at byte %zu runs past the "
+            "end; download or export it again",
+            position);
     field->content = at;
     field->end = at + size_bytes;
     return KILN_OK;
@@ -100,7 +101,8 @@ static void append_stub(scanner *s, const wire_field *field)
 {
     stub place = {(uint64_t)(field->content - s->start), (uint64_t)(field->end - field->content)};
     const uint8_t head[] = {DATA_LOCATION_FIELD << 3, STUB_LOCATION,
-                            RAW_DATA_FIELD << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED, sizeof place};
+                            RAW_DATA_FIELD << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED,
+                            sizeof place};
     kiln_buffer_append(&s->skeleton, head, sizeof head);
     kiln_buffer_append(&s->skeleton, &place, sizeof place);
 }
@@ -195,7 +197,8 @@ static bool resolve_stub(Onnx__TensorProto *tensor, kiln_bytes bytes)
     memcpy(&place, tensor->raw_data.data, sizeof place);
     if (place.offset > bytes.size_bytes || place.size_bytes > bytes.size_bytes - place.offset)
         return false;
-    tensor->raw_data = (ProtobufCBinaryData){place.size_bytes, (uint8_t *)bytes.data + place.offset};
+    tensor->raw_data =
+        (ProtobufCBinaryData){place.size_bytes, (uint8_t *)bytes.data + place.offset};
     tensor->has_data_location = false;
     return true;
 }

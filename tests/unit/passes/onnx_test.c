@@ -99,17 +99,19 @@ TEST(no_cut_of_a_model_is_taken_for_a_whole_one)
 
 TEST(unsorted_nodes_are_sorted_and_cycles_refused)
 {
-    kiln_model *model = parse(HEADER "g (float[2] x, bool c) => (float[2] y) {"
-                                     " y = If(c) <then_branch = a () => (float[2] t) { t = Neg(r) },"
-                                     "            else_branch = b () => (float[2] t) { t = Abs(r) }>"
-                                     " r = Relu(x) }");
+    kiln_model *model =
+        parse(HEADER "g (float[2] x, bool c) => (float[2] y) {"
+                     " y = If(c) <then_branch = a () => (float[2] t) { t = Neg(r) },"
+                     "            else_branch = b () => (float[2] t) { t = Abs(r) }>"
+                     " r = Relu(x) }");
     assert_true(kiln_node_is(model->graph->first, "Relu"));
     assert_int_equal(kiln_model_value(model, "r")->uses.count, 2);
     expect_ok(kiln_model_check(model, &test_error));
     expect_ok(kiln_model_validate(model, true, &test_error));
     kiln_model_destroy(model);
 
-    expect_error(kiln_model_parse(HEADER "g (float[2] x) => (float[2] y) { y = Add(x, z) z = Neg(y) }",
+    expect_error(kiln_model_parse(HEADER
+                                  "g (float[2] x) => (float[2] y) { y = Add(x, z) z = Neg(y) }",
                                   test_folder(), &model, &test_error),
                  KILN_ERR_INPUT, "cycle");
 }
