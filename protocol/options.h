@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "common/buffer.h"
 #include "common/error.h"
 #include "common/precision.h"
 
@@ -38,5 +39,17 @@ kiln_job_options kiln_job_options_default(void);
 /* Sets one option from its flag's name, without dashes. Fails with KILN_ERR_USAGE. */
 kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, const char *value,
                                  kiln_error *err);
+
+/* The options' table, for --help and for telling a job's flags from a command's own. */
+typedef struct {
+    const char *name, *value_name, *help;
+} kiln_job_option;
+
+/* Row `index`, or NULL past the end. */
+const kiln_job_option *kiln_job_option_at(size_t index);
+
+/* Appends the one spelling of option `index` that all equal settings share, which is what the cache
+ * key is made of. Returns false, and appends nothing, if the option has its default. */
+bool kiln_job_option_print(const kiln_job_options *options, size_t index, kiln_buffer *text);
 
 #endif

@@ -1,0 +1,1 @@
+kiln_folder(protocol USES common LIBRARIES dep::jansson dep::msgpack dep::zmq)

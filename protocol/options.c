@@ -1,0 +1,158 @@
+#include "protocol/options.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <math.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+
+typedef enum { CHOICE, INTEGER, REAL, TEXT } option_kind;
+
+typedef struct {
+    kiln_job_option about;
+    option_kind kind;
+    size_t offset;
+    const char *const *names; /* Of a CHOICE, and of a TEXT that has only some values. */
+    double most;              /* Of a number. The least is zero. */
+} option;
+
+static_assert(sizeof(kiln_precision) == sizeof(int), "a CHOICE is written as an int");
+
+#define FIELD(name) offsetof(kiln_job_options, name)
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static const char *const switch_names[] = {"auto", "on", "off", NULL};
+
+// clang-format off
+static const option table[] = {
+    {{"precision", "NAME", "int8 (default), fp8, fp16, bf16, int16, int31, int_with_ll, fp32 or auto"},
+     CHOICE, FIELD(precision), kiln_precision_names, 0},
+    {{"max-error", "X", "Error budget (default: by precision, 0.05 for int8)"},
+     REAL, FIELD(max_error), NULL, 1e30},
+    {{"metric", "SPEC", "A task measure to judge by, in place of relative L2"},
+     TEXT, FIELD(metric), NULL, 0},
+    {{"goal", "NAME", "speed: keep fp32 where it is faster; size: lower all that the budget allows"},
+     CHOICE, FIELD(goal), NAMES("default", "speed", "size"), 0},
+    {{"device", "NAME", "Where to verify and time: cpu, cuda or any (default)"},
+     CHOICE, FIELD(device), kiln_device_names, 0},
+    {{"format", "NAME", "fused (default), or qdq for TensorRT and OpenVINO"},
+     CHOICE, FIELD(format), NAMES("fused", "qdq"), 0},
+    {{"keep-ops", "TYPES", "Op types to leave in fp32, separated by commas"},
+     TEXT, FIELD(keep_ops), NULL, 0},
+    {{"keep-nodes", "REGEX", "Names of nodes to leave in fp32"},
+     TEXT, FIELD(keep_nodes), NULL, 0},
+    {{"input-shapes", "SPEC", "Shapes of generated inputs, as in x:1x3x224x224"},
+     TEXT, FIELD(input_shapes), NULL, 0},
+    {{"threads", "N", "Threads for running the model (default: the worker's)"},
+     INTEGER, FIELD(threads), NULL, 4096},
+    {{"seed", "N", "Seed of the split into tuning and held-out samples"},
+     INTEGER, FIELD(seed), NULL, INT_MAX},
+    {{"time-limit", "SECONDS", "End the search then, with the best plan so far"},
+     REAL, FIELD(time_limit_s), NULL, 1e9},
+    {{"autotune", "N", "Timed repeats of each cuBLASLt candidate"},
+     INTEGER, FIELD(autotune), NULL, 10000},
+    {{"calibration", "NAME", "Override: minmax, percentile, entropy or mse"},
+     TEXT, FIELD(calibration), NAMES("minmax", "percentile", "entropy", "mse"), 0},
+    {{"scaling", "NAME", "Override: row, row-affine, static, tensor or block"},
+     TEXT, FIELD(scaling), NAMES("row", "row-affine", "static", "tensor", "block"), 0},
+    {{"rounding", "NAME", "Override: round ties to even, or away from zero"},
+     TEXT, FIELD(rounding), NAMES("even", "away"), 0},
+    {{"quant-bounds", "MIN,MAX", "Override: the range of static int8 activations"},
+     TEXT, FIELD(quant_bounds), NULL, 0},
+    {{"smooth", "on|off", "Override: SmoothQuant"},
+     CHOICE, FIELD(smooth), switch_names, 0},
+    {{"correct-bias", "on|off", "Override: bias correction"},
+     CHOICE, FIELD(correct_bias), switch_names, 0},
+    {{"compensate", "on|off", "Override: error-compensating rounding of weights"},
+     CHOICE, FIELD(compensate), switch_names, 0},
+};
+// clang-format on
+
+kiln_job_options kiln_job_options_default(void)
+{
+    return (kiln_job_options){
+        .precision = KILN_PRECISION_INT8, .device = KILN_DEVICE_ANY, .max_error = -1};
+}
+
+const kiln_job_option *kiln_job_option_at(size_t index)
+{
+    return index < KILN_COUNT(table) ? &table[index].about : NULL;
+}
+
+static kiln_status refuse_name(const option *row, const char *value, kiln_error *err)
+{
+    kiln_buffer names = {0};
+    for (const char *const *name = row->names; *name; name++)
+        kiln_buffer_printf(&names, "%s%s", name == row->names ? "" : ", ", *name);
+    kiln_fail(err, KILN_ERR_USAGE, "--%s cannot be '%s'; it is one of %s", row->about.name, value,
+              kiln_buffer_text(&names));
+    kiln_buffer_free(&names);
+    return err->status;
+}
+
+static kiln_status set_number(const option *row, void *field, const char *value, kiln_error *err)
+{
+    char *end;
+    double number = strtod(value, &end);
+    bool whole = row->kind == INTEGER;
+    if (end == value || *end || !(number >= 0 && number <= row->most) ||
+        (whole && number != floor(number)))
+        return kiln_fail(err, KILN_ERR_USAGE, "--%s takes a %snumber from 0 to %.10g, not '%s'",
+                         row->about.name, whole ? "whole " : "", row->most, value);
+    if (whole)
+        *(int *)field = (int)number;
+    else
+        *(double *)field = number;
+    return KILN_OK;
+}
+
+kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, const char *value,
+                                 kiln_error *err)
+{
+    for (const option *row = table; row < table + KILN_COUNT(table); row++) {
+        if (strcmp(row->about.name, name) != 0)
+            continue;
+        void *field = (char *)options + row->offset;
+        int choice = row->names ? kiln_name_index(row->names, value) : 0;
+        if (choice < 0)
+            return refuse_name(row, value, err);
+        if (row->kind == CHOICE)
+            memcpy(field, &choice, sizeof choice);
+        else if (row->kind == TEXT)
+            *(const char **)field = *value ? value : NULL;
+        else
+            return set_number(row, field, value, err);
+        return KILN_OK;
+    }
+    return kiln_fail(err, KILN_ERR_USAGE, "there is no job option named '%s'", name);
+}
+
+static void print_real(double value, kiln_buffer *text)
+{
+    char digits[32];
+    snprintf(digits, sizeof digits, "%.15g", value);
+    kiln_buffer_printf(text, "%.*g", strtod(digits, NULL) == value ? 15 : 17, value);
+}
+
+bool kiln_job_option_print(const kiln_job_options *options, size_t index, kiln_buffer *text)
+{
+    const option *row = &table[index];
+    kiln_job_options defaults = kiln_job_options_default();
+    const void *field = (const char *)options + row->offset;
+    size_t size_bytes = row->kind == REAL   ? sizeof(double)
+                        : row->kind == TEXT ? sizeof(char *)
+                                            : sizeof(int);
+    if (memcmp(field, (const char *)&defaults + row->offset, size_bytes) == 0)
+        return false;
+
+    if (row->kind == CHOICE)
+        kiln_buffer_printf(text, "%s", row->names[*(const int *)field]);
+    else if (row->kind == INTEGER)
+        kiln_buffer_printf(text, "%d", *(const int *)field);
+    else if (row->kind == REAL)
+        print_real(*(const double *)field, text);
+    else
+        kiln_buffer_printf(text, "%s", *(const char *const *)field);
+    return true;
+}
