@@ -2,51 +2,90 @@
 
 #include <math.h>
 
-static float element(const kiln_stack *stack, size_t matrix, size_t row, size_t column)
+#include "kernels/quantise/stack_block.h"
+
+static float element(const kiln_stack_block *block, size_t row, size_t column)
 {
-    size_t index = row * stack->columns + column;
-    if (stack->dtype == KILN_FLOAT32)
-        return ((const float *)stack->matrices[matrix])[index];
-    uint16_t code = ((const uint16_t *)stack->matrices[matrix])[index];
-    return stack->dtype == KILN_FLOAT16 ? kiln_fp16_to_float(code) : kiln_bf16_to_float(code);
+    size_t index = row * block->stride + column;
+    if (block->dtype == KILN_FLOAT32)
+        return ((const float *)block->data)[index];
+    uint16_t code = ((const uint16_t *)block->data)[index];
+    return block->dtype == KILN_FLOAT16 ? kiln_fp16_to_float(code) : kiln_bf16_to_float(code);
 }
 
-/* Fills the block at (top, left) of one matrix's `codes`, and returns its scale. */
-static float reference_block(const kiln_stack *stack, bool transpose, size_t matrix, size_t top,
-                             size_t left, uint8_t *codes)
+float kiln_stack_block_scalar(const kiln_stack_block *block)
 {
-    size_t bottom = KILN_MIN(top + KILN_STACK_BLOCK, stack->rows);
-    size_t right = KILN_MIN(left + KILN_STACK_BLOCK, stack->columns);
     float absmax = 0;
-    for (size_t row = top; row < bottom; row++)
-        for (size_t column = left; column < right; column++) {
-            float size = fabsf(element(stack, matrix, row, column));
+    for (size_t row = 0; row < block->rows; row++)
+        for (size_t column = 0; column < block->columns; column++) {
+            float size = fabsf(element(block, row, column));
             if (isfinite(size) && size > absmax)
                 absmax = size;
         }
 
-    float gain = kiln_stack_gain(absmax, stack->power_of_two);
-    for (size_t row = top; row < bottom; row++)
-        for (size_t column = left; column < right; column++) {
-            float x = element(stack, matrix, row, column);
-            codes[transpose ? column * stack->rows + row : row * stack->columns + column] =
-                isnan(x) ? 0x7F : kiln_e4m3_from_float(x * gain);
+    float gain = kiln_stack_gain(absmax, block->power_of_two);
+    for (size_t row = 0; row < block->rows; row++)
+        for (size_t column = 0; column < block->columns; column++) {
+            float x = element(block, row, column);
+            size_t at = block->transpose ? column * block->code_stride + row
+                                         : row * block->code_stride + column;
+            block->codes[at] = isnan(x) ? 0x7F : kiln_e4m3_from_float(x * gain);
         }
-    return 1 / gain;
+    return gain;
 }
 
-void kiln_stack_quant_reference(const kiln_stack *stack, bool transpose, uint8_t *codes,
-                                float *scales)
+/* The block of matrix `n` whose first element is at (top, left). */
+static kiln_stack_block locate(const kiln_stack *stack, bool transpose, uint8_t *codes, size_t n,
+                               size_t top, size_t left)
+{
+    size_t first = top * stack->columns + left;
+    return (kiln_stack_block){
+        .data = (const char *)stack->matrices[n] + first * kiln_dtype_size(stack->dtype),
+        .dtype = stack->dtype,
+        .rows = KILN_MIN(stack->rows - top, KILN_STACK_BLOCK),
+        .columns = KILN_MIN(stack->columns - left, KILN_STACK_BLOCK),
+        .stride = stack->columns,
+        .codes = codes + n * stack->rows * stack->columns +
+                 (transpose ? left * stack->rows + top : first),
+        .code_stride = transpose ? stack->rows : stack->columns,
+        .transpose = transpose,
+        .power_of_two = stack->power_of_two,
+    };
+}
+
+static void run_blocks(const kiln_stack *stack, bool transpose, uint8_t *codes, float *scales,
+                       float (*quantise)(const kiln_stack_block *block))
 {
     size_t down = KILN_CEIL_DIV(stack->rows, KILN_STACK_BLOCK);
     size_t across = KILN_CEIL_DIV(stack->columns, KILN_STACK_BLOCK);
     for (size_t n = 0; n < stack->count; n++)
         for (size_t i = 0; i < down; i++)
-            for (size_t j = 0; j < across; j++)
+            for (size_t j = 0; j < across; j++) {
+                kiln_stack_block block =
+                    locate(stack, transpose, codes, n, i * KILN_STACK_BLOCK, j * KILN_STACK_BLOCK);
                 scales[n * down * across + (transpose ? j * down + i : i * across + j)] =
-                    reference_block(stack, transpose, n, i * KILN_STACK_BLOCK, j * KILN_STACK_BLOCK,
-                                    codes + n * stack->rows * stack->columns);
+                    1 / quantise(&block);
+            }
 }
+
+void kiln_stack_quant_reference(const kiln_stack *stack, bool transpose, uint8_t *codes,
+                                float *scales)
+{
+    run_blocks(stack, transpose, codes, scales, kiln_stack_block_scalar);
+}
+
+#if defined(__x86_64__)
+static bool has_avx2(void)
+{
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __builtin_cpu_supports("f16c");
+}
+
+static void run_avx2(const kiln_stack *stack, bool transpose, uint8_t *codes, float *scales)
+{
+    run_blocks(stack, transpose, codes, scales, kiln_stack_block_avx2);
+}
+#endif
 
 static bool always(void)
 {
@@ -54,6 +93,9 @@ static bool always(void)
 }
 
 const kiln_stack_kernel kiln_stack_kernels[] = {
+#if defined(__x86_64__)
+    {"avx2", has_avx2, run_avx2},
+#endif
     {"scalar", always, kiln_stack_quant_reference},
 };
 const size_t kiln_stack_kernel_count = KILN_COUNT(kiln_stack_kernels);
