@@ -9,4 +9,10 @@
  * also what to expect at the layer's output. Infinite if the weight cannot be stored so. */
 double kiln_weight_only_estimate_error(const kiln_layer *layer, const kiln_choice *choice);
 
+/* The type that weights of that precision are stored in, or KILN_DTYPE_UNKNOWN. */
+kiln_dtype kiln_storage_dtype(kiln_precision precision);
+
+/* Stores narrow the fp32 weights that the plan's fp16 and bf16 layers still have, and prunes. */
+void kiln_weights_store_halves(kiln_model *model, const kiln_plan *plan);
+
 #endif

@@ -1,0 +1,117 @@
+#include "kernels/quantise/coding.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "common/memory.h"
+#include "common/numbers.h"
+#include "common/random.h"
+
+#define LARGEST_WEIGHT 0x1p127F
+#define FP16_LEAST_NORMAL 0x1p-14F
+
+enum { ERROR_SAMPLE = 1 << 15 };
+
+/* Magnitudes order as their bits do, with NaN above them all. */
+static void find_absmax(const kiln_tensor *weight, kiln_coding *coding)
+{
+    const float *w = weight->data, *end = w + kiln_tensor_count(weight);
+    while (w < end)
+        for (size_t channel = 0; channel < coding->channel_count; channel++) {
+            uint32_t most = kiln_float_to_bits(coding->scales[channel]);
+            for (size_t i = 0; i < coding->run; i++, w++)
+                most = KILN_MAX(most, kiln_float_to_bits(*w) & 0x7FFFFFFF);
+            coding->scales[channel] = kiln_float_from_bits(most);
+        }
+}
+
+static float scale_for(kiln_dtype dtype, float absmax)
+{
+    if (absmax == 0 || dtype == KILN_BFLOAT16)
+        return 1;
+    if (dtype == KILN_FLOAT16) {
+        bool fits = absmax >= FP16_LEAST_NORMAL && absmax <= KILN_FP16_MAX;
+        return fits ? 1 : fmaxf(ldexpf(1, ilogbf(absmax) - 14), FLT_MIN);
+    }
+    float bound = dtype == KILN_INT8 ? INT8_MAX : dtype == KILN_INT16 ? INT16_MAX : KILN_E4M3_MAX;
+    return fmaxf(absmax / bound, FLT_MIN);
+}
+
+bool kiln_coding_choose(const kiln_tensor *weight, kiln_dtype dtype, int axis, kiln_coding *coding)
+{
+    if (kiln_tensor_count(weight) == 0)
+        return false;
+    *coding = (kiln_coding){.dtype = dtype, .axis = axis, .channel_count = 1, .run = 1};
+    if (axis != KILN_WHOLE_TENSOR)
+        coding->channel_count = (size_t)weight->dims[axis];
+    for (int i = axis + 1; i < weight->rank; i++)
+        coding->run *= (size_t)weight->dims[i];
+    coding->scales = kiln_alloc(coding->channel_count, sizeof(float));
+    find_absmax(weight, coding);
+
+    for (float *scale = coding->scales; scale < coding->scales + coding->channel_count; scale++) {
+        if (!(*scale <= LARGEST_WEIGHT)) {
+            free(coding->scales);
+            return false;
+        }
+        *scale = scale_for(dtype, *scale);
+        coding->is_scaled |= *scale != 1;
+    }
+    return true;
+}
+
+/* For magnitudes under 2^22. Unlike nearbyintf, it needs no call on baseline x86-64. */
+static float round_to_even(float value)
+{
+    return value + 0x1.8p23F - 0x1.8p23F;
+}
+
+static inline void set_code(kiln_dtype dtype, void *codes, size_t index, float scaled)
+{
+    switch (dtype) {
+    case KILN_INT8:
+        ((int8_t *)codes)[index] = (int8_t)round_to_even(scaled);
+        break;
+    case KILN_INT16:
+        ((int16_t *)codes)[index] = (int16_t)round_to_even(scaled);
+        break;
+    case KILN_FLOAT16:
+        ((uint16_t *)codes)[index] = kiln_fp16_from_float(scaled);
+        break;
+    case KILN_BFLOAT16:
+        ((uint16_t *)codes)[index] = kiln_bf16_from_float(scaled);
+        break;
+    default:
+        ((uint8_t *)codes)[index] = kiln_e4m3_from_float(scaled);
+    }
+}
+
+void kiln_coding_encode(const kiln_coding *coding, const kiln_tensor *weight, void *codes)
+{
+    const kiln_coding c = *coding; /* A copy, which stores to `codes` cannot alias. */
+    const float *w = weight->data;
+    size_t count = kiln_tensor_count(weight);
+    for (size_t at = 0; at < count;)
+        for (size_t channel = 0; channel < c.channel_count; channel++)
+            for (size_t end = at + c.run; at < end; at++)
+                set_code(c.dtype, codes, at, w[at] / c.scales[channel]);
+}
+
+double kiln_coding_error(const kiln_coding *coding, const kiln_tensor *weight)
+{
+    const float *w = weight->data;
+    size_t count = kiln_tensor_count(weight);
+    uint16_t storage = 0;
+    kiln_tensor code = {.dtype = coding->dtype, .data = &storage};
+    kiln_random random = {0};
+    double noise = 0, signal = 0;
+    for (size_t i = 0; i < KILN_MIN(count, ERROR_SAMPLE); i++) {
+        size_t at = count <= ERROR_SAMPLE ? i : kiln_random_below(&random, count);
+        float scale = coding->scales[at / coding->run % coding->channel_count];
+        set_code(coding->dtype, &storage, 0, w[at] / scale);
+        double miss = kiln_tensor_get(&code, 0) * scale - w[at];
+        noise += miss * miss;
+        signal += (double)w[at] * w[at];
+    }
+    return signal > 0 ? sqrt(noise / signal) : 0;
+}

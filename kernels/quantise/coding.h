@@ -1,0 +1,30 @@
+/* Symmetric, round-to-nearest codes for an fp32 weight: weight ≈ code · scale. */
+#ifndef KILN_KERNELS_QUANTISE_CODING_H
+#define KILN_KERNELS_QUANTISE_CODING_H
+
+#include "common/tensor.h"
+
+enum { KILN_WHOLE_TENSOR = -1 };
+
+typedef struct {
+    kiln_dtype dtype;     /* int8, int16, e4m3, fp16 or bf16. */
+    int axis;             /* That has a scale for each index, or KILN_WHOLE_TENSOR. */
+    size_t channel_count; /* Of that axis; 1 for the whole tensor. */
+    size_t run;           /* Consecutive elements that share a scale. */
+    float *scales;        /* Release with free. */
+
+    /* If not, all scales are 1. fp16 has scales, powers of two, only if it would otherwise clamp or
+     * flush a channel, and bf16 never has. */
+    bool is_scaled;
+} kiln_coding;
+
+/* False, with nothing to release, if the weight is empty, or holds a value that is not finite or
+ * is so near fp32's limit that rounding could overflow. */
+bool kiln_coding_choose(const kiln_tensor *weight, kiln_dtype dtype, int axis, kiln_coding *coding);
+
+void kiln_coding_encode(const kiln_coding *coding, const kiln_tensor *weight, void *codes);
+
+/* The relative L2 error of the codes, from a bounded sample of the elements. */
+double kiln_coding_error(const kiln_coding *coding, const kiln_tensor *weight);
+
+#endif

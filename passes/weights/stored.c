@@ -1,0 +1,223 @@
+#include "passes/weights/stored.h"
+
+#include <math.h>
+
+#include "kernels/quantise/coding.h"
+
+/* Tied weights are recognised by their values, since fusion has by now given each layer a copy in
+ * its own layout. Codes serve if they are about as close as new ones would be. int8's allowance is
+ * for those of QuantLinear, which may use only seven bits. */
+#define SHARING_ALLOWANCE 1.25
+#define INT8_SHARING_ALLOWANCE 2.5
+
+void kiln_stored_find(const kiln_model *model, kiln_stored_list *known)
+{
+    KILN_EACH_NODE (node, model) {
+        if (!kiln_node_is_fused(node, KILN_FAMILY_LINEAR) &&
+            !kiln_node_is_fused(node, KILN_FAMILY_QUANT_LINEAR))
+            continue;
+        kiln_stored stored = {kiln_node_input(node, KILN_LINEAR_WEIGHT),
+                              kiln_node_input(node, KILN_LINEAR_WEIGHT_SCALE), 1};
+        if (stored.codes->constant && stored.codes->graph == model->graph &&
+            node->fused->linear.weight_grain == KILN_GRAIN_CHANNEL &&
+            (!stored.scales || (stored.scales->constant && stored.scales->graph == model->graph)))
+            KILN_PUSH(*known, stored);
+    }
+}
+
+static double sum_of_squares(const kiln_tensor *weight)
+{
+    const float *w = weight->data;
+    double sum = 0;
+    for (size_t i = 0, count = kiln_tensor_count(weight); i < count; i++)
+        sum += (double)w[i] * w[i];
+    return sum;
+}
+
+static bool has_shape_of(const kiln_stored *stored, const kiln_tensor *weight, bool transposed)
+{
+    const kiln_tensor *codes = stored->codes->constant;
+    return codes->rank == 2 && weight->rank == 2 && codes->dims[transposed] == weight->dims[0] &&
+           codes->dims[!transposed] == weight->dims[1];
+}
+
+/* Is the squared distance between the two matrices at most `limit`? Strangers are told early. */
+static bool is_within(const kiln_stored *stored, const kiln_tensor *weight, bool transposed,
+                      double limit)
+{
+    const kiln_tensor *codes = stored->codes->constant;
+    const float *w = weight->data, *scales = stored->scales ? stored->scales->constant->data : NULL;
+    size_t rows = (size_t)codes->dims[0], columns = (size_t)codes->dims[1];
+    double distance = 0;
+    for (size_t i = 0; i < rows && distance <= limit; i++)
+        for (size_t j = 0; j < columns; j++) {
+            size_t channel = stored->axis == 0 ? i : stored->axis == 1 ? j : 0;
+            double miss = kiln_tensor_get(codes, i * columns + j) * (scales ? scales[channel] : 1) -
+                          w[transposed ? j * rows + i : i * columns + j];
+            distance += miss * miss;
+        }
+    return distance <= limit;
+}
+
+/* Rows or channels that are tiny beside the rest weigh nothing in a distance, so codes without
+ * scales cannot stand in for ones that need them. */
+static const kiln_stored *find_twin(kiln_stored_list *known, const kiln_tensor *weight,
+                                    const kiln_coding *coding, bool *transposed)
+{
+    double allowance = coding->dtype == KILN_INT8 ? INT8_SHARING_ALLOWANCE : SHARING_ALLOWANCE;
+    double limit = -1;
+    KILN_EACH (stored, *known) {
+        if (stored->codes->constant->dtype != coding->dtype ||
+            (coding->is_scaled && !stored->scales))
+            continue;
+        for (int flip = 0; flip < 2; flip++) {
+            if (!has_shape_of(stored, weight, flip))
+                continue;
+            if (limit < 0)
+                limit =
+                    pow(allowance * kiln_coding_error(coding, weight), 2) * sum_of_squares(weight);
+            *transposed = flip;
+            if (is_within(stored, weight, flip, limit))
+                return stored;
+        }
+    }
+    return NULL;
+}
+
+static kiln_value *create_constant(const kiln_value *weight, const char *suffix, kiln_dtype dtype,
+                                   int rank, const int64_t *dims, const void *data)
+{
+    kiln_model *model = weight->graph->model;
+    const char *name = kiln_arena_format(model->arena, "%s_%s", weight->name, suffix);
+    return kiln_constant_create(model->graph, name, dtype, rank, dims, data);
+}
+
+static kiln_value *create_scales(const kiln_value *weight, int axis, const float *scales)
+{
+    const kiln_tensor *w = weight->constant;
+    int64_t dims[KILN_MAX_RANK] = {0};
+    int rank = axis == KILN_WHOLE_TENSOR ? 0 : w->rank - axis;
+    for (int i = 0; i < rank; i++)
+        dims[i] = i ? 1 : w->dims[axis];
+    return create_constant(weight, "scale", KILN_FLOAT32, rank, dims, scales);
+}
+
+static void note_flushed(const kiln_value *weight, const kiln_tensor *codes)
+{
+    const float *w = weight->constant->data;
+    const uint16_t *bits = codes->data;
+    size_t flushed = 0;
+    for (size_t i = 0, count = kiln_tensor_count(codes); i < count; i++)
+        flushed += !(bits[i] & 0x7FFF) && w[i] != 0;
+    if (flushed)
+        kiln_model_note(weight->graph->model, KILN_WEIGHTS_PASS, weight->uses.items[0].node,
+                        "%zu values of '%s', far smaller than their neighbours, are zero in %s",
+                        flushed, weight->name, kiln_dtype_name(codes->dtype));
+}
+
+static kiln_stored create_stored(const kiln_value *weight, const kiln_coding *coding)
+{
+    const kiln_tensor *w = weight->constant;
+    kiln_stored stored = {.axis = coding->axis};
+    stored.codes = create_constant(weight, kiln_dtype_name(coding->dtype), coding->dtype, w->rank,
+                                   w->dims, NULL);
+    kiln_coding_encode(coding, w, stored.codes->constant->data);
+    if (coding->dtype == KILN_FLOAT16 || coding->dtype == KILN_BFLOAT16)
+        note_flushed(weight, stored.codes->constant);
+    if (coding->is_scaled)
+        stored.scales = create_scales(weight, coding->axis, coding->scales);
+    return stored;
+}
+
+static kiln_value *emit_cast(kiln_node *before, kiln_value *value, kiln_dtype dtype)
+{
+    kiln_value *cast = kiln_node_emit(before->graph, before, "Cast", dtype, 1, &value);
+    kiln_node_set_int(cast->producer, "to", dtype);
+    return cast;
+}
+
+static kiln_stored emit_transposed(kiln_stored stored, const kiln_value *weight, kiln_node *front)
+{
+    stored.codes = kiln_node_emit(front->graph, front, "Transpose", stored.codes->type.dtype, 1,
+                                  &stored.codes);
+    kiln_node_set_ints(stored.codes->producer, "perm", 2, (int64_t[]){1, 0});
+    if (stored.scales && stored.axis != KILN_WHOLE_TENSOR) {
+        stored.axis = !stored.axis;
+        stored.scales = create_scales(weight, stored.axis, stored.scales->constant->data);
+    }
+    return stored;
+}
+
+static kiln_value *emit_widened(kiln_node *before, kiln_value *codes, kiln_value *scales)
+{
+    kiln_value *real = emit_cast(before, codes, KILN_FLOAT32);
+    if (!scales)
+        return real;
+    return kiln_node_emit(before->graph, before, "Mul", KILN_FLOAT32, 2,
+                          (kiln_value *[]){real, scales});
+}
+
+static bool is_row_lookup(const kiln_use *use, int rank)
+{
+    int64_t axis = kiln_node_int(use->node, "axis", 0);
+    return kiln_node_is(use->node, "Gather") && use->slot == 0 && (axis == 0 || axis == -rank);
+}
+
+/* Widens only the rows that are looked up, so that the table stays narrow in memory too. */
+static void widen_after_lookup(kiln_node *gather, const kiln_stored *stored)
+{
+    kiln_graph *graph = gather->graph;
+    kiln_value *result = kiln_node_output(gather, 0), *scales = stored->scales;
+    kiln_value *rows =
+        kiln_value_create(graph, kiln_arena_format(graph->model->arena, "%s_codes", result->name));
+    kiln_value_set_type(rows, stored->codes->type.dtype, result->type.rank, result->type.dims);
+    kiln_node_set_input(gather, 0, stored->codes);
+    kiln_node_set_output(gather, 0, rows);
+
+    if (scales && stored->axis == 0)
+        scales = kiln_node_emit(graph, gather, "Gather", KILN_FLOAT32, 2,
+                                (kiln_value *[]){scales, kiln_node_input(gather, 1)});
+    kiln_node *last = emit_widened(gather, rows, scales)->producer;
+    kiln_node_set_output(last, 0, result);
+    kiln_node_move(gather, scales ? last->previous : last);
+}
+
+static void redirect_readers(kiln_value *weight, kiln_stored stored, bool transposed,
+                             kiln_node *front)
+{
+    /* Gather does not take fp8, and fp16 holds every fp8 number. */
+    kiln_value *codes = stored.codes;
+    if (codes->type.dtype == KILN_FLOAT8_E4M3)
+        stored.codes = emit_cast(front, codes, KILN_FLOAT16);
+    if (transposed) {
+        stored = emit_transposed(stored, weight, front);
+        codes = stored.codes;
+    }
+    kiln_value *whole = emit_widened(front, codes, stored.scales);
+    kiln_value_set_type(whole, KILN_FLOAT32, weight->type.rank, weight->type.dims);
+    while (weight->uses.count) {
+        kiln_use use = weight->uses.items[0];
+        if (is_row_lookup(&use, weight->constant->rank))
+            widen_after_lookup(use.node, &stored);
+        else
+            kiln_node_set_input(use.node, use.slot, whole);
+    }
+}
+
+bool kiln_stored_replace(kiln_value *weight, kiln_dtype dtype, int axis, kiln_node *front,
+                         kiln_stored_list *known)
+{
+    kiln_coding coding;
+    if (!kiln_coding_choose(weight->constant, dtype, axis, &coding))
+        return false;
+    bool transposed = false;
+    const kiln_stored *twin = find_twin(known, weight->constant, &coding, &transposed);
+    if (twin) {
+        redirect_readers(weight, *twin, transposed, front);
+    } else {
+        KILN_PUSH(*known, create_stored(weight, &coding));
+        redirect_readers(weight, known->items[known->count - 1], false, front);
+    }
+    free(coding.scales);
+    return true;
+}

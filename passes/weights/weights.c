@@ -1,0 +1,187 @@
+/* Which weights are stored narrow, in which type, and along which axis they are scaled. */
+#include "passes/weights/weights.h"
+
+#include <math.h>
+
+#include "kernels/quantise/coding.h"
+#include "passes/lower.h"
+#include "passes/match.h"
+#include "passes/weights/stored.h"
+
+enum {
+    LEAST_CHANNEL_SIZE = 4, /* Below this, a channel's scale outweighs its codes. */
+    LEAST_SECOND_WEIGHT = 1024,
+};
+
+typedef struct {
+    kiln_precision precision;
+    kiln_dtype dtype;
+    int64_t since_opset;
+} storage_format;
+
+/* From the least exact to the most. Before opset 7, Mul does not broadcast. */
+static const storage_format formats[] = {
+    {KILN_PRECISION_FP8, KILN_FLOAT8_E4M3, 19}, {KILN_PRECISION_INT8, KILN_INT8, 7},
+    {KILN_PRECISION_BF16, KILN_BFLOAT16, 13},   {KILN_PRECISION_FP16, KILN_FLOAT16, 7},
+    {KILN_PRECISION_INT16, KILN_INT16, 7},
+};
+
+typedef struct {
+    kiln_model *model;
+    const kiln_plan *plan;
+    kiln_node *front;
+    kiln_stored_list known;
+} storing;
+
+static const storage_format *format_of(kiln_precision precision)
+{
+    for (size_t i = 0; i < KILN_COUNT(formats); i++)
+        if (formats[i].precision == precision)
+            return &formats[i];
+    return NULL;
+}
+
+kiln_dtype kiln_storage_dtype(kiln_precision precision)
+{
+    const storage_format *format = format_of(precision);
+    return format ? format->dtype : KILN_DTYPE_UNKNOWN;
+}
+
+/* The axis whose slices each feed one output channel, or are read one at a time. */
+static int natural_axis(const kiln_node *node, size_t slot, int rank)
+{
+    if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR) || kiln_node_is(node, "ConvTranspose"))
+        return 1;
+    if (kiln_node_is(node, "Conv") || kiln_node_is(node, "DeformConv"))
+        return 0;
+    if (kiln_node_is(node, "Gather"))
+        return (int)((kiln_node_int(node, "axis", 0) + rank) % rank);
+    if (kiln_node_is(node, "Gemm") && slot < 2)
+        return (int)slot != (kiln_node_int(node, slot ? "transB" : "transA", 0) != 0);
+    return kiln_node_is(node, "MatMul") && slot == 1 ? rank - 1 : rank - 2;
+}
+
+static int scale_axis(const kiln_node *node, size_t slot)
+{
+    const kiln_tensor *weight = kiln_node_input(node, slot)->constant;
+    int axis = weight->rank < 2 ? KILN_WHOLE_TENSOR : natural_axis(node, slot, weight->rank);
+    if (axis < 0 || axis >= weight->rank ||
+        kiln_tensor_count(weight) < (size_t)weight->dims[axis] * LEAST_CHANNEL_SIZE)
+        return KILN_WHOLE_TENSOR;
+    return axis;
+}
+
+double kiln_weight_only_estimate_error(const kiln_layer *layer, const kiln_choice *choice)
+{
+    const kiln_value *weight = kiln_node_input(layer->node, layer->weight_slot);
+    const storage_format *format = format_of(choice->precision);
+    kiln_coding coding;
+    if (!format || !kiln_is_float_constant(weight) ||
+        !kiln_coding_choose(weight->constant, format->dtype,
+                            scale_axis(layer->node, layer->weight_slot), &coding))
+        return INFINITY;
+    double error = kiln_coding_error(&coding, weight->constant);
+    free(coding.scales);
+    return error;
+}
+
+static bool is_weight_only(const kiln_choice *choice)
+{
+    return choice->weight_only && format_of(choice->precision);
+}
+
+static bool is_half(const kiln_choice *choice)
+{
+    return !choice->weight_only &&
+           (choice->precision == KILN_PRECISION_FP16 || choice->precision == KILN_PRECISION_BF16);
+}
+
+/* The format that suits every reader of `weight`, or NULL if one needs it in fp32: a narrow copy
+ * would then only make the file larger. */
+static const storage_format *agreed_format(storing *s, const kiln_node *node,
+                                           const kiln_value *weight)
+{
+    const storage_format *agreed = NULL;
+    KILN_EACH (use, weight->uses) {
+        const kiln_choice *choice = kiln_plan_choice(s->plan, use->node->name);
+        const storage_format *format = choice && (choice->weight_only || is_half(choice))
+                                           ? format_of(choice->precision)
+                                           : NULL;
+        if (!format || kiln_plan_keeps(s->plan, use->node->name)) {
+            kiln_model_note(s->model, KILN_WEIGHTS_PASS, node,
+                            "'%s' is shared with '%s', which stays fp32", weight->name,
+                            use->node->name);
+            return NULL;
+        }
+        agreed = agreed ? KILN_MAX(agreed, format) : format;
+    }
+    return agreed;
+}
+
+static void store_input(storing *s, const kiln_node *node, size_t slot)
+{
+    kiln_value *weight = kiln_node_input(node, slot);
+    if (!kiln_is_float_constant(weight))
+        return;
+    if (weight->is_graph_output || weight->is_graph_input) {
+        kiln_model_note(s->model, KILN_WEIGHTS_PASS, node, "'%s' is a graph input or output",
+                        weight->name);
+        return;
+    }
+    const storage_format *format = agreed_format(s, node, weight);
+    if (!format)
+        return;
+    if (s->model->opset < format->since_opset)
+        kiln_model_note(s->model, KILN_WEIGHTS_PASS, node, "%s needs opset %d",
+                        kiln_dtype_name(format->dtype), (int)format->since_opset);
+    else if (!kiln_stored_replace(weight, format->dtype, scale_axis(node, slot), s->front,
+                                  &s->known))
+        kiln_model_note(s->model, KILN_WEIGHTS_PASS, node, "'%s' holds values that %s would clamp",
+                        weight->name, kiln_dtype_name(format->dtype));
+}
+
+/* A recurrent cell, for one, has more weights than the one that made it a layer. */
+static bool is_second_weight(const kiln_layer *layer, size_t slot)
+{
+    const kiln_value *value = kiln_node_input(layer->node, slot);
+    return layer->kind == KILN_LAYER_TABLE && kiln_is_float_constant(value) &&
+           value->constant->rank > 2 && kiln_tensor_count(value->constant) >= LEAST_SECOND_WEIGHT;
+}
+
+static void store_weights(kiln_model *model, const kiln_plan *plan,
+                          bool (*is_wanted)(const kiln_choice *choice))
+{
+    kiln_model_prune(model);
+    if (!model->graph->first)
+        return;
+    storing s = {.model = model, .plan = plan};
+    kiln_layers layers = {0};
+    kiln_layers_find(model, &layers);
+    kiln_stored_find(model, &s.known);
+
+    /* A marker that stays ahead of all the model's own nodes, however they are moved. */
+    s.front = kiln_node_create(model->graph, model->graph->first, "Identity", "front", 0, NULL);
+    KILN_EACH (layer, layers) {
+        const kiln_choice *choice = kiln_plan_choice(plan, layer->node->name);
+        if (!choice || !is_wanted(choice) || kiln_plan_keeps(plan, layer->node->name))
+            continue;
+        for (size_t slot = 0; slot < layer->node->inputs.count; slot++)
+            if (slot == layer->weight_slot || is_second_weight(layer, slot))
+                store_input(&s, layer->node, slot);
+    }
+    kiln_node_remove(s.front);
+    kiln_model_prune(model);
+    free(s.known.items);
+    free(layers.items);
+}
+
+void kiln_weights_store_halves(kiln_model *model, const kiln_plan *plan)
+{
+    store_weights(model, plan, is_half);
+}
+
+kiln_status kiln_lower_weights_only(const kiln_lowering *lowering, kiln_error *err)
+{
+    store_weights(lowering->model, lowering->plan, is_weight_only);
+    return kiln_model_check(lowering->model, err);
+}
