@@ -32,4 +32,7 @@ void kiln_body_cast(kiln_buffer *text, const char *to, kiln_dtype to_dtype, cons
 void kiln_body_quantise_rows(kiln_buffer *text, const char *v, kiln_dtype dtype, const char *q,
                              const char *scale);
 
+/* Appends QuantLinear's e4m3 product, from `v` (or `x`, if that is quantised) to `product`. */
+void kiln_body_fp8_product(const kiln_linear_spec *spec, kiln_buffer *text);
+
 #endif

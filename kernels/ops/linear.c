@@ -204,7 +204,10 @@ static void write_quant_linear(const kiln_op_spec *spec, kiln_buffer *text)
         if (s->has_smooth)
             kiln_buffer_printf(text, "v = Mul (rough, smooth)\n");
     }
-    write_int8_product(s, text);
+    if (s->weight_dtype == KILN_FLOAT8_E4M3)
+        kiln_body_fp8_product(s, text);
+    else
+        write_int8_product(s, text);
     write_epilogue(s, text);
 }
 

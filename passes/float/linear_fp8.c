@@ -1,0 +1,289 @@
+/* Linear becomes QuantLinear with e4m3 weights. */
+#include <math.h>
+
+#include "kernels/quantise/coding.h"
+#include "kernels/quantise/stack_quant.h"
+#include "passes/float/float.h"
+#include "passes/lower.h"
+#include "passes/match.h"
+
+#define PASS "linear-fp8"
+
+/* What three bits of mantissa cost a smoothly distributed tensor, in relative L2. */
+#define E4M3_ROUNDING_ERROR 0.0265
+
+typedef struct {
+    const kiln_value *weight;
+    kiln_grain grain;
+    kiln_value *codes, *scales;
+} coded_weight;
+
+typedef struct {
+    const kiln_lowering *lowering;
+    KILN_VECTOR(coded_weight) coded;
+} fp8_pass;
+
+/* Block scales go with each other. Anything that e4m3 does not have means a scale for each row. */
+static kiln_scaling scaling_of(const kiln_choice *choice)
+{
+    if (choice->scaling == KILN_SCALING_BLOCK || choice->grain == KILN_GRAIN_BLOCK)
+        return KILN_SCALING_BLOCK;
+    if (choice->scaling == KILN_SCALING_STATIC || choice->scaling == KILN_SCALING_TENSOR)
+        return choice->scaling;
+    return KILN_SCALING_ROW;
+}
+
+static kiln_grain grain_of(const kiln_choice *choice)
+{
+    return scaling_of(choice) == KILN_SCALING_BLOCK ? KILN_GRAIN_BLOCK : choice->grain;
+}
+
+static kiln_value *weight_of(const kiln_node *node)
+{
+    return kiln_node_input(node, KILN_LINEAR_WEIGHT);
+}
+
+/* For block scales, this only vets the weight. */
+static bool choose_coding(const kiln_node *node, kiln_grain grain, kiln_coding *coding)
+{
+    const kiln_value *weight = weight_of(node);
+    return kiln_is_float_constant(weight) &&
+           kiln_coding_choose(weight->constant, KILN_FLOAT8_E4M3,
+                              grain == KILN_GRAIN_CHANNEL ? 1 : KILN_WHOLE_TENSOR, coding);
+}
+
+static bool can_be_coded(const kiln_node *node)
+{
+    kiln_coding coding;
+    if (!choose_coding(node, KILN_GRAIN_TENSOR, &coding))
+        return false;
+    free(coding.scales);
+    return true;
+}
+
+static float static_scale(const kiln_tensor_stats *x, const kiln_choice *choice)
+{
+    kiln_range range = x->ranges[choice->calibration];
+    return fmaxf(fmaxf(-range.min, range.max), KILN_LEAST_RANGE) / KILN_E4M3_MAX;
+}
+
+/* NULL unless `node` is a Linear that the plan sends to fp8. */
+static const kiln_choice *fp8_choice(const fp8_pass *pass, const kiln_node *node)
+{
+    const kiln_plan *plan = pass->lowering->plan;
+    if (!kiln_node_is_fused(node, KILN_FAMILY_LINEAR) || kiln_plan_keeps(plan, node->name))
+        return NULL;
+    const kiln_choice *choice = kiln_plan_choice(plan, node->name);
+    return choice && choice->precision == KILN_PRECISION_FP8 && !choice->weight_only ? choice
+                                                                                     : NULL;
+}
+
+static const coded_weight *find_coded(fp8_pass *pass, const kiln_node *node, kiln_grain grain)
+{
+    KILN_EACH (coded, pass->coded)
+        if (coded->weight == weight_of(node) && coded->grain == grain)
+            return coded;
+    return NULL;
+}
+
+/* Adds the two constants for `node`'s weight, zeroed. */
+static coded_weight add_coded(fp8_pass *pass, const kiln_node *node, kiln_grain grain)
+{
+    const kiln_value *weight = weight_of(node);
+    const int64_t *dims = weight->constant->dims;
+    const int64_t blocks[] = {KILN_CEIL_DIV(dims[0], KILN_SCALE_BLOCK),
+                              KILN_CEIL_DIV(dims[1], KILN_SCALE_BLOCK)};
+    int scale_rank = grain == KILN_GRAIN_BLOCK ? 2 : grain == KILN_GRAIN_CHANNEL;
+    kiln_arena *arena = pass->lowering->model->arena;
+    coded_weight coded = {.weight = weight, .grain = grain};
+    coded.codes =
+        kiln_constant_create(weight->graph, kiln_arena_format(arena, "%s_e4m3", weight->name),
+                             KILN_FLOAT8_E4M3, 2, dims, NULL);
+    coded.scales = kiln_constant_create(
+        weight->graph, kiln_arena_format(arena, "%s_scale", weight->name), KILN_FLOAT32, scale_rank,
+        grain == KILN_GRAIN_BLOCK ? blocks : dims + 1, NULL);
+    KILN_PUSH(pass->coded, coded);
+    return coded;
+}
+
+static bool is_fellow_expert(fp8_pass *pass, const kiln_node *first, const kiln_node *other)
+{
+    const kiln_choice *choice = fp8_choice(pass, other);
+    return choice && grain_of(choice) == KILN_GRAIN_BLOCK &&
+           kiln_is_float_constant(weight_of(other)) &&
+           kiln_tensor_same_shape(weight_of(first)->constant, weight_of(other)->constant) &&
+           !find_coded(pass, other, KILN_GRAIN_BLOCK) && can_be_coded(other);
+}
+
+/* Quantises `node`'s weight in one stack with those of the equal-shaped layers that read the same
+ * input. Each keeps a constant of its own, which is what a kernel packs. */
+static void code_experts(fp8_pass *pass, const kiln_node *node)
+{
+    size_t first = pass->coded.count;
+    KILN_VECTOR(const void *) matrices = {0};
+    KILN_EACH (use, kiln_node_input(node, KILN_LINEAR_X)->uses)
+        if (use->slot == KILN_LINEAR_X && is_fellow_expert(pass, node, use->node))
+            KILN_PUSH(matrices,
+                      add_coded(pass, use->node, KILN_GRAIN_BLOCK).weight->constant->data);
+    if (!matrices.count)
+        return;
+
+    const int64_t *dims = weight_of(node)->constant->dims;
+    kiln_stack stack = {.matrices = matrices.items,
+                        .count = matrices.count,
+                        .rows = (size_t)dims[0],
+                        .columns = (size_t)dims[1],
+                        .dtype = KILN_FLOAT32};
+    size_t code_count = stack.rows * stack.columns;
+    size_t scale_count = kiln_stack_scale_count(&stack) / stack.count;
+    uint8_t *codes = kiln_alloc(stack.count, code_count);
+    float *scales = kiln_alloc(stack.count * scale_count, sizeof *scales);
+    kiln_stack_quant(&stack, codes, scales);
+    for (size_t i = 0; i < stack.count; i++) {
+        const coded_weight *coded = &pass->coded.items[first + i];
+        memcpy(coded->codes->constant->data, codes + i * code_count, code_count);
+        memcpy(coded->scales->constant->data, scales + i * scale_count,
+               scale_count * sizeof *scales);
+    }
+    free(scales);
+    free(codes);
+    free(matrices.items);
+}
+
+static void code_alone(fp8_pass *pass, const kiln_node *node, kiln_grain grain)
+{
+    kiln_coding coding;
+    if (!choose_coding(node, grain, &coding))
+        return;
+    coded_weight coded = add_coded(pass, node, grain);
+    kiln_coding_encode(&coding, coded.weight->constant, coded.codes->constant->data);
+    memcpy(coded.scales->constant->data, coding.scales, coding.channel_count * sizeof(float));
+    free(coding.scales);
+}
+
+/* NULL if the weight cannot be coded. */
+static const coded_weight *code_weight(fp8_pass *pass, const kiln_node *node, kiln_grain grain)
+{
+    if (!find_coded(pass, node, grain)) {
+        if (grain == KILN_GRAIN_BLOCK)
+            code_experts(pass, node);
+        else
+            code_alone(pass, node, grain);
+    }
+    return find_coded(pass, node, grain);
+}
+
+/* Returns why the layer is left as it was, or NULL. */
+static const char *lower_layer(fp8_pass *pass, kiln_node *node, const kiln_choice *choice)
+{
+    kiln_op_spec spec = *node->fused;
+    spec.family = KILN_FAMILY_QUANT_LINEAR;
+    spec.linear.weight_dtype = KILN_FLOAT8_E4M3;
+    spec.linear.scaling = scaling_of(choice);
+    spec.linear.weight_grain = grain_of(choice);
+    kiln_value *inputs[KILN_LINEAR_INPUT_COUNT];
+    for (size_t slot = 0; slot < KILN_LINEAR_INPUT_COUNT; slot++)
+        inputs[slot] = kiln_node_input(node, slot);
+
+    if (!kiln_is_float_constant(weight_of(node)))
+        return "its weight is no fp32 constant";
+    if (spec.linear.scaling == KILN_SCALING_STATIC) {
+        const kiln_tensor_stats *x =
+            kiln_stats_find(pass->lowering->stats, inputs[KILN_LINEAR_X]->name);
+        if (!x)
+            return "a static scale needs a sample that reaches it";
+        inputs[KILN_LINEAR_X_SCALE] =
+            kiln_constant_float(node->graph, "x_scale", static_scale(x, choice));
+    }
+    const coded_weight *coded = code_weight(pass, node, spec.linear.weight_grain);
+    if (!coded)
+        return "its weight is empty or holds values that fp8 would clamp";
+    inputs[KILN_LINEAR_WEIGHT] = coded->codes;
+    inputs[KILN_LINEAR_WEIGHT_SCALE] = coded->scales;
+    kiln_node_become_fused(node, &spec, inputs);
+    return NULL;
+}
+
+kiln_status kiln_lower_linear_fp8(const kiln_lowering *lowering, kiln_error *err)
+{
+    fp8_pass pass = {.lowering = lowering};
+    KILN_EACH_NODE (node, lowering->model) {
+        const kiln_choice *choice = fp8_choice(&pass, node);
+        const char *reason = choice ? lower_layer(&pass, node, choice) : NULL;
+        if (reason)
+            kiln_model_note(lowering->model, PASS, node, "%s", reason);
+    }
+    free(pass.coded.items);
+    kiln_model_prune(lowering->model);
+    return kiln_model_check(lowering->model, err);
+}
+
+/* Rounds one observed row as `scaling` would, into `miss`. `step` serves the fixed scalings. */
+static void find_row_misses(const float *row, size_t width, kiln_scaling scaling, float step,
+                            float *miss)
+{
+    size_t span = scaling == KILN_SCALING_BLOCK ? KILN_SCALE_BLOCK : width;
+    for (size_t start = 0; start < width; start += span) {
+        size_t end = KILN_MIN(start + span, width);
+        if (scaling == KILN_SCALING_ROW || scaling == KILN_SCALING_BLOCK) {
+            float absmax = KILN_LEAST_RANGE;
+            for (size_t k = start; k < end; k++)
+                absmax = fmaxf(absmax, fabsf(row[k]));
+            step = absmax / KILN_E4M3_MAX;
+        }
+        for (size_t k = start; k < end; k++)
+            miss[k] = kiln_e4m3_to_float(kiln_e4m3_from_float(row[k] / step)) * step - row[k];
+    }
+}
+
+/* Pushes a few observed rows through a few columns. Independent roundings add in squares, while
+ * the product itself may cancel or pile up, which is what sets one layer apart from another. */
+static double error_on_rows(const kiln_tensor *weight, const kiln_tensor_stats *x,
+                            const kiln_choice *choice, double weight_error)
+{
+    enum { MAX_ROWS = 32, MAX_COLUMNS = 64 };
+    size_t width = x->row_width, n = (size_t)weight->dims[1];
+    size_t row_stride = KILN_CEIL_DIV(x->row_count, MAX_ROWS);
+    size_t column_stride = KILN_CEIL_DIV(n, MAX_COLUMNS);
+    const float *w = weight->data;
+    float *miss = kiln_alloc(width, sizeof *miss);
+    double noise = 0, signal = 0;
+    for (size_t i = 0; i < x->row_count; i += row_stride) {
+        const float *row = x->rows + i * width;
+        find_row_misses(row, width, scaling_of(choice), static_scale(x, choice), miss);
+        double sums[MAX_COLUMNS] = {0};
+        for (size_t k = 0; k < width; k++) {
+            double doubt = pow(miss[k], 2) + pow(row[k] * weight_error, 2);
+            for (size_t j = 0; j * column_stride < n; j++) {
+                double factor = w[k * n + j * column_stride];
+                sums[j] += row[k] * factor;
+                noise += doubt * factor * factor;
+            }
+        }
+        for (size_t j = 0; j < MAX_COLUMNS; j++)
+            signal += sums[j] * sums[j];
+    }
+    free(miss);
+    return sqrt(noise / signal);
+}
+
+double kiln_fp8_estimate_error(const kiln_node *node, const kiln_choice *choice,
+                               const kiln_stats *stats)
+{
+    const kiln_tensor_stats *x =
+        stats ? kiln_stats_find(stats, kiln_node_input(node, KILN_LINEAR_X)->name) : NULL;
+    kiln_coding coding;
+    if ((scaling_of(choice) == KILN_SCALING_STATIC && !x) ||
+        !choose_coding(node, grain_of(choice), &coding))
+        return INFINITY;
+    const kiln_tensor *weight = weight_of(node)->constant;
+    double weight_error = kiln_coding_error(&coding, weight);
+    free(coding.scales);
+
+    if (x && x->row_count && x->row_width == (size_t)weight->dims[0]) {
+        double error = error_on_rows(weight, x, choice, weight_error);
+        if (isfinite(error))
+            return error;
+    }
+    return hypot(weight_error, E4M3_ROUNDING_ERROR);
+}

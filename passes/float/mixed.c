@@ -1,0 +1,283 @@
+/* Mixed precision.
+ *
+ * The plan's fp16 and bf16 layers go first. Any other node follows only if it reads something that
+ * is narrow already, so index arithmetic, masks and preprocessing stay fp32, and no cast is added
+ * just to be undone. */
+#include <math.h>
+
+#include "common/numbers.h"
+#include "passes/float/casts.h"
+#include "passes/float/float.h"
+#include "passes/float/op_classes.h"
+#include "passes/lower.h"
+#include "passes/match.h"
+#include "passes/weights/weights.h"
+
+#define PASS "mixed-precision"
+
+/* Real inputs may be this much louder than the loudest sample. */
+#define HEADROOM 4
+
+#define FP16_LEAST_NORMAL 0x1p-14
+#define BF16_MAX 0x1.FEp127
+
+typedef struct {
+    kiln_model *model;
+    const kiln_plan *plan;
+    const kiln_stats *stats;
+    kiln_map narrowed[2]; /* From an fp32 value's name to its fp16 and its bf16 form. */
+} mixed_pass;
+
+void kiln_mixed_request_stats(const kiln_model *model, kiln_stats *stats)
+{
+    KILN_EACH_NODE (node, model) {
+        if (!kiln_mixed_supports(node, KILN_FLOAT16))
+            continue;
+        for (size_t i = 0; i < node->inputs.count; i++)
+            if (kiln_mixed_narrows_input(node, i) && !node->inputs.items[i]->constant)
+                kiln_stats_request(stats, node->inputs.items[i]->name, 0, -1);
+        for (size_t i = 0; i < node->outputs.count; i++)
+            if (kiln_mixed_narrows_output(node, i) &&
+                node->outputs.items[i]->type.dtype == KILN_FLOAT32)
+                kiln_stats_request(stats, node->outputs.items[i]->name, 0, -1);
+    }
+}
+
+/* What `value` was widened from, if that has the type `dtype`. */
+static kiln_value *narrow_source(const kiln_value *value, kiln_dtype dtype)
+{
+    const kiln_node *cast = kiln_produced_by(value, "Cast");
+    kiln_value *source = cast ? kiln_node_input(cast, 0) : NULL;
+    return source && source->type.dtype == dtype ? source : NULL;
+}
+
+static uint16_t narrow_bits(float value, kiln_dtype dtype)
+{
+    return dtype == KILN_FLOAT16 ? kiln_fp16_from_float(value) : kiln_bf16_from_float(value);
+}
+
+static float round_to(float value, kiln_dtype dtype)
+{
+    uint16_t bits = narrow_bits(value, dtype);
+    return dtype == KILN_FLOAT16 ? kiln_fp16_to_float(bits) : kiln_bf16_to_float(bits);
+}
+
+/* Is that input only ever a term, or a factor of a term, in a long sum? A few of its elements may
+ * then vanish beside the rest, as in any rounding. */
+static bool is_summed(const kiln_node *node, size_t slot)
+{
+    if (node->fused)
+        return kiln_node_is_fused(node, KILN_FAMILY_LINEAR) && slot == KILN_LINEAR_WEIGHT;
+    return kiln_node_is(node, "Conv") || kiln_node_is(node, "MatMul") || kiln_node_is(node, "Gemm");
+}
+
+static bool constant_fits(mixed_pass *pass, const kiln_node *node, size_t slot, kiln_dtype dtype)
+{
+    const kiln_value *value = kiln_node_input(node, slot);
+    const float *data = value->constant->data;
+    /* Twice what rounding alone can cost, so that only underflow exceeds it. */
+    double tolerance = dtype == KILN_FLOAT16 ? 0x1p-10 : 0x1p-7;
+    double noise = 0, signal = 0;
+    size_t flushed = 0;
+    for (size_t i = 0, count = kiln_tensor_count(value->constant); i < count; i++) {
+        if (!isfinite(data[i]))
+            continue;
+        double exact = data[i], rounded = round_to(data[i], dtype);
+        if (isinf(rounded)) {
+            kiln_model_note(pass->model, PASS, node, "'%s' holds %g, beyond %s", value->name, exact,
+                            kiln_dtype_name(dtype));
+            return false;
+        }
+        flushed += rounded == 0 && exact != 0;
+        noise += (rounded - exact) * (rounded - exact);
+        signal += exact * exact;
+    }
+    if (noise > tolerance * tolerance * signal || (flushed && !is_summed(node, slot))) {
+        kiln_model_note(pass->model, PASS, node, "'%s' holds values too small for %s", value->name,
+                        kiln_dtype_name(dtype));
+        return false;
+    }
+    if (flushed)
+        kiln_model_note(pass->model, PASS, node,
+                        "%zu values of '%s', negligible beside the rest, are zero in %s", flushed,
+                        value->name, kiln_dtype_name(dtype));
+    return true;
+}
+
+static bool range_fits(mixed_pass *pass, const kiln_node *node, const kiln_value *value,
+                       kiln_dtype dtype)
+{
+    const kiln_tensor_stats *seen = kiln_stats_find(pass->stats, value->name);
+    if (!seen) {
+        kiln_model_note(pass->model, PASS, node, "no sample showed the range of '%s'", value->name);
+        return false;
+    }
+    kiln_range range = seen->ranges[KILN_CALIBRATION_MINMAX];
+    double absmax = fmaxf(-range.min, range.max);
+    if (seen->has_non_finite)
+        kiln_model_note(pass->model, PASS, node, "'%s' is not always finite", value->name);
+    else if (absmax * HEADROOM > (dtype == KILN_FLOAT16 ? KILN_FP16_MAX : BF16_MAX))
+        kiln_model_note(pass->model, PASS, node, "'%s' reaches %g, too much for %s with headroom",
+                        value->name, absmax, kiln_dtype_name(dtype));
+    else if (dtype == KILN_FLOAT16 && seen->rms > 0 && seen->rms < FP16_LEAST_NORMAL)
+        kiln_model_note(pass->model, PASS, node, "'%s' is about %g, too small for %s", value->name,
+                        seen->rms, kiln_dtype_name(dtype));
+    else
+        return true;
+    return false;
+}
+
+/* Notes the reason if not. */
+static bool can_narrow(mixed_pass *pass, const kiln_node *node, kiln_dtype dtype)
+{
+    for (size_t slot = 0; slot < node->outputs.count; slot++)
+        if (kiln_mixed_narrows_output(node, slot) &&
+            !range_fits(pass, node, node->outputs.items[slot], dtype))
+            return false;
+    for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        const kiln_value *input = node->inputs.items[slot];
+        if (!kiln_mixed_narrows_input(node, slot) || narrow_source(input, dtype))
+            continue;
+        if (!(input->constant ? constant_fits(pass, node, slot, dtype)
+                              : range_fits(pass, node, input, dtype)))
+            return false;
+    }
+    return true;
+}
+
+static kiln_value *narrow_constant(const kiln_value *value, kiln_dtype dtype)
+{
+    const kiln_tensor *wide = value->constant;
+    const char *name =
+        kiln_arena_format(value->graph->model->arena, "%s_%s", value->name, kiln_dtype_name(dtype));
+    kiln_value *narrow =
+        kiln_constant_create(value->graph, name, dtype, wide->rank, wide->dims, NULL);
+    uint16_t *bits = narrow->constant->data;
+    for (size_t i = 0, count = kiln_tensor_count(wide); i < count; i++)
+        bits[i] = narrow_bits(((const float *)wide->data)[i], dtype);
+    return narrow;
+}
+
+/* A cast sits where its value is made, so that all readers, in any subgraph, share it. */
+static kiln_value *narrow_value(mixed_pass *pass, kiln_value *value, kiln_dtype dtype)
+{
+    kiln_map *narrowed = &pass->narrowed[dtype == KILN_BFLOAT16];
+    kiln_value *narrow = narrow_source(value, dtype);
+    if (narrow || (narrow = kiln_map_get(narrowed, value->name)))
+        return narrow;
+    kiln_node *before = value->producer ? value->producer->next : value->graph->first;
+    narrow = value->constant ? narrow_constant(value, dtype)
+                             : kiln_cast_value(value->graph, before, value, dtype);
+    kiln_map_put(narrowed, value->name, narrow);
+    return narrow;
+}
+
+static kiln_dtype *fused_dtype(const kiln_node *node)
+{
+    kiln_op_spec *spec = node->fused;
+    return spec->family == KILN_FAMILY_ATTENTION ? &spec->attention.dtype
+           : spec->family == KILN_FAMILY_NORM    ? &spec->norm.dtype
+                                                 : &spec->linear.dtype;
+}
+
+static void try_narrowing(mixed_pass *pass, kiln_node *node, kiln_dtype dtype)
+{
+    if ((node->fused && *fused_dtype(node) != KILN_FLOAT32) || !can_narrow(pass, node, dtype))
+        return;
+    for (size_t slot = 0; slot < node->inputs.count; slot++)
+        if (kiln_mixed_narrows_input(node, slot))
+            kiln_node_set_input(node, slot, narrow_value(pass, node->inputs.items[slot], dtype));
+    for (size_t slot = 0; slot < node->outputs.count; slot++)
+        if (kiln_mixed_narrows_output(node, slot))
+            kiln_cast_output(node, slot, dtype);
+    if (node->fused)
+        *fused_dtype(node) = dtype;
+    if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
+        node->fused->linear.weight_dtype = kiln_node_input(node, KILN_LINEAR_WEIGHT)->type.dtype;
+}
+
+static void narrow_layer(mixed_pass *pass, const kiln_layer *layer)
+{
+    kiln_node *node = layer->node;
+    const kiln_choice *choice = kiln_plan_choice(pass->plan, node->name);
+    kiln_dtype dtype = choice ? kiln_storage_dtype(choice->precision) : KILN_DTYPE_UNKNOWN;
+    if (!kiln_dtype_is_half(dtype) || choice->weight_only ||
+        kiln_plan_keeps(pass->plan, node->name))
+        return;
+    const kiln_value *weight = kiln_node_input(node, layer->weight_slot);
+    if (kiln_mixed_is_blocked(node))
+        kiln_model_note(pass->model, PASS, node, "%s is on the block list", node->op_type);
+    else if (!kiln_mixed_supports(node, dtype))
+        kiln_model_note(pass->model, PASS, node, "the stock runtime has no %s in %s", node->op_type,
+                        kiln_dtype_name(dtype));
+    else if (!weight->constant && !narrow_source(weight, dtype))
+        kiln_model_note(pass->model, PASS, node, "its weight is no constant");
+    else
+        try_narrowing(pass, node, dtype);
+}
+
+/* Does the node read a computed tensor that is narrow already? */
+static bool reads_narrow(const kiln_node *node, kiln_dtype dtype, bool is_supported)
+{
+    for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        const kiln_value *source = narrow_source(node->inputs.items[slot], dtype);
+        if (source && !source->constant && (!is_supported || kiln_mixed_narrows_input(node, slot)))
+            return true;
+    }
+    return false;
+}
+
+/* A layer's own choice decides for it, except that a table's reader is an ordinary op, and that a
+ * quantised product can take and give any float type. */
+static bool may_follow(const mixed_pass *pass, const kiln_node *node, const kiln_map *decided)
+{
+    const kiln_choice *choice = kiln_plan_choice(pass->plan, node->name);
+    if (kiln_plan_keeps(pass->plan, node->name) || kiln_map_get(decided, node->name) ||
+        kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
+        return false;
+    return !choice || kiln_node_is_fused(node, KILN_FAMILY_QUANT_LINEAR) ||
+           (choice->precision == pass->plan->precision && !choice->weight_only);
+}
+
+static void narrow_followers(mixed_pass *pass, kiln_dtype dtype, const kiln_map *decided)
+{
+    KILN_EACH_NODE (node, pass->model) {
+        bool is_supported = kiln_mixed_supports(node, dtype);
+        if (!reads_narrow(node, dtype, is_supported) || !may_follow(pass, node, decided))
+            continue;
+        if (kiln_mixed_is_blocked(node))
+            kiln_model_note(pass->model, PASS, node, "%s is on the block list", node->op_type);
+        else if (is_supported)
+            try_narrowing(pass, node, dtype);
+    }
+}
+
+kiln_status kiln_lower_mixed_precision(const kiln_lowering *lowering, kiln_error *err)
+{
+    mixed_pass pass = {.model = lowering->model, .plan = lowering->plan, .stats = lowering->stats};
+    kiln_layers layers = {0};
+    kiln_map decided = {0};
+    kiln_layers_find(pass.model, &layers);
+    KILN_EACH (layer, layers) {
+        if (layer->kind == KILN_LAYER_TABLE)
+            continue;
+        narrow_layer(&pass, layer);
+        kiln_map_put(&decided, layer->node->name, layer->node);
+    }
+    bool has_narrowed = pass.narrowed[0].count || pass.narrowed[1].count;
+
+    /* Tables, and the weights of layers that must compute in fp32, still halve in the file. */
+    kiln_weights_store_halves(pass.model, pass.plan);
+
+    kiln_dtype between = kiln_storage_dtype(pass.plan->precision);
+    if (kiln_dtype_is_half(between))
+        narrow_followers(&pass, between, &decided);
+    if (has_narrowed || kiln_dtype_is_half(between))
+        kiln_casts_merge(pass.model);
+
+    kiln_map_free(&pass.narrowed[0]);
+    kiln_map_free(&pass.narrowed[1]);
+    kiln_map_free(&decided);
+    free(layers.items);
+    return kiln_model_check(pass.model, err);
+}

@@ -1,0 +1,101 @@
+#include "passes/float/op_classes.h"
+
+#include <string.h>
+
+#include "common/precision.h"
+
+#define SLOT(index) (1U << (index))
+#define EVERY_SLOT (~0U)
+
+typedef struct {
+    const char *const *ops;
+    unsigned inputs; /* The slots that carry data. The others, such as Resize's scales, stay. */
+    bool only_moves; /* Such ops alone have bf16 kernels on the CPU. */
+    int64_t since_opset;
+} op_class;
+
+#define OPS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static const char *const *const block_list =
+    OPS("Exp", "Log", "LogSoftmax", "Softplus", "Pow", "Sqrt", "Reciprocal", "Sum", "Mean",
+        "CumSum", "ReduceSum", "ReduceMean", "ReduceProd", "ReduceSumSquare", "ReduceL1",
+        "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "SoftmaxCrossEntropyLoss",
+        "NegativeLogLikelihoodLoss", "ConvTranspose");
+
+/* An op that is not here stays fp32. That takes in the normalisations whose parameters must have
+ * the type of their data, and Q/DQ. */
+static const op_class classes[] = {
+    {OPS("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split",
+         "Slice", "Gather", "Shape"),
+     EVERY_SLOT, true, 0},
+    {OPS("Expand", "Tile", "Pad", "Where", "GatherElements", "GatherND", "DepthToSpace",
+         "SpaceToDepth", "ArgMax", "ArgMin"),
+     EVERY_SLOT, false, 13},
+    {OPS("Conv", "MatMul", "Gemm", "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Clip",
+         "Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh",
+         "Erf", "Gelu", "Softmax", "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool",
+         "ReduceMax", "ReduceMin"),
+     EVERY_SLOT, false, 0},
+    {OPS("Resize"), SLOT(0), false, 13},
+    {OPS("BatchNormalization"), SLOT(0), false, 15},
+};
+
+static const unsigned fused_inputs[KILN_FAMILY_COUNT] = {
+    [KILN_FAMILY_LINEAR] =
+        SLOT(KILN_LINEAR_X) | SLOT(KILN_LINEAR_WEIGHT) | SLOT(KILN_LINEAR_RESIDUAL),
+    [KILN_FAMILY_QUANT_LINEAR] = SLOT(KILN_LINEAR_X) | SLOT(KILN_LINEAR_RESIDUAL),
+    [KILN_FAMILY_ATTENTION] =
+        SLOT(KILN_ATTENTION_Q) | SLOT(KILN_ATTENTION_K) | SLOT(KILN_ATTENTION_V),
+    [KILN_FAMILY_NORM] = SLOT(KILN_NORM_X) | SLOT(KILN_NORM_RESIDUAL),
+};
+
+static bool is_among(const kiln_node *node, const char *const *ops)
+{
+    return !node->fused && !*node->domain && kiln_name_index(ops, node->op_type) >= 0;
+}
+
+static const op_class *class_of(const kiln_node *node)
+{
+    for (size_t i = 0; i < KILN_COUNT(classes); i++)
+        if (is_among(node, classes[i].ops))
+            return &classes[i];
+    return NULL;
+}
+
+bool kiln_mixed_is_blocked(const kiln_node *node)
+{
+    return is_among(node, block_list);
+}
+
+bool kiln_mixed_supports(const kiln_node *node, kiln_dtype dtype)
+{
+    if (node->fused)
+        return fused_inputs[node->fused->family] != 0;
+    /* A value of unknown type might be fp32, and would then be left behind. */
+    KILN_EACH (input, node->inputs)
+        if (*input && (*input)->type.dtype == KILN_DTYPE_UNKNOWN)
+            return false;
+    KILN_EACH (output, node->outputs)
+        if (*output && (*output)->type.dtype == KILN_DTYPE_UNKNOWN)
+            return false;
+
+    const op_class *class = class_of(node);
+    int64_t opset = node->graph->model->opset;
+    if (!class || opset < class->since_opset || kiln_node_int(node, "training_mode", 0))
+        return false;
+    return dtype == KILN_FLOAT16 || (class->only_moves && opset >= 13);
+}
+
+bool kiln_mixed_narrows_input(const kiln_node *node, size_t slot)
+{
+    const kiln_value *input = kiln_node_input(node, slot);
+    unsigned slots = node->fused ? fused_inputs[node->fused->family] : class_of(node)->inputs;
+    return input && input->type.dtype == KILN_FLOAT32 &&
+           (slots == EVERY_SLOT || (slot < KILN_OP_MAX_INPUTS && slots & SLOT(slot)));
+}
+
+bool kiln_mixed_narrows_output(const kiln_node *node, size_t slot)
+{
+    const kiln_value *output = kiln_node_output(node, slot);
+    return output && (node->fused ? slot == 0 : output->type.dtype == KILN_FLOAT32);
+}
