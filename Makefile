@@ -6,9 +6,10 @@ ENV := $(DEPS)/env
 CMAKE := $(ENV)/bin/cmake
 CTEST := $(ENV)/bin/ctest --output-on-failure --no-tests=error --parallel $(JOBS)
 PYTHON := PYTHONPATH=$(CURDIR)/tests $(ENV)/bin/python
+ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
-.PHONY: all setup test test-sanitized lint format clean
+.PHONY: all setup demo setup-zoo zoo-models zoo zoo-large bench test test-sanitized lint format clean
 
 all: build/build.ninja
 	@$(CMAKE) --build build --parallel $(JOBS)
@@ -29,6 +30,24 @@ test: build/build.ninja
 test-sanitized: build-sanitized/build.ninja
 	@$(CMAKE) --build build-sanitized --parallel $(JOBS) --target all tests
 	@$(CTEST) --test-dir build-sanitized
+
+demo: all
+	@$(PYTHON) -m zoo.demo $(if $(MODEL),--model "$(MODEL)") $(if $(SAMPLES),--samples "$(SAMPLES)") $(ARGS)
+
+setup-zoo:
+	@scripts/setup.sh environment-zoo.yml $(DEPS)/zoo
+
+zoo-models: setup-zoo
+	@$(ZOO_PYTHON) -m zoo.fetch $(ARGS)
+
+zoo: all setup-zoo
+	@$(ZOO_PYTHON) -m zoo.check $(ARGS)
+
+zoo-large: all
+	@$(PYTHON) -m zoo.large $(ARGS)
+
+bench: all setup-zoo
+	@$(ZOO_PYTHON) -m bench.run $(ARGS)
 
 lint format: build/build.ninja
 	@scripts/setup.sh environment-lint.yml $(DEPS)/lint

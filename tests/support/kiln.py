@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
-
 from support.graphs import save_feeds, save_model
 
 ROOT = Path(__file__).resolve().parents[2]
