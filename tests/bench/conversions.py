@@ -1,0 +1,86 @@
+"""Converts a model with each tool, measures what that costs, and keeps the results for the next run."""
+
+import dataclasses
+import hashlib
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from support import cost, kiln
+from support.graphs import load_feeds, save_feeds
+from zoo.catalogue import CACHE
+
+from bench.workloads import CONVERSION_SAMPLES
+
+CONVERTERS = ("ort-best", "ort-dynamic", "openvino", "kiln")
+
+
+@dataclasses.dataclass
+class Conversion:
+    folder: Path
+    output: Path
+    cost: cost.Cost
+    cached: bool
+
+    @property
+    def size_bytes(self):
+        return sum(file.stat().st_size for file in self.folder.glob("model.*"))
+
+
+def _fingerprint(command, files):
+    digest = hashlib.sha256(" ".join(map(str, command)).encode())
+    for file in files:
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def _convert(command, output, key, again):
+    """Runs `command` unless it has already succeeded under the same key."""
+    folder = output.parent
+    record = folder / "cost.json"
+    if record.exists() and not again:
+        saved = json.loads(record.read_text())
+        if saved["key"] == key:
+            return Conversion(folder, output, cost.Cost(**saved["cost"]), cached=True)
+
+    print(f"converting into {folder}", file=sys.stderr, flush=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    taken = cost.measure(command, folder / "log")
+    shutil.rmtree(folder / "store", ignore_errors=True)
+    if taken.status == 0:
+        record.write_text(json.dumps({"key": key, "cost": dataclasses.asdict(taken)}))
+    return Conversion(folder, output, taken, cached=False)
+
+
+def _samples(model):
+    folder = CACHE / "bench" / model.name / "samples"
+    return save_feeds(model.feeds("samples", CONVERSION_SAMPLES), folder)
+
+
+def with_peer(peer, model, again):
+    samples = _samples(model)
+    output = samples.parent / peer / ("model.xml" if peer == "openvino" else "model.onnx")
+    command = [sys.executable, "-m", "bench.peers", peer, model.name, samples, output]
+    # The environment's file pins the peers' versions.
+    key = _fingerprint([peer], [Path(__file__).with_name("peers.py"), kiln.ROOT / "environment-zoo.yml"])
+    return _convert(command, output, key, again)
+
+
+def error_on_samples(model, conversion):
+    """The error of an ONNX conversion on the samples that every tool is given."""
+    record = conversion.folder / "error.json"
+    if not record.exists():
+        sessions = map(kiln.stock_session, (conversion.output, model.path))
+        record.write_text(json.dumps(kiln.session_error(*sessions, load_feeds(_samples(model)))))
+    return json.loads(record.read_text())
+
+
+def with_kiln(model, options, again):
+    samples = _samples(model)
+    folder = samples.parent / "kiln"
+    command = [kiln.KILN, "convert", model.path, "--samples", samples, *options, "-o", folder / "model.onnx"]
+    command += ["--report", folder / "report.json", "--store", folder / "store"]
+    key = _fingerprint(options, [kiln.KILN, kiln.CPU_PROVIDER])
+    return _convert(command, folder / "model.onnx", key, again)

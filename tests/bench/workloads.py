@@ -1,0 +1,63 @@
+"""What the benchmark runs: the zoo's models, on inputs of fixed sizes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from support.graphs import load_feeds
+from tokenizers import Tokenizer
+from zoo import text
+from zoo.catalogue import Part, fetch
+
+CONVERSION_SAMPLES = 16
+
+
+def _zoo_feeds(model):
+    return lambda part, count: load_feeds(fetch(model) / part, count)
+
+
+def _passages(length):
+    def feeds(part, count):
+        tokenizer = Tokenizer.from_pretrained("google-bert/bert-base-uncased")
+        return text.passages(tokenizer, Part(part, count), length)
+
+    return feeds
+
+
+def _decoding_steps(part, count):
+    return [feed for feed in _zoo_feeds("distilgpt2")(part, None) if feed["input_ids"].size == 1][:count]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # In the zoo.
+    feeds: Callable  # From a part's name and a count to feeds. These are to convert with.
+    transformer: str | None  # Its kind, in the words of ONNX Runtime's transformer optimiser.
+    heads: int = 12
+    width: int = 768
+
+    @property
+    def path(self):
+        return fetch(self.name) / "model.onnx"
+
+
+MODELS = {
+    model.name: model
+    for model in (
+        Model("minilm", _passages(128), "bert", width=384),
+        Model("bert-base", _passages(128), "bert"),
+        Model("distilgpt2", _decoding_steps, "gpt2"),
+        Model("vit-base", _zoo_feeds("vit-base"), "vit"),
+        Model("resnet-50", _zoo_feeds("resnet-50"), None),
+    )
+}
+
+# Each is a model, and the feeds that it is timed and judged on.
+WORKLOADS = {
+    "bert-128": (MODELS["bert-base"], _passages(128)),
+    "bert-512": (MODELS["bert-base"], _passages(512)),
+    "bert-16": (MODELS["bert-base"], _passages(16)),
+    "minilm-128": (MODELS["minilm"], _passages(128)),
+    "distilgpt2-step": (MODELS["distilgpt2"], _decoding_steps),
+    "vit-base": (MODELS["vit-base"], _zoo_feeds("vit-base")),
+    "resnet-50": (MODELS["resnet-50"], _zoo_feeds("resnet-50")),
+}
