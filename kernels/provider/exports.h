@@ -15,6 +15,11 @@
 #define KILN_METADATA_INDEX "index"
 #define KILN_METADATA_DESCRIPTION "description"
 
+/* The CUDA provider's options. The first names a file of cuBLASLt choices, read if it exists. The
+ * second is how often to time each candidate; unless it is 0, new choices are added to that file. */
+#define KILN_OPTION_TUNING "tuning"
+#define KILN_OPTION_AUTOTUNE "autotune"
+
 #define KILN_EXPORT __attribute__((visibility("default")))
 
 enum { KILN_PROVIDER_ABI = 1, KILN_DEVICE_DESCRIPTION_BYTES = 256 };
@@ -34,5 +39,15 @@ KILN_EXPORT kiln_status kiln_provider_probe(int index,
 
 /* Runs the device's kernels on small inputs and compares them with the references. */
 KILN_EXPORT kiln_status kiln_provider_self_check(int index, kiln_error *err);
+
+/* The CUDA provider only. Says how this thread's last run went, as a JSON object to be freed, or
+ * returns NULL if there was none:
+ *
+ *     {"host_ops": {"Gather": 2}, "slow_paths": ["…"],
+ *      "copies": {"to_device": 1, "to_device_bytes": 512, "to_host": 0, "to_host_bytes": 0}}
+ *
+ * `host_ops` counts the nodes left to the CPU, shape arithmetic aside. `copies` counts those
+ * between nodes, and not the graph's own inputs and outputs. */
+KILN_EXPORT char *kiln_provider_last_run(void);
 
 #endif
