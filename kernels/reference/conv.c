@@ -111,9 +111,9 @@ void kiln_int_conv_reference(const kiln_conv_geometry *g, const float *x, const 
     operand a = real_operand(kiln_conv_x_count(g), x), b = {.codes = weight};
     for (int64_t i = 0; i < kiln_conv_y_count(g); i++) {
         int64_t m = i / kiln_conv_volume(g->out) % g->out_channels;
-        y[i] = kiln_conv_result(sum_output(g, &a, &b, i),
-                                kiln_conv_step(g->mode, a.absmax, weight_max[m]),
-                                bias ? bias[m] : 0);
+        y[i] =
+            kiln_conv_result(sum_output(g, &a, &b, i),
+                             kiln_conv_step(g->mode, a.absmax, weight_max[m]), bias ? bias[m] : 0);
     }
 }
 

@@ -1,0 +1,260 @@
+/* Every fp32 value keeps its name and its readers: a node that now gives codes is followed by the
+ * DQ that restores its value, and that DQ dies once all readers have taken the codes instead. */
+#include "passes/conv/chain.h"
+
+#include "passes/conv/codes.h"
+#include "passes/conv/trained.h"
+
+/* An fp32 value that can also be had as codes. */
+typedef struct {
+    kiln_codes codes;
+    bool is_source; /* The codes come first, and the fp32 value is restored from them. */
+    kiln_calibration calibration;
+} twin;
+
+typedef struct {
+    const kiln_plan *plan;
+    const kiln_stats *stats;
+    kiln_arena *arena;
+    kiln_map convs;     /* The names of the nodes that become QuantConv. */
+    kiln_map wanted;    /* The names of the values whose codes would reach one. */
+    kiln_map twins;     /* By the name of the fp32 value. */
+    kiln_map constants; /* For kiln_constant_share. */
+} chains;
+
+static twin *twin_of(const chains *c, const kiln_value *value)
+{
+    return kiln_map_get(&c->twins, value->name);
+}
+
+static twin *add_twin(chains *c, const kiln_value *value, twin content)
+{
+    twin *added = kiln_arena_copy(c->arena, &content, 1, sizeof content);
+    kiln_map_put(&c->twins, value->name, added);
+    return added;
+}
+
+static bool is_chosen(const chains *c, kiln_node *node)
+{
+    const kiln_choice *choice = kiln_plan_choice(c->plan, node->name);
+    kiln_conv_layer layer;
+    if (!choice || choice->weight_only || !kiln_conv_layer_read(node, &layer) ||
+        layer.is_pretrained || kiln_conv_is_dynamic(&layer, choice))
+        return false;
+    const char *obstacle = kiln_conv_static_obstacle(node, &layer, c->stats);
+    if (obstacle)
+        kiln_model_note(node->graph->model, KILN_CONV_PASS, node, "it stays fp32: %s", obstacle);
+    return !obstacle;
+}
+
+static kiln_link link_of(const chains *c, const kiln_node *node)
+{
+    return kiln_plan_keeps(c->plan, node->name) ? KILN_LINK_NONE : kiln_link_of(node);
+}
+
+/* How many of the node's inputs, from the first on, it would rather have as codes. */
+static size_t inputs_wanted(const chains *c, const kiln_node *node)
+{
+    if (kiln_map_get(&c->convs, node->name))
+        return 1;
+    switch (link_of(c, node)) {
+    case KILN_LINK_SELECTS:
+        return kiln_map_get(&c->wanted, kiln_node_output(node, 0)->name) != NULL;
+    case KILN_LINK_COMPUTES:
+        return kiln_map_get(&c->wanted, kiln_activated_output(node).value->name)
+                   ? node->inputs.count
+                   : 0;
+    default:
+        return 0;
+    }
+}
+
+/* As kiln_gains_find, with the result in the arena. */
+static const float *find_gains(chains *c, const kiln_tensor_stats *seen, kiln_range range,
+                               const kiln_filter *reader, float alpha)
+{
+    float *gains = alpha > 0 ? kiln_gains_find(seen, range, reader, alpha) : NULL;
+    const float *kept =
+        gains ? kiln_arena_copy(c->arena, gains, seen->channel_count, sizeof *gains) : NULL;
+    free(gains);
+    return kept;
+}
+
+/* The codes that the convolution `node` reads. */
+static kiln_codes input_codes(chains *c, kiln_node *node, const kiln_conv_layer *layer,
+                              const kiln_choice *choice)
+{
+    kiln_value *x = layer->x;
+    const twin *known = twin_of(c, x);
+    if (known && (known->is_source || choice->smoothing <= 0))
+        return known->codes;
+    if (kiln_trained_is_chainable(x->producer, "DequantizeLinear"))
+        return kiln_codes_of_trained(x->producer, node->graph);
+
+    const kiln_tensor_stats *seen = kiln_stats_find(c->stats, x->name);
+    kiln_range range = seen->ranges[choice->calibration];
+    kiln_codes codes = kiln_codes_on_grid(node->graph, kiln_grid_unsigned(range));
+    codes.gains = find_gains(c, seen, range, &layer->filter, choice->smoothing);
+    kiln_value *real = codes.gains ? kiln_scale_channels(node, x, layer->op.conv.rank,
+                                                         seen->channel_count, codes.gains, true)
+                                   : x;
+    codes.value = kiln_codes_quantise(&codes, real, node->graph, node);
+    /* Made in a subgraph, they would be out of the reach of x's other readers. */
+    if (!codes.gains && node->graph == x->graph)
+        add_twin(c, x, (twin){codes, false, choice->calibration});
+    return codes;
+}
+
+/* A convolution's output can have gains if one convolution takes them, or if the chain ends. */
+static const float *output_gains(chains *c, const kiln_value *y, kiln_range range,
+                                 const kiln_choice *choice)
+{
+    const kiln_tensor_stats *seen = kiln_stats_find(c->stats, y->name);
+    if (!kiln_map_get(&c->wanted, y->name))
+        return find_gains(c, seen, range, NULL, choice->smoothing);
+    const kiln_node *reader = kiln_value_only_user(y);
+    kiln_conv_layer layer;
+    if (!reader || !kiln_conv_layer_read(reader, &layer))
+        return NULL;
+    return find_gains(c, seen, range, &layer.filter,
+                      kiln_plan_choice(c->plan, reader->name)->smoothing);
+}
+
+/* Computes `value` from its codes, before `before`. Gains, if any, are those of `layer`. */
+static void restore(chains *c, kiln_value *value, twin source, const kiln_conv_layer *layer,
+                    kiln_node *before)
+{
+    kiln_value *real = kiln_codes_dequantise(&source.codes, before);
+    if (source.codes.gains)
+        real = kiln_scale_channels(before, real, layer->op.conv.rank, layer->filter.outputs,
+                                   source.codes.gains, false);
+    kiln_node_set_output(real->producer, 0, value);
+    add_twin(c, value, source);
+}
+
+static void lower_conv(chains *c, kiln_node *node)
+{
+    const kiln_choice *choice = kiln_plan_choice(c->plan, node->name);
+    kiln_conv_layer layer;
+    kiln_conv_layer_read(node, &layer);
+    kiln_activated result = kiln_activated_output(node);
+    kiln_codes x = input_codes(c, node, &layer, choice), y;
+
+    kiln_node *reader = kiln_value_only_user(result.value);
+    if (kiln_trained_is_chainable(reader, "QuantizeLinear")) {
+        y = kiln_codes_of_trained(reader, node->graph);
+    } else {
+        kiln_range range =
+            kiln_stats_find(c->stats, result.value->name)->ranges[choice->calibration];
+        y = kiln_codes_on_grid(node->graph, kiln_grid_unsigned(range));
+        y.gains = output_gains(c, result.value, range, choice);
+    }
+
+    kiln_rounding rounding = kiln_rounding_for(
+        &layer.filter, choice, kiln_stats_find(c->stats, layer.x->name), x.grid.scale);
+    rounding.x_gains = x.gains;
+    kiln_rounded_filter weights = kiln_round_filter(&rounding);
+    kiln_activated_remove(node, &result);
+    kiln_become_quant_conv(node, &layer, &weights, &x, &y, &c->constants);
+    kiln_rounded_filter_free(&weights);
+
+    kiln_node *mark = kiln_node_mark_after(node);
+    kiln_codes_clip(&y, result.bounds, mark);
+    restore(c, result.value, (twin){y, true, choice->calibration}, &layer, mark);
+    kiln_node_remove(mark);
+}
+
+/* Gives `node` a new output, and returns it. */
+static kiln_value *renew_output(kiln_node *node, kiln_dtype dtype)
+{
+    const kiln_value *old = kiln_node_output(node, 0);
+    kiln_value *value = kiln_value_create(node->graph, old->name);
+    kiln_value_set_type(value, dtype, old->type.rank, old->type.dims);
+    kiln_node_set_output(node, 0, value);
+    return value;
+}
+
+static void lower_selection(chains *c, kiln_node *node)
+{
+    const twin *x = twin_of(c, kiln_node_input(node, 0));
+    if (!x || !x->is_source || x->codes.gains)
+        return;
+    kiln_value *value = kiln_node_output(node, 0);
+    twin y = *x;
+    kiln_node_set_input(node, 0, x->codes.value);
+    y.codes.value = renew_output(node, KILN_UINT8);
+    kiln_node *mark = kiln_node_mark_after(node);
+    restore(c, value, y, NULL, mark);
+    kiln_node_remove(mark);
+}
+
+/* The first input that comes from codes, if all can be had as codes. */
+static const twin *leading_input(const chains *c, const kiln_node *node)
+{
+    const twin *first = NULL;
+    KILN_EACH (input, node->inputs) {
+        const twin *x = twin_of(c, *input);
+        if (!x || x->codes.gains)
+            return NULL;
+        if (!first && x->is_source)
+            first = x;
+    }
+    return first;
+}
+
+/* Puts the node between DQs and a Q of its own, which ONNX Runtime runs as one integer op. */
+static void lower_computation(chains *c, kiln_node *node)
+{
+    kiln_activated result = kiln_activated_output(node);
+    const kiln_tensor_stats *seen = kiln_stats_find(c->stats, result.value->name);
+    const twin *leader = leading_input(c, node);
+    if (!leader || !inputs_wanted(c, node) || !seen || seen->has_non_finite)
+        return;
+    for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        const twin *x = twin_of(c, node->inputs.items[slot]);
+        kiln_node_set_input(node, slot, kiln_codes_dequantise(&x->codes, node));
+    }
+    kiln_activated_remove(node, &result);
+
+    kiln_grid grid = kiln_grid_unsigned(seen->ranges[leader->calibration]);
+    kiln_codes y = kiln_codes_on_grid(node->graph, grid);
+    kiln_node *mark = kiln_node_mark_after(node);
+    y.value = kiln_codes_quantise(&y, renew_output(node, KILN_FLOAT32), node->graph, mark);
+    kiln_codes_clip(&y, result.bounds, mark);
+    restore(c, result.value, (twin){y, true, leader->calibration}, NULL, mark);
+    kiln_node_remove(mark);
+}
+
+void kiln_lower_conv_chains(const kiln_lowering *lowering)
+{
+    chains c = {.plan = lowering->plan, .stats = lowering->stats, .arena = kiln_arena_create()};
+    KILN_VECTOR(kiln_node *) nodes = {0};
+    KILN_EACH_NODE (node, lowering->model) {
+        if (is_chosen(&c, node))
+            kiln_map_put(&c.convs, node->name, node);
+        else if (link_of(&c, node) == KILN_LINK_NONE)
+            continue;
+        KILN_ARENA_PUSH(c.arena, nodes, node);
+    }
+
+    for (size_t i = nodes.count; i-- > 0;) {
+        kiln_value **inputs = nodes.items[i]->inputs.items;
+        for (size_t slot = inputs_wanted(&c, nodes.items[i]); slot-- > 0;)
+            kiln_map_put(&c.wanted, inputs[slot]->name, inputs[slot]);
+    }
+
+    KILN_EACH (node, nodes) {
+        if (kiln_map_get(&c.convs, (*node)->name))
+            lower_conv(&c, *node);
+        else if (link_of(&c, *node) == KILN_LINK_SELECTS)
+            lower_selection(&c, *node);
+        else
+            lower_computation(&c, *node);
+    }
+
+    kiln_map_free(&c.convs);
+    kiln_map_free(&c.wanted);
+    kiln_map_free(&c.twins);
+    kiln_map_free(&c.constants);
+    kiln_arena_destroy(c.arena);
+}

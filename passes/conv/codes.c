@@ -1,0 +1,111 @@
+#include "passes/conv/codes.h"
+
+#include <math.h>
+
+#include "passes/conv/trained.h"
+
+static kiln_value *byte_constant(kiln_graph *graph, const char *hint, int value)
+{
+    uint8_t byte = (uint8_t)value;
+    return kiln_constant_create(graph, hint, KILN_UINT8, 0, NULL, &byte);
+}
+
+kiln_codes kiln_codes_on_grid(kiln_graph *graph, kiln_grid grid)
+{
+    kiln_codes codes = {.grid = grid};
+    codes.scale = kiln_constant_float(graph, "scale", grid.scale);
+    codes.zero = byte_constant(graph, "zero", grid.zero);
+    return codes;
+}
+
+kiln_codes kiln_codes_of_trained(kiln_node *node, kiln_graph *graph)
+{
+    kiln_trained_make_unsigned(node);
+    const kiln_value *zero = kiln_node_input(node, 2);
+    kiln_grid grid = {(float)kiln_tensor_get(kiln_node_input(node, 1)->constant, 0),
+                      zero ? (int)kiln_tensor_get_int(zero->constant, 0) : 0};
+    kiln_codes codes = kiln_codes_on_grid(graph, grid);
+    codes.value =
+        kiln_node_is(node, "QuantizeLinear") ? kiln_node_output(node, 0) : kiln_node_input(node, 0);
+    return codes;
+}
+
+kiln_value *kiln_codes_quantise(const kiln_codes *codes, kiln_value *real, kiln_graph *graph,
+                                kiln_node *before)
+{
+    return kiln_node_emit(graph, before, "QuantizeLinear", KILN_UINT8, 3,
+                          (kiln_value *[]){real, codes->scale, codes->zero});
+}
+
+kiln_value *kiln_codes_dequantise(const kiln_codes *codes, kiln_node *before)
+{
+    return kiln_node_emit(before->graph, before, "DequantizeLinear", KILN_FLOAT32, 3,
+                          (kiln_value *[]){codes->value, codes->scale, codes->zero});
+}
+
+static int code_of(kiln_grid grid, float real)
+{
+    return (int)fminf(fmaxf(rintf(real / grid.scale) + (float)grid.zero, 0), UINT8_MAX);
+}
+
+void kiln_codes_clip(kiln_codes *codes, kiln_range bounds, kiln_node *before)
+{
+    int low = code_of(codes->grid, bounds.min), high = code_of(codes->grid, bounds.max);
+    if (low == 0 && high == UINT8_MAX)
+        return;
+    kiln_value *inputs[3] = {codes->value};
+    inputs[1] = byte_constant(before->graph, "low", low);
+    inputs[2] = byte_constant(before->graph, "high", high);
+    codes->value = kiln_node_emit(before->graph, before, "Clip", KILN_UINT8, 3, inputs);
+}
+
+static bool is_wide(size_t count, const int8_t *codes)
+{
+    for (size_t i = 0; i < count; i++)
+        if (abs(codes[i]) > KILN_NARROW_WEIGHT_MAX)
+            return true;
+    return false;
+}
+
+void kiln_become_quant_conv(kiln_node *node, const kiln_conv_layer *layer,
+                            const kiln_rounded_filter *weights, const kiln_codes *x, kiln_codes *y,
+                            kiln_map *constants)
+{
+    kiln_op_spec op = layer->op;
+    op.family = KILN_FAMILY_QUANT_CONV;
+    op.conv.wide = is_wide(kiln_tensor_count(layer->shape), weights->codes);
+    op.conv.has_bias = false;
+
+    int64_t count = (int64_t)layer->filter.outputs;
+    float *scales = kiln_alloc((size_t)count, sizeof *scales);
+    int32_t *bias = kiln_alloc((size_t)count, sizeof *bias);
+    for (int64_t m = 0; m < count; m++) {
+        scales[m] = weights->scales[m] / (y->gains ? y->gains[m] : 1);
+        double steps = rint((double)weights->bias[m] / x->grid.scale / weights->scales[m]);
+        bias[m] = (int32_t)fmin(fmax(steps, INT32_MIN), INT32_MAX);
+        op.conv.has_bias |= bias[m] != 0;
+    }
+
+    kiln_value *inputs[KILN_QUANT_CONV_INPUT_COUNT] = {
+        [KILN_QUANT_CONV_X] = x->value,     [KILN_QUANT_CONV_X_SCALE] = x->scale,
+        [KILN_QUANT_CONV_X_ZERO] = x->zero, [KILN_QUANT_CONV_Y_SCALE] = y->scale,
+        [KILN_QUANT_CONV_Y_ZERO] = y->zero,
+    };
+    const kiln_value *source = layer->weight;
+    inputs[KILN_QUANT_CONV_WEIGHT] =
+        kiln_constant_share(constants, source, "int8", KILN_INT8, layer->shape->rank,
+                            layer->shape->dims, weights->codes);
+    inputs[KILN_QUANT_CONV_WEIGHT_SCALE] =
+        kiln_constant_share(constants, source, "scale", KILN_FLOAT32, 1, &count, scales);
+    if (op.conv.has_bias)
+        inputs[KILN_QUANT_CONV_BIAS] =
+            kiln_constant_share(constants, source, "bias", KILN_INT32, 1, &count, bias);
+    free(scales);
+    free(bias);
+
+    kiln_node_become_fused(node, &op, inputs);
+    const kiln_type *type = &kiln_node_output(node, 0)->type;
+    y->value = kiln_value_create(node->graph, "codes");
+    kiln_value_set_type(y->value, KILN_UINT8, type->rank, type->dims);
+    kiln_node_set_output(node, 0, y->value);
+}

@@ -1,0 +1,95 @@
+/* The step that lowers convolutions, and the making of IntConv. */
+#include "kernels/reference/conv.h"
+#include "passes/conv/chain.h"
+#include "passes/conv/codes.h"
+#include "passes/conv/trained.h"
+
+static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer, kiln_precision mode,
+                            kiln_map *constants)
+{
+    const kiln_filter *f = &layer->filter;
+    kiln_tensor codes = *layer->shape;
+    codes.dtype = kiln_conv_code_dtype(mode);
+    codes.data = kiln_alloc(kiln_tensor_size_bytes(&codes), 1);
+    float *peaks = kiln_alloc(f->outputs, sizeof *peaks);
+    for (size_t m = 0; m < f->outputs; m++) {
+        float absmax = kiln_filter_absmax(f, m);
+        peaks[m] = KILN_MAX(absmax, KILN_LEAST_RANGE);
+        for (size_t i = 0; i < f->inputs; i++) {
+            size_t first = kiln_filter_offset(f, m, i);
+            for (size_t k = first; k < first + f->taps; k++)
+                kiln_tensor_set(&codes, k, kiln_conv_quantise(mode, f->weights[k], peaks[m]));
+        }
+    }
+
+    kiln_value *inputs[KILN_INT_CONV_INPUT_COUNT] = {
+        [KILN_INT_CONV_X] = layer->x,
+        [KILN_INT_CONV_BIAS] = layer->bias,
+    };
+    inputs[KILN_INT_CONV_WEIGHT] =
+        kiln_constant_share(constants, layer->weight, kiln_dtype_name(codes.dtype), codes.dtype,
+                            codes.rank, codes.dims, codes.data);
+    inputs[KILN_INT_CONV_WEIGHT_MAX] = kiln_constant_share(
+        constants, layer->weight, "max", KILN_FLOAT32, 1, &(int64_t){(int64_t)f->outputs}, peaks);
+    free(codes.data);
+    free(peaks);
+
+    kiln_op_spec op = layer->op;
+    op.conv.mode = mode;
+    kiln_node_become_fused(node, &op, inputs);
+}
+
+/* All but the chains. */
+static void lower_alone(const kiln_lowering *lowering, kiln_node *node, kiln_map *constants)
+{
+    const kiln_choice *choice = kiln_plan_choice(lowering->plan, node->name);
+    kiln_conv_layer layer;
+    if (!choice || choice->weight_only || !kiln_conv_mode_is_valid(choice->precision) ||
+        !kiln_conv_layer_read(node, &layer))
+        return;
+    if (layer.is_pretrained && choice->precision == KILN_PRECISION_INT8)
+        kiln_lower_pretrained_conv(node, constants);
+    else if (layer.is_pretrained)
+        kiln_model_note(lowering->model, KILN_CONV_PASS, node,
+                        "it stays as it is: it was trained for int8");
+    else if (!kiln_conv_is_dynamic(&layer, choice))
+        return;
+    else if (kiln_filter_is_finite(&layer.filter))
+        become_int_conv(node, &layer, choice->precision, constants);
+    else
+        kiln_model_note(lowering->model, KILN_CONV_PASS, node,
+                        "it stays fp32: its weights are not all finite");
+}
+
+/* Convolutions that no plan can hold. */
+static void note_if_no_layer(kiln_model *model, const kiln_node *node)
+{
+    kiln_conv_layer layer;
+    if (kiln_node_is(node, "DeformConv"))
+        kiln_model_note(model, KILN_CONV_PASS, node,
+                        "it stays fp32: a deformable convolution interpolates its input at "
+                        "fractional offsets, so its operands are not integers");
+    else if ((kiln_node_is(node, "Conv") || kiln_node_is(node, "ConvTranspose")) &&
+             !kiln_conv_layer_read(node, &layer))
+        kiln_model_note(model, KILN_CONV_PASS, node,
+                        "it stays as it is: an integer convolution needs constant fp32 weights "
+                        "and bias, and one to three spatial axes");
+}
+
+kiln_status kiln_lower_convs(const kiln_lowering *lowering, kiln_error *err)
+{
+    kiln_precision precision = lowering->plan->precision;
+    kiln_map constants = {0};
+    KILN_EACH_NODE (node, lowering->model) {
+        if (kiln_conv_mode_is_valid(precision) || precision == KILN_PRECISION_AUTO)
+            note_if_no_layer(lowering->model, node);
+        lower_alone(lowering, node, &constants);
+    }
+    kiln_map_free(&constants);
+
+    kiln_lower_conv_chains(lowering);
+    KILN_EACH_NODE (node, lowering->model)
+        kiln_guard_from_fusion(node);
+    kiln_model_prune(lowering->model);
+    return kiln_model_check(lowering->model, err);
+}

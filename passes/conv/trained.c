@@ -1,0 +1,219 @@
+#include "passes/conv/trained.h"
+
+#include <math.h>
+
+#include "passes/match.h"
+
+static const char QUANTISE[] = "QuantizeLinear", DEQUANTISE[] = "DequantizeLinear";
+
+static bool scales_are_usable(const kiln_value *scale)
+{
+    if (!kiln_is_float_constant(scale) || scale->constant->rank > 1)
+        return false;
+    size_t count = kiln_tensor_count(scale->constant);
+    for (size_t i = 0; i < count; i++) {
+        double value = kiln_tensor_get(scale->constant, i);
+        if (!(value > 0 && isfinite(value)))
+            return false;
+    }
+    return count > 0;
+}
+
+static kiln_dtype code_dtype(const kiln_node *node)
+{
+    const kiln_value *zero = kiln_node_input(node, 2), *x = kiln_node_input(node, 0);
+    if (zero)
+        return zero->constant->dtype;
+    if (kiln_node_is(node, DEQUANTISE))
+        return x->constant ? x->constant->dtype : x->type.dtype;
+    kiln_dtype stated = (kiln_dtype)kiln_node_int(node, "output_dtype", 0);
+    return stated ? stated : KILN_UINT8;
+}
+
+bool kiln_affine_read(const kiln_node *node, const char *op_type, kiln_affine *affine)
+{
+    if (!kiln_node_is(node, op_type) || !kiln_node_input(node, 0) || !kiln_node_output(node, 0) ||
+        kiln_node_int(node, "block_size", 0))
+        return false;
+    const kiln_value *scale = kiln_node_input(node, 1), *zero = kiln_node_input(node, 2);
+    if (!scales_are_usable(scale))
+        return false;
+    if (zero && (!zero->constant ||
+                 kiln_tensor_count(zero->constant) != kiln_tensor_count(scale->constant)))
+        return false;
+    *affine = (kiln_affine){
+        .dtype = code_dtype(node),
+        .scale = scale->constant,
+        .zero = zero ? zero->constant : NULL,
+        .axis = kiln_node_int(node, "axis", 1),
+    };
+    return affine->dtype == KILN_INT8 || affine->dtype == KILN_UINT8 || affine->dtype == KILN_INT32;
+}
+
+static bool is_per_tensor(const kiln_affine *affine)
+{
+    return kiln_tensor_count(affine->scale) == 1;
+}
+
+static bool fits(const kiln_affine *affine, const kiln_tensor *tensor)
+{
+    int64_t axis = affine->axis < 0 ? affine->axis + tensor->rank : affine->axis;
+    return is_per_tensor(affine) ||
+           (axis >= 0 && axis < tensor->rank && tensor->dims[axis] == affine->scale->dims[0]);
+}
+
+static size_t entry_of(const kiln_affine *affine, const kiln_tensor *tensor, size_t index)
+{
+    if (is_per_tensor(affine))
+        return 0;
+    int64_t axis = affine->axis < 0 ? affine->axis + tensor->rank : affine->axis;
+    for (int inner = tensor->rank - 1; inner > axis; inner--)
+        index /= (size_t)tensor->dims[inner];
+    return index % (size_t)tensor->dims[axis];
+}
+
+float kiln_affine_scale(const kiln_affine *affine, const kiln_tensor *tensor, size_t index)
+{
+    return ((const float *)affine->scale->data)[entry_of(affine, tensor, index)];
+}
+
+int kiln_affine_zero(const kiln_affine *affine, const kiln_tensor *tensor, size_t index)
+{
+    return affine->zero ? (int)kiln_tensor_get_int(affine->zero, entry_of(affine, tensor, index))
+                        : 0;
+}
+
+const kiln_tensor *kiln_trained_constant(const kiln_value *value)
+{
+    kiln_affine up, down;
+    if (!value || !kiln_affine_read(value->producer, DEQUANTISE, &up))
+        return NULL;
+    const kiln_value *codes = kiln_node_input(value->producer, 0);
+    if (codes->constant)
+        return codes->constant->dtype == up.dtype && fits(&up, codes->constant) ? codes->constant
+                                                                                : NULL;
+    if (!kiln_affine_read(codes->producer, QUANTISE, &down) || down.dtype != up.dtype ||
+        down.dtype == KILN_INT32 || codes->is_graph_output)
+        return NULL;
+    const kiln_value *real = kiln_node_input(codes->producer, 0);
+    return kiln_is_float_constant(real) && fits(&up, real->constant) && fits(&down, real->constant)
+               ? real->constant
+               : NULL;
+}
+
+void kiln_trained_store_codes(kiln_value *value)
+{
+    kiln_value *codes = kiln_node_input(value->producer, 0);
+    kiln_affine affine;
+    if (!kiln_affine_read(codes->producer, QUANTISE, &affine))
+        return;
+    const kiln_tensor *real = kiln_node_input(codes->producer, 0)->constant;
+    kiln_value *stored =
+        kiln_constant_create(codes->graph, codes->name, affine.dtype, real->rank, real->dims, NULL);
+    float least = affine.dtype == KILN_INT8 ? INT8_MIN : 0;
+    size_t count = kiln_tensor_count(real);
+    for (size_t i = 0; i < count; i++) {
+        float code = rintf(((const float *)real->data)[i] / kiln_affine_scale(&affine, real, i)) +
+                     (float)kiln_affine_zero(&affine, real, i);
+        ((uint8_t *)stored->constant->data)[i] =
+            (uint8_t)(int)fminf(fmaxf(code, least), least + UINT8_MAX);
+    }
+    kiln_value_replace_uses(codes, stored);
+}
+
+static kiln_value *codes_of(const kiln_node *node)
+{
+    return kiln_node_is(node, QUANTISE) ? kiln_node_output(node, 0) : kiln_node_input(node, 0);
+}
+
+static bool is_scalar_byte_op(const kiln_node *node, const char *op_type, kiln_affine *affine)
+{
+    return kiln_affine_read(node, op_type, affine) && is_per_tensor(affine) &&
+           affine->dtype != KILN_INT32;
+}
+
+bool kiln_trained_is_chainable(const kiln_node *node, const char *op_type)
+{
+    kiln_affine affine;
+    if (!is_scalar_byte_op(node, op_type, &affine))
+        return false;
+    if (affine.dtype == KILN_UINT8)
+        return true;
+    const kiln_value *codes = codes_of(node);
+    if (codes->is_graph_output || !is_scalar_byte_op(codes->producer, QUANTISE, &affine))
+        return false;
+    KILN_EACH (use, codes->uses)
+        if (use->slot != 0 || !is_scalar_byte_op(use->node, DEQUANTISE, &affine))
+            return false;
+    return true;
+}
+
+static void shift_zero(kiln_node *node)
+{
+    const kiln_value *zero = kiln_node_input(node, 2);
+    uint8_t shifted = (uint8_t)(128 + (zero ? kiln_tensor_get_int(zero->constant, 0) : 0));
+    const kiln_tensor *scale = kiln_node_input(node, 1)->constant;
+    kiln_node_set_input(
+        node, 2,
+        kiln_constant_create(node->graph, "zero", KILN_UINT8, scale->rank, scale->dims, &shifted));
+}
+
+void kiln_trained_make_unsigned(kiln_node *node)
+{
+    if (code_dtype(node) == KILN_UINT8)
+        return;
+    kiln_value *old = codes_of(node), *codes = kiln_value_create(old->graph, old->name);
+    kiln_node *quantise = old->producer;
+    kiln_value_set_type(codes, KILN_UINT8, old->type.rank, old->type.dims);
+    KILN_EACH (use, old->uses)
+        shift_zero(use->node);
+    shift_zero(quantise);
+    kiln_node_remove_attribute(quantise, "output_dtype");
+    kiln_node_set_output(quantise, 0, codes);
+    kiln_value_replace_uses(old, codes);
+}
+
+/* The runtime removes these, or moves a DQ down across them. */
+static bool lets_dequantise_through(const kiln_node *node)
+{
+    static const char *const ops[] = {"Reshape", "Transpose", "Squeeze",  "Unsqueeze", "Slice",
+                                      "MaxPool", "Dropout",   "Identity", "Cast",      "Expand"};
+    for (size_t i = 0; i < KILN_COUNT(ops); i++)
+        if (kiln_node_is(node, ops[i]))
+            return true;
+    return false;
+}
+
+static bool is_dequantised(const kiln_value *value)
+{
+    while (value && lets_dequantise_through(value->producer))
+        value = kiln_node_input(value->producer, 0);
+    return kiln_produced_by(value, DEQUANTISE) != NULL;
+}
+
+bool kiln_pool_is_fused_wrongly(const kiln_node *node)
+{
+    return kiln_node_attribute(node, "dilations") || kiln_node_int(node, "ceil_mode", 0);
+}
+
+/* Between a DQ and a Q, the runtime rounds even an fp32 weight to int8, and multiplies it by uint8
+ * in a way that saturates on AVX2. */
+static bool is_fused_wrongly(const kiln_node *node)
+{
+    if (kiln_node_is(node, "AveragePool"))
+        return kiln_pool_is_fused_wrongly(node);
+    return kiln_node_is(node, "Conv") || kiln_node_is(node, "ConvTranspose") ||
+           kiln_node_is(node, "Gemm") || kiln_node_is(node, "MatMul") ||
+           kiln_node_is_fused(node, KILN_FAMILY_LINEAR);
+}
+
+void kiln_guard_from_fusion(kiln_node *node)
+{
+    kiln_value *x = kiln_node_input(node, 0);
+    if (!is_fused_wrongly(node) || !is_dequantised(x) || x->type.dtype != KILN_FLOAT32)
+        return;
+    /* The runtime sees through Identity, but not through a Sum of one term. */
+    kiln_value *copy = kiln_node_emit(node->graph, node, "Sum", KILN_FLOAT32, 1, &x);
+    kiln_value_set_type(copy, KILN_FLOAT32, x->type.rank, x->type.dims);
+    kiln_node_set_input(node, 0, copy);
+}

@@ -1,0 +1,40 @@
+/* The Q/DQ nodes that a quantisation-aware model brings with it. */
+#ifndef KILN_PASSES_CONV_TRAINED_H
+#define KILN_PASSES_CONV_TRAINED_H
+
+#include "passes/graph.h"
+
+/* What a Q or DQ node does: real = (code − zero) · scale, for the whole tensor or along an axis. */
+typedef struct {
+    kiln_dtype dtype; /* Of the codes. */
+    const kiln_tensor *scale;
+    const kiln_tensor *zero; /* NULL for zero. */
+    int64_t axis;
+} kiln_affine;
+
+/* False unless `node` is that op, with constant, positive fp32 scales and no blocks. */
+bool kiln_affine_read(const kiln_node *node, const char *op_type, kiln_affine *affine);
+
+/* The entry that applies to element `index` of `tensor`. */
+float kiln_affine_scale(const kiln_affine *affine, const kiln_tensor *tensor, size_t index);
+int kiln_affine_zero(const kiln_affine *affine, const kiln_tensor *tensor, size_t index);
+
+/* The constant behind `value` if that is DQ(integers) or DQ(Q(fp32)), and otherwise NULL. */
+const kiln_tensor *kiln_trained_constant(const kiln_value *value);
+
+/* Replaces the Q of such a value, if it has one, by its codes. */
+void kiln_trained_store_codes(kiln_value *value);
+
+/* Is `node` that op, Q or DQ, with one scale, and are its codes uint8 or can they be made so? */
+bool kiln_trained_is_chainable(const kiln_node *node, const char *op_type);
+
+/* Makes the codes of such a node uint8, along with the zero points of all that touch them. */
+void kiln_trained_make_unsigned(kiln_node *node);
+
+/* ONNX Runtime's integer AveragePool refuses `dilations`, and is not trusted with `ceil_mode`. */
+bool kiln_pool_is_fused_wrongly(const kiln_node *node);
+
+/* Keeps ONNX Runtime from fusing Q/DQ into `node`, if it would, with another result. */
+void kiln_guard_from_fusion(kiln_node *node);
+
+#endif

@@ -1,0 +1,238 @@
+/* Q/DQ pairs go where TensorRT wants them: on both operands of each product, and on the shortcut
+ * of a residual Add. Everything is symmetric int8. */
+#include "passes/qdq/qdq.h"
+
+#include "passes/conv/conv.h"
+#include "passes/conv/layer.h"
+#include "passes/conv/trained.h"
+#include "passes/lower.h"
+#include "passes/match.h"
+
+static const char PASS[] = "lower-flat-qdq";
+
+typedef struct {
+    const kiln_lowering *lowering;
+    kiln_map rounded;   /* From a value's name to its Q/DQ pair's output. */
+    kiln_map lowered;   /* The names of the nodes whose operands were rounded here. */
+    kiln_map constants; /* For kiln_constant_share. */
+} flattening;
+
+/* What a convolution and a Linear have in common. */
+typedef struct {
+    kiln_filter filter;
+    size_t bias_slot;
+    int spatial_rank;
+} product;
+
+void kiln_qdq_request_stats(const kiln_model *model, kiln_stats *stats)
+{
+    kiln_conv_request_stats(model, KILN_PRECISION_INT8, stats);
+    KILN_EACH_NODE (node, model)
+        if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
+            kiln_stats_request(stats, kiln_node_input(node, KILN_LINEAR_X)->name,
+                               KILN_OBSERVE_HISTOGRAM | KILN_OBSERVE_CHANNELS, -1);
+}
+
+/* False if the node has no plain fp32 weights. */
+static bool read_product(const kiln_node *node, product *p)
+{
+    kiln_conv_layer layer;
+    if (kiln_conv_layer_read(node, &layer)) {
+        *p = (product){layer.filter, 2, layer.op.conv.rank};
+        return !layer.is_pretrained;
+    }
+    if (!kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
+        return false;
+    const kiln_value *weight = kiln_node_input(node, KILN_LINEAR_WEIGHT);
+    const kiln_value *bias = kiln_node_input(node, KILN_LINEAR_BIAS);
+    if (!kiln_is_float_constant(weight) || (bias && !kiln_is_float_constant(bias)))
+        return false;
+    kiln_filter filter = {
+        .weights = weight->constant->data,
+        .bias = bias ? bias->constant->data : NULL,
+        .groups = 1,
+        .outputs = (size_t)weight->constant->dims[1],
+        .inputs = (size_t)weight->constant->dims[0],
+        .taps = 1,
+        .transposed = true,
+        .channel_axis = -1,
+    };
+    *p = (product){filter, KILN_LINEAR_BIAS, 0};
+    return filter.inputs && filter.outputs;
+}
+
+static kiln_value *emit_pair(kiln_node *before, kiln_value *x, float scale)
+{
+    kiln_graph *graph = before->graph;
+    kiln_value *inputs[3] = {x};
+    inputs[1] = kiln_constant_float(graph, "scale", scale);
+    inputs[2] = kiln_constant_create(graph, "zero", KILN_INT8, 0, NULL, NULL);
+    inputs[0] = kiln_node_emit(graph, before, "QuantizeLinear", KILN_INT8, 3, inputs);
+    return kiln_node_emit(graph, before, "DequantizeLinear", KILN_FLOAT32, 3, inputs);
+}
+
+/* Rounds the first input of `node`, and returns its scale. Readers without gains share a pair. */
+static float round_input(flattening *f, kiln_node *node, const product *p, kiln_range range,
+                         const float *gains)
+{
+    kiln_value *x = kiln_node_input(node, 0);
+    kiln_value *rounded = gains ? NULL : kiln_map_get(&f->rounded, x->name);
+    if (!rounded) {
+        size_t count = p->filter.groups * p->filter.inputs;
+        kiln_value *real =
+            gains ? kiln_scale_channels(node, x, p->spatial_rank, count, gains, true) : x;
+        rounded = emit_pair(node, real, kiln_grid_symmetric(range).scale);
+        if (!gains && node->graph == x->graph)
+            kiln_map_put(&f->rounded, x->name, rounded);
+    }
+    kiln_node_set_input(node, 0, rounded);
+    return (float)kiln_tensor_get(kiln_node_input(rounded->producer, 1)->constant, 0);
+}
+
+static void round_weights(flattening *f, kiln_node *node, const product *p,
+                          const kiln_rounding *rounding)
+{
+    kiln_rounded_filter rounded = kiln_round_filter(rounding);
+    const kiln_value *weight = kiln_node_input(node, 1);
+    int64_t count = (int64_t)p->filter.outputs;
+    int8_t *zeros = kiln_alloc((size_t)count, 1);
+    kiln_value *inputs[3];
+    inputs[0] = kiln_constant_share(&f->constants, weight, "int8", KILN_INT8,
+                                    weight->constant->rank, weight->constant->dims, rounded.codes);
+    inputs[1] = kiln_constant_share(&f->constants, weight, "scale", KILN_FLOAT32, 1, &count,
+                                    rounded.scales);
+    inputs[2] = kiln_constant_share(&f->constants, weight, "zero", KILN_INT8, 1, &count, zeros);
+    kiln_value *real =
+        kiln_node_emit(node->graph, node, "DequantizeLinear", KILN_FLOAT32, 3, inputs);
+    kiln_node_set_int(real->producer, "axis", p->filter.transposed);
+    kiln_node_set_input(node, 1, real);
+    if (rounding->x_means)
+        kiln_node_set_input(node, p->bias_slot,
+                            kiln_constant_share(&f->constants, weight, "bias", KILN_FLOAT32, 1,
+                                                &count, rounded.bias));
+    free(zeros);
+    kiln_rounded_filter_free(&rounded);
+}
+
+static const char *obstacle_to(const product *p, const kiln_tensor_stats *seen)
+{
+    if (!seen)
+        return "no sample reaches it";
+    if (seen->has_non_finite || !kiln_filter_is_finite(&p->filter))
+        return "its input or its weights are not all finite";
+    if (p->filter.transposed && p->filter.groups > 1)
+        return "the output channels of a grouped ConvTranspose lie along no one axis";
+    return NULL;
+}
+
+static void lower_product(flattening *f, kiln_node *node, const product *p, kiln_choice choice)
+{
+    const kiln_tensor_stats *seen =
+        kiln_stats_find(f->lowering->stats, kiln_node_input(node, 0)->name);
+    const char *obstacle = obstacle_to(p, seen);
+    if (obstacle) {
+        kiln_model_note(f->lowering->model, PASS, node, "it stays fp32: %s", obstacle);
+        return;
+    }
+    choice.wide = false; /* It needs uint8 weights, which TensorRT does not take. */
+    kiln_range range = seen->ranges[choice.calibration];
+    float *gains = NULL;
+    if (choice.smoothing > 0) {
+        float bound = KILN_MAX(-range.min, range.max);
+        gains = kiln_gains_find(seen, (kiln_range){-bound, bound}, &p->filter, choice.smoothing);
+    }
+    kiln_rounding rounding =
+        kiln_rounding_for(&p->filter, &choice, seen, round_input(f, node, p, range, gains));
+    rounding.x_gains = gains;
+    round_weights(f, node, p, &rounding);
+    free(gains);
+    kiln_map_put(&f->lowered, node->name, node);
+}
+
+/* TensorRT folds a residual Add into the convolution before it only if the shortcut is int8. */
+static void round_shortcut(const flattening *f, kiln_node *add)
+{
+    for (size_t slot = 0; slot < 2; slot++) {
+        const kiln_node *branch = kiln_node_input(add, slot)->producer;
+        kiln_value *shortcut = kiln_map_get(&f->rounded, kiln_node_input(add, 1 - slot)->name);
+        if (shortcut && kiln_node_is(branch, "Conv") && kiln_map_get(&f->lowered, branch->name)) {
+            kiln_node_set_input(add, 1 - slot, shortcut);
+            return;
+        }
+    }
+}
+
+static kiln_value *emit(kiln_node *before, const char *op_type, kiln_value *a, kiln_value *b)
+{
+    return kiln_node_emit(before->graph, before, op_type, KILN_FLOAT32, b ? 2 : 1,
+                          (kiln_value *[]){a, b});
+}
+
+static kiln_value *emit_activation(kiln_node *before, kiln_activation activation, kiln_value *x)
+{
+    if (activation == KILN_ACTIVATION_NONE)
+        return x;
+    if (activation == KILN_ACTIVATION_SILU)
+        return emit(before, "Mul", x, emit(before, "Sigmoid", x, NULL));
+    kiln_value *y = emit(before, activation == KILN_ACTIVATION_RELU ? "Relu" : "Gelu", x, NULL);
+    if (activation == KILN_ACTIVATION_GELU_TANH)
+        kiln_node_set_string(y->producer, "approximate", "tanh");
+    return y;
+}
+
+/* The node becomes the MatMul, so that the layer keeps its name. */
+static void spell_linear(kiln_node *node, bool is_lowered)
+{
+    kiln_activation activation = node->fused->linear.activation;
+    kiln_value *bias = kiln_node_input(node, KILN_LINEAR_BIAS);
+    kiln_value *residual = kiln_node_input(node, KILN_LINEAR_RESIDUAL);
+    kiln_value *operands[] = {kiln_node_input(node, KILN_LINEAR_X),
+                              kiln_node_input(node, KILN_LINEAR_WEIGHT)};
+    kiln_value *y = kiln_node_output(node, 0), *last = kiln_value_create(node->graph, "product");
+    kiln_value_set_type(last, KILN_FLOAT32, -1, NULL);
+    kiln_node_become(node, "MatMul", 2, operands);
+    kiln_node_set_output(node, 0, last);
+
+    kiln_node *mark = kiln_node_mark_after(node);
+    /* ONNX Runtime would turn MatMul and Add into a Gemm that it runs in fp32. */
+    if (bias)
+        last = emit(mark, is_lowered ? "Sum" : "Add", last, bias);
+    last = emit_activation(mark, activation, last);
+    if (residual)
+        last = emit(mark, "Add", last, residual);
+    kiln_node_set_output(last->producer, 0, y);
+    kiln_node_remove(mark);
+}
+
+static void flatten(flattening *f, kiln_node *node)
+{
+    const kiln_plan *plan = f->lowering->plan;
+    const kiln_choice *choice = kiln_plan_choice(plan, node->name);
+    if (choice && choice->precision == KILN_PRECISION_INT8 && !choice->weight_only) {
+        product p;
+        if (read_product(node, &p))
+            lower_product(f, node, &p, *choice);
+        else if (kiln_trained_constant(kiln_node_input(node, 1)))
+            kiln_trained_store_codes(kiln_node_input(node, 1));
+    }
+    if (kiln_node_is(node, "Add") && !kiln_plan_keeps(plan, node->name))
+        round_shortcut(f, node);
+
+    bool is_lowered = kiln_map_get(&f->lowered, node->name) != NULL;
+    if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
+        spell_linear(node, is_lowered);
+    if (!is_lowered)
+        kiln_guard_from_fusion(node);
+}
+
+kiln_status kiln_lower_flat_qdq(const kiln_lowering *lowering, kiln_error *err)
+{
+    flattening f = {.lowering = lowering};
+    KILN_EACH_NODE (node, lowering->model)
+        flatten(&f, node);
+    kiln_map_free(&f.rounded);
+    kiln_map_free(&f.lowered);
+    kiln_map_free(&f.constants);
+    kiln_model_prune(lowering->model);
+    return kiln_model_check(lowering->model, err);
+}
