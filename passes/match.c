@@ -47,6 +47,15 @@ bool kiln_decline(kiln_match *m, const char *format, ...)
     return false;
 }
 
+bool kiln_node_is_among(const kiln_node *node, const char *op_types)
+{
+    size_t length = node && !*node->domain ? strlen(node->op_type) : 0;
+    for (const char *at = op_types; length && (at = strstr(at, node->op_type)); at++)
+        if ((at == op_types || at[-1] == ' ') && (at[length] == ' ' || !at[length]))
+            return true;
+    return false;
+}
+
 kiln_node *kiln_produced_by(const kiln_value *value, const char *op_type)
 {
     return value && kiln_node_is(value->producer, op_type) ? value->producer : NULL;

@@ -30,6 +30,9 @@ kiln_status kiln_rule_apply(const kiln_rule *rule, kiln_model *model, const void
 /* Notes why a near match was left alone, and returns false. */
 bool kiln_decline(kiln_match *m, const char *format, ...) KILN_PRINTF(2);
 
+/* Is it one of the standard ops that `op_types` lists, with spaces between? NULL is not. */
+bool kiln_node_is_among(const kiln_node *node, const char *op_types);
+
 /* The producer of `value` if it is that standard op, else NULL. `value` may be NULL. */
 kiln_node *kiln_produced_by(const kiln_value *value, const char *op_type);
 

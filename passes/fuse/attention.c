@@ -1,0 +1,170 @@
+/* MatMul(Softmax(scores(MatMul(q, kᵀ))), v) becomes Attention, which then takes in as much of the
+ * splitting and joining of heads as the shapes prove to be just that. */
+#include "passes/fuse/attention.h"
+
+typedef struct {
+    kiln_op_spec spec;
+    kiln_scores scores;
+    kiln_heads q, k, v;
+    kiln_node *mix; /* The second product. */
+} attention;
+
+/* Where(IsNaN(weights), 0, weights), which exporters add for rows that are masked entirely. */
+static kiln_value *match_nan_guard(const kiln_match *m, const kiln_value *weights)
+{
+    if (weights->uses.count != 2 || weights->is_graph_output)
+        return NULL;
+    for (size_t i = 0; i < 2; i++) {
+        kiln_node *test = weights->uses.items[i].node;
+        kiln_use other = weights->uses.items[!i];
+        double zero;
+        if (kiln_node_is(test, "IsNaN") && other.slot == 2 &&
+            kiln_read_only_by(kiln_node_output(test, 0), "Where") == other.node &&
+            kiln_match_scalar(m, kiln_node_input(other.node, 1), weights, &zero) && zero == 0)
+            return kiln_node_output(other.node, 0);
+    }
+    return NULL;
+}
+
+static kiln_node *find_mix(const kiln_value *weights)
+{
+    KILN_EACH (use, weights->uses)
+        if (kiln_node_is(use->node, "MatMul") && use->slot == 0)
+            return use->node;
+    return NULL;
+}
+
+/* A product with a weight is a linear layer. */
+static bool has_weight(const kiln_node *product)
+{
+    const kiln_value *b = kiln_node_input(product, 1);
+    const kiln_node *node = b->producer;
+    return kiln_node_is(node, "DequantizeLinear") ||
+           (kiln_node_is(node, "Transpose") ? kiln_node_input(node, 0) : b)->constant;
+}
+
+static bool match_heads(kiln_match *m, attention *a)
+{
+    kiln_value *q = kiln_node_input(a->scores.product, 0),
+               *k = kiln_node_input(a->scores.product, 1);
+    kiln_value *v = kiln_node_input(a->mix, 1);
+    int rank = kiln_match_shape(m, q)->rank;
+    if (rank < 3 || rank > 4 || kiln_match_shape(m, k)->rank != rank ||
+        kiln_match_shape(m, v)->rank != rank)
+        return kiln_decline(m, "q, k and v are not known to have 4 axes each, or 3");
+    if (q->type.dtype != KILN_FLOAT32)
+        return kiln_decline(m, "'%s' is not fp32", q->name);
+
+    a->q = kiln_heads_trace(m, q, KILN_HEADS_SCALED);
+    unsigned key_flags = KILN_HEADS_SCALED | KILN_HEADS_TRANSPOSED;
+    a->k = kiln_heads_trace(m, k, key_flags | KILN_HEADS_GROUPED);
+    a->v = kiln_heads_trace(m, v, KILN_HEADS_GROUPED);
+    if (a->k.heads != a->v.heads) {
+        a->k = kiln_heads_trace(m, k, key_flags);
+        a->v = kiln_heads_trace(m, v, 0);
+    }
+    if (a->q.heads < 1 || a->k.heads < 1 || a->q.size < 1 || a->k.size < 1 || a->v.size < 1)
+        return kiln_decline(m, "the number or the size of the heads is not fixed");
+    if (a->k.heads != a->v.heads || a->q.heads % a->k.heads)
+        return kiln_decline(m, "the heads of q, k and v do not pair up");
+    return true;
+}
+
+static bool describe(kiln_match *m, attention *a)
+{
+    kiln_attention_spec *s = &a->spec.attention;
+    s->dtype = KILN_FLOAT32;
+    s->heads = (int)a->q.heads;
+    s->kv_heads = (int)a->k.heads;
+    s->head_size = (int)a->q.size;
+    s->value_size = (int)a->v.size;
+    s->q_offset = (int)KILN_MIN(a->q.offset, INT32_MAX);
+    s->k_offset = (int)KILN_MIN(a->k.offset, INT32_MAX);
+    s->v_offset = (int)KILN_MIN(a->v.offset, INT32_MAX);
+    s->scale = (float)(a->q.scale * a->k.scale);
+    if (!kiln_scores_describe(m, &a->scores, s))
+        return false;
+    return kiln_op_family_of(KILN_FAMILY_ATTENTION)->is_valid(&a->spec) ||
+           kiln_decline(m, "its scale, fill or sizes are out of range");
+}
+
+/* Does the Reshape give [batch, queries, heads · size]? A mask may hide from the analysis that
+ * batch and queries are the product's, but can only have enlarged them, and then the Reshape would
+ * fail. */
+static bool joins_heads(const kiln_match *m, const attention *a, const kiln_node *reshape)
+{
+    const kiln_shape *out = kiln_match_shape(m, kiln_node_output(reshape, 0));
+    const kiln_shape *scores = kiln_match_shape(m, kiln_node_output(a->scores.product, 0));
+    return out->rank == 3 &&
+           (kiln_shapes_start_alike(out, kiln_match_shape(m, kiln_node_input(reshape, 0)), 2) ||
+            (kiln_term_equal(out->dims[0], scores->dims[0]) &&
+             kiln_term_equal(out->dims[1], scores->dims[2]) &&
+             kiln_shape_size(out, 2) == a->q.heads * a->v.size));
+}
+
+/* Makes the second product's node give rows, if the graph goes on to join the heads. */
+static kiln_layout take_joining(const kiln_match *m, const attention *a)
+{
+    kiln_node *swap = kiln_read_only_by(kiln_node_output(a->mix, 0), "Transpose");
+    int perm[4];
+    if (a->q.rank == 3)
+        return KILN_LAYOUT_ROWS;
+    if (!swap || !kiln_transpose_perm(swap, 4, perm) || perm[0] != 0 || perm[1] != 2 ||
+        perm[2] != 1)
+        return KILN_LAYOUT_HEADS;
+
+    kiln_node *join = kiln_read_only_by(kiln_node_output(swap, 0), "Reshape");
+    if (join && joins_heads(m, a, join)) {
+        kiln_value *y = kiln_node_output(join, 0);
+        kiln_node_remove(join);
+        kiln_node_remove(swap);
+        kiln_node_set_output(a->mix, 0, y);
+        return KILN_LAYOUT_ROWS;
+    }
+    kiln_value *rows = kiln_value_create(swap->graph, a->mix->name);
+    kiln_value_set_type(rows, KILN_FLOAT32, 3, NULL);
+    kiln_node_set_output(a->mix, 0, rows);
+    kiln_value *shape =
+        kiln_constant_ints(swap->graph, "heads", 4, (int64_t[]){0, 0, a->q.heads, a->v.size});
+    kiln_node_become(swap, "Reshape", 2, (kiln_value *[]){rows, shape});
+    return KILN_LAYOUT_ROWS;
+}
+
+static void rewrite(const kiln_match *m, attention *a)
+{
+    kiln_attention_spec *s = &a->spec.attention;
+    kiln_value *inputs[KILN_ATTENTION_INPUT_COUNT];
+    inputs[KILN_ATTENTION_Q] = kiln_heads_emit(&a->q, a->mix, &s->q_layout);
+    inputs[KILN_ATTENTION_K] = kiln_heads_emit(&a->k, a->mix, &s->k_layout);
+    inputs[KILN_ATTENTION_V] = kiln_heads_emit(&a->v, a->mix, &s->v_layout);
+    kiln_scores_emit(m, &a->scores, a->mix, inputs);
+    s->y_layout = take_joining(m, a);
+    kiln_node_become_fused(a->mix, &a->spec, inputs);
+}
+
+static bool fuse_attention(kiln_match *m, kiln_node *softmax)
+{
+    attention a = {.spec.family = KILN_FAMILY_ATTENTION};
+    kiln_value *scores = kiln_node_input(softmax, 0), *weights = kiln_node_output(softmax, 0);
+    kiln_value *guarded = match_nan_guard(m, weights);
+    a.spec.attention.zero_empty_rows = guarded != NULL;
+    weights = guarded ? guarded : weights;
+    a.mix = find_mix(weights);
+    if (!a.mix || has_weight(a.mix))
+        return false;
+    if (!kiln_scores_trace(m, scores, &a.scores))
+        return kiln_decline(m, "'%s' is not a scaled and masked product", scores->name);
+    if (has_weight(a.scores.product))
+        return false;
+
+    int64_t axis = kiln_node_int(softmax, "axis", -1);
+    if (axis != -1 && (axis < 0 || axis != kiln_match_shape(m, scores)->rank - 1))
+        return kiln_decline(m, "the Softmax is not over the keys");
+    if (!kiln_match_removable(m, weights) || !kiln_match_removable(m, scores) ||
+        !match_heads(m, &a) || !describe(m, &a))
+        return false;
+    rewrite(m, &a);
+    return true;
+}
+
+const kiln_rule kiln_fuse_attention = {"fuse-attention", "Softmax", fuse_attention};

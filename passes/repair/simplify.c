@@ -1,0 +1,128 @@
+/* What knowing the shapes makes simpler. */
+#include "passes/repair/steps.h"
+#include "passes/shapes/shapes.h"
+
+static const kiln_shape *shape_of(const kiln_match *m, const kiln_value *value)
+{
+    return kiln_shape_of((kiln_shapes *)m->context, value);
+}
+
+static bool fold_known_elements(kiln_match *m, kiln_value *value)
+{
+    const kiln_shape *shape = shape_of(m, value);
+    if (!shape->elements || value->is_graph_output)
+        return false;
+    int64_t data[KILN_MAX_RANK];
+    kiln_tensor tensor = {value->type.dtype, shape->rank, {shape->element_count}, data};
+    for (int i = 0; i < shape->element_count; i++) {
+        if (!kiln_term_is_number(shape->elements[i]))
+            return false;
+        if (tensor.dtype == KILN_INT64)
+            data[i] = shape->elements[i].factor;
+        else
+            kiln_tensor_set(&tensor, i, (double)shape->elements[i].factor);
+    }
+    kiln_value_make_constant(value, &tensor);
+    return true;
+}
+
+/* Raising the opset wraps a Softmax like this when it does not know the rank. */
+static bool unwrap_softmax(kiln_match *m, kiln_node *reshape)
+{
+    kiln_node *softmax = kiln_node_input(reshape, 0)->producer;
+    if (!kiln_node_is_among(softmax, "Softmax LogSoftmax Hardmax"))
+        return false;
+    kiln_node *flatten = kiln_produced_by(kiln_node_input(softmax, 0), "Flatten");
+    if (!flatten)
+        return false;
+    kiln_value *x = kiln_node_input(flatten, 0);
+    const kiln_shape *shape = shape_of(m, x);
+    int64_t cut = kiln_node_int(flatten, "axis", 1), axis = kiln_node_int(softmax, "axis", -1);
+    if ((cut != -1 && cut != shape->rank - 1) || (axis != -1 && axis != 1) ||
+        !kiln_shapes_equal(shape, shape_of(m, kiln_node_output(reshape, 0))))
+        return false;
+    kiln_node_become(reshape, softmax->op_type, 1, &x);
+    return true;
+}
+
+/* A Gemm between the flattening of leading axes and their restoring is a MatMul. */
+static bool unwrap_gemm(kiln_match *m, kiln_node *reshape)
+{
+    kiln_node *gemm = kiln_produced_by(kiln_node_input(reshape, 0), "Gemm");
+    if (!gemm || kiln_value_only_user(kiln_node_output(gemm, 0)) != reshape ||
+        gemm->graph != reshape->graph || kiln_node_int(gemm, "transA", 0) ||
+        kiln_node_int(gemm, "transB", 0) || kiln_node_float(gemm, "alpha", 1) != 1 ||
+        kiln_node_float(gemm, "beta", 1) != 1)
+        return false;
+    kiln_value *rows = kiln_node_input(gemm, 0), *weight = kiln_node_input(gemm, 1);
+    kiln_value *bias = kiln_node_input(gemm, 2);
+    kiln_node *flatten = kiln_produced_by(rows, "Reshape");
+    if (!flatten || (bias && shape_of(m, bias)->rank != 1))
+        return false;
+    kiln_value *x = kiln_node_input(flatten, 0), *y = kiln_node_output(reshape, 0);
+    const kiln_shape *in = shape_of(m, x), *out = shape_of(m, y);
+    if (in->rank != out->rank || !kiln_shapes_start_alike(in, out, in->rank - 1) ||
+        !kiln_term_equal(kiln_shape_dim(in, -1), kiln_shape_dim(shape_of(m, rows), -1)))
+        return false;
+
+    kiln_value *product = kiln_value_create(gemm->graph, y->name);
+    kiln_value_set_type(product, y->type.dtype, y->type.rank, y->type.dims);
+    kiln_node_become(gemm, "MatMul", 2, (kiln_value *[]){x, weight});
+    kiln_node_set_output(gemm, 0, product);
+    kiln_node_become(reshape, bias ? "Add" : "Identity", bias ? 2 : 1,
+                     (kiln_value *[]){product, bias});
+    return true;
+}
+
+/* Says with 0, −1 and numbers what a computed shape says, so that the computation can go. */
+static bool fix_target(kiln_match *m, kiln_node *reshape)
+{
+    kiln_value *target = kiln_node_input(reshape, 1);
+    const kiln_shape *in = shape_of(m, kiln_node_input(reshape, 0)), *asked = shape_of(m, target);
+    const kiln_shape *out = shape_of(m, kiln_node_output(reshape, 0));
+    if (!asked->elements || asked->element_count != out->rank || target->constant)
+        return false;
+    int64_t dims[KILN_MAX_RANK];
+    int copied = 0, open = 0, newly_open = 0;
+    for (int i = 0; i < out->rank; i++) {
+        if (kiln_shape_size(out, i) > 0) {
+            dims[i] = kiln_shape_size(out, i);
+        } else if (kiln_term_equal(out->dims[i], kiln_shape_dim(in, i))) {
+            dims[i] = 0;
+            copied++;
+        } else {
+            dims[i] = -1;
+            open++;
+            newly_open += !kiln_term_is(asked->elements[i], -1);
+        }
+    }
+    /* A new −1 could not be worked out when a copied dimension is zero. */
+    if (open > 1 || (newly_open && copied))
+        return false;
+    kiln_node_set_input(reshape, 1, kiln_constant_ints(reshape->graph, "shape", out->rank, dims));
+    kiln_node_remove_attribute(reshape, "allowzero");
+    return true;
+}
+
+static bool simplify(kiln_match *m, kiln_node *node)
+{
+    kiln_value *x = kiln_node_input(node, 0), *y = kiln_node_output(node, 0);
+    if (!x || !y || !kiln_node_is_plain(node))
+        return false;
+    if (fold_known_elements(m, y))
+        return true;
+    if (kiln_node_is_among(node, "Expand Reshape Slice") &&
+        kiln_shapes_equal(shape_of(m, x), shape_of(m, y)) && kiln_node_bypass(node))
+        return true;
+    return kiln_node_is(node, "Reshape") &&
+           (unwrap_softmax(m, node) || unwrap_gemm(m, node) || fix_target(m, node));
+}
+
+kiln_status kiln_simplify_shapes(kiln_model *model, size_t *count, kiln_error *err)
+{
+    static const kiln_rule rule = {"repair", NULL, simplify};
+    kiln_shapes *shapes = kiln_shapes_create(model);
+    kiln_status status = kiln_rule_apply(&rule, model, shapes, count, err);
+    kiln_shapes_destroy(shapes);
+    return status;
+}
