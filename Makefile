@@ -9,7 +9,7 @@ PYTHON := PYTHONPATH=$(CURDIR)/tests $(ENV)/bin/python
 ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
-.PHONY: all setup demo setup-zoo zoo-models zoo zoo-large bench test test-sanitized lint format clean
+.PHONY: all setup demo setup-zoo zoo-models zoo zoo-large bench bench-stack test test-sanitized lint format clean
 
 all: build/build.ninja
 	@$(CMAKE) --build build --parallel $(JOBS)
@@ -48,6 +48,10 @@ zoo-large: all
 
 bench: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.run $(ARGS)
+
+bench-stack: build/build.ninja setup-zoo
+	@$(CMAKE) --build build --target stack_library
+	@$(ZOO_PYTHON) -m bench.stack_quant $(ARGS)
 
 lint format: build/build.ninja
 	@scripts/setup.sh environment-lint.yml $(DEPS)/lint

@@ -111,7 +111,7 @@ INLINE void prefetch(const void *base, size_t offset_bytes, size_t size_bytes)
 #pragma GCC unroll 8
     for (size_t at = 0; at < size_bytes; at += LINE_BYTES)
         /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-        _mm_prefetch((const char *)((uintptr_t)base + offset_bytes + at), _MM_HINT_T1);
+        _mm_prefetch((const char *)((uintptr_t)base + offset_bytes + at), _MM_HINT_T0);
 }
 
 /* Meanwhile fetches the block to the right, and the lines that the codes will go to. */
