@@ -47,6 +47,11 @@ struct kiln_value {
      * that Kiln only carries along (strings, 4-bit types, sparse ones). */
     const kiln_tensor *constant;
 
+    /* Of a linear layer's weight: the constant that it is a transposed copy of, and the scales of
+     * its columns if it was trained as int8. Either may be NULL. */
+    const char *transpose_of;
+    const float *trained_scales;
+
     /* What the file said beyond the above, to be written back. */
     const struct Onnx__ValueInfoProto *info;
     const struct Onnx__TensorProto *tensor;

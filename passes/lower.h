@@ -6,6 +6,10 @@
 
 typedef struct kiln_weight_cache kiln_weight_cache;
 
+/* A cache serves one model and one set of statistics. */
+kiln_weight_cache *kiln_weight_cache_create(void);
+void kiln_weight_cache_destroy(kiln_weight_cache *cache);
+
 /* The same inputs always give the same model. Nothing is measured or searched here. */
 typedef struct {
     kiln_model *model; /* A clone, changed in place. Its values have their inferred types. */

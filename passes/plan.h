@@ -31,6 +31,10 @@ typedef struct {
     float smoothing;              /* SmoothQuant's alpha; 0 for none. */
     bool correct_bias;
     bool compensate; /* Each weight's rounding makes up for that of the others. */
+
+    /* For a linear layer's static int8 scale. Bounds make it symmetric; both 0 means none. */
+    bool ties_away;
+    int bound_min, bound_max;
 } kiln_choice;
 
 typedef struct {

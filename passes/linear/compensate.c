@@ -1,0 +1,186 @@
+/* Rounding in which later weights make up for the errors of earlier ones.
+ *
+ * This is GPTQ's rule, on a model of the input's covariance as diag(d) + U·Uᵀ with a thin U. For
+ * one column, with δ the rounding errors, the output's error is Σ d_k·δ_k² + |Σ u_k·δ_k|². Let e be
+ * that last sum over the rows before k. If the rows after k could take any value, the best δ_k is
+ *
+ *     −g_k·e,   where g_k = P_k·u_k / (d_k + u_k·P_k·u_k) and P_k = (I + Σ_{i>k} u_i·u_iᵀ/d_i)⁻¹.
+ *
+ * The full covariance would cost K³ and need far more samples than K; this costs K·N·RANK. */
+#include <math.h>
+#include <string.h>
+
+#include "common/random.h"
+#include "passes/linear/int8.h"
+
+enum { RANK = 128, MAX_ROWS = 2048, ROWS_PER_DIRECTION = 4, POWER_STEPS = 2 };
+
+/* The share of a channel's power that is taken to be its own, whatever the samples say. */
+static const float damping = 0.05F;
+
+typedef float vector[RANK];
+
+/* Lanes never mix, so every instruction set gives the same bits. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#define VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define VECTORISED
+#endif
+
+/* out = Σ factors[i·stride] · vectors[i] */
+VECTORISED static void combine(vector out, const float *factors, size_t stride, vector *vectors,
+                               size_t count)
+{
+    vector sum = {0};
+    for (size_t i = 0; i < count; i++)
+#pragma GCC unroll 128
+        for (size_t r = 0; r < RANK; r++)
+            sum[r] += factors[i * stride] * vectors[i][r];
+    memcpy(out, sum, sizeof sum);
+}
+
+/* vectors[i] += factors[i·stride] · v */
+VECTORISED static void spread(vector *restrict vectors, size_t count, const float *factors,
+                              size_t stride, const float *restrict v)
+{
+    for (size_t i = 0; i < count; i++) {
+        float factor = factors[i * stride];
+        for (size_t r = 0; r < RANK; r++)
+            vectors[i][r] += factor * v[r];
+    }
+}
+
+static float dot(const vector a, const vector b)
+{
+    float sum = 0;
+    for (size_t r = 0; r < RANK; r++)
+        sum += a[r] * b[r];
+    return sum;
+}
+
+/* Gram-Schmidt on the columns. One that has next to nothing left is dropped. */
+static void orthonormalise(vector *basis, size_t count)
+{
+    vector before = {0}, overlaps;
+    for (size_t i = 0; i < count; i++)
+        for (size_t r = 0; r < RANK; r++)
+            before[r] += basis[i][r] * basis[i][r];
+    float *column = kiln_alloc(count, sizeof *column);
+    for (size_t c = 0; c < RANK; c++) {
+        combine(overlaps, &basis[0][c], RANK, basis, count);
+        float gain = overlaps[c] > 1e-8F * before[c] ? 1 / sqrtf(overlaps[c]) : 0;
+        for (size_t i = 0; i < count; i++)
+            column[i] = basis[i][c] *= gain;
+        for (size_t r = 0; r < RANK; r++)
+            overlaps[r] = r > c ? -overlaps[r] * gain : 0;
+        spread(basis, count, column, 1, overlaps);
+    }
+    free(column);
+}
+
+/* The sampled rows with each channel at unit power, and scaled so that xᵀ·x is their covariance. */
+static float *standardise(const kiln_int8_layer *layer, size_t rows, const float *powers,
+                          bool centred)
+{
+    float *x = kiln_alloc(rows * layer->depth, sizeof *x);
+    float *gains = kiln_alloc(layer->depth, sizeof *gains);
+    for (size_t k = 0; k < layer->depth; k++)
+        gains[k] = layer->smooth[k] / sqrtf(powers[k] * (float)rows);
+    for (size_t i = 0; i < rows; i++)
+        for (size_t k = 0; k < layer->depth; k++)
+            x[i * layer->depth + k] = gains[k] * (layer->input->rows[i * layer->depth + k] -
+                                                  (centred ? layer->input->channel_mean[k] : 0));
+    free(gains);
+    return x;
+}
+
+/* Finds U by subspace iteration, and replaces each channel's power by its d. */
+static void factor_covariance(const kiln_int8_layer *layer, bool centred, vector *u, float *powers)
+{
+    size_t depth = layer->depth, rows = KILN_MIN(layer->input->row_count, MAX_ROWS);
+    size_t directions = KILN_MIN(KILN_MIN(rows / ROWS_PER_DIRECTION, depth), RANK);
+    float *x = standardise(layer, rows, powers, centred);
+    vector *basis = kiln_alloc(rows, sizeof *basis);
+    kiln_random random = {0};
+    for (size_t k = 0; k < depth; k++)
+        for (size_t r = 0; r < directions; r++)
+            u[k][r] = (float)kiln_random_uniform(&random) - 0.5F;
+
+    for (int step = 0; step < POWER_STEPS; step++) {
+        for (size_t i = 0; i < rows; i++)
+            combine(basis[i], x + i * depth, 1, u, depth);
+        orthonormalise(basis, rows);
+        for (size_t k = 0; k < depth; k++)
+            combine(u[k], x + k, depth, basis, rows);
+    }
+    for (size_t k = 0; k < depth; k++) {
+        float own = fmaxf(1 - dot(u[k], u[k]), 0) + damping, size = sqrtf(powers[k]);
+        for (size_t r = 0; r < RANK; r++)
+            u[k][r] *= size;
+        powers[k] *= own;
+    }
+    free(basis);
+    free(x);
+}
+
+static void find_gains(size_t depth, vector *u, const float *d, vector *gains)
+{
+    vector *p = kiln_alloc(RANK, sizeof *p), pulled;
+    for (size_t r = 0; r < RANK; r++)
+        p[r][r] = 1;
+    for (size_t k = depth; k--;) {
+        combine(pulled, u[k], 1, p, RANK);
+        float weight = -1 / (d[k] + fmaxf(dot(u[k], pulled), 0));
+        for (size_t r = 0; r < RANK; r++)
+            gains[k][r] = weight * pulled[r];
+        spread(p, RANK, gains[k], 1, pulled);
+    }
+    free(p);
+}
+
+bool kiln_int8_can_compensate(const kiln_int8_layer *layer)
+{
+    return layer->input && !layer->is_trained && layer->input->row_width == layer->depth &&
+           layer->input->row_count >= ROWS_PER_DIRECTION;
+}
+
+/* Rounds RANK columns at a time, one to a lane. Errors are counted in codes. */
+static void round_columns(const kiln_int8_layer *layer, size_t first, vector *u, vector *gains,
+                          int8_t *codes)
+{
+    size_t count = KILN_MIN(RANK, layer->width - first);
+    vector *errors = kiln_alloc(RANK, sizeof *errors), shift, missed = {0};
+    for (size_t k = 0; k < layer->depth; k++) {
+        combine(shift, gains[k], 1, errors, RANK);
+        for (size_t j = 0; j < count; j++) {
+            size_t at = k * layer->width + first + j;
+            float exact = layer->weight[at] / (layer->smooth[k] * layer->scales[first + j]);
+            float code = kiln_int8_nearest(exact + (isfinite(shift[j]) ? shift[j] : 0),
+                                           layer->least_code, layer->greatest_code);
+            codes[at] = (int8_t)code;
+            missed[j] = code - exact;
+        }
+        spread(errors, RANK, u[k], 1, missed);
+    }
+    free(errors);
+}
+
+void kiln_int8_round_compensating(const kiln_int8_layer *layer, bool corrects_bias, int8_t *codes)
+{
+    size_t depth = layer->depth;
+    vector *u = kiln_alloc(depth, sizeof *u), *gains = kiln_alloc(depth, sizeof *gains);
+    float *powers = kiln_alloc(depth, sizeof *powers), mean_power = KILN_LEAST_RANGE;
+    for (size_t k = 0; k < depth; k++)
+        mean_power += (powers[k] = kiln_int8_channel_power(layer, k, corrects_bias)) / (float)depth;
+
+    /* A channel that was silent in the samples is not free to take everyone's errors. */
+    for (size_t k = 0; k < depth; k++)
+        powers[k] += damping * mean_power;
+    factor_covariance(layer, corrects_bias, u, powers);
+    find_gains(depth, u, powers, gains);
+    for (size_t first = 0; first < layer->width; first += RANK)
+        round_columns(layer, first, u, gains, codes);
+    free(powers);
+    free(gains);
+    free(u);
+}

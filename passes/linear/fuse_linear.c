@@ -1,0 +1,198 @@
+/* MatMul or Gemm [+ bias] [+ activation] [+ residual] -> Linear. */
+#include <string.h>
+
+#include "passes/linear/linear.h"
+#include "passes/linear/operand.h"
+#include "passes/match.h"
+
+typedef struct {
+    kiln_linear_spec spec;
+    kiln_operand weight, bias;
+    float weight_factor, bias_factor;
+    int64_t width;
+    kiln_value *residual;
+    kiln_value *result; /* Of the last node taken so far. */
+
+    /* An activation behind a Reshape commutes with it, and is taken from there. */
+    kiln_value *reshaped, *reshaped_active;
+} layer;
+
+/* The one reader of `value`, if it is that op and in the same graph. */
+static kiln_node *followed_by(const kiln_value *value, const char *op_type)
+{
+    kiln_node *user = kiln_value_only_user(value);
+    return kiln_node_is(user, op_type) && user->graph == value->graph ? user : NULL;
+}
+
+/* Is `value` a constant row or scalar, whose sum with the product keeps the product's shape? */
+static bool match_bias(kiln_value *value, int product_rank, layer *l)
+{
+    if (!kiln_operand_match(value, &l->bias) || l->bias.transposed)
+        return false;
+    const kiln_tensor *bias = l->bias.source->constant;
+    size_t count = kiln_tensor_count(bias);
+    return bias->rank <= KILN_MAX(product_rank, 1) &&
+           (count == 1 || (count == (size_t)l->width && bias->dims[bias->rank - 1] == l->width));
+}
+
+static bool match_product(kiln_match *m, kiln_node *node, layer *l)
+{
+    bool is_gemm = kiln_node_is(node, "Gemm");
+    kiln_value *weight = kiln_node_input(node, 1), *addend = kiln_node_input(node, 2);
+    if (!weight || !kiln_node_input(node, 0) || !kiln_node_output(node, 0))
+        return false;
+    if (!kiln_operand_match(weight, &l->weight)) {
+        if (weight->constant)
+            return kiln_decline(m, "the weight '%s' is not an fp32 matrix", weight->name);
+        return false;
+    }
+    if (l->weight.source->constant->rank != 2)
+        return kiln_decline(m, "the weight '%s' is not an fp32 matrix", weight->name);
+    if (is_gemm && kiln_node_int(node, "transA", 0))
+        return kiln_decline(m, "its input is transposed");
+
+    l->weight.transposed ^= is_gemm && kiln_node_int(node, "transB", 0);
+    l->weight_factor = kiln_node_float(node, "alpha", 1);
+    l->bias_factor = kiln_node_float(node, "beta", 1);
+    l->width = l->weight.source->constant->dims[!l->weight.transposed];
+    l->result = kiln_node_output(node, 0);
+    if (!addend || l->bias_factor == 0)
+        return true;
+    l->spec.has_bias = match_bias(addend, 2, l);
+    return l->spec.has_bias ||
+           kiln_decline(m, "its addend '%s' is not a constant row", addend->name);
+}
+
+static void take_bias(layer *l)
+{
+    kiln_node *add = followed_by(l->result, "Add");
+    if (l->spec.has_bias || !add ||
+        !match_bias(kiln_other_operand(add, l->result), l->result->type.rank, l))
+        return;
+    l->spec.has_bias = true;
+    l->bias_factor = 1;
+    l->result = kiln_node_output(add, 0);
+}
+
+/* Mul(value, Sigmoid(value)), with no other reader of either. */
+static kiln_node *match_silu(const kiln_value *value)
+{
+    if (value->uses.count != 2 || value->is_graph_output)
+        return NULL;
+    for (size_t i = 0; i < 2; i++) {
+        kiln_node *gate = value->uses.items[i].node, *product = value->uses.items[1 - i].node;
+        if (kiln_node_is(gate, "Sigmoid") && gate->graph == value->graph &&
+            followed_by(kiln_node_output(gate, 0), "Mul") == product)
+            return product;
+    }
+    return NULL;
+}
+
+/* Returns the activated value, or NULL. */
+static kiln_value *match_activation(const kiln_value *value, kiln_activation *activation)
+{
+    kiln_node *node;
+    if ((node = followed_by(value, "Relu")))
+        *activation = KILN_ACTIVATION_RELU;
+    else if ((node = followed_by(value, "Gelu")))
+        *activation = strcmp(kiln_node_string(node, "approximate", "none"), "tanh") == 0
+                          ? KILN_ACTIVATION_GELU_TANH
+                          : KILN_ACTIVATION_GELU;
+    else if ((node = match_silu(value)))
+        *activation = KILN_ACTIVATION_SILU;
+    return node ? kiln_node_output(node, 0) : NULL;
+}
+
+static void take_activation(layer *l)
+{
+    kiln_node *reshape = followed_by(l->result, "Reshape");
+    if (reshape) {
+        l->reshaped = kiln_node_output(reshape, 0);
+        l->reshaped_active = match_activation(l->reshaped, &l->spec.activation);
+        return;
+    }
+    kiln_value *active = match_activation(l->result, &l->spec.activation);
+    if (active)
+        l->result = active;
+}
+
+/* The op allows any broadcast, but its kernels are fast only without one. */
+static void take_residual(layer *l)
+{
+    kiln_node *add = followed_by(l->result, "Add");
+    kiln_value *other = add ? kiln_other_operand(add, l->result) : NULL;
+    if (!other || other->constant || other->type.rank != l->result->type.rank)
+        return;
+    for (int axis = 0; axis < other->type.rank; axis++)
+        if ((kiln_value_dim(other, axis) == 1) != (kiln_value_dim(l->result, axis) == 1))
+            return;
+    l->spec.has_residual = true;
+    l->residual = other;
+    l->result = kiln_node_output(add, 0);
+}
+
+static kiln_value *make_bias(const layer *l, kiln_graph *graph)
+{
+    kiln_value *source = l->bias.source;
+    size_t count = kiln_tensor_count(source->constant);
+    if (!l->bias.dequantise && l->bias_factor == 1 && source->constant->rank == 1 &&
+        count == (size_t)l->width)
+        return source;
+    kiln_value *bias = kiln_constant_create(graph, source->name, KILN_FLOAT32, 1, &l->width, NULL);
+    for (size_t j = 0; j < (size_t)l->width; j++)
+        ((float *)bias->constant->data)[j] = l->bias_factor * kiln_operand_get(&l->bias, j % count);
+    return bias;
+}
+
+/* Gives `node` the output `value`, at the place of its producer, and removes what is bypassed. */
+static void take_over(kiln_node *node, kiln_value *value)
+{
+    kiln_node *last = value->producer;
+    if (last == node)
+        return;
+    kiln_node_move(node, last);
+    kiln_node_set_output(node, 0, value);
+    kiln_node_remove(last);
+}
+
+static bool fuse(kiln_match *m, kiln_node *node)
+{
+    layer l = {.spec = {.dtype = KILN_FLOAT32, .weight_dtype = KILN_FLOAT32}};
+    if (!(kiln_node_is(node, "MatMul") || kiln_node_is(node, "Gemm")) ||
+        !match_product(m, node, &l))
+        return false;
+    take_bias(&l);
+    take_activation(&l);
+    if (*(const bool *)m->context)
+        take_residual(&l);
+
+    kiln_value *inputs[KILN_LINEAR_INPUT_COUNT] = {
+        [KILN_LINEAR_X] = kiln_node_input(node, 0),
+        [KILN_LINEAR_WEIGHT] = kiln_operand_weight(&l.weight, l.weight_factor),
+        [KILN_LINEAR_BIAS] = l.spec.has_bias ? make_bias(&l, node->graph) : NULL,
+        [KILN_LINEAR_RESIDUAL] = l.residual,
+    };
+    kiln_node_become_fused(node, &(kiln_op_spec){KILN_FAMILY_LINEAR, .linear = l.spec}, inputs);
+    take_over(node, l.result);
+    if (l.reshaped_active)
+        take_over(l.reshaped->producer, l.reshaped_active);
+    return true;
+}
+
+static kiln_status fuse_all(kiln_model *model, bool with_residual, kiln_error *err)
+{
+    static const kiln_rule rule = {"fuse-linear", NULL, fuse};
+    if (model->opset < KILN_OP_MIN_OPSET)
+        return KILN_OK;
+    return kiln_rule_apply(&rule, model, &with_residual, NULL, err);
+}
+
+kiln_status kiln_fuse_linear(kiln_model *model, kiln_error *err)
+{
+    return fuse_all(model, true, err);
+}
+
+kiln_status kiln_fuse_linear_without_residual(kiln_model *model, kiln_error *err)
+{
+    return fuse_all(model, false, err);
+}

@@ -1,0 +1,131 @@
+/* Attention(Linear(x), Linear(x), Linear(x)) -> Attention on the columns of one Linear(x). */
+#include <string.h>
+
+#include "passes/linear/linear.h"
+#include "passes/match.h"
+
+enum { OPERAND_COUNT = 3 };
+
+typedef struct {
+    size_t count;
+    size_t slots[OPERAND_COUNT];
+    kiln_node *nodes[OPERAND_COUNT];
+    int64_t starts[OPERAND_COUNT + 1]; /* The first column of each, then the total. */
+} projections;
+
+static kiln_value *weight_of(const kiln_node *linear)
+{
+    return kiln_node_input(linear, KILN_LINEAR_WEIGHT);
+}
+
+/* The plain Linear that computes an operand of the Attention and nothing else, or NULL. */
+static kiln_node *projection(const kiln_node *attention, size_t slot)
+{
+    const kiln_attention_spec *spec = &attention->fused->attention;
+    const kiln_layout layouts[] = {spec->q_layout, spec->k_layout, spec->v_layout};
+    const kiln_value *value = kiln_node_input(attention, slot);
+    kiln_node *node = value->producer;
+    bool plain = kiln_node_is_fused(node, KILN_FAMILY_LINEAR) && node->graph == attention->graph &&
+                 !node->fused->linear.activation && !node->fused->linear.has_residual;
+    return plain && layouts[slot] == KILN_LAYOUT_ROWS && kiln_value_only_user(value) ? node : NULL;
+}
+
+static projections gather_like(const kiln_node *attention, const kiln_node *model)
+{
+    projections p = {0};
+    for (size_t slot = 0; model && slot < OPERAND_COUNT; slot++) {
+        kiln_node *node = projection(attention, slot);
+        if (!node ||
+            kiln_node_input(node, KILN_LINEAR_X) != kiln_node_input(model, KILN_LINEAR_X) ||
+            kiln_value_dim(weight_of(node), 0) != kiln_value_dim(weight_of(model), 0) ||
+            !weight_of(node)->trained_scales != !weight_of(model)->trained_scales)
+            continue;
+        p.slots[p.count] = slot;
+        p.nodes[p.count] = node;
+        p.starts[p.count + 1] = p.starts[p.count] + kiln_value_dim(weight_of(node), 1);
+        p.count++;
+    }
+    return p;
+}
+
+/* Copies `rows` rows of one projection's floats into their columns of `out`. */
+static void place(const projections *p, size_t i, const float *from, size_t rows, float *out)
+{
+    size_t width = (size_t)(p->starts[i + 1] - p->starts[i]), total = (size_t)p->starts[p->count];
+    for (size_t row = 0; row < rows; row++)
+        memcpy(out + row * total + p->starts[i], from + row * width, width * sizeof *from);
+}
+
+/* Layers that shared their three weights share the joined one, found by its name. */
+static kiln_value *join_weights(kiln_model *model, const projections *p)
+{
+    const char *name = weight_of(p->nodes[0])->name;
+    for (size_t i = 1; i < p->count; i++)
+        name = kiln_arena_format(model->arena, "%s:kiln+%s", name, weight_of(p->nodes[i])->name);
+    kiln_value *weight = kiln_model_value(model, name);
+    if (weight && weight->constant && weight->uses.count)
+        return weight;
+
+    int64_t dims[] = {kiln_value_dim(weight_of(p->nodes[0]), 0), p->starts[p->count]};
+    weight = kiln_constant_create(model->graph, name, KILN_FLOAT32, 2, dims, NULL);
+    float *scales = weight_of(p->nodes[0])->trained_scales
+                        ? kiln_arena_alloc(model->arena, (size_t)dims[1], sizeof *scales)
+                        : NULL;
+    for (size_t i = 0; i < p->count; i++) {
+        const kiln_value *part = weight_of(p->nodes[i]);
+        place(p, i, part->constant->data, (size_t)dims[0], weight->constant->data);
+        if (scales)
+            place(p, i, part->trained_scales, 1, scales);
+    }
+    weight->trained_scales = scales;
+    kiln_model_release_pages(model);
+    return weight;
+}
+
+static kiln_value *join_biases(kiln_graph *graph, const projections *p)
+{
+    kiln_value *joined = NULL;
+    for (size_t i = 0; i < p->count; i++) {
+        const kiln_value *bias = kiln_node_input(p->nodes[i], KILN_LINEAR_BIAS);
+        if (!bias)
+            continue;
+        if (!joined)
+            joined = kiln_constant_create(graph, bias->name, KILN_FLOAT32, 1, &p->starts[p->count],
+                                          NULL);
+        place(p, i, bias->constant->data, 1, joined->constant->data);
+    }
+    return joined;
+}
+
+static bool merge(kiln_match *m, kiln_node *attention)
+{
+    projections p = gather_like(attention, projection(attention, KILN_ATTENTION_K));
+    if (p.count < 2)
+        return false;
+
+    kiln_node *node = p.nodes[0];
+    kiln_value *bias = join_biases(node->graph, &p), *packed = kiln_node_output(node, 0);
+    kiln_node_set_input(node, KILN_LINEAR_WEIGHT, join_weights(m->model, &p));
+    kiln_node_set_input(node, KILN_LINEAR_BIAS, bias);
+    node->fused->linear.has_bias = bias != NULL;
+    kiln_dim dims[] = {{kiln_value_dim(packed, 0), NULL},
+                       {kiln_value_dim(packed, 1), NULL},
+                       {p.starts[p.count], NULL}};
+    kiln_value_set_type(packed, KILN_FLOAT32, 3, dims);
+
+    kiln_attention_spec *spec = &attention->fused->attention;
+    int *offsets[] = {&spec->q_offset, &spec->k_offset, &spec->v_offset};
+    for (size_t i = 1; i < p.count; i++) {
+        kiln_node_set_input(attention, p.slots[i], packed);
+        *offsets[p.slots[i]] += (int)p.starts[i];
+        kiln_node_rename(node,
+                         kiln_arena_format(m->model->arena, "%s+%s", node->name, p.nodes[i]->name));
+    }
+    return true;
+}
+
+kiln_status kiln_merge_projections(kiln_model *model, kiln_error *err)
+{
+    static const kiln_rule rule = {"merge-projections", "Attention", merge};
+    return kiln_rule_apply(&rule, model, NULL, NULL, err);
+}

@@ -1,0 +1,49 @@
+/* QuantLinear(Norm(x)) -> a Norm that also quantises, while each row is still in cache. */
+#include "passes/linear/linear.h"
+#include "passes/match.h"
+
+static kiln_value *add_output(kiln_node *norm, size_t slot, const char *suffix, kiln_dtype dtype)
+{
+    const char *name = kiln_node_output(norm, KILN_NORM_Y)->name;
+    kiln_value *value = kiln_value_create(
+        norm->graph, kiln_arena_format(norm->graph->model->arena, "%s_%s", name, suffix));
+    value->type.dtype = dtype;
+    kiln_node_set_output(norm, slot, value);
+    return value;
+}
+
+static bool fuse(kiln_match *m, kiln_node *node)
+{
+    (void)m;
+    kiln_linear_spec *spec = &node->fused->linear;
+    kiln_node *norm = kiln_node_input(node, KILN_LINEAR_X)->producer;
+    if (spec->scaling != KILN_SCALING_ROW || !kiln_node_is_fused(norm, KILN_FAMILY_NORM) ||
+        norm->graph != node->graph)
+        return false;
+
+    kiln_dtype codes = spec->weight_dtype == KILN_INT8 ? KILN_UINT8 : KILN_FLOAT8_E4M3;
+    kiln_value *smooth = kiln_node_input(node, KILN_LINEAR_SMOOTH);
+    kiln_norm_spec *norm_spec = &norm->fused->norm;
+    if (!norm_spec->quantised_dtype) {
+        norm_spec->quantised_dtype = codes;
+        norm_spec->has_smooth = smooth != NULL;
+        kiln_node_set_input(norm, KILN_NORM_SMOOTH, smooth);
+        add_output(norm, KILN_NORM_Q, "codes", codes);
+        add_output(norm, KILN_NORM_Q_SCALE, "step", KILN_FLOAT32);
+    } else if (norm_spec->quantised_dtype != codes ||
+               kiln_node_input(norm, KILN_NORM_SMOOTH) != smooth) {
+        return false;
+    }
+    spec->scaling = KILN_SCALING_GIVEN;
+    spec->has_smooth = false;
+    kiln_node_set_input(node, KILN_LINEAR_X, kiln_node_output(norm, KILN_NORM_Q));
+    kiln_node_set_input(node, KILN_LINEAR_X_SCALE, kiln_node_output(norm, KILN_NORM_Q_SCALE));
+    kiln_node_set_input(node, KILN_LINEAR_SMOOTH, NULL);
+    return true;
+}
+
+kiln_status kiln_fuse_norm_quantise(kiln_model *model, kiln_error *err)
+{
+    static const kiln_rule rule = {"fuse-norm-quantise", "QuantLinear", fuse};
+    return kiln_rule_apply(&rule, model, NULL, NULL, err);
+}

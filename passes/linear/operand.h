@@ -1,0 +1,31 @@
+/* Constants as exporters spell them: plain, transposed, or behind Q/DQ. */
+#ifndef KILN_PASSES_LINEAR_OPERAND_H
+#define KILN_PASSES_LINEAR_OPERAND_H
+
+#include "passes/graph.h"
+
+typedef struct {
+    kiln_value *source; /* The constant at the start. */
+    const kiln_node *quantise, *dequantise;
+    bool transposed;
+} kiln_operand;
+
+/* Is `value` such an fp32 constant, of rank 2 at most? */
+bool kiln_operand_match(kiln_value *value, kiln_operand *operand);
+
+/* Element `index` of the source, after its Q/DQ. */
+float kiln_operand_get(const kiln_operand *operand, size_t index);
+
+/* `factor` times the matrix, as a plain constant. Asking twice gives the same one. */
+kiln_value *kiln_operand_weight(const kiln_operand *operand, float factor);
+
+/* A per-tensor Q/DQ pair on an activation. `zero` is in int8's terms. */
+typedef struct {
+    kiln_value *input;
+    float scale;
+    int zero;
+} kiln_trained_input;
+
+bool kiln_match_trained_input(const kiln_value *value, kiln_trained_input *trained);
+
+#endif
