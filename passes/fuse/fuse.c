@@ -1,19 +1,15 @@
 #include "passes/fuse/fuse.h"
 
 #include "passes/fuse/rules.h"
-#if __has_include("passes/linear/linear.h")
 #include "passes/linear/linear.h"
-#endif
 
 /* A residual Add goes to the Linear before it if it can, and only otherwise to the Norm after. */
 static kiln_status fuse_kiln_ops(kiln_model *model, const kiln_shapes *shapes, kiln_error *err)
 {
     KILN_TRY(kiln_rule_apply(&kiln_fuse_norm, model, shapes, NULL, err));
     KILN_TRY(kiln_rule_apply(&kiln_fuse_attention, model, shapes, NULL, err));
-#ifdef KILN_PASSES_LINEAR_LINEAR_H
     KILN_TRY(kiln_fuse_linear(model, err));
     KILN_TRY(kiln_merge_projections(model, err));
-#endif
     return kiln_rule_apply(&kiln_fuse_norm_residual, model, shapes, NULL, err);
 }
 
