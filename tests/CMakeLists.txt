@@ -43,3 +43,5 @@ add_library(stack_library MODULE EXCLUDE_FROM_ALL bench/stack_library.c)
 target_link_libraries(stack_library PRIVATE kiln_kernels)
 set_target_properties(stack_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(tests stack_library)
+
+add_subdirectory(cpu)

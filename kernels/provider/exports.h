@@ -16,7 +16,8 @@
 #define KILN_METADATA_DESCRIPTION "description"
 
 /* The CUDA provider's options. The first names a file of cuBLASLt choices, read if it exists. The
- * second is how often to time each candidate; unless it is 0, new choices are added to that file. */
+ * second is how often to time each candidate; unless it is 0, new choices are added to that file.
+ */
 #define KILN_OPTION_TUNING "tuning"
 #define KILN_OPTION_AUTOTUNE "autotune"
 

@@ -1,0 +1,190 @@
+/* Seeded cases for kiln_cpu_compare. */
+#include "kernels/cpu/check.h"
+
+#include <float.h>
+#include <inttypes.h>
+
+#include "common/random.h"
+
+typedef struct {
+    kiln_random random;
+    kiln_op_spec spec;
+    kiln_tensor inputs[KILN_OP_MAX_INPUTS];
+} trial;
+
+static int below(trial *t, int bound)
+{
+    return (int)kiln_random_below(&t->random, (uint64_t)bound);
+}
+
+#define ONE_OF(t, type, ...) ((type[]){__VA_ARGS__}[below(t, KILN_COUNT(((type[]){__VA_ARGS__})))])
+#define SHAPE(...)                                                                                 \
+    KILN_COUNT(((int64_t[]){__VA_ARGS__})), (int64_t[])                                            \
+    {                                                                                              \
+        __VA_ARGS__                                                                                \
+    }
+
+/* Fills the input, if the variant has it, with Gaussian values; integers are clamped to fit. */
+static void draw(trial *t, size_t slot, kiln_dtype dtype, double mean, double spread, size_t rank,
+                 const int64_t *dims)
+{
+    if (!kiln_op_family_of(t->spec.family)->has_input(&t->spec, slot))
+        return;
+    kiln_tensor *tensor = &t->inputs[slot];
+    *tensor = (kiln_tensor){.dtype = dtype, .rank = (int)rank};
+    for (size_t axis = 0; axis < rank; axis++)
+        tensor->dims[axis] = dims[axis];
+    tensor->data = kiln_alloc(kiln_tensor_size_bytes(tensor), 1);
+    double low = dtype == KILN_INT8 ? -128 : 0, high = dtype == KILN_BOOL ? 1 : low + 255;
+    for (size_t i = 0, count = kiln_tensor_count(tensor); i < count; i++) {
+        double value = mean + spread * kiln_random_normal(&t->random);
+        kiln_tensor_set(tensor, i,
+                        dtype == KILN_FLOAT32 ? value : fmin(fmax(rint(value), low), high));
+    }
+}
+
+/* `length`, or now and then 1. */
+static int64_t or_one(trial *t, int64_t length)
+{
+    return below(t, 5) ? length : 1;
+}
+
+static void draw_product(trial *t, double scale)
+{
+    int64_t rows = ONE_OF(t, int, 1, 2, 3, 4, 7, 8, 9, 15, 17);
+    int64_t depth = ONE_OF(t, int, 1, 3, 4, 7, 15, 16, 17, 33, 64, 100);
+    int64_t columns = ONE_OF(t, int, 1, 5, 8, 15, 16, 17, 31, 32, 33, 70);
+    const kiln_linear_spec *s = &t->spec.linear;
+    bool given = s->scaling == KILN_SCALING_GIVEN;
+    /* From weights that suit the largest group to those that are nearly all −128 or 127, against
+     * activations of which many are 255. */
+    draw(t, KILN_LINEAR_WEIGHT, KILN_INT8, 0, ONE_OF(t, int, 8, 14, 20, 40, 1000),
+         SHAPE(depth, columns));
+    draw(t, KILN_LINEAR_X, given ? KILN_UINT8 : KILN_FLOAT32, given ? 230 : 0.5, given ? 100 : 1,
+         SHAPE(or_one(t, 2), rows, depth));
+    draw(t, KILN_LINEAR_WEIGHT_SCALE, KILN_FLOAT32, scale, scale < 1 ? scale / 4 : 0,
+         SHAPE(columns));
+    if (given)
+        draw(t, KILN_LINEAR_X_SCALE, KILN_FLOAT32, scale, scale < 1 ? scale / 4 : 0,
+             SHAPE(t->inputs[KILN_LINEAR_X].dims[0], rows, 1));
+    else
+        draw(t, KILN_LINEAR_X_SCALE, KILN_FLOAT32, 0.02, 0.001, 0, NULL);
+    draw(t, KILN_LINEAR_SMOOTH, KILN_FLOAT32, 1, 0.2, SHAPE(depth));
+    draw(t, KILN_LINEAR_BIAS, KILN_FLOAT32, 0, 1, SHAPE(columns));
+    draw(t, KILN_LINEAR_RESIDUAL, KILN_FLOAT32, 0, 1,
+         SHAPE(or_one(t, 2), or_one(t, rows), or_one(t, columns)));
+}
+
+static void draw_integer_product(trial *t)
+{
+    t->spec.family = KILN_FAMILY_QUANT_LINEAR;
+    t->spec.linear = (kiln_linear_spec){
+        .dtype = KILN_FLOAT32, .weight_dtype = KILN_INT8, .scaling = KILN_SCALING_GIVEN};
+    draw_product(t, 1);
+}
+
+static void draw_quant_linear(trial *t)
+{
+    kiln_linear_spec *s = &t->spec.linear;
+    t->spec.family = KILN_FAMILY_QUANT_LINEAR;
+    *s = (kiln_linear_spec){.dtype = KILN_FLOAT32, .weight_dtype = KILN_INT8};
+    s->scaling = ONE_OF(t, kiln_scaling, KILN_SCALING_ROW, KILN_SCALING_ROW_AFFINE,
+                        KILN_SCALING_STATIC, KILN_SCALING_GIVEN);
+    s->activation = (kiln_activation)below(t, KILN_ACTIVATION_SILU + 1);
+    s->has_bias = below(t, 2);
+    s->has_residual = below(t, 2);
+    s->has_smooth = s->scaling != KILN_SCALING_GIVEN && below(t, 2);
+    s->ties_away = below(t, 2);
+    s->min = ONE_OF(t, int, -128, -127, -20);
+    s->max = ONE_OF(t, int, 127, 50);
+    s->zero = ONE_OF(t, int, 0, 11, s->min);
+    draw_product(t, 0.01);
+}
+
+static void draw_norm(trial *t)
+{
+    kiln_norm_spec *s = &t->spec.norm;
+    t->spec.family = KILN_FAMILY_NORM;
+    *s = (kiln_norm_spec){.dtype = KILN_FLOAT32, .epsilon = 1e-2F};
+    s->quantised_dtype = below(t, 2) ? KILN_UINT8 : KILN_DTYPE_UNKNOWN;
+    s->rms = below(t, 2);
+    s->has_bias = below(t, 2);
+    s->has_residual = below(t, 2);
+    s->has_smooth = s->quantised_dtype && below(t, 2);
+    int64_t columns = ONE_OF(t, int, 1, 3, 7, 8, 15, 16, 17, 33, 100);
+    draw(t, KILN_NORM_X, KILN_FLOAT32, 2, 1, SHAPE(or_one(t, 3), columns));
+    draw(t, KILN_NORM_RESIDUAL, KILN_FLOAT32, 0, 1, SHAPE(or_one(t, 3), or_one(t, columns)));
+    draw(t, KILN_NORM_GAIN, KILN_FLOAT32, 1, 0.2, SHAPE(columns));
+    draw(t, KILN_NORM_BIAS, KILN_FLOAT32, 0, 1, SHAPE(columns));
+    draw(t, KILN_NORM_SMOOTH, KILN_FLOAT32, 1, 0.2, SHAPE(columns));
+}
+
+static void draw_heads(trial *t, size_t slot, kiln_layout *layout, int *offset, int heads,
+                       int64_t length, int size)
+{
+    *layout = (kiln_layout)below(t, 2);
+    *offset = *layout == KILN_LAYOUT_ROWS ? below(t, 3) : 0;
+    if (*layout == KILN_LAYOUT_ROWS)
+        draw(t, slot, KILN_FLOAT32, 0, 1, SHAPE(or_one(t, 2), length, *offset + heads * size + 1));
+    else
+        draw(t, slot, KILN_FLOAT32, 0, 1, SHAPE(or_one(t, 2), heads, length, size));
+}
+
+static void draw_masks(trial *t, int64_t queries, int64_t keys)
+{
+    for (size_t slot = KILN_ATTENTION_KEEP; slot <= KILN_ATTENTION_MASK; slot++) {
+        int64_t dims[] = {1 + below(t, 2), or_one(t, t->spec.attention.heads), or_one(t, queries),
+                          or_one(t, keys)};
+        size_t rank = (size_t)ONE_OF(t, int, 4, 4, 4, 3, 2, 1, 0);
+        draw(t, slot, slot == KILN_ATTENTION_KEEP ? KILN_BOOL : KILN_FLOAT32, 0.8, 1, rank,
+             dims + 4 - rank);
+    }
+    /* Runs of hidden keys, long enough to cover whole blocks and whole rows. */
+    kiln_tensor *mask = &t->inputs[KILN_ATTENTION_MASK];
+    float hidden = below(t, 2) ? -FLT_MAX : -INFINITY;
+    bool is_hidden = below(t, 2);
+    for (size_t i = 0; mask->data && i < kiln_tensor_count(mask); i++) {
+        is_hidden ^= below(t, 40) == 0;
+        if (is_hidden)
+            kiln_tensor_set(mask, i, hidden);
+    }
+}
+
+static void draw_attention(trial *t)
+{
+    kiln_attention_spec *s = &t->spec.attention;
+    t->spec.family = KILN_FAMILY_ATTENTION;
+    *s = (kiln_attention_spec){.dtype = KILN_FLOAT32, .scale = 0.3F};
+    s->kv_heads = 1 + below(t, 2);
+    s->heads = s->kv_heads * ONE_OF(t, int, 1, 1, 2);
+    s->head_size = ONE_OF(t, int, 1, 3, 8, 17);
+    s->value_size = ONE_OF(t, int, 1, 6, 9, 16, 19);
+    s->y_layout = (kiln_layout)below(t, 2);
+    s->fill = ONE_OF(t, float, -INFINITY, -FLT_MAX, -3);
+    s->has_keep = below(t, 2);
+    s->has_mask = below(t, 2);
+    s->causal = below(t, 2);
+    s->zero_empty_rows = below(t, 2);
+    int64_t queries = ONE_OF(t, int, 1, 2, 4, 5, 9, 16, 17, 35, 70);
+    int64_t keys = ONE_OF(t, int, 0, 1, 3, 8, 16, 17, 48, 55, 99);
+    draw_heads(t, KILN_ATTENTION_Q, &s->q_layout, &s->q_offset, s->heads, queries, s->head_size);
+    draw_heads(t, KILN_ATTENTION_K, &s->k_layout, &s->k_offset, s->kv_heads, keys, s->head_size);
+    draw_heads(t, KILN_ATTENTION_V, &s->v_layout, &s->v_offset, s->kv_heads, keys, s->value_size);
+    draw_masks(t, queries, keys);
+}
+
+kiln_status kiln_cpu_check(const kiln_cpu_isa *isa, uint64_t count, kiln_error *err)
+{
+    static void (*const kinds[])(trial *) = {draw_integer_product, draw_quant_linear, draw_norm,
+                                             draw_attention};
+    for (uint64_t seed = 0; seed < count * KILN_COUNT(kinds); seed++) {
+        trial t = {.random = {seed}};
+        kinds[seed % KILN_COUNT(kinds)](&t);
+        kiln_status status = kiln_cpu_compare(isa, &t.spec, t.inputs, err);
+        for (size_t slot = 0; slot < KILN_OP_MAX_INPUTS; slot++)
+            free(t.inputs[slot].data);
+        if (status != KILN_OK)
+            return kiln_fail_within(err, "case %" PRIu64, seed);
+    }
+    return KILN_OK;
+}

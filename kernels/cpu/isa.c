@@ -1,0 +1,61 @@
+#include "kernels/cpu/isa.h"
+
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
+const kiln_cpu_isa kiln_cpu_isas[] = {
+#if defined(__x86_64__)
+    {"avx512-vnni", KILN_CPU_AVX512 | KILN_CPU_AVX512_VNNI, &kiln_avx512_vnni_int8,
+     &kiln_avx512_floats},
+    {"avx512", KILN_CPU_AVX512, &kiln_avx512_int8, &kiln_avx512_floats},
+    {"avx-vnni", KILN_CPU_AVX2 | KILN_CPU_AVX_VNNI, &kiln_avx_vnni_int8, &kiln_avx2_floats},
+    {"avx2", KILN_CPU_AVX2, &kiln_avx2_int8, &kiln_avx2_floats},
+#elif defined(__aarch64__)
+    {"neon-dot", KILN_CPU_NEON_DOT, &kiln_neon_dot_int8, &kiln_neon_floats},
+#endif
+    {"portable", 0, &kiln_portable_int8, &kiln_portable_floats},
+};
+const size_t kiln_cpu_isa_count = KILN_COUNT(kiln_cpu_isas);
+
+unsigned kiln_cpu_features(void)
+{
+    unsigned features = 0;
+#if defined(__x86_64__)
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return 0;
+    features = KILN_CPU_AVX2;
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        features |= KILN_CPU_AVX512;
+    if (__builtin_cpu_supports("avx512vnni"))
+        features |= KILN_CPU_AVX512_VNNI;
+    /* Not every compiler's builtin knows this one. */
+    unsigned eax, ebx, ecx, edx;
+    if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI))
+        features |= KILN_CPU_AVX_VNNI;
+#elif defined(__aarch64__)
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+        features = KILN_CPU_NEON_DOT;
+#endif
+    return features;
+}
+
+kiln_status kiln_cpu_isa_select(unsigned features, const char *name, const kiln_cpu_isa **isa,
+                                kiln_error *err)
+{
+    for (size_t i = 0; i < kiln_cpu_isa_count; i++) {
+        *isa = &kiln_cpu_isas[i];
+        if (!((*isa)->needs & ~features) && (!name || !name[0] || strcmp(name, (*isa)->name) == 0))
+            return KILN_OK;
+    }
+    kiln_fail(err, KILN_ERR_USAGE, "'%s' is no instruction set of this CPU, which has:", name);
+    for (size_t i = 0; i < kiln_cpu_isa_count; i++)
+        if (!(kiln_cpu_isas[i].needs & ~features))
+            kiln_fail(err, KILN_ERR_USAGE, "%s %s", err->message, kiln_cpu_isas[i].name);
+    return KILN_ERR_USAGE;
+}

@@ -1,0 +1,90 @@
+/* The dispatch table: the inner loops, once for each instruction set. */
+#ifndef KILN_KERNELS_CPU_ISA_H
+#define KILN_KERNELS_CPU_ISA_H
+
+#include "kernels/cpu/packed.h"
+#include "kernels/reference/attention.h"
+
+/* A quantised row stands for  (q − zero) · step + middle. */
+typedef struct {
+    float step, middle;
+} kiln_row_scale;
+
+/* y = activation(q·W · scales + bias) + residual, all row-major. */
+typedef struct {
+    const kiln_packed_weights *weights;
+    const uint8_t *q; /* Rows are `q_stride` bytes apart, and readable up to the packed depth. */
+    size_t q_stride;
+    int zero;
+    const kiln_row_scale *row_scales;
+    bool has_middle;
+    const float *weight_scales, *bias, *residual; /* The last two may be NULL. */
+    kiln_activation activation;
+    float *y;
+} kiln_product;
+
+typedef struct {
+    /* From row-major [depth, columns]. False if memory ran out; free `packed` either way. */
+    bool (*pack)(const int8_t *weight, size_t depth, size_t columns, kiln_packed_weights *packed);
+
+    /* Rows [first_row, end_row) of one panel's columns. */
+    void (*multiply)(const kiln_product *product, size_t first_row, size_t end_row, size_t panel);
+} kiln_int8_loops;
+
+typedef struct {
+    const kiln_attention_spec *spec;
+    kiln_attention_shape shape;
+    const float *q, *k, *v, *mask;
+    const uint8_t *keep;
+    float *y;
+} kiln_attention;
+
+typedef struct {
+    /* One row of x · smooth to uint8, for the scalings ROW, ROW_AFFINE and STATIC. `smooth` may be
+     * NULL, and only STATIC reads `x_scale`. */
+    kiln_row_scale (*quantise)(const kiln_linear_spec *spec, const float *x, const float *smooth,
+                               float x_scale, size_t count, uint8_t *q);
+
+    /* One row. `residual` and `bias` may be NULL, and x may be y. */
+    void (*normalise)(const kiln_norm_spec *spec, const float *x, const float *residual,
+                      const float *gain, const float *bias, size_t count, float *y);
+
+    /* `count` queries of one head, `attention_queries` at most. */
+    void (*attend)(const kiln_attention *attention, size_t batch, size_t head, size_t first_query,
+                   size_t count);
+    size_t attention_queries;
+} kiln_float_loops;
+
+enum {
+    KILN_CPU_AVX2 = 1,   /* With FMA. */
+    KILN_CPU_AVX512 = 2, /* F, BW, DQ and VL. */
+    KILN_CPU_AVX_VNNI = 4,
+    KILN_CPU_AVX512_VNNI = 8,
+    KILN_CPU_NEON_DOT = 16,
+};
+
+typedef struct {
+    const char *name;
+    unsigned needs;
+    const kiln_int8_loops *int8;
+    const kiln_float_loops *floats;
+} kiln_cpu_isa;
+
+/* Best first. The last row needs nothing, so selection always ends. */
+extern const kiln_cpu_isa kiln_cpu_isas[];
+extern const size_t kiln_cpu_isa_count;
+
+/* What this processor and its operating system allow. */
+unsigned kiln_cpu_features(void);
+
+/* The row called `name`, or the best for `features` if that is NULL or empty. */
+kiln_status kiln_cpu_isa_select(unsigned features, const char *name, const kiln_cpu_isa **isa,
+                                kiln_error *err);
+
+/* Each is defined in isa/, where the build has that instruction set. */
+extern const kiln_int8_loops kiln_portable_int8, kiln_avx2_int8, kiln_avx_vnni_int8,
+    kiln_avx512_int8, kiln_avx512_vnni_int8, kiln_neon_dot_int8;
+extern const kiln_float_loops kiln_portable_floats, kiln_avx2_floats, kiln_avx512_floats,
+    kiln_neon_floats;
+
+#endif

@@ -1,0 +1,14 @@
+/* The product in AVX-512 VNNI. */
+#include "kernels/cpu/isa/avx512.h"
+
+enum { TILE_ROWS = 8, STRIPS = 2, MAX_GROUP = 1, ACTIVATION_SHIFT = 0 };
+
+INLINE ints add_products(ints sum, const ints *a, const ints *b, int group)
+{
+    (void)group;
+    return (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)*a, (__m512i)*b);
+}
+
+#include "kernels/cpu/loops/product.h"
+
+const kiln_int8_loops kiln_avx512_vnni_int8 = {pack, multiply};

@@ -1,0 +1,17 @@
+/* The CPU provider's kernels, one file each. Their session is a kiln_cpu_session. */
+#ifndef KILN_KERNELS_CPU_KERNELS_H
+#define KILN_KERNELS_CPU_KERNELS_H
+
+#include "kernels/cpu/session.h"
+
+extern const kiln_kernel kiln_cpu_quant_linear;
+extern const kiln_kernel kiln_cpu_attention;
+extern const kiln_kernel kiln_cpu_norm;
+
+/* Work on rows is handed to threads in pieces of about this many elements. */
+enum { KILN_TASK_ELEMENTS = 16384 };
+
+/* sum = a + b in fp32, broadcasting to the shape of `sum`. */
+void kiln_cpu_broadcast_add(const kiln_tensor *a, const kiln_tensor *b, const kiln_tensor *sum);
+
+#endif

@@ -1,0 +1,178 @@
+/* The int8 product and its epilogue, in tiles of TILE_ROWS rows by one panel.
+ *
+ * The instruction set gives add_products(sum, a, b, group): for each lane, `sum` plus the products
+ * of the unsigned bytes of a[0..group) with the signed bytes of b[0..group), wrapping. It may take
+ * ACTIVATION_SHIFT off each activation first. */
+#ifndef KILN_KERNELS_CPU_LOOPS_PRODUCT_H
+#define KILN_KERNELS_CPU_LOOPS_PRODUCT_H
+
+#include "kernels/cpu/loops/functions.h"
+#include "kernels/cpu/loops/pack.h"
+
+typedef struct {
+    const kiln_product *product;
+    size_t row, panel;
+
+    /* Weights come from memory, since no cache holds a whole model. The tiles of one panel share
+     * the work of fetching the next: each moves on `ahead_bytes` for each quad of its own. */
+    uintptr_t ahead;
+    size_t ahead_bytes;
+} tile;
+
+INLINE ints broadcast_quad(const uint8_t *q)
+{
+    int32_t quad;
+    memcpy(&quad, q, sizeof quad);
+    return quad + (ints){0};
+}
+
+INLINE void prefetch_far(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
+{
+    const kiln_packed_weights *w = t->product->weights;
+    size_t stride = t->product->q_stride;
+    const uint8_t *first_q = t->product->q + t->row * stride;
+    ints sum[TILE_ROWS][STRIPS];
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int s = 0; s < STRIPS; s++)
+            sum[r][s] = (ints){0};
+
+    const ints *vectors = strip_start(w, t->panel * STRIPS);
+    uintptr_t ahead = t->ahead;
+    for (const uint8_t *q = first_q, *end = q + 4 * w->quads; q < end; q += 4 * group) {
+        ints a[MAX_GROUP], b[STRIPS][MAX_GROUP];
+        UNROLLED_FOR (int g = 0; g < group; g++) {
+            UNROLLED_FOR (int s = 0; s < STRIPS; s++)
+                b[s][g] = *vectors++;
+            prefetch_far(ahead);
+            if (STRIPS * sizeof(ints) > KILN_CACHE_LINE_BYTES && rows < TILE_ROWS)
+                prefetch_far(ahead + KILN_CACHE_LINE_BYTES);
+            ahead += t->ahead_bytes;
+        }
+        UNROLLED_FOR (int r = 0; r < rows; r++) {
+            UNROLLED_FOR (int g = 0; g < group; g++)
+                a[g] = broadcast_quad(q + r * stride + 4 * g);
+            UNROLLED_FOR (int s = 0; s < STRIPS; s++)
+                sum[r][s] = add_products(sum[r][s], a, b[s], group);
+        }
+    }
+
+    UNROLLED_FOR (int s = 0; s < STRIPS; s++) {
+        const size_t *range = w->first_extra + t->panel * STRIPS + s;
+        for (size_t i = range[0]; MAX_GROUP > 1 && i < range[1]; i++) {
+            ints b = ((const ints *)w->extra_vectors)[i];
+            const uint8_t *q = first_q + 4 * (size_t)w->extra_quads[i];
+            UNROLLED_FOR (int r = 0; r < rows; r++) {
+                ints a = broadcast_quad(q + r * stride);
+                sum[r][s] = add_products(sum[r][s], &a, &b, 1);
+            }
+        }
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            sums[r][s] = sum[r][s];
+    }
+}
+
+INLINE void sum_tile_of_rows(const tile *t, int rows, ints sums[][STRIPS])
+{
+    int group = t->product->weights->group;
+    if (MAX_GROUP >= 4 && group == 4)
+        sum_tile(t, rows, KILN_MIN(4, MAX_GROUP), sums);
+    else if (MAX_GROUP >= 2 && group == 2)
+        sum_tile(t, rows, KILN_MIN(2, MAX_GROUP), sums);
+    else
+        sum_tile(t, rows, 1, sums);
+}
+
+/* Does as many of `left` rows as one tile can, and returns how many. */
+static __attribute__((noinline)) size_t sum_rows(const tile *t, size_t left, ints sums[][STRIPS])
+{
+    if (left >= TILE_ROWS)
+        return sum_tile_of_rows(t, TILE_ROWS, sums), TILE_ROWS;
+    if (TILE_ROWS > 4 && left >= 4)
+        return sum_tile_of_rows(t, 4, sums), 4;
+    if (left >= 2)
+        return sum_tile_of_rows(t, 2, sums), 2;
+    return sum_tile_of_rows(t, 1, sums), 1;
+}
+
+/* Rounds step by step as the op's body does, so that both give the same bits up to the activation.
+ */
+INLINE void finish_strip(const kiln_product *p, kiln_activation activation, size_t first_row,
+                         size_t rows, size_t column, const ints *sums)
+{
+    size_t columns = p->weights->columns, count = columns - column;
+    ints column_sums = load_ints(p->weights->column_sums + column);
+    words excess_sums = (words)column_sums * (uint32_t)(p->zero - ACTIVATION_SHIFT);
+    floats scales = load(p->weight_scales + column, count);
+    floats totals = __builtin_convertvector(column_sums, floats) * scales;
+    floats bias = p->bias ? load(p->bias + column, count) : splat(0);
+    const kiln_row_scale *row_scales = p->row_scales + first_row;
+    const float *residual = p->residual;
+    float *y = p->y;
+    bool has_middle = p->has_middle;
+    for (size_t r = 0, at = first_row * columns + column; r < rows; r++, at += columns) {
+        ints exact = (ints)((words)sums[r * STRIPS] - excess_sums);
+        floats v = __builtin_convertvector(exact, floats) * scales * row_scales[r].step;
+        if (has_middle)
+            v += row_scales[r].middle * totals;
+        v = activate(activation, v + bias);
+        if (residual)
+            v += load(residual + at, count);
+        store(y + at, count, v);
+    }
+}
+
+static void finish_tile(const tile *t, size_t rows, ints sums[][STRIPS])
+{
+    const kiln_product *p = t->product;
+    for (size_t s = 0; s < STRIPS; s++) {
+        size_t column = t->panel * PANEL_COLUMNS + s * LANES;
+        if (column >= p->weights->columns)
+            break;
+        /* The two commonest get loops of their own. */
+        if (p->activation == KILN_ACTIVATION_NONE)
+            finish_strip(p, KILN_ACTIVATION_NONE, t->row, rows, column, &sums[0][s]);
+        else if (p->activation == KILN_ACTIVATION_GELU)
+            finish_strip(p, KILN_ACTIVATION_GELU, t->row, rows, column, &sums[0][s]);
+        else
+            finish_strip(p, p->activation, t->row, rows, column, &sums[0][s]);
+    }
+}
+
+/* A tile's rows of y lie far apart, where the hardware does not look ahead. */
+static void prefetch_rows(const float *matrix, const tile *t, size_t rows)
+{
+    size_t columns = t->product->weights->columns;
+    for (size_t r = 0; matrix && r < rows; r++) {
+        uintptr_t start = (uintptr_t)(matrix + (t->row + r) * columns + t->panel * PANEL_COLUMNS);
+        for (size_t i = 0; i < sizeof(float) * PANEL_COLUMNS; i += KILN_CACHE_LINE_BYTES)
+            prefetch_far(start + i);
+    }
+}
+
+static void multiply(const kiln_product *product, size_t first_row, size_t end_row, size_t panel)
+{
+    const kiln_packed_weights *w = product->weights;
+    size_t tiles = KILN_CEIL_DIV(end_row - first_row, TILE_ROWS);
+    tile t = {.product = product,
+              .row = first_row,
+              .panel = panel,
+              .ahead = (uintptr_t)strip_start(w, (panel + 1) * STRIPS),
+              .ahead_bytes = KILN_CEIL_DIV(STRIPS * sizeof(ints), tiles)};
+    while (t.row < end_row) {
+        ints sums[TILE_ROWS][STRIPS];
+        size_t left = end_row - t.row;
+        prefetch_rows(product->y, &t, KILN_MIN(left, TILE_ROWS));
+        prefetch_rows(product->residual, &t, KILN_MIN(left, TILE_ROWS));
+        size_t rows = sum_rows(&t, left, sums);
+        finish_tile(&t, rows, sums);
+        t.row += rows;
+        t.ahead += t.ahead_bytes * w->quads;
+    }
+}
+
+#endif

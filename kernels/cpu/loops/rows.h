@@ -1,0 +1,98 @@
+/* Quantising and normalising one row. */
+#ifndef KILN_KERNELS_CPU_LOOPS_ROWS_H
+#define KILN_KERNELS_CPU_LOOPS_ROWS_H
+
+#include "kernels/cpu/loops/vector.h"
+
+INLINE floats load_smoothed(const float *x, const float *smooth, size_t i, size_t count)
+{
+    floats v = load(x + i, count - i);
+    return smooth ? v * load(smooth + i, count - i) : v;
+}
+
+/* Both are NaN if the row holds a NaN or an infinity. */
+static void find_range(const float *x, const float *smooth, size_t count, float *low, float *high)
+{
+    floats lows = splat(INFINITY), highs = splat(-INFINITY);
+    ints poison = {0};
+    for (size_t i = 0; i < count; i += LANES) {
+        floats v = load_smoothed(x, smooth, i, count);
+        lows = smaller(lows, keep_first(v, count - i, lows));
+        highs = larger(highs, keep_first(v, count - i, highs));
+        poison |= (ints)(v * 0);
+    }
+    bool is_finite = !any_lane(magnitude((floats)poison) != 0);
+    *low = !is_finite ? NAN : count ? -largest_lane(-lows) : 0;
+    *high = !is_finite ? NAN : count ? largest_lane(highs) : 0;
+}
+
+/* q = round((v − origin) · gain) + zero, where that is known to fit. */
+static void quantise_within(const float *x, const float *smooth, size_t count, float origin,
+                            float gain, float zero, uint8_t *q)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        floats scaled = (load_smoothed(x, smooth, i, count) - origin) * gain;
+        store_bytes(q + i, count - i, (ints)(scaled + (ROUNDER + zero)));
+    }
+}
+
+static void quantise_static(const kiln_linear_spec *spec, const float *x, const float *smooth,
+                            float scale, size_t count, uint8_t *q)
+{
+    floats low = splat((float)(spec->min - spec->zero));
+    floats high = splat((float)(spec->max - spec->zero));
+    int zero = spec->zero + 128;
+    bool ties_away = spec->ties_away;
+    for (size_t i = 0; i < count; i += LANES) {
+        floats v = smaller(larger(load_smoothed(x, smooth, i, count) / scale, low), high);
+        ints whole = ties_away
+                         ? __builtin_convertvector(v + v, ints) - __builtin_convertvector(v, ints)
+                         : (ints)(v + ROUNDER);
+        store_bytes(q + i, count - i, whole + zero);
+    }
+}
+
+static kiln_row_scale quantise(const kiln_linear_spec *spec, const float *x, const float *smooth,
+                               float x_scale, size_t count, uint8_t *q)
+{
+    if (spec->scaling == KILN_SCALING_STATIC) {
+        quantise_static(spec, x, smooth, x_scale, count, q);
+        return (kiln_row_scale){x_scale, 0};
+    }
+    float low, high;
+    find_range(x, smooth, count, &low, &high);
+    bool is_affine = spec->scaling == KILN_SCALING_ROW_AFFINE;
+    float range = is_affine ? high - low : KILN_MAX(high, -low), steps = is_affine ? 255 : 127;
+    if (range < KILN_LEAST_RANGE)
+        range = KILN_LEAST_RANGE;
+    quantise_within(x, smooth, count, is_affine ? low : 0, steps / range, is_affine ? 0 : 128, q);
+    float step = range / steps;
+    return (kiln_row_scale){step, is_affine ? low + step * 128 : 0};
+}
+
+static void normalise(const kiln_norm_spec *spec, const float *x, const float *residual,
+                      const float *gain, const float *bias, size_t count, float *y)
+{
+    floats sums = {0}, squares = {0};
+    for (size_t i = 0; i < count; i += LANES) {
+        floats v = load(x + i, count - i);
+        if (residual)
+            v += load(residual + i, count - i);
+        store(y + i, count - i, v);
+        sums += v;
+    }
+    /* A second pass, since the mean of the squares cancels badly when the mean is large. */
+    float mean = spec->rms ? 0 : sum_of_lanes(sums) / (float)count;
+    for (size_t i = 0; i < count; i += LANES) {
+        floats centred = keep_first(load(y + i, count - i) - mean, count - i, splat(0));
+        squares = multiply_add(centred, centred, squares);
+    }
+    float factor = 1 / sqrtf(sum_of_lanes(squares) / (float)count + spec->epsilon);
+    for (size_t i = 0; i < count; i += LANES) {
+        floats unit = (load(y + i, count - i) - mean) * factor;
+        floats offset = bias ? load(bias + i, count - i) : splat(0);
+        store(y + i, count - i, multiply_add(unit, load(gain + i, count - i), offset));
+    }
+}
+
+#endif
