@@ -2,6 +2,7 @@
 #ifndef KILN_KERNELS_CPU_ISA_H
 #define KILN_KERNELS_CPU_ISA_H
 
+#include "kernels/cpu/conv_tile.h"
 #include "kernels/cpu/packed.h"
 #include "kernels/reference/attention.h"
 
@@ -68,6 +69,7 @@ typedef struct {
     unsigned needs;
     const kiln_int8_loops *int8;
     const kiln_float_loops *floats;
+    const kiln_conv_tiles *conv;
 } kiln_cpu_isa;
 
 /* Best first. The last row needs nothing, so selection always ends. */

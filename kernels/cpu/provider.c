@@ -12,6 +12,7 @@ static const kiln_kernel *const kernels[] = {
     &kiln_cpu_quant_linear,
     &kiln_cpu_attention,
     &kiln_cpu_norm,
+    &kiln_cpu_int_conv,
 };
 
 static kiln_status select_isa(int index, const kiln_cpu_isa **isa, kiln_error *err)

@@ -15,6 +15,8 @@ static bool cpu_runs(const kiln_op_spec *spec)
                spec->attention.value_size <= CPU_MAX_HEAD_SIZE;
     case KILN_FAMILY_NORM:
         return spec->norm.dtype == KILN_FLOAT32 && spec->norm.quantised_dtype != KILN_FLOAT8_E4M3;
+    case KILN_FAMILY_INT_CONV:
+        return true;
     default:
         return false;
     }

@@ -1,10 +1,6 @@
 /* Written to be believed, not to be fast: one output at a time, quantising as it goes. */
 #include "kernels/reference/conv.h"
 
-#include <math.h>
-
-#include "kernels/ops/linear.h"
-
 float kiln_conv_absmax(size_t count, const float *values)
 {
     float absmax = KILN_LEAST_RANGE;
@@ -15,11 +11,6 @@ float kiln_conv_absmax(size_t count, const float *values)
             absmax = fabsf(values[i]);
     }
     return absmax;
-}
-
-int32_t kiln_conv_quantise(kiln_precision mode, float value, float absmax)
-{
-    return isnan(absmax) ? 0 : (int32_t)rint((double)value * kiln_conv_code_max(mode) / absmax);
 }
 
 /* Real values with their absmax, or else ready codes. */

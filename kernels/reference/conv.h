@@ -3,8 +3,9 @@
 #ifndef KILN_KERNELS_REFERENCE_CONV_H
 #define KILN_KERNELS_REFERENCE_CONV_H
 
-#include "common/error.h"
-#include "kernels/ops/conv.h"
+#include <math.h>
+
+#include "kernels/reference/shapes.h"
 
 /* The sizes of one call, always with three spatial axes: a lower rank gets leading axes of size 1.
  *
@@ -25,6 +26,10 @@ typedef struct {
 kiln_status kiln_conv_geometry_find(const kiln_conv_spec *spec, const kiln_tensor *x,
                                     const kiln_tensor *weight, kiln_conv_geometry *geometry,
                                     kiln_tensor *y, kiln_error *err);
+
+/* As in kernels/reference/shapes.h, for IntConv. */
+kiln_status kiln_int_conv_resolve(const kiln_op_spec *spec, const kiln_tensor *inputs,
+                                  kiln_tensor *outputs, kiln_error *err);
 
 /* The convolution that carries y's gradient back to x, with the same weights. */
 kiln_conv_geometry kiln_conv_geometry_reverse(const kiln_conv_geometry *geometry);
@@ -53,7 +58,10 @@ static inline int64_t kiln_conv_weight_count(const kiln_conv_geometry *g)
 float kiln_conv_absmax(size_t count, const float *values);
 
 /* The formula's q, for |value| ≤ absmax. Zero if `absmax` is NaN. */
-int32_t kiln_conv_quantise(kiln_precision mode, float value, float absmax);
+static inline int32_t kiln_conv_quantise(kiln_precision mode, float value, float absmax)
+{
+    return isnan(absmax) ? 0 : (int32_t)lrint((double)value * kiln_conv_code_max(mode) / absmax);
+}
 
 /* The formula's three sums. int8 and int16 have only `low`. */
 typedef struct {

@@ -1,0 +1,44 @@
+/* IntConv, as the provider runs it. */
+#include "kernels/cpu/conv.h"
+#include "kernels/cpu/kernels.h"
+
+typedef struct {
+    kiln_conv_pair *weights;
+} node_state;
+
+static kiln_status pack(void *session, void *state, const kiln_op_spec *spec, size_t slot,
+                        const kiln_tensor *constant, bool *taken, kiln_error *err)
+{
+    (void)session;
+    node_state *node = state;
+    *taken = slot == KILN_INT_CONV_WEIGHT;
+    return *taken ? kiln_int_conv_pack(&spec->conv, constant, &node->weights, err) : KILN_OK;
+}
+
+static kiln_status run(const kiln_call *call, kiln_error *err)
+{
+    const node_state *node = call->state;
+    const kiln_tensor *inputs = call->inputs;
+    kiln_conv_geometry g;
+    kiln_tensor shape;
+    KILN_TRY(kiln_conv_geometry_find(&call->spec->conv, &inputs[KILN_INT_CONV_X],
+                                     &inputs[KILN_INT_CONV_WEIGHT], &g, &shape, err));
+    return kiln_int_conv(call, &g, inputs[KILN_INT_CONV_X].data, node->weights,
+                         inputs[KILN_INT_CONV_WEIGHT_MAX].data, inputs[KILN_INT_CONV_BIAS].data,
+                         call->outputs[0].data, err);
+}
+
+static void release(void *session, void *state)
+{
+    (void)session;
+    free(((node_state *)state)->weights);
+}
+
+const kiln_kernel kiln_cpu_int_conv = {
+    .family = KILN_FAMILY_INT_CONV,
+    .state_bytes = sizeof(node_state),
+    .resolve = kiln_int_conv_resolve,
+    .pack = pack,
+    .run = run,
+    .release = release,
+};
