@@ -71,12 +71,21 @@ static kiln_value *emit_pair(kiln_node *before, kiln_value *x, float scale)
     return kiln_node_emit(graph, before, "DequantizeLinear", KILN_FLOAT32, 3, inputs);
 }
 
+static bool has_trained_scale(const kiln_value *x)
+{
+    kiln_affine affine;
+    return kiln_affine_read(x->producer, "DequantizeLinear", &affine) &&
+           kiln_tensor_count(affine.scale) == 1;
+}
+
 /* Rounds the first input of `node`, and returns its scale. Readers without gains share a pair. */
 static float round_input(flattening *f, kiln_node *node, const product *p, kiln_range range,
                          const float *gains)
 {
     kiln_value *x = kiln_node_input(node, 0);
     kiln_value *rounded = gains ? NULL : kiln_map_get(&f->rounded, x->name);
+    if (has_trained_scale(x))
+        rounded = x;
     if (!rounded) {
         size_t count = p->filter.groups * p->filter.inputs;
         kiln_value *real =
@@ -137,7 +146,7 @@ static void lower_product(flattening *f, kiln_node *node, const product *p, kiln
     choice.wide = false; /* It needs uint8 weights, which TensorRT does not take. */
     kiln_range range = seen->ranges[choice.calibration];
     float *gains = NULL;
-    if (choice.smoothing > 0) {
+    if (choice.smoothing > 0 && !has_trained_scale(kiln_node_input(node, 0))) {
         float bound = KILN_MAX(-range.min, range.max);
         gains = kiln_gains_find(seen, (kiln_range){-bound, bound}, &p->filter, choice.smoothing);
     }
