@@ -1,0 +1,128 @@
+#include "passes/work.h"
+
+#include "passes/conv/conv.h"
+#include "passes/match.h"
+
+static bool is_recurrent(const kiln_node *node)
+{
+    return kiln_node_is(node, "LSTM") || kiln_node_is(node, "GRU") || kiln_node_is(node, "RNN");
+}
+
+static bool is_product(const kiln_node *node)
+{
+    return kiln_node_is_fused(node, KILN_FAMILY_LINEAR) || kiln_node_is(node, "MatMul") ||
+           kiln_node_is(node, "Gemm");
+}
+
+static bool is_conv(const kiln_node *node)
+{
+    return kiln_node_is(node, "Conv") || kiln_node_is(node, "ConvTranspose");
+}
+
+static void request(kiln_stats *stats, const kiln_value *value)
+{
+    if (value && !value->constant)
+        kiln_stats_request(stats, value->name, 0, 0);
+}
+
+void kiln_work_request_stats(const kiln_model *model, kiln_stats *stats)
+{
+    KILN_EACH_NODE (node, model) {
+        if (is_product(node) || is_conv(node) || is_recurrent(node) ||
+            kiln_node_is_fused(node, KILN_FAMILY_ATTENTION)) {
+            request(stats, kiln_node_input(node, 0));
+            request(stats, kiln_node_input(node, 1));
+            request(stats, kiln_node_output(node, 0));
+        }
+    }
+}
+
+static double elements(const kiln_value *value, const kiln_stats *stats)
+{
+    if (value && value->constant)
+        return (double)kiln_tensor_count(value->constant);
+    const kiln_tensor_stats *seen = value ? kiln_stats_find(stats, value->name) : NULL;
+    return seen ? seen->elements_per_sample : 0;
+}
+
+/* The size of `axis`, which may count from the end, or 1 if it is unknown. */
+static double size_of(const kiln_value *value, int axis, const kiln_stats *stats)
+{
+    const kiln_tensor_stats *seen = kiln_stats_find(stats, value->name);
+    int64_t size = kiln_value_dim(value, axis);
+    if (size < 0 && seen && axis >= -seen->rank && axis < seen->rank)
+        size = seen->dims[axis < 0 ? axis + seen->rank : axis];
+    return (double)KILN_MAX(size, 1);
+}
+
+double kiln_node_macs(const kiln_node *node, const kiln_stats *stats)
+{
+    const kiln_value *x = kiln_node_input(node, 0), *w = kiln_node_input(node, 1);
+    double results = elements(kiln_node_output(node, 0), stats);
+    if (!x || !w)
+        return 0;
+    if (is_product(node))
+        return results * size_of(x, kiln_node_int(node, "transA", 0) ? 0 : -1, stats);
+    if (kiln_conv_is_layer(node))
+        return kiln_conv_macs(node, stats);
+    if (is_conv(node))
+        return (kiln_node_is(node, "Conv") ? results : elements(x, stats)) * elements(w, stats) /
+               size_of(w, 0, stats);
+    if (is_recurrent(node))
+        return elements(x, stats) / size_of(x, -1, stats) *
+               (elements(w, stats) + elements(kiln_node_input(node, 2), stats));
+    if (!kiln_node_is_fused(node, KILN_FAMILY_ATTENTION))
+        return 0;
+    const kiln_attention_spec *spec = &node->fused->attention;
+    return results / spec->value_size * size_of(w, -2, stats) *
+           (spec->head_size + spec->value_size);
+}
+
+static double fp32_bytes(const kiln_graph *graph)
+{
+    double bytes = 0;
+    KILN_EACH (value, graph->initializers) {
+        const char *twin = (*value)->transpose_of;
+        const kiln_value *original = twin ? kiln_model_value(graph->model, twin) : NULL;
+        if (kiln_is_float_constant(*value) && !(original && original->uses.count))
+            bytes += (double)kiln_tensor_size_bytes((*value)->constant);
+    }
+    return bytes;
+}
+
+double kiln_model_fp32_bytes(const kiln_model *model)
+{
+    double bytes = fp32_bytes(model->graph);
+    KILN_EACH_NODE (node, model)
+        KILN_EACH (attribute, node->attributes)
+            bytes += attribute->graph ? fp32_bytes(attribute->graph) : 0;
+    return bytes;
+}
+
+bool kiln_node_is_lowered(const kiln_node *node)
+{
+    if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
+        return node->fused->linear.weight_dtype != KILN_FLOAT32;
+    if (kiln_node_is_fused(node, KILN_FAMILY_ATTENTION))
+        return node->fused->attention.dtype != KILN_FLOAT32;
+    if (!node || node->fused)
+        return node && !kiln_node_is_fused(node, KILN_FAMILY_NORM);
+    const kiln_value *x = kiln_node_input(node, 0);
+    return x && (kiln_dtype_size(x->type.dtype) == 1 || kiln_dtype_size(x->type.dtype) == 2 ||
+                 (kiln_produced_by(x, "DequantizeLinear") &&
+                  kiln_produced_by(kiln_node_input(node, 1), "DequantizeLinear")));
+}
+
+kiln_shares kiln_lowered_shares(const kiln_model *fused, const kiln_model *converted,
+                                const kiln_stats *stats)
+{
+    double macs = 0, lowered_macs = 0, bytes = kiln_model_fp32_bytes(fused);
+    KILN_EACH_NODE (node, fused) {
+        double own = kiln_node_macs(node, stats);
+        macs += own;
+        if (own > 0 && kiln_node_is_lowered(kiln_map_get(&converted->node_names, node->name)))
+            lowered_macs += own;
+    }
+    double lowered_bytes = KILN_MAX(bytes - kiln_model_fp32_bytes(converted), 0);
+    return (kiln_shares){macs > 0 ? lowered_macs / macs : 0, bytes > 0 ? lowered_bytes / bytes : 0};
+}

@@ -1,0 +1,28 @@
+/* How much arithmetic a model does, and how much of it a conversion lowered. */
+#ifndef KILN_PASSES_WORK_H
+#define KILN_PASSES_WORK_H
+
+#include "passes/graph.h"
+#include "passes/stats.h"
+
+void kiln_work_request_stats(const kiln_model *model, kiln_stats *stats);
+
+/* A node's multiply-adds for one sample: those of products, convolutions and recurrent layers. */
+double kiln_node_macs(const kiln_node *node, const kiln_stats *stats);
+
+/* The bytes of the model's fp32 weights, a tied one counted once. */
+double kiln_model_fp32_bytes(const kiln_model *model);
+
+/* The shares of the original's multiply-adds and weight bytes that are now below fp32. */
+typedef struct {
+    double macs, weight_bytes;
+} kiln_shares;
+
+/* Read off the converted model, not the plan: a pass may have left a layer alone. */
+kiln_shares kiln_lowered_shares(const kiln_model *fused, const kiln_model *converted,
+                                const kiln_stats *stats);
+
+/* Does this node of a converted model multiply below fp32? NULL does not. */
+bool kiln_node_is_lowered(const kiln_node *node);
+
+#endif

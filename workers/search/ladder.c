@@ -1,0 +1,228 @@
+#include "workers/search/ladder.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "passes/conv/conv.h"
+#include "passes/float/float.h"
+#include "passes/linear/linear.h"
+#include "passes/weights/weights.h"
+
+/* A method that costs time in every run must cut the error to this share to be taken. */
+static const double costly_method_share = 0.9;
+
+/* Of the time that int8 saves, the share left with full 8-bit weights on a CPU. */
+static const double wide_speed_share = 0.4;
+
+typedef struct {
+    const kiln_job *job;
+    kiln_ladder *ladder;
+    double total_macs, total_bytes;
+} builder;
+
+static bool is_half(kiln_precision precision)
+{
+    return precision == KILN_PRECISION_FP16 || precision == KILN_PRECISION_BF16;
+}
+
+static double estimate(const kiln_job *job, const kiln_layer *layer, const kiln_choice *choice)
+{
+    if (choice->weight_only)
+        return kiln_weight_only_estimate_error(layer, choice);
+    if (is_half(choice->precision)) /* Input, weight and output are each rounded once. */
+        return choice->precision == KILN_PRECISION_FP16 ? 0x1p-11 : 0x1p-8;
+    if (layer->kind == KILN_LAYER_CONV)
+        return kiln_conv_estimate_error(layer->node, choice, job->stats);
+    if (choice->precision == KILN_PRECISION_FP8)
+        return kiln_fp8_estimate_error(layer->node, choice, job->stats);
+    return kiln_linear_estimate_error(layer->node, choice, job->stats);
+}
+
+static kiln_rung rung_of(const builder *b, kiln_choice choice)
+{
+    return (kiln_rung){choice, pow(estimate(b->job, &b->ladder->layer, &choice), 2), 0};
+}
+
+/* Takes `choice` if its error is under `share` of the best so far. */
+static void consider(const builder *b, kiln_rung *best, kiln_choice choice, double share)
+{
+    kiln_rung rung = rung_of(b, choice);
+    if (rung.noise < best->noise * share * share)
+        *best = rung;
+}
+
+static double worth_of(const builder *b, const kiln_choice *choice)
+{
+    const kiln_layer *layer = &b->ladder->layer;
+    const kiln_value *weight = kiln_node_input(layer->node, layer->weight_slot);
+    size_t stored_bytes = kiln_dtype_size(kiln_storage_dtype(choice->precision));
+    double elements = weight->constant ? (double)kiln_tensor_count(weight->constant) : 0;
+    double size = stored_bytes ? elements * (double)(4 - stored_bytes) / b->total_bytes : 0;
+    double speed = choice->weight_only ? 0 : b->ladder->macs / b->total_macs;
+    if (choice->wide && b->job->machine.device == KILN_DEVICE_CPU)
+        speed *= wide_speed_share;
+    return b->job->for_speed ? speed + 0.02 * size : size + 0.25 * speed;
+}
+
+static void add(const builder *b, kiln_rung rung)
+{
+    kiln_ladder *ladder = b->ladder;
+    if (!(rung.noise < (ladder->count ? ladder->rungs[ladder->count - 1].noise : INFINITY)))
+        return;
+    rung.worth = worth_of(b, &rung.choice);
+    ladder->rungs[ladder->count++] = rung;
+}
+
+static void choose_calibration(const builder *b, kiln_rung *best)
+{
+    for (kiln_choice choice = best->choice; !b->job->options->calibration &&
+                                            choice.scaling == KILN_SCALING_STATIC &&
+                                            ++choice.calibration < KILN_CALIBRATION_COUNT;)
+        consider(b, best, choice, 1);
+}
+
+static void choose_smoothing(const builder *b, kiln_rung *best)
+{
+    static const float alphas[] = {0.5F, 0.3F, 0.7F};
+    if (b->job->options->smooth == KILN_SWITCH_OFF || b->job->blank_plan->flat_qdq)
+        return;
+    kiln_choice choice = best->choice;
+    kiln_rung smoothed = {.noise = INFINITY};
+    for (size_t i = 0; i < KILN_COUNT(alphas); i++) {
+        choice.smoothing = alphas[i];
+        consider(b, &smoothed, choice, 1);
+    }
+    if (isfinite(smoothed.noise) && (b->job->options->smooth == KILN_SWITCH_ON ||
+                                     smoothed.noise < best->noise * costly_method_share))
+        *best = smoothed;
+}
+
+/* The first int8 choice to try, as the options leave it. */
+static kiln_choice int8_start(const builder *b)
+{
+    const kiln_job_options *options = b->job->options;
+    kiln_choice choice = {.precision = KILN_PRECISION_INT8,
+                          .scaling = KILN_SCALING_ROW,
+                          .correct_bias = options->correct_bias != KILN_SWITCH_OFF,
+                          .compensate = options->compensate == KILN_SWITCH_ON,
+                          .ties_away = options->rounding && strcmp(options->rounding, "away") == 0};
+    if (options->calibration)
+        choice.calibration = kiln_name_index(kiln_calibration_names, options->calibration);
+    if (options->quant_bounds) {
+        char *comma;
+        choice.bound_min = (int)strtol(options->quant_bounds, &comma, 10);
+        choice.bound_max = (int)strtol(comma + 1, NULL, 10);
+    }
+    bool is_conv = b->ladder->layer.kind == KILN_LAYER_CONV;
+    if (options->scaling)
+        choice.scaling = kiln_name_index(kiln_scaling_names, options->scaling);
+    else if (options->calibration || options->quant_bounds || choice.ties_away)
+        choice.scaling = KILN_SCALING_STATIC;
+    if (b->job->blank_plan->flat_qdq || (is_conv && choice.scaling != KILN_SCALING_TENSOR))
+        choice.scaling = KILN_SCALING_STATIC;
+    return choice;
+}
+
+static void add_int8(const builder *b)
+{
+    kiln_rung best = rung_of(b, int8_start(b));
+    choose_calibration(b, &best);
+    choose_smoothing(b, &best);
+    kiln_choice other = best.choice;
+    if (other.scaling == KILN_SCALING_ROW && !b->job->options->scaling) {
+        other.scaling = KILN_SCALING_ROW_AFFINE;
+        consider(b, &best, other, costly_method_share);
+    }
+    add(b, best);
+    other = best.choice;
+    other.wide = true;
+    if (!b->job->blank_plan->flat_qdq)
+        add(b, rung_of(b, other));
+}
+
+static void add_fp8(const builder *b)
+{
+    const char *scaling = b->job->options->scaling;
+    kiln_choice choice = {.precision = KILN_PRECISION_FP8, .scaling = KILN_SCALING_ROW};
+    kiln_choice blocks = {KILN_PRECISION_FP8, .scaling = KILN_SCALING_BLOCK,
+                          .grain = KILN_GRAIN_BLOCK};
+    if (scaling)
+        choice.scaling = kiln_name_index(kiln_scaling_names, scaling);
+    if (choice.scaling == KILN_SCALING_TENSOR || choice.scaling == KILN_SCALING_STATIC)
+        choice.grain = KILN_GRAIN_TENSOR;
+    kiln_rung best = rung_of(b, choice.scaling == KILN_SCALING_BLOCK ? blocks : choice);
+    if (!scaling)
+        consider(b, &best, blocks, costly_method_share);
+    add(b, best);
+}
+
+static void add_kernels(const builder *b, kiln_precision precision)
+{
+    kiln_layer_kind kind = b->ladder->layer.kind;
+    if (kind == KILN_LAYER_TABLE)
+        return;
+    if (precision == KILN_PRECISION_INT8)
+        add_int8(b);
+    else if (precision == KILN_PRECISION_FP8 && kind == KILN_LAYER_LINEAR)
+        add_fp8(b);
+    else if (is_half(precision) || (precision != KILN_PRECISION_FP8 && kind == KILN_LAYER_CONV))
+        add(b, rung_of(b, (kiln_choice){.precision = precision}));
+}
+
+static void add_lowered_rungs(const builder *b, kiln_precision precision)
+{
+    const kiln_job *job = b->job;
+    kiln_node *node = b->ladder->layer.node;
+    if (b->ladder->layer.kind != KILN_LAYER_TABLE && b->ladder->macs == 0) {
+        kiln_model_note(job->fused, "plan", node, "no sample reached it, so it stays in fp32");
+        return;
+    }
+    add_kernels(b, precision);
+    if (kiln_storage_dtype(precision))
+        add(b, rung_of(b, (kiln_choice){precision, .weight_only = true}));
+    if (kiln_dtype_size(kiln_storage_dtype(precision)) == 1 && !job->for_speed)
+        add(b, rung_of(b, (kiln_choice){KILN_PRECISION_FP16, .weight_only = true}));
+}
+
+void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladders *ladders)
+{
+    builder b = {.job = job, .total_macs = 1, .total_bytes = kiln_model_fp32_bytes(job->fused) + 1};
+    KILN_EACH_NODE (node, job->fused)
+        b.total_macs += kiln_node_macs(node, job->stats);
+
+    kiln_layers layers = {0};
+    kiln_layers_find(job->fused, &layers);
+    KILN_EACH (layer, layers) {
+        kiln_ladder ladder = {*layer, kiln_node_macs(layer->node, job->stats), .gain = 1};
+        b.ladder = &ladder;
+        if (!kiln_plan_keeps(job->blank_plan, layer->node->name))
+            add_lowered_rungs(&b, precision);
+        ladder.count++; /* A zeroed rung is fp32. */
+        KILN_PUSH(*ladders, ladder);
+        kiln_model_release_pages(job->fused);
+    }
+    free(layers.items);
+}
+
+bool kiln_ladders_compensate(const kiln_job *job, kiln_ladders *ladders)
+{
+    bool changed = false;
+    if (job->options->compensate != KILN_SWITCH_AUTO || job->blank_plan->flat_qdq)
+        return false;
+    KILN_EACH (ladder, *ladders) {
+        for (kiln_rung *rung = ladder->rungs; rung < ladder->rungs + ladder->count; rung++) {
+            if (rung->choice.precision != KILN_PRECISION_INT8 || rung->choice.weight_only)
+                continue;
+            rung->choice.compensate = changed = true;
+            rung->noise = pow(estimate(job, &ladder->layer, &rung->choice), 2);
+        }
+        kiln_model_release_pages(job->fused);
+    }
+    return changed;
+}
+
+void kiln_ladder_drop_kernels(kiln_ladder *ladder)
+{
+    while (kiln_ladder_has_kernel(ladder))
+        memmove(ladder->rungs, ladder->rungs + 1, --ladder->count * sizeof *ladder->rungs);
+}

@@ -1,0 +1,40 @@
+/* Each layer's ladder: the ways to lower it, from the most rewarding up to fp32. */
+#ifndef KILN_WORKERS_SEARCH_LADDER_H
+#define KILN_WORKERS_SEARCH_LADDER_H
+
+#include "workers/pipeline/job.h"
+
+enum { KILN_MAX_RUNGS = 6 };
+
+typedef struct {
+    kiln_choice choice;
+    double noise; /* The square of the relative error expected at the layer's own output. */
+    double worth; /* What it gains toward the job's goal, as a share of the whole model. */
+} kiln_rung;
+
+typedef struct {
+    kiln_layer layer;
+    double macs;
+    double gain; /* From the layer's noise to the square of the model's error. */
+    size_t count;
+    kiln_rung rungs[KILN_MAX_RUNGS]; /* Noise falls from each to the next. The last is fp32. */
+} kiln_ladder;
+
+typedef KILN_VECTOR(kiln_ladder) kiln_ladders;
+
+/* One ladder for each layer of the fused model. Free `ladders->items`. */
+void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladders *ladders);
+
+/* Turns on compensated rounding wherever it applies. False if that is nowhere. */
+bool kiln_ladders_compensate(const kiln_job *job, kiln_ladders *ladders);
+
+/* Leaves only the rungs whose arithmetic is fp32. */
+void kiln_ladder_drop_kernels(kiln_ladder *ladder);
+
+/* Does the first rung change the layer's arithmetic? */
+static inline bool kiln_ladder_has_kernel(const kiln_ladder *ladder)
+{
+    return ladder->count > 1 && !ladder->rungs[0].choice.weight_only;
+}
+
+#endif

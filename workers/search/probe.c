@@ -1,0 +1,114 @@
+/* Measures how much of the model's error each layer causes, without a run for each.
+ *
+ * Rounding errors are nearly independent, so their squares add. The layers start as one group. The
+ * group with the most error is halved, and one half is run with all else in fp32; the other half
+ * gets the rest. Within a group, error is shared out as the layers' own estimates say. */
+#include <math.h>
+
+#include "workers/search/trial.h"
+
+enum { MAX_PROBES = 24, PROBE_SAMPLES = 6 };
+
+/* A difference that leaves less than this share is mostly noise, and is measured when it matters.
+ */
+static const double least_trusted_rest = 0.2;
+
+/* Groups below this share of the budget's square cannot change the outcome. */
+static const double least_share_of_budget = 0.04;
+
+/* Stands for a NaN or an overflow. */
+static const double ruinous_error = 100;
+
+typedef struct {
+    size_t begin, end; /* Among the layers that have a lowered rung. */
+    double power;      /* The square of the error. */
+    bool is_known;
+} group;
+
+typedef struct {
+    kiln_search_state *search;
+    KILN_VECTOR(size_t) layers;
+    KILN_VECTOR(group) groups;
+    size_t *rungs;
+} prober;
+
+static kiln_ladder *ladder_at(const prober *p, size_t i)
+{
+    return &p->search->ladders.items[p->layers.items[i]];
+}
+
+static double estimated_noise(const prober *p, size_t begin, size_t end)
+{
+    double noise = 0;
+    for (size_t i = begin; i < end; i++)
+        noise += ladder_at(p, i)->rungs[0].noise + 1e-30;
+    return noise;
+}
+
+static double power_of(double l2)
+{
+    return pow(l2 < ruinous_error ? l2 : ruinous_error, 2);
+}
+
+static kiln_status measure(const prober *p, group *g, kiln_error *err)
+{
+    for (size_t i = 0; i < p->layers.count; i++)
+        p->rungs[p->layers.items[i]] = i >= g->begin && i < g->end ? 0 : ladder_at(p, i)->count - 1;
+    kiln_trial trial;
+    KILN_TRY(kiln_search_score(p->search, p->rungs, PROBE_SAMPLES, &trial, err));
+    g->power = power_of(trial.l2);
+    g->is_known = true;
+    return KILN_OK;
+}
+
+static kiln_status split(prober *p, group *g, kiln_error *err)
+{
+    group first = {g->begin, (g->begin + g->end) / 2, 0, false};
+    KILN_TRY(measure(p, &first, err));
+    double rest = g->power - first.power, least = least_trusted_rest * g->power;
+    *g = (group){first.end, g->end, fmax(rest, least), rest >= least};
+    KILN_PUSH(p->groups, first);
+    return KILN_OK;
+}
+
+static group *most_doubtful(const prober *p, double least_power)
+{
+    group *most = NULL;
+    KILN_EACH (g, p->groups)
+        if ((!g->is_known || g->end - g->begin > 1) &&
+            g->power > (most ? most->power : least_power))
+            most = g;
+    return most;
+}
+
+kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, kiln_error *err)
+{
+    prober p = {.search = s, .rungs = kiln_alloc(s->ladders.count, sizeof(size_t))};
+    for (size_t i = 0; i < s->ladders.count; i++)
+        if (s->ladders.items[i].count > 1)
+            KILN_PUSH(p.layers, i);
+    KILN_PUSH(p.groups, (group){0, p.layers.count, power_of(whole->l2), true});
+
+    /* Under a metric, the budget is not an L2. This is the L2 that would about meet it. */
+    double allowed =
+        isfinite(whole->bound) ? whole->l2 * s->job->budget / whole->bound : s->job->budget;
+    double least_power = least_share_of_budget * allowed * allowed;
+    kiln_status status = KILN_OK;
+    group *g;
+    for (int probe = 0; probe < MAX_PROBES && status == KILN_OK && !kiln_search_out_of_time(s) &&
+                        (g = most_doubtful(&p, least_power));
+         probe++) {
+        kiln_job_enter(s->job, "search", 0.45 + 0.15 * probe / MAX_PROBES);
+        status = g->is_known ? split(&p, g, err) : measure(&p, g, err);
+    }
+
+    KILN_EACH (each, p.groups) {
+        double noise = estimated_noise(&p, each->begin, each->end);
+        for (size_t i = each->begin; i < each->end; i++)
+            ladder_at(&p, i)->gain = each->power / noise;
+    }
+    free(p.groups.items);
+    free(p.layers.items);
+    free(p.rungs);
+    return status;
+}

@@ -1,0 +1,265 @@
+#include "workers/search/search.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "common/clock.h"
+#include "workers/search/ascent.h"
+#include "workers/search/trial.h"
+
+/* After this many trials along the ascent, the search only halves its way to a plan that passes. */
+enum { GUIDED_TRIALS = 6 };
+
+/* It aims a little under the budget, and is content with a plan this close to it. */
+static const double aim = 0.97, close_enough = 0.92;
+
+/* Each safer plan is predicted to have this share of the error of the one before. */
+static const double safer_share = 0.8;
+
+typedef struct {
+    kiln_search_state state;
+    kiln_ascent ascent;
+    size_t *rungs;
+    KILN_VECTOR(kiln_report_plan) tried;
+    kiln_trial boldest, chosen;
+    double boldest_speedup;
+    size_t position; /* The end of the ascent until a plan has passed. */
+    size_t chosen_index;
+} search;
+
+static bool passes(const search *s, const kiln_trial *trial)
+{
+    return trial->bound <= s->state.job->budget;
+}
+
+static kiln_status try_position(search *s, size_t position, const char *what, kiln_trial *trial,
+                                kiln_error *err)
+{
+    kiln_job *job = s->state.job;
+    kiln_ascent_rungs(&s->ascent, position, s->state.ladders.count, s->rungs);
+    KILN_TRY(kiln_search_score(&s->state, s->rungs, SIZE_MAX, trial, err));
+
+    /* A first plan that passes needs no comparison, and the final timing will measure it. */
+    double speedup = NAN;
+    if (job->for_speed && (s->tried.count || !passes(s, trial)))
+        KILN_TRY(kiln_search_time(&s->state, s->rungs, &speedup, err));
+    if (!position)
+        s->boldest_speedup = speedup;
+
+    const char *label = kiln_arena_format(job->fused->arena, "%s, %s",
+                                          kiln_precision_names[s->state.precision], what);
+    kiln_job_log(job, "%s: error %.3g, at most %.3g; %.0f%% of multiply-adds lowered", label,
+                 trial->error, trial->bound, 100 * trial->shares.macs);
+    if (passes(s, trial)) {
+        s->position = position;
+        s->chosen = *trial;
+        s->chosen_index = s->tried.count;
+    }
+    KILN_PUSH(s->tried,
+              (kiln_report_plan){label, trial->error, trial->bound, s->state.baseline_ms / speedup,
+                                 trial->shares.macs, false});
+    return KILN_OK;
+}
+
+static kiln_status try_boldest(search *s, const char *what, kiln_error *err)
+{
+    kiln_ascent_plan(&s->state.ladders, &s->ascent);
+    s->position = s->ascent.count;
+    return s->ascent.count ? try_position(s, 0, what, &s->boldest, err) : KILN_OK;
+}
+
+/* What can be done for the error while every layer stays lowered. */
+static kiln_status try_without_promoting(search *s, kiln_error *err)
+{
+    kiln_search_state *state = &s->state;
+    KILN_TRY(try_boldest(s, "every layer", err));
+    if (!s->position || kiln_search_out_of_time(state))
+        return KILN_OK;
+    if (kiln_ladders_compensate(state->job, &state->ladders))
+        return try_boldest(s, "every layer, compensated", err);
+    if (state->between_layers == KILN_PRECISION_FP16 ||
+        state->between_layers == KILN_PRECISION_BF16) {
+        state->between_layers = KILN_PRECISION_FP32;
+        return try_boldest(s, "every layer, fp32 between them", err);
+    }
+    return KILN_OK;
+}
+
+/* Finds the first position that passes, guessing from the last trial where the budget is met. */
+static kiln_status climb(search *s, kiln_error *err)
+{
+    const double budget = s->state.job->budget;
+    size_t failing = 0, known = 0;
+    kiln_trial trial = s->boldest;
+    for (int i = 0; failing + 1 < s->position; i++) {
+        bool has_plan = s->position < s->ascent.count;
+        bool hurry = i >= GUIDED_TRIALS || kiln_search_out_of_time(&s->state);
+        if (has_plan && (hurry || s->chosen.bound >= close_enough * budget))
+            break;
+        size_t next = (failing + s->position) / 2;
+        if (!hurry && trial.bound > 0 && isfinite(trial.bound))
+            next = kiln_ascent_find(&s->ascent, failing + 1, known, aim * budget / trial.bound);
+        known = KILN_MIN(next, s->position - 1);
+
+        char what[48];
+        snprintf(what, sizeof what, "%zu of %zu promotions", known, s->ascent.count);
+        kiln_job_enter(s->state.job, "search",
+                       0.6 + 0.1 * KILN_MIN(i, GUIDED_TRIALS) / GUIDED_TRIALS);
+        KILN_TRY(try_position(s, known, what, &trial, err));
+        if (!passes(s, &trial))
+            failing = known;
+    }
+    return KILN_OK;
+}
+
+static void close_baseline(search *s)
+{
+    kiln_session_destroy(s->state.baseline);
+    s->state.baseline = NULL;
+}
+
+static kiln_status run(search *s, kiln_error *err)
+{
+    kiln_search_state *state = &s->state;
+    kiln_job_enter(state->job, "plan", 0.38);
+    kiln_ladders_build(state->job, state->precision, &state->ladders);
+    s->rungs = kiln_alloc(state->ladders.count, sizeof *s->rungs);
+    kiln_job_enter(state->job, "search", 0.4);
+    if (state->job->for_speed)
+        KILN_TRY(kiln_search_drop_slow_layers(state, err));
+    KILN_TRY(try_without_promoting(s, err));
+    if (s->position) {
+        close_baseline(s); /* A probe is nearly all fp32, and two such sessions may not fit. */
+        KILN_TRY(kiln_search_probe(state, &s->boldest, err));
+        kiln_ascent_plan(&state->ladders, &s->ascent);
+        s->position = s->ascent.count;
+        return climb(s, err);
+    }
+    /* Nothing was probed, so the error that was measured is shared out as estimated. */
+    KILN_EACH (ladder, state->ladders)
+        if (s->ascent.count && s->ascent.items[0].error > 0)
+            ladder->gain = pow(s->boldest.l2 / s->ascent.items[0].error, 2);
+    return KILN_OK;
+}
+
+static bool found_a_plan(const search *s)
+{
+    return s->position < s->ascent.count;
+}
+
+static void propose(search *s, kiln_proposal *proposal)
+{
+    const kiln_ladders *ladders = &s->state.ladders;
+    proposal->precision = s->state.precision;
+    for (size_t at = s->position; at < s->ascent.count && proposal->count < KILN_MAX_PLANS;
+         at = kiln_ascent_find(&s->ascent, at + 1, at, safer_share)) {
+        kiln_ascent_rungs(&s->ascent, at, ladders->count, s->rungs);
+        proposal->plans[proposal->count++] = kiln_search_plan(&s->state, s->rungs);
+    }
+    proposal->layer_errors = kiln_alloc(ladders->count, sizeof(double));
+    for (size_t i = 0; i < ladders->count; i++)
+        proposal->layer_errors[i] = sqrt(ladders->items[i].gain * ladders->items[i].rungs[0].noise);
+    s->tried.items[s->chosen_index].chosen = true;
+}
+
+/* Says what a larger budget would buy, and rejects the job if no plan met this one. */
+static void explain(const search *s)
+{
+    const kiln_job *job = s->state.job;
+    const char *precision = kiln_precision_names[s->state.precision];
+    if (!found_a_plan(s)) {
+        kiln_report_set_model(job->report, job->fused);
+        if (s->ascent.count)
+            kiln_report_reject(
+                job->report,
+                "No layer can go to %s within the budget of %g; with all lowered, the "
+                "error is %.3g. Keep fp32, or raise --max-error.",
+                precision, job->budget, s->boldest.error);
+        else
+            kiln_report_reject(job->report,
+                               "The model has no layer that can be lowered to %s. `kiln inspect` "
+                               "shows what it holds.",
+                               precision);
+    }
+    if (!s->position || !isfinite(s->boldest.bound))
+        return;
+    char speed[64] = "";
+    if (isfinite(s->boldest_speedup))
+        snprintf(speed, sizeof speed, ", at %.2f times the speed of fp32", s->boldest_speedup);
+    kiln_report_add_advice(job->report,
+                           "--max-error %.2g would lower %.0f%% of the multiply-adds%s.",
+                           s->boldest.bound * 1.05, 100 * s->boldest.shares.macs, speed);
+}
+
+/* By how much the plan that was found serves the goal. Only `auto` needs to know. */
+static kiln_status merit_of(search *s, double *merit, kiln_error *err)
+{
+    *merit = 0;
+    if (!found_a_plan(s))
+        return KILN_OK;
+    kiln_ascent_rungs(&s->ascent, s->position, s->state.ladders.count, s->rungs);
+    if (s->state.job->for_speed)
+        return kiln_search_time(&s->state, s->rungs, merit, err);
+    for (size_t i = 0; i < s->state.ladders.count; i++)
+        *merit += s->state.ladders.items[i].rungs[s->rungs[i]].worth;
+    return KILN_OK;
+}
+
+bool kiln_search_considers(const kiln_job *job, kiln_precision requested, kiln_precision precision)
+{
+    if (requested != KILN_PRECISION_AUTO)
+        return precision == requested;
+    /* A CPU computes the float formats in fp32, so they can only make a model smaller. */
+    bool on_gpu = job->machine.device == KILN_DEVICE_CUDA;
+    return precision == KILN_PRECISION_INT8 || (precision == KILN_PRECISION_FP8 && on_gpu) ||
+           (precision == KILN_PRECISION_FP16 && (on_gpu || !job->for_speed));
+}
+
+kiln_status kiln_search(kiln_job *job, kiln_proposal *proposal, kiln_error *err)
+{
+    kiln_precision requested = job->options->precision;
+    if (requested == KILN_PRECISION_FP32) {
+        *proposal = (kiln_proposal){requested, 1, .plans = {kiln_plan_clone(job->blank_plan)}};
+        return KILN_OK;
+    }
+
+    double limit_s = job->options->time_limit_s, best_merit = -1;
+    uint64_t deadline_ms = limit_s > 0 ? kiln_monotonic_ms() + (uint64_t)(limit_s * 1000) : 0;
+    search searches[KILN_PRECISION_AUTO] = {0}, *best = NULL;
+    kiln_status status = KILN_OK;
+    for (kiln_precision p = 0; p < KILN_PRECISION_AUTO && status == KILN_OK; p++) {
+        if (!kiln_search_considers(job, requested, p))
+            continue;
+        search *s = &searches[p];
+        double merit = 0;
+        s->state = (kiln_search_state){job, p, p, .deadline_ms = deadline_ms};
+        status = run(s, err);
+        if (status == KILN_OK && requested == KILN_PRECISION_AUTO)
+            status = merit_of(s, &merit, err);
+        close_baseline(s);
+        if (merit > best_merit)
+            best = s, best_merit = merit;
+    }
+    if (status == KILN_OK && found_a_plan(best))
+        propose(best, proposal);
+    if (status == KILN_OK)
+        explain(best);
+
+    for (search *s = searches; s < searches + KILN_COUNT(searches); s++) {
+        KILN_EACH (plan, s->tried)
+            kiln_report_add_plan(job->report, plan);
+        free(s->tried.items);
+        free(s->rungs);
+        free(s->ascent.items);
+        free(s->state.ladders.items);
+    }
+    return status;
+}
+
+void kiln_proposal_free(kiln_proposal *proposal)
+{
+    for (size_t i = 0; i < proposal->count; i++)
+        kiln_plan_destroy(proposal->plans[i]);
+    free(proposal->layer_errors);
+    *proposal = (kiln_proposal){0};
+}

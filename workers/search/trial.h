@@ -1,0 +1,44 @@
+/* One search at one precision: its state, and the measuring of a plan. */
+#ifndef KILN_WORKERS_SEARCH_TRIAL_H
+#define KILN_WORKERS_SEARCH_TRIAL_H
+
+#include "workers/search/ladder.h"
+
+typedef struct {
+    kiln_job *job;
+    kiln_precision precision;
+    kiln_precision between_layers;
+    kiln_ladders ladders;
+    uint64_t deadline_ms;
+    kiln_session *baseline; /* Opened when first needed. */
+    double baseline_ms;
+} kiln_search_state;
+
+typedef struct {
+    double error, bound, l2;
+    kiln_shares shares;
+} kiln_trial;
+
+/* The plan that has each layer on rung `rungs[i]`, or on its first if `rungs` is NULL. */
+kiln_plan *kiln_search_plan(const kiln_search_state *s, const size_t *rungs);
+
+/* Scores that plan on the first `sample_count` tuning samples, as the harshest run would. */
+kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs, size_t sample_count,
+                              kiln_trial *trial, kiln_error *err);
+
+kiln_status kiln_search_open(const kiln_search_state *s, const size_t *rungs,
+                             kiln_session **session, kiln_error *err);
+
+/* How many times faster than the repaired fp32 model that plan runs. */
+kiln_status kiln_search_time(kiln_search_state *s, const size_t *rungs, double *speedup,
+                             kiln_error *err);
+
+bool kiln_search_out_of_time(const kiln_search_state *s);
+
+/* speed.c: drops the kernels of each kind of layer that the model is faster without. */
+kiln_status kiln_search_drop_slow_layers(kiln_search_state *s, kiln_error *err);
+
+/* probe.c: measures each ladder's gain. `whole` is the trial of all first rungs. */
+kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, kiln_error *err);
+
+#endif
