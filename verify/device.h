@@ -1,7 +1,7 @@
 /* The devices that Kiln's providers can use.
  *
  * A provider's library is looked for in $KILN_PROVIDER_DIR if that is set, and otherwise in ../lib
- * from the running program. Loading one starts the runtime, so do not fork without exec afterwards.
+ * from the running program. After probing a GPU, do not fork without exec.
  */
 #ifndef KILN_VERIFY_DEVICE_H
 #define KILN_VERIFY_DEVICE_H
@@ -9,9 +9,9 @@
 #include "verify/session.h"
 
 typedef struct {
-    char name[256];     /* The processor's or the card's, for people. */
-    char identity[256]; /* What results depend on: the instruction set, or card and libraries. */
-    uint64_t memory_bytes;
+    char name[256];        /* The processor's or the card's, for people. */
+    char identity[256];    /* What results depend on: the instruction set, or card and libraries. */
+    uint64_t memory_bytes; /* Zero if unknown. */
 } kiln_device_info;
 
 /* KILN_ERR_UNAVAILABLE, with the cause, if the library or the device is missing. */

@@ -42,7 +42,8 @@ typedef struct {
 
 typedef struct {
     /* The worst output's measure, raised to a tenth of the worst sample's where that rule applies.
-     * Infinite after a new NaN or a changed type. The budget holds if, and only if, error <= budget.
+     * Infinite after a new NaN or a changed type. The budget holds if, and only if, error <=
+     * budget.
      */
     double error;
 

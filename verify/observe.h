@@ -6,9 +6,8 @@
 #include "verify/samples.h"
 
 /* Runs `model` once over `set` and fills in what `stats` requests. Names that are no fp32 tensor of
- * the model are left unreached. The figures do not depend on the number of threads.
- *
- * It runs on the machine's CPU: through Kiln's provider if the model has fused ops. */
+ * the model are left unreached. The figures do not depend on the number of threads. It runs on
+ * the CPU, whatever the machine's device. */
 kiln_status kiln_observe(const kiln_model *model, kiln_samples *samples, kiln_sample_set set,
                          const kiln_machine *machine, kiln_stats *stats, kiln_error *err);
 

@@ -21,6 +21,7 @@ typedef struct {
     const char *input_shapes; /* --input-shapes, or NULL. */
     const char *scratch;
     uint64_t seed;
+    bool hold_out_all; /* Nothing will be tuned. */
 } kiln_samples_source;
 
 typedef struct {
@@ -28,7 +29,7 @@ typedef struct {
     size_t count, distinct_count;
     kiln_digest digest; /* Of the samples as the model is fed them, whatever files held them. */
 
-    /* Neither is empty. They overlap only if there is one distinct sample. */
+    /* Neither is empty. If all the samples are held out, tuning has the first of them. */
     kiln_sample_set tuning, held_out;
 } kiln_samples_info;
 

@@ -3,9 +3,11 @@
 #define KILN_VERIFY_SESSION_H
 
 #include "passes/graph.h"
+#include "passes/repair/repair.h"
 
 typedef enum {
-    KILN_EXECUTOR_REFERENCE, /* The stock runtime, without the fusions that change what Q/DQ means. */
+    KILN_EXECUTOR_REFERENCE, /* The stock runtime, without the fusions that change what Q/DQ means.
+                              */
     KILN_EXECUTOR_STOCK,     /* The stock runtime, as a user would open it. */
     KILN_EXECUTOR_PROVIDER,  /* Kiln's provider for the machine's device. */
 } kiln_executor;
@@ -28,7 +30,8 @@ typedef struct {
 } kiln_feed;
 
 /* What one output gave: a tensor, or the tensors inside a sequence, map or optional, in order. A
- * tensor of strings becomes one of their 64-bit fingerprints. */
+ * tensor of strings becomes one of their 64-bit fingerprints, and one of a type that Kiln does not
+ * know becomes its bytes. */
 typedef KILN_VECTOR(kiln_tensor) kiln_output;
 
 typedef struct kiln_session kiln_session;
@@ -48,14 +51,22 @@ const char *kiln_session_output_name(const kiln_session *session, size_t index);
 
 kiln_status kiln_session_run(kiln_session *session, const kiln_feed *feed, kiln_error *err);
 
-/* An output of the last run. It is borrowed until the next. */
+/* An output of the last run. It is borrowed until the next, and may point into the feed. */
 kiln_status kiln_session_output(kiln_session *session, size_t index, const kiln_output **output,
                                 kiln_error *err);
 
 /* How many times the provider has run a fused op for this session. */
 uint64_t kiln_session_kernel_calls(const kiln_session *session);
 
+/* A feed with room for `count` tensors. */
+kiln_feed kiln_feed_create(size_t count);
 void kiln_feed_free(kiln_feed *feed);
+
+/* The first tensor of that name, or NULL. */
+const kiln_tensor *kiln_feed_find(const kiln_feed *feed, const char *name);
+
+/* The evaluator that kiln_repair needs. */
+kiln_evaluator kiln_evaluate_constants;
 
 const char *kiln_runtime_version(void);
 

@@ -14,7 +14,7 @@ typedef struct {
     bool noisy;
 } kiln_latency;
 
-/* Warms the sessions up, then runs them in turn on the same few tuning samples, for about
+/* Warms the sessions up, then runs them in turn on one tuning sample of typical size, for about
  * `limit_s` in all but for at least three rounds. `latencies` has room for `count`. */
 kiln_status kiln_time_sessions(kiln_session *const *sessions, size_t count, kiln_samples *samples,
                                const kiln_machine *machine, double limit_s, kiln_latency *latencies,

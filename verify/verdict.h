@@ -13,7 +13,7 @@ extern const char *const kiln_run_names[];
 
 typedef struct {
     kiln_verdict verdict;
-    char reason[1024]; /* A sentence. */
+    char reason[1024];  /* A sentence. */
     kiln_digest digest; /* Of the file that was judged. */
 
     struct {

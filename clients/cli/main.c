@@ -8,6 +8,7 @@
 /* In the order of the help. Row `name` is the kiln_command called kiln_name_command. */
 // clang-format off
 #define COMMANDS(ROW) \
+    ROW(verify) \
     /* End of the table. */
 // clang-format on
 

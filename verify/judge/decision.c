@@ -1,0 +1,105 @@
+/* Near-ties behind integer outputs. Where the reference could as well have gone the other way, a
+ * different answer says nothing against the candidate. */
+#include <math.h>
+
+#include "verify/judge/state.h"
+#include "verify/quantile.h"
+
+static bool is_one_of(const kiln_node *node, const char *const *ops)
+{
+    return node && !*node->domain && kiln_node_input(node, 0) &&
+           kiln_name_index(ops, node->op_type) >= 0;
+}
+
+kiln_decision kiln_decision_find(const kiln_value *output, kiln_arena *arena)
+{
+    static const char *const carriers[] = {"Cast",      "Identity", "Reshape", "Squeeze",
+                                           "Unsqueeze", "Flatten",  NULL};
+    static const char *const pickers[] = {"ArgMax", "ArgMin", "TopK", NULL};
+    static const char *const comparisons[] = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual",
+                                              NULL};
+    kiln_decision decision = {.threshold = NAN};
+    if (kiln_dtype_is_float(output->type.dtype))
+        return decision;
+    while (is_one_of(output->producer, carriers))
+        output = kiln_node_input(output->producer, 0);
+
+    const kiln_node *node = output->producer;
+    bool is_top_k = kiln_node_is(node, "TopK");
+    if (is_one_of(node, pickers) && output == kiln_node_output(node, is_top_k)) {
+        decision.axis = (int)kiln_node_int(node, "axis", is_top_k ? -1 : 0);
+    } else if (is_one_of(node, comparisons) && kiln_node_input(node, 1)) {
+        const kiln_value *other = kiln_node_input(node, 1);
+        const kiln_attribute *literal = kiln_node_is(other->producer, "Constant")
+                                            ? kiln_node_attribute(other->producer, "value")
+                                            : NULL;
+        const kiln_tensor *threshold = literal ? literal->tensor : other->constant;
+        if (!threshold || kiln_tensor_count(threshold) != 1)
+            return decision;
+        decision.threshold = kiln_tensor_get(threshold, 0);
+    } else {
+        return decision;
+    }
+    decision.scores = kiln_arena_strdup(arena, kiln_node_input(node, 0)->name);
+    return decision;
+}
+
+static kiln_rows decision_rows(const kiln_decision *decision, const kiln_tensor *scores)
+{
+    return kiln_rows_along(scores, decision->axis + (decision->axis < 0 ? scores->rank : 0));
+}
+
+double kiln_decision_typical_lead(const kiln_decision *decision, const kiln_tensor *scores)
+{
+    if (isnan(decision->threshold))
+        return kiln_rows_typical_lead(scores, decision_rows(decision, scores));
+
+    double *distances = kiln_alloc(kiln_tensor_count(scores), sizeof *distances);
+    size_t count = 0;
+    for (size_t i = 0, total = kiln_tensor_count(scores); i < total; i++) {
+        distances[count] = fabs(kiln_tensor_get(scores, i) - decision->threshold);
+        count += isfinite(distances[count]) != 0;
+    }
+    /* A low quantile, since most scores of a mask can be far from the threshold. */
+    double lead = count ? kiln_quantile(distances, count, 0.25) : 0;
+    free(distances);
+    return lead;
+}
+
+/* How far apart the reference scored two answers for element `index` of `count`. */
+static double distance(const kiln_decision *decision, const kiln_tensor *scores, size_t index,
+                       size_t count, int64_t wanted, int64_t chosen)
+{
+    if (!isnan(decision->threshold))
+        return count == kiln_tensor_count(scores) && (chosen == 0 || chosen == 1)
+                   ? fabs(kiln_tensor_get(scores, index) - decision->threshold)
+                   : INFINITY;
+
+    kiln_rows rows = decision_rows(decision, scores);
+    if (!rows.count || count % rows.count || (uint64_t)wanted >= rows.width ||
+        (uint64_t)chosen >= rows.width)
+        return INFINITY;
+    size_t picks = count / rows.count;
+    size_t start =
+        kiln_row_start(rows, index / (picks * rows.stride) * rows.stride + index % rows.stride);
+    return fabs(kiln_tensor_get(scores, start + (size_t)wanted * rows.stride) -
+                kiln_tensor_get(scores, start + (size_t)chosen * rows.stride));
+}
+
+kiln_tensor kiln_decision_forgive(const kiln_decision *decision, const kiln_tensor *scores,
+                                  const kiln_pair *pair, kiln_arena *arena)
+{
+    kiln_tensor forgiven = *pair->got;
+    size_t count = kiln_tensor_count(&forgiven);
+    forgiven.data = kiln_arena_copy(arena, forgiven.data, count, kiln_dtype_size(forgiven.dtype));
+    for (size_t i = 0; i < count; i++) {
+        int64_t wanted = kiln_tensor_get_int(pair->want, i);
+        int64_t chosen = kiln_tensor_get_int(pair->got, i);
+        if (wanted != chosen &&
+            distance(decision, scores, i, count, wanted, chosen) <= pair->tie_margin) {
+            kiln_tensor_set(&forgiven, i, (double)wanted);
+            ++*pair->excused;
+        }
+    }
+    return forgiven;
+}

@@ -1,0 +1,229 @@
+/* From an output's tallies to its figures, their confidence intervals and the reason. */
+#include <stdio.h>
+
+#include "common/random.h"
+#include "verify/judge/tally.h"
+#include "verify/quantile.h"
+
+enum { RESAMPLES = 400, SAMPLE_ALLOWANCE = 10 };
+
+/* A sample far quieter than the typical one is measured against this share of that. */
+#define QUIET_SHARE 0.01
+
+typedef struct {
+    const kiln_judged_output *output;
+    const kiln_tally *tallies;
+    size_t count;
+} series;
+
+static void accumulate(kiln_tally *sum, const kiln_tally *tally)
+{
+    for (int figure = 0; figure < KILN_FIGURE_COUNT; figure++) {
+        sum->ratios[figure].part += tally->ratios[figure].part;
+        sum->ratios[figure].whole += tally->ratios[figure].whole;
+    }
+    sum->count += tally->count;
+    sum->excused += tally->excused;
+}
+
+/* A figure that overflowed must fail, and must sort. */
+static double never_nan(double value)
+{
+    return isnan(value) ? INFINITY : value;
+}
+
+static double relative_l2(const kiln_tally *sum, double floor)
+{
+    kiln_ratio squares = sum->ratios[KILN_FIGURE_L2];
+    if (squares.part == 0)
+        return 0;
+    return never_nan(
+        sqrt(squares.part / KILN_MAX(squares.whole, floor * floor * (double)sum->count)));
+}
+
+static double share(kiln_ratio ratio)
+{
+    return ratio.part <= 0 ? 0 : never_nan(ratio.part / ratio.whole);
+}
+
+static double figure_of(const series *s, const kiln_tally *sum, kiln_figure figure, double floor)
+{
+    kiln_measure_kind kind = s->output->measure.kind;
+    if (figure == KILN_FIGURE_L2)
+        return relative_l2(sum, floor);
+    if (figure != KILN_FIGURE_MEASURE)
+        return share(sum->ratios[figure]);
+    double error = kind == KILN_MEASURE_L2     ? relative_l2(sum, floor)
+                   : kind == KILN_MEASURE_PSNR ? sqrt(share(sum->ratios[figure]))
+                                               : share(sum->ratios[figure]);
+    return KILN_MAX(error, share(sum->ratios[KILN_FIGURE_MISMATCH]));
+}
+
+static kiln_tally sum_all(const series *s)
+{
+    kiln_tally sum = {0};
+    for (size_t i = 0; i < s->count; i++)
+        accumulate(&sum, &s->tallies[i]);
+    return sum;
+}
+
+/* The figure on each of many seeded draws, with replacement, of `size` samples. */
+static void bootstrap(const series *s, kiln_figure figure, size_t size, double values[RESAMPLES])
+{
+    kiln_random random = {0};
+    for (int draw = 0; draw < RESAMPLES; draw++) {
+        kiln_tally sum = {0};
+        for (size_t i = 0; i < size; i++)
+            accumulate(&sum, &s->tallies[kiln_random_below(&random, s->count)]);
+        values[draw] = figure_of(s, &sum, figure, KILN_ABSOLUTE_FLOOR);
+    }
+}
+
+/* Wilson's upper limit for a proportion. A bootstrap alone would take no disagreement among eight
+ * samples for certainty. */
+static double wilson_high(double proportion, double count)
+{
+    const double z2 = 1.96 * 1.96;
+    double spread = sqrt(z2 * (proportion * (1 - proportion) + z2 / (4 * count)) / count);
+    return (proportion + z2 / (2 * count) + spread) / (1 + z2 / count);
+}
+
+static kiln_estimate estimate(const series *s, kiln_figure figure)
+{
+    double values[RESAMPLES];
+    kiln_tally sum = sum_all(s);
+    bootstrap(s, figure, s->count, values);
+    kiln_estimate result = {figure_of(s, &sum, figure, KILN_ABSOLUTE_FLOOR),
+                            kiln_quantile(values, RESAMPLES, 0.025),
+                            kiln_quantile(values, RESAMPLES, 0.975)};
+
+    kiln_measure_kind kind = s->output->measure.kind;
+    bool is_continuous =
+        kind == KILN_MEASURE_L2 || kind == KILN_MEASURE_PSNR || kind == KILN_MEASURE_COSINE;
+    bool is_proportion = figure == KILN_FIGURE_MEASURE ? !is_continuous : figure != KILN_FIGURE_L2;
+    if (is_proportion && sum.ratios[figure].whole > 0 && result.value <= 1)
+        result.high = fmax(result.high, wilson_high(result.value, sum.ratios[figure].whole));
+    return result;
+}
+
+static kiln_estimate estimate_agreement(const series *s, kiln_figure figure)
+{
+    if (sum_all(s).ratios[figure].whole == 0)
+        return (kiln_estimate){NAN, NAN, NAN};
+    kiln_estimate error = estimate(s, figure);
+    return (kiln_estimate){1 - error.value, 1 - error.high, 1 - error.low};
+}
+
+/* Both these samples and the held-out ones are draws, so their variances add: that is the variance
+ * of a draw of 1 / (1/n + 1/m). */
+static double upper_bound(const series *s, size_t held_out_count)
+{
+    double values[RESAMPLES];
+    size_t size = s->count * held_out_count / (s->count + held_out_count);
+    bootstrap(s, KILN_FIGURE_MEASURE, KILN_MAX(size, 1), values);
+    return kiln_quantile(values, RESAMPLES, 0.95);
+}
+
+static void find_worst(const series *s, kiln_output_score *score)
+{
+    double floor = KILN_MAX(KILN_ABSOLUTE_FLOOR, QUIET_SHARE * s->output->typical_rms);
+    for (const kiln_tally *tally = s->tallies; tally < s->tallies + s->count; tally++) {
+        double error =
+            tally->new_non_finite ? INFINITY : figure_of(s, tally, KILN_FIGURE_MEASURE, floor);
+        size_t at = score->worst_count;
+        score->worst_count = KILN_MIN(at + 1, (size_t)KILN_WORST_SAMPLES);
+        for (; at > 0 && error > score->worst[at - 1].error; at--)
+            if (at < KILN_WORST_SAMPLES)
+                score->worst[at] = score->worst[at - 1];
+        if (at < KILN_WORST_SAMPLES) {
+            score->worst[at].sample = tally->sample;
+            score->worst[at].error = error;
+        }
+    }
+}
+
+/* The sample with the largest L2 error. A different shape counts in the overall figure alone. */
+static const kiln_tally *find_outlier(const series *s, double *error)
+{
+    double floor = KILN_MAX(KILN_ABSOLUTE_FLOOR, QUIET_SHARE * s->output->typical_rms);
+    const kiln_tally *outlier = s->tallies;
+    for (const kiln_tally *tally = s->tallies; tally < s->tallies + s->count; tally++)
+        if (relative_l2(tally, floor) > relative_l2(outlier, floor))
+            outlier = tally;
+    *error = s->output->measure.kind == KILN_MEASURE_L2 ? relative_l2(outlier, floor) : 0;
+    return outlier;
+}
+
+static void describe_measure(const series *s, double error, kiln_buffer *reason)
+{
+    const kiln_measure *measure = &s->output->measure;
+    if (measure->kind == KILN_MEASURE_L2)
+        kiln_buffer_printf(reason, "has a relative L2 error of %.3g", error);
+    else if (measure->kind == KILN_MEASURE_PSNR)
+        kiln_buffer_printf(reason, "has an error of %.3g by %s (%.1f dB)", error, measure->name,
+                           -20 * log10(error));
+    else if (measure->kind == KILN_MEASURE_COSINE)
+        kiln_buffer_printf(reason, "has a mean cosine distance of %.3g", error);
+    else if (measure->kind == KILN_MEASURE_ACCURACY)
+        kiln_buffer_printf(reason, "has an accuracy drop of %.3g", error);
+    else
+        kiln_buffer_printf(reason, "has an error of %.3g by %s (%.1f%% agree)", error,
+                           measure->name, 100 * (1 - error));
+}
+
+/* The one number to hold against the budget, and the words for it. */
+static double judge_output(const series *s, kiln_output_score *score, kiln_buffer *reason)
+{
+    size_t other_shapes = 0;
+    kiln_buffer_printf(reason, "output '%.200s' ", s->output->name);
+    for (const kiln_tally *tally = s->tallies; tally < s->tallies + s->count; tally++) {
+        other_shapes += tally->other_shape;
+        if (tally->other_type || tally->new_non_finite) {
+            kiln_buffer_printf(reason, "has %s on sample %zu",
+                               tally->other_type ? "another type" : "a new NaN or infinity",
+                               tally->sample);
+            score->error = score->rel_l2 = (kiln_estimate){INFINITY, INFINITY, INFINITY};
+            return INFINITY;
+        }
+    }
+    double outlier_error;
+    const kiln_tally *outlier = find_outlier(s, &outlier_error);
+    describe_measure(s, score->error.value, reason);
+    if (other_shapes)
+        kiln_buffer_printf(reason, ", counting another shape on %zu of %zu samples", other_shapes,
+                           s->count);
+    if (outlier_error / SAMPLE_ALLOWANCE <= score->error.value)
+        return score->error.value;
+    kiln_buffer_printf(reason, ", and of %.3g on sample %zu, which may have ten times the budget",
+                       outlier_error, outlier->sample);
+    return outlier_error / SAMPLE_ALLOWANCE;
+}
+
+void kiln_score_add_output(const kiln_judge *judge, const kiln_judged_output *output,
+                           const kiln_tally *tallies, size_t count, kiln_score *score)
+{
+    series s = {output, tallies, count};
+    kiln_output_score added = {
+        .name = output->name,
+        .measure = output->measure.name,
+        .error = estimate(&s, KILN_FIGURE_MEASURE),
+        .rel_l2 = estimate(&s, KILN_FIGURE_L2),
+        .excused_ties = sum_all(&s).excused,
+        .top1_agreement = estimate_agreement(&s, KILN_FIGURE_TOP1),
+        .threshold_agreement = estimate_agreement(&s, KILN_FIGURE_THRESHOLD),
+    };
+    find_worst(&s, &added);
+
+    kiln_buffer reason = {0};
+    double error = judge_output(&s, &added, &reason);
+    if (error > score->error || !score->outputs.count) {
+        score->error = error;
+        snprintf(score->reason, sizeof score->reason, "%s", reason.data);
+    }
+    kiln_buffer_free(&reason);
+
+    double bound = upper_bound(&s, kiln_samples_describe(judge->samples)->held_out.count);
+    score->bound = fmax(score->bound, fmax(bound, error));
+    score->l2 = fmax(score->l2, output->has_floats ? added.rel_l2.value : error);
+    KILN_PUSH(score->outputs, added);
+}

@@ -1,0 +1,171 @@
+#include "verify/observe/watch.h"
+
+#include <string.h>
+
+typedef struct {
+    kiln_range extremes;
+    double sum, squares;
+    size_t count;
+} summary;
+
+static const kiln_range empty_range = {INFINITY, -INFINITY};
+
+static inline kiln_range widen(kiln_range range, kiln_range other)
+{
+    return (kiln_range){KILN_MIN(range.min, other.min), KILN_MAX(range.max, other.max)};
+}
+
+/* Of the finite values. */
+static inline summary summarise(const float *values, size_t count)
+{
+    summary result = {.extremes = empty_range};
+    for (size_t i = 0; i < count; i++) {
+        if (!isfinite(values[i]))
+            continue;
+        result.extremes = widen(result.extremes, (kiln_range){values[i], values[i]});
+        result.sum += values[i];
+        result.squares += (double)values[i] * values[i];
+        result.count++;
+    }
+    return result;
+}
+
+/* The number of channels, and in `inner` how many elements in a row belong to one. */
+static size_t count_channels(const kiln_tensor *tensor, int axis, size_t *inner)
+{
+    axis += axis < 0 ? tensor->rank : 0;
+    *inner = 1;
+    for (int i = axis + 1; i < tensor->rank; i++)
+        *inner *= (size_t)tensor->dims[i];
+    return axis >= 0 && axis < tensor->rank ? (size_t)tensor->dims[axis] : 0;
+}
+
+static void start_channels(kiln_watch *watch, size_t count)
+{
+    kiln_tensor_stats *stats = watch->stats;
+    float **arrays[] = {&stats->channel_min, &stats->channel_max, &stats->channel_mean,
+                        &stats->channel_rms};
+    for (size_t i = 0; i < KILN_COUNT(arrays); i++)
+        *arrays[i] = kiln_arena_alloc(watch->room->arena, count, sizeof(float));
+    for (size_t i = 0; i < count; i++) {
+        stats->channel_min[i] = INFINITY;
+        stats->channel_max[i] = -INFINITY;
+    }
+    stats->channel_count = count;
+    watch->channel_sums = kiln_alloc(3 * count, sizeof(double));
+    watch->channel_squares = watch->channel_sums + count;
+    watch->channel_counts = watch->channel_squares + count;
+}
+
+static void add_channels(kiln_watch *watch, const kiln_tensor *tensor)
+{
+    kiln_tensor_stats *stats = watch->stats;
+    size_t inner, channels = count_channels(tensor, stats->channel_axis, &inner);
+    if (!watch->channel_sums)
+        start_channels(watch, channels);
+    if (channels != stats->channel_count)
+        stats->channel_count = 0;
+
+    const float *values = tensor->data, *end = values + kiln_tensor_count(tensor);
+    while (stats->channel_count && values < end) {
+        for (size_t i = 0; i < channels; i++, values += inner) {
+            summary part = summarise(values, inner);
+            stats->channel_min[i] = KILN_MIN(stats->channel_min[i], part.extremes.min);
+            stats->channel_max[i] = KILN_MAX(stats->channel_max[i], part.extremes.max);
+            watch->channel_sums[i] += part.sum;
+            watch->channel_squares[i] += part.squares;
+            watch->channel_counts[i] += (double)part.count;
+        }
+    }
+}
+
+static void start_rows(kiln_watch *watch, size_t width)
+{
+    kiln_watch_room *room = watch->room;
+    size_t row_bytes = width * sizeof(float);
+    watch->row_capacity = KILN_MIN(room->row_limit, room->row_bytes_left / row_bytes);
+    room->row_bytes_left -= watch->row_capacity * row_bytes;
+    watch->stats->row_width = width;
+    watch->stats->rows = kiln_arena_alloc(room->arena, watch->row_capacity, row_bytes);
+}
+
+/* Reservoir sampling: the nth row takes a random place with probability capacity / n. */
+static void add_rows(kiln_watch *watch, const kiln_tensor *tensor, bool all_finite)
+{
+    kiln_tensor_stats *stats = watch->stats;
+    size_t width = tensor->rank ? (size_t)tensor->dims[tensor->rank - 1] : 1;
+    if (!stats->rows)
+        start_rows(watch, width);
+    if (width != stats->row_width)
+        watch->row_capacity = stats->row_count = 0;
+
+    const float *row = tensor->data, *end = row + kiln_tensor_count(tensor);
+    for (; watch->row_capacity && row < end; row += width) {
+        if (!all_finite && summarise(row, width).count < width)
+            continue;
+        watch->rows_seen++;
+        size_t place = stats->row_count < watch->row_capacity
+                           ? stats->row_count++
+                           : kiln_random_below(&watch->random, watch->rows_seen);
+        if (place < watch->row_capacity)
+            memcpy(stats->rows + place * width, row, width * sizeof *row);
+    }
+}
+
+void kiln_watch_add(kiln_watch *watch, const kiln_tensor *tensor)
+{
+    kiln_tensor_stats *stats = watch->stats;
+    size_t count = kiln_tensor_count(tensor);
+    if (!count)
+        return; /* An empty tensor says no more of its range than an unreached one. */
+    if (stats->call_count++ == 0) {
+        stats->rank = tensor->rank;
+        memcpy(stats->dims, tensor->dims, sizeof stats->dims);
+        watch->extremes = empty_range;
+        if (stats->wanted & KILN_OBSERVE_HISTOGRAM)
+            watch->histogram = kiln_alloc(1, sizeof *watch->histogram);
+    }
+    summary all = summarise(tensor->data, count);
+    stats->has_non_finite |= all.count < count;
+    watch->elements += (double)count;
+    watch->finite_count += (double)all.count;
+    watch->squares += all.squares;
+    watch->extremes = widen(watch->extremes, all.extremes);
+
+    if (watch->histogram)
+        kiln_histogram_add(watch->histogram, tensor->data, count, all.extremes);
+    if (stats->wanted & KILN_OBSERVE_CHANNELS)
+        add_channels(watch, tensor);
+    if (stats->wanted & KILN_OBSERVE_ROWS)
+        add_rows(watch, tensor, all.count == count);
+}
+
+static void finish_channels(const kiln_watch *watch)
+{
+    kiln_tensor_stats *stats = watch->stats;
+    for (size_t i = 0; i < stats->channel_count; i++) {
+        double count = watch->channel_counts[i];
+        if (count == 0) {
+            stats->channel_min[i] = stats->channel_max[i] = 0;
+            continue;
+        }
+        stats->channel_mean[i] = (float)(watch->channel_sums[i] / count);
+        stats->channel_rms[i] = (float)sqrt(watch->channel_squares[i] / count);
+    }
+}
+
+void kiln_watch_finish(kiln_watch *watch, size_t sample_count)
+{
+    kiln_tensor_stats *stats = watch->stats;
+    stats->elements_per_sample = watch->elements / (double)KILN_MAX(sample_count, 1);
+    if (watch->finite_count > 0) {
+        stats->rms = sqrt(watch->squares / watch->finite_count);
+        for (int i = 0; i < KILN_CALIBRATION_COUNT; i++)
+            stats->ranges[i] = watch->histogram
+                                   ? kiln_histogram_calibrate(watch->histogram, i, watch->extremes)
+                                   : watch->extremes;
+    }
+    finish_channels(watch);
+    free(watch->histogram);
+    free(watch->channel_sums);
+}

@@ -1,0 +1,34 @@
+/* Running sums over one tensor, on the way to its statistics. */
+#ifndef KILN_VERIFY_OBSERVE_WATCH_H
+#define KILN_VERIFY_OBSERVE_WATCH_H
+
+#include "common/random.h"
+#include "verify/observe/histogram.h"
+
+/* What the watches of one model share. */
+typedef struct {
+    kiln_arena *arena;     /* The statistics' own. */
+    size_t row_limit;      /* For each tensor. */
+    size_t row_bytes_left; /* For all of them. */
+} kiln_watch_room;
+
+/* Starts zeroed but for the first two fields. */
+typedef struct {
+    kiln_tensor_stats *stats;
+    kiln_watch_room *room;
+
+    double elements, finite_count, squares;
+    kiln_range extremes;
+    kiln_histogram *histogram;
+    double *channel_sums, *channel_squares, *channel_counts;
+    size_t row_capacity;
+    uint64_t rows_seen;
+    kiln_random random;
+} kiln_watch;
+
+void kiln_watch_add(kiln_watch *watch, const kiln_tensor *tensor);
+
+/* Completes the statistics and frees the sums. */
+void kiln_watch_finish(kiln_watch *watch, size_t sample_count);
+
+#endif

@@ -1,0 +1,160 @@
+/* The report's two charts, as inline SVG. Errors are drawn on a logarithmic axis. */
+#include <string.h>
+
+#include "verify/render/markup.h"
+
+enum { WIDTH = 880, HEIGHT = 300, LEFT = 64, RIGHT = 860, TOP = 16, BOTTOM = 256, MAX_DECADES = 6 };
+
+typedef struct {
+    int low, high; /* Powers of ten. */
+} log_axis;
+
+static log_axis fit_errors(const json_t *items, double also)
+{
+    double least = also > 0 ? also : INFINITY, most = also > 0 ? also : 0;
+    const json_t *item;
+    KILN_EACH_ITEM (item, items) {
+        double error = kiln_field_number(item, "error");
+        if (error > 0) {
+            least = fmin(least, error);
+            most = fmax(most, error);
+        }
+    }
+    if (most == 0)
+        return (log_axis){-4, 0};
+    int high = (int)floor(log10(most)) + 1, low = (int)ceil(log10(least)) - 1;
+    return (log_axis){KILN_MAX(low, high - MAX_DECADES), high};
+}
+
+/* Zero and whatever else is below the axis lie on it. */
+static double y_of(log_axis axis, double error)
+{
+    double share = error > 0 ? (log10(error) - axis.low) / (axis.high - axis.low) : 0;
+    return BOTTOM - fmin(fmax(share, 0), 1) * (BOTTOM - TOP);
+}
+
+static void open_chart(kiln_buffer *html, const char *id, const char *x_label, log_axis axis)
+{
+    kiln_buffer_printf(
+        html,
+        "<svg id=%s viewBox='0 0 %d %d' role=img aria-label='Error by %s'>"
+        "<text x=%d y=%d text-anchor=middle>%s</text>"
+        "<text transform='translate(12 %d) rotate(-90)' text-anchor=middle>error</text>",
+        id, WIDTH, HEIGHT, x_label, (LEFT + RIGHT) / 2, HEIGHT - 6, x_label, (TOP + BOTTOM) / 2);
+    for (int power = axis.low; power <= axis.high; power++) {
+        double y = y_of(axis, pow(10, power));
+        kiln_buffer_printf(html,
+                           "<path class=grid d='M%d %.1fH%d'/>"
+                           "<text x=%d y=%.1f text-anchor=end>%g</text>",
+                           LEFT, y, RIGHT, LEFT - 6, y + 4, pow(10, power));
+    }
+}
+
+/* A round step that divides `most` into at most six. */
+static double tick_step(double most)
+{
+    double unit = pow(10, floor(log10(most / 6)));
+    return unit * (most <= 12 * unit ? 2 : most <= 30 * unit ? 5 : 10);
+}
+
+static double x_of(double value, double most)
+{
+    return LEFT + value / most * (RIGHT - LEFT);
+}
+
+static void add_plan(kiln_buffer *html, const json_t *plan, double x, log_axis axis, double budget)
+{
+    double error = kiln_field_number(plan, "error"), bound = kiln_field_number(plan, "bound");
+    double y = isnan(error) ? TOP : y_of(axis, error);
+    bool chosen = json_is_true(json_object_get(plan, "chosen"));
+    if (bound > error)
+        kiln_buffer_printf(html, "<path class=whisker d='M%.1f %.1fV%.1fm-3 0h6'/>", x, y,
+                           y_of(axis, bound));
+    kiln_buffer_printf(html, "<circle class=%s cx=%.1f cy=%.1f r=%d><title>",
+                       chosen            ? "chosen"
+                       : error <= budget ? "within"
+                                         : "over",
+                       x, y, chosen ? 7 : 5);
+    kiln_html_text(html, kiln_field_text(plan, "label"));
+    kiln_buffer_printf(html, ": error %s</title></circle>", kiln_figure(error).text);
+    if (chosen)
+        kiln_buffer_printf(html, "<text x=%.1f y=%.1f text-anchor=middle>chosen</text>", x,
+                           y > BOTTOM - 30 ? y - 12 : y + 22);
+}
+
+void kiln_html_plan_plot(kiln_buffer *html, const json_t *report)
+{
+    const json_t *plans = json_object_get(report, "plans"), *plan;
+    double budget = kiln_field_number(report, "budget"), slowest = 0;
+    double fp32_ms = kiln_field_number(json_object_get(report, "latency"), "fp32_ms");
+    KILN_EACH_ITEM (plan, plans)
+        slowest = fmax(slowest, kiln_field_number(plan, "ms"));
+    /* Where no plan was timed, the share that it lowers stands in for its speed. */
+    bool timed = slowest > 1e-9 && slowest < 1e12;
+    double most = 1.08 * (timed ? fmax(slowest, fmin(fp32_ms, 1e3 * slowest)) : 100);
+
+    log_axis axis = fit_errors(plans, budget);
+    open_chart(html, "plan-plot", timed ? "latency (ms)" : "multiply-adds lowered (%)", axis);
+    double step = tick_step(most);
+    for (int i = 0; i * step <= most; i++)
+        kiln_buffer_printf(html, "<text x=%.1f y=%d text-anchor=middle>%g</text>",
+                           x_of(i * step, most), BOTTOM + 18, i * step);
+    if (budget > 0)
+        kiln_buffer_printf(html,
+                           "<path class=limit d='M%d %.1fH%d'/><text x=%d y=%.1f>budget</text>",
+                           LEFT, y_of(axis, budget), RIGHT, LEFT + 4, y_of(axis, budget) - 5);
+    if (timed && fp32_ms > 0)
+        kiln_buffer_printf(html, "<path class=limit d='M%.1f %dV%d'/><text x=%.1f y=%d>fp32</text>",
+                           x_of(fp32_ms, most), TOP, BOTTOM, x_of(fp32_ms, most) + 5, TOP + 14);
+    KILN_EACH_ITEM (plan, plans) {
+        double x =
+            timed ? kiln_field_number(plan, "ms") : 100 * kiln_field_number(plan, "lowered_macs");
+        if (!isnan(x))
+            add_plan(html, plan, x_of(x, most), axis, budget);
+    }
+    kiln_buffer_printf(html, "</svg>");
+}
+
+enum { COLOURS = 6 };
+
+/* fp32 is grey, colour 0; the others take theirs as they first appear. */
+typedef struct {
+    const char *names[COLOURS];
+    size_t count;
+} legend;
+
+static size_t colour_of(legend *key, const char *precision)
+{
+    for (size_t i = 0; i < key->count; i++)
+        if (strcmp(key->names[i], precision) == 0)
+            return i;
+    if (key->count < COLOURS)
+        key->names[key->count++] = precision;
+    return key->count - 1;
+}
+
+void kiln_html_layer_chart(kiln_buffer *html, const json_t *report)
+{
+    const json_t *layers = json_object_get(report, "layers"), *layer;
+    log_axis axis = fit_errors(layers, 0);
+    double pitch = fmin((double)(RIGHT - LEFT) / (double)json_array_size(layers), 48), x = LEFT;
+    legend key = {{"fp32"}, 1};
+    open_chart(html, "layer-chart", "layer, in the order of the graph", axis);
+    KILN_EACH_ITEM (layer, layers) {
+        const char *precision = kiln_field_text(layer, "precision");
+        double error = kiln_field_number(layer, "error"), y = fmin(y_of(axis, error), BOTTOM - 3);
+        kiln_buffer_printf(html, "<rect class=c%zu x=%.2f y=%.1f width=%.2f height=%.1f><title>",
+                           colour_of(&key, precision), x + 0.1 * pitch, y, 0.8 * pitch, BOTTOM - y);
+        kiln_html_text(html, kiln_field_text(layer, "name"));
+        kiln_buffer_printf(html, ": ");
+        kiln_html_text(html, precision);
+        kiln_buffer_printf(html, ", error %s</title></rect>", kiln_figure(error).text);
+        x += pitch;
+    }
+    kiln_buffer_printf(html, "</svg><p class=legend>");
+    for (size_t i = 0; i < key.count; i++) {
+        kiln_buffer_printf(html, "<i class=c%zu></i>", i);
+        kiln_html_text(html, key.names[i]);
+    }
+    kiln_buffer_printf(html, "</p>");
+}

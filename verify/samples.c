@@ -1,0 +1,183 @@
+/* Whatever form they come in, samples are fitted to the model once and spooled. */
+#include "verify/samples.h"
+
+#include <string.h>
+
+#include "verify/samples/load.h"
+#include "verify/spool.h"
+
+enum { MAX_SAMPLES = 1000000, GENERATED_COUNT = 16, MIN_TUNING = 2 };
+
+struct kiln_samples {
+    kiln_samples_info info;
+    kiln_spool *spool;
+    size_t input_count;
+    size_t *order; /* The distinct samples, shuffled. */
+};
+
+typedef struct {
+    kiln_digest digest;
+    size_t index;
+} sample_key;
+
+typedef struct {
+    kiln_samples *samples;
+    kiln_sha256 *hash;
+    KILN_VECTOR(sample_key) keys;
+    uint64_t total_bytes;
+} intake;
+
+static void hash_tensor(kiln_sha256 *hash, const kiln_tensor *tensor)
+{
+    int64_t form[] = {tensor->dtype, tensor->rank};
+    kiln_sha256_update(hash, form, sizeof form);
+    kiln_sha256_update(hash, tensor->dims, (size_t)tensor->rank * sizeof *tensor->dims);
+    kiln_sha256_update(hash, tensor->data, kiln_tensor_size_bytes(tensor));
+}
+
+static kiln_status take(void *context, const kiln_feed *feed, kiln_error *err)
+{
+    intake *in = context;
+    size_t index = in->keys.count;
+    for (size_t i = 0; i < feed->count; i++) {
+        in->total_bytes += kiln_tensor_size_bytes(&feed->tensors[i]);
+        if (index == MAX_SAMPLES || in->total_bytes > KILN_MAX_SAMPLE_BYTES)
+            return kiln_fail(err, KILN_ERR_LIMIT,
+                             "past the limit of %d samples or 64 GiB; a few hundred are enough",
+                             MAX_SAMPLES);
+        KILN_TRY(kiln_spool_add(in->samples->spool, index, feed->names[i], &feed->tensors[i], err));
+        if (i < in->samples->input_count)
+            hash_tensor(in->hash, &feed->tensors[i]);
+    }
+    KILN_PUSH(in->keys, (sample_key){kiln_sha256_finish(in->hash), index});
+    return KILN_OK;
+}
+
+static kiln_status generate(intake *in, const kiln_inputs *inputs, uint64_t seed, kiln_error *err)
+{
+    kiln_random random = {seed};
+    kiln_status status = KILN_OK;
+    for (int i = 0; status == KILN_OK && i < GENERATED_COUNT; i++) {
+        kiln_feed feed;
+        status = kiln_inputs_generate(inputs, &random, &feed, err);
+        if (status == KILN_OK)
+            status = take(in, &feed, err);
+        kiln_feed_free(&feed);
+    }
+    return status;
+}
+
+static int compare_keys(const void *left, const void *right)
+{
+    const sample_key *a = left, *b = right;
+    int order = memcmp(&a->digest, &b->digest, sizeof a->digest);
+    return order ? order : (a->index > b->index) - (a->index < b->index);
+}
+
+/* Sorting by content first makes the hash and the split the same in whatever order files list the
+ * samples, and brings repeats together. */
+static void keep_distinct(intake *in)
+{
+    kiln_samples *samples = in->samples;
+    qsort(in->keys.items, in->keys.count, sizeof *in->keys.items, compare_keys);
+    samples->order = kiln_alloc(in->keys.count, sizeof *samples->order);
+    samples->info.count = in->keys.count;
+    KILN_EACH (key, in->keys) {
+        if (key > in->keys.items && kiln_digest_equal(&key->digest, &key[-1].digest))
+            continue;
+        samples->order[samples->info.distinct_count++] = key->index;
+        kiln_sha256_update(in->hash, &key->digest, sizeof key->digest);
+    }
+    samples->info.digest = kiln_sha256_finish(in->hash);
+}
+
+static void split(kiln_samples *samples, uint64_t seed, bool hold_out_all)
+{
+    size_t count = samples->info.distinct_count, *order = samples->order;
+    kiln_random random = {seed};
+    for (size_t i = count; i > 1; i--) {
+        size_t other = kiln_random_below(&random, i), moved = order[other];
+        order[other] = order[i - 1];
+        order[i - 1] = moved;
+    }
+    size_t held = count >= KILN_MIN_HELD_OUT + MIN_TUNING
+                      ? KILN_MAX(KILN_CEIL_DIV(count, 4), (size_t)KILN_MIN_HELD_OUT)
+                      : KILN_CEIL_DIV(count, 2);
+    if (hold_out_all)
+        held = count;
+    samples->info.tuning = (kiln_sample_set){order, KILN_MAX(count - held, 1)};
+    samples->info.held_out = (kiln_sample_set){order + count - held, held};
+}
+
+static kiln_status gather(const kiln_samples_source *source, const kiln_inputs *inputs, intake *in,
+                          kiln_error *err)
+{
+    in->samples->input_count = inputs->count;
+    in->samples->info.generated = !source->path;
+    KILN_TRY(kiln_spool_create(source->scratch, &in->samples->spool, err));
+    kiln_loader loader = {inputs, source->scratch, take, in};
+    KILN_TRY(source->path ? kiln_load_samples(&loader, source->path, err)
+                          : generate(in, inputs, source->seed, err));
+    if (!in->keys.count)
+        return kiln_fail(err, KILN_ERR_INPUT, "there are no samples: the arrays are empty");
+    keep_distinct(in);
+    split(in->samples, source->seed, source->hold_out_all);
+    return KILN_OK;
+}
+
+kiln_status kiln_samples_open(const kiln_samples_source *source, kiln_samples **samples,
+                              kiln_error *err)
+{
+    intake in = {.samples = kiln_alloc(1, sizeof **samples), .hash = kiln_sha256_create()};
+    kiln_inputs inputs;
+    kiln_status status = kiln_inputs_list(source->model, source->input_shapes, &inputs, err);
+    if (status == KILN_OK)
+        status = gather(source, &inputs, &in, err);
+    free(inputs.items);
+    free(in.keys.items);
+    kiln_sha256_destroy(in.hash);
+    if (status != KILN_OK)
+        kiln_samples_destroy(in.samples);
+    *samples = status == KILN_OK ? in.samples : NULL;
+    return status;
+}
+
+void kiln_samples_destroy(kiln_samples *samples)
+{
+    if (!samples)
+        return;
+    kiln_spool_destroy(samples->spool);
+    free(samples->order);
+    free(samples);
+}
+
+const kiln_samples_info *kiln_samples_describe(const kiln_samples *samples)
+{
+    return &samples->info;
+}
+
+kiln_status kiln_samples_read(kiln_samples *samples, size_t index, kiln_feed *feed, kiln_error *err)
+{
+    KILN_TRY(kiln_spool_read(samples->spool, index, feed, err));
+    feed->count = samples->input_count;
+    return KILN_OK;
+}
+
+kiln_status kiln_samples_read_extra(kiln_samples *samples, size_t index, const char *name,
+                                    kiln_arena *arena, kiln_tensor *tensor, kiln_error *err)
+{
+    kiln_feed feed;
+    kiln_status status = kiln_spool_read(samples->spool, index, &feed, err);
+    const kiln_tensor *found = status == KILN_OK ? kiln_feed_find(&feed, name) : NULL;
+    if (found) {
+        *tensor = *found;
+        tensor->data = kiln_arena_copy(arena, found->data, kiln_tensor_size_bytes(found), 1);
+    } else if (status == KILN_OK) {
+        status = kiln_fail(err, KILN_ERR_INPUT,
+                           "sample %zu has no array of integers named '%s'; save one beside the "
+                           "inputs, with an entry for each sample",
+                           index, name);
+    }
+    kiln_feed_free(&feed);
+    return status;
+}

@@ -1,0 +1,192 @@
+/* Matches a file's arrays to the model's inputs, and cuts them into samples. */
+#include <string.h>
+
+#include "verify/samples/load.h"
+
+enum { MAX_EXTRA_BYTES = 4 << 20, MAX_TENSOR_BYTES = INT32_MAX };
+
+/* How one array divides. With a count of 1, every sample gets all of it. */
+typedef struct {
+    const char *name;
+    const kiln_array *array;
+    kiln_tensor piece; /* Without data. */
+    size_t count;
+} cut;
+
+typedef KILN_VECTOR(cut) cuts;
+
+static bool is_input(const kiln_inputs *inputs, const char *name)
+{
+    KILN_EACH (input, *inputs)
+        if (strcmp(input->value->name, name) == 0)
+            return true;
+    return false;
+}
+
+/* Arrays that were saved without names go to the inputs in order. */
+static const kiln_array *find_array(const kiln_arrays *arrays, const kiln_inputs *inputs,
+                                    size_t position)
+{
+    KILN_EACH (array, arrays->list)
+        if (strcmp(array->name, inputs->items[position].value->name) == 0)
+            return array;
+    size_t unnamed = 0;
+    KILN_EACH (array, arrays->list)
+        if ((!*array->name || strncmp(array->name, "arr_", 4) == 0) && unnamed++ == position)
+            return array;
+    return NULL;
+}
+
+static kiln_status fail_missing(const kiln_arrays *arrays, const kiln_inputs *inputs,
+                                const char *name, kiln_error *err)
+{
+    kiln_buffer has = {0}, wants = {0};
+    KILN_EACH (array, arrays->list)
+        kiln_buffer_printf(&has, *array->name ? "%s'%s'" : "%san unnamed array%s",
+                           has.size_bytes ? ", " : "", array->name);
+    KILN_EACH (input, *inputs)
+        kiln_buffer_printf(&wants, "%s'%s'", wants.size_bytes ? ", " : "", input->value->name);
+    kiln_fail(err, KILN_ERR_INPUT,
+              "no array for input '%.100s': the samples have %.300s, and the model takes %.300s; "
+              "name each array after its input",
+              name, has.size_bytes ? has.data : "none", kiln_buffer_text(&wants));
+    kiln_buffer_free(&has);
+    kiln_buffer_free(&wants);
+    return err->status;
+}
+
+static kiln_tensor without_first_axis(const kiln_tensor *tensor)
+{
+    kiln_tensor inner = {.dtype = tensor->dtype, .rank = tensor->rank - 1};
+    memcpy(inner.dims, tensor->dims + 1, (size_t)inner.rank * sizeof *inner.dims);
+    return inner;
+}
+
+static bool divide(const kiln_input *input, bool whole, cut *result)
+{
+    const kiln_tensor *stored = &result->array->stored, *form = &input->form;
+    result->piece = *stored;
+    result->count = 1;
+    if ((whole || !stored->rank) && kiln_input_accepts(input, stored))
+        return true;
+
+    if (stored->rank && stored->rank == form->rank + 1) {
+        result->piece = without_first_axis(stored);
+        result->count = (size_t)stored->dims[0];
+    } else if (stored->rank == form->rank - 1) {
+        /* One sample, saved without its batch axis. */
+        result->piece.rank++;
+        result->piece.dims[0] = 1;
+        memcpy(result->piece.dims + 1, stored->dims, (size_t)stored->rank * sizeof *stored->dims);
+    } else if (stored->rank) {
+        int64_t batch = form->rank > 0 && form->dims[0] > 0 ? form->dims[0] : 1;
+        result->piece.dims[0] = batch;
+        result->count = (size_t)(stored->dims[0] / batch);
+        /* After several batches, what is left is a short last one. Otherwise it is a mistake. */
+        if (stored->dims[0] % batch && result->count < 2)
+            return false;
+    }
+    return kiln_input_accepts(input, &result->piece);
+}
+
+static kiln_status cut_input(const kiln_input *input, bool whole, cut *result, kiln_error *err)
+{
+    const kiln_tensor *stored = &result->array->stored;
+    if (!kiln_dtype_size(stored->dtype))
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "'%s' does not hold plain numbers; the model takes %s", result->name,
+                         kiln_dtype_name(input->form.dtype));
+    if (!divide(input, whole, result))
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "'%s' has shape %s, but the model takes %s; stack samples of that shape "
+                         "along the first axis",
+                         result->name, kiln_dims_text(stored->dims, stored->rank).text,
+                         kiln_dims_text(input->form.dims, input->form.rank).text);
+    result->piece.dtype = input->form.dtype;
+    if (kiln_tensor_size_bytes(&result->piece) > MAX_TENSOR_BYTES)
+        return kiln_fail(err, KILN_ERR_LIMIT, "one sample of '%s' is past the limit of 2 GiB",
+                         result->name);
+    return KILN_OK;
+}
+
+static kiln_status cut_inputs(const kiln_inputs *inputs, const kiln_arrays *arrays, bool whole,
+                              cuts *list, size_t *sample_count, kiln_error *err)
+{
+    const char *counted = NULL;
+    *sample_count = 1;
+    for (size_t i = 0; i < inputs->count; i++) {
+        cut next = {.name = inputs->items[i].value->name, .array = find_array(arrays, inputs, i)};
+        if (!next.array)
+            return fail_missing(arrays, inputs, next.name, err);
+        KILN_TRY(cut_input(&inputs->items[i], whole, &next, err));
+        KILN_PUSH(*list, next);
+        if (next.count == 1)
+            continue;
+        if (counted && next.count != *sample_count)
+            return kiln_fail(err, KILN_ERR_INPUT,
+                             "'%s' holds %zu samples, but '%s' holds %zu; if the first axis is not "
+                             "the batch, add one that is, or save one .npz for each sample",
+                             counted, *sample_count, next.name, next.count);
+        counted = next.name;
+        *sample_count = next.count;
+    }
+    return KILN_OK;
+}
+
+/* Other arrays of integers may be labels. They are kept if they divide as the samples do. */
+static void cut_extras(const kiln_inputs *inputs, const kiln_arrays *arrays, size_t sample_count,
+                       cuts *list)
+{
+    KILN_EACH (array, arrays->list) {
+        cut next = {array->name, array, array->stored, sample_count};
+        if (!*array->name || is_input(inputs, array->name) || !sample_count ||
+            !kiln_dtype_size(next.piece.dtype) || kiln_dtype_is_float(next.piece.dtype))
+            continue;
+        if (sample_count > 1) {
+            if (!next.piece.rank || (size_t)next.piece.dims[0] % sample_count)
+                continue;
+            next.piece.dims[0] /= (int64_t)sample_count;
+        }
+        if (kiln_tensor_size_bytes(&next.piece) <= MAX_EXTRA_BYTES)
+            KILN_PUSH(*list, next);
+    }
+}
+
+static kiln_status take_sample(const kiln_loader *loader, const cuts *list, size_t index,
+                               kiln_error *err)
+{
+    kiln_feed feed = kiln_feed_create(list->count);
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; status == KILN_OK && i < list->count; i++) {
+        const cut *from = &list->items[i];
+        kiln_tensor *tensor = &feed.tensors[i];
+        feed.names[i] = from->name;
+        *tensor = from->piece;
+        tensor->data = kiln_arena_alloc(feed.arena, kiln_tensor_size_bytes(tensor), 1);
+        size_t first = from->count == 1 ? 0 : index * kiln_tensor_count(tensor);
+        if (kiln_array_copy(from->array, first, tensor, err) != KILN_OK)
+            status = from->count == 1
+                         ? kiln_fail_within(err, "'%s'", from->name)
+                         : kiln_fail_within(err, "'%s', sample %zu", from->name, index);
+    }
+    if (status == KILN_OK)
+        status = loader->take(loader->context, &feed, err);
+    kiln_feed_free(&feed);
+    return status;
+}
+
+kiln_status kiln_cut_samples(const kiln_loader *loader, const kiln_arrays *arrays, bool whole,
+                             kiln_error *err)
+{
+    cuts list = {0};
+    size_t count;
+    kiln_status status = cut_inputs(loader->inputs, arrays, whole, &list, &count, err);
+    if (status == KILN_OK)
+        cut_extras(loader->inputs, arrays, count, &list);
+    for (size_t i = 0; status == KILN_OK && i < count; i++) {
+        status = take_sample(loader, &list, i, err);
+        kiln_arrays_release_pages(arrays);
+    }
+    free(list.items);
+    return status;
+}

@@ -1,0 +1,110 @@
+#include "verify/samples/inputs.h"
+
+#include <ctype.h>
+#include <string.h>
+
+bool kiln_input_accepts(const kiln_input *input, const kiln_tensor *tensor)
+{
+    const kiln_tensor *form = &input->form;
+    if (form->rank >= 0 && form->rank != tensor->rank)
+        return false;
+    for (int axis = 0; axis < form->rank; axis++)
+        if (form->dims[axis] >= 0 && form->dims[axis] != tensor->dims[axis])
+            return false;
+    return true;
+}
+
+/* The input whose name, with a colon, starts `text`. Names may hold colons, so the longest wins. */
+static kiln_input *named_input(const kiln_inputs *inputs, const char *text)
+{
+    kiln_input *best = NULL;
+    KILN_EACH (input, *inputs) {
+        size_t length = strlen(input->value->name);
+        if (strncmp(text, input->value->name, length) == 0 && text[length] == ':' &&
+            (!best || length > strlen(best->value->name)))
+            best = input;
+    }
+    return best;
+}
+
+/* Reads [1,3,8], 1x3x8 or 1,3,8. Returns what follows, or NULL. */
+static const char *parse_dims(const kiln_inputs *inputs, const char *text, kiln_tensor *shape)
+{
+    bool bracketed = *text == '[';
+    text += bracketed;
+    while (isdigit((unsigned char)*text) && shape->rank < KILN_MAX_RANK) {
+        char *end;
+        shape->dims[shape->rank++] = strtoll(text, &end, 10);
+        text = end + (bracketed ? strspn(end, ", ") : *end == 'x' || *end == ',');
+        if (!bracketed && named_input(inputs, text))
+            return text;
+    }
+    if (bracketed)
+        return *text == ']' ? text + 1 : NULL;
+    return shape->rank && (!*text || strchr(" ;", *text) || text[-1] == ',') ? text : NULL;
+}
+
+static kiln_status fail_unknown_input(const kiln_inputs *inputs, const char *text, kiln_error *err)
+{
+    kiln_buffer names = {0};
+    KILN_EACH (input, *inputs)
+        kiln_buffer_printf(&names, "%s'%s'", names.size_bytes ? ", " : "", input->value->name);
+    kiln_fail(err, KILN_ERR_USAGE, "--input-shapes: '%s' names no input; the model has %s", text,
+              kiln_buffer_text(&names));
+    kiln_buffer_free(&names);
+    return err->status;
+}
+
+static kiln_status apply_shapes(kiln_inputs *inputs, const char *text, kiln_error *err)
+{
+    while (*(text += strspn(text, " ,;"))) {
+        kiln_input *input = named_input(inputs, text);
+        const char *dims = input ? text + strlen(input->value->name) + 1 : text;
+        if (!input && inputs->count == 1 && !strchr(text, ':'))
+            input = inputs->items;
+        if (!input)
+            return fail_unknown_input(inputs, text, err);
+
+        kiln_tensor shape = {.dtype = input->form.dtype};
+        const char *next = parse_dims(inputs, dims, &shape);
+        if (!next)
+            return kiln_fail(err, KILN_ERR_USAGE,
+                             "--input-shapes: cannot read '%s'; write x:[1,3,224,224], "
+                             "x:1x3x224x224 or x:1,3,224,224",
+                             text);
+        if (!kiln_input_accepts(input, &shape))
+            return kiln_fail(err, KILN_ERR_USAGE,
+                             "--input-shapes gives %s for '%s', but the model takes %s",
+                             kiln_dims_text(shape.dims, shape.rank).text, input->value->name,
+                             kiln_dims_text(input->form.dims, input->form.rank).text);
+        input->form = shape;
+        text = next;
+    }
+    return KILN_OK;
+}
+
+kiln_tensor kiln_value_form(const kiln_value *value)
+{
+    kiln_tensor form = {.dtype = value->type.dtype, .rank = value->type.rank};
+    for (int axis = 0; axis < form.rank; axis++)
+        form.dims[axis] = KILN_MAX(value->type.dims[axis].size, -1);
+    return form;
+}
+
+kiln_status kiln_inputs_list(const kiln_model *model, const char *shapes, kiln_inputs *inputs,
+                             kiln_error *err)
+{
+    *inputs = (kiln_inputs){0};
+    KILN_EACH (slot, model->graph->inputs) {
+        const kiln_value *value = *slot;
+        if (kiln_input_has_default(value))
+            continue;
+        if (!kiln_dtype_size(value->type.dtype))
+            return kiln_fail(err, KILN_ERR_INPUT,
+                             "input '%s' is not a tensor of plain numbers, so Kiln cannot feed "
+                             "it; cut the model where its data becomes numbers",
+                             value->name);
+        KILN_PUSH(*inputs, (kiln_input){value, kiln_value_form(value)});
+    }
+    return shapes ? apply_shapes(inputs, shapes, err) : KILN_OK;
+}

@@ -1,0 +1,34 @@
+/* The inputs that a sample must give, and made-up values for them. */
+#ifndef KILN_VERIFY_SAMPLES_INPUTS_H
+#define KILN_VERIFY_SAMPLES_INPUTS_H
+
+#include "common/random.h"
+#include "verify/session.h"
+
+typedef struct {
+    const kiln_value *value;
+    kiln_tensor form; /* Without data. Rank and dimensions are negative where they are free. */
+} kiln_input;
+
+typedef KILN_VECTOR(kiln_input) kiln_inputs;
+
+kiln_tensor kiln_value_form(const kiln_value *value);
+
+/* Is this graph input an initialiser too? */
+static inline bool kiln_input_has_default(const kiln_value *value)
+{
+    return value->constant || value->tensor;
+}
+
+/* Lists the inputs that have no default, narrowed by --input-shapes if `shapes` is not NULL. Free
+ * `inputs->items`, even after a failure. */
+kiln_status kiln_inputs_list(const kiln_model *model, const char *shapes, kiln_inputs *inputs,
+                             kiln_error *err);
+
+bool kiln_input_accepts(const kiln_input *input, const kiln_tensor *tensor);
+
+/* Makes one sample. Free the feed, even after a failure. */
+kiln_status kiln_inputs_generate(const kiln_inputs *inputs, kiln_random *random, kiln_feed *feed,
+                                 kiln_error *err);
+
+#endif

@@ -1,0 +1,159 @@
+/* Tells the forms of samples apart: files by their first bytes, folders by what is in them. */
+#include "verify/samples/load.h"
+
+#include <dirent.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/files.h"
+
+static bool starts_with(kiln_bytes content, const char *magic)
+{
+    return content.size_bytes >= strlen(magic) && memcmp(content.data, magic, strlen(magic)) == 0;
+}
+
+static bool looks_like_json(kiln_bytes content)
+{
+    size_t at = starts_with(content, "\xEF\xBB\xBF") ? 3 : 0;
+    while (at < content.size_bytes && content.data[at] <= ' ')
+        at++;
+    return at < content.size_bytes && (content.data[at] == '[' || content.data[at] == '{');
+}
+
+static kiln_status load_json(const kiln_loader *loader, const kiln_arrays *file, kiln_bytes rest,
+                             kiln_error *err)
+{
+    kiln_status status = KILN_OK;
+    for (size_t index = 0; status == KILN_OK && rest.size_bytes; index++) {
+        kiln_arrays arrays = kiln_arrays_create(loader->scratch);
+        if (kiln_arrays_add_json_feed(&arrays, &rest, err) ||
+            kiln_cut_samples(loader, &arrays, true, err))
+            status = kiln_fail_within(err, "feed %zu", index);
+        kiln_arrays_free(&arrays);
+        kiln_arrays_release_pages(file);
+    }
+    return status;
+}
+
+static kiln_status load_content(const kiln_loader *loader, kiln_arrays *arrays, const char *path,
+                                bool whole, kiln_error *err)
+{
+    kiln_bytes content;
+    KILN_TRY(kiln_arrays_map(arrays, path, &content, err));
+    if (starts_with(content, "PK"))
+        KILN_TRY(kiln_arrays_add_npz(arrays, content, err));
+    else if (starts_with(content, "\x93NUMPY"))
+        KILN_TRY(kiln_arrays_add_npy(arrays, "", content, err));
+    else if (looks_like_json(content))
+        return load_json(loader, arrays, content, err);
+    else if (starts_with(content, "version https://git-lfs"))
+        return kiln_fail(err, KILN_ERR_INPUT, "it is a Git LFS pointer; run `git lfs pull`");
+    else
+        return kiln_fail(err, KILN_ERR_INPUT, "it is %s; save samples with numpy.savez",
+                         !content.size_bytes            ? "empty"
+                         : starts_with(content, "\x80") ? "a Python pickle, which Kiln never loads"
+                                                        : "not .npz, .npy or Polygraphy's JSON");
+    return kiln_cut_samples(loader, arrays, whole, err);
+}
+
+static kiln_status load_file(const kiln_loader *loader, const char *path, bool whole,
+                             kiln_error *err)
+{
+    kiln_arrays arrays = kiln_arrays_create(loader->scratch);
+    kiln_status status = load_content(loader, &arrays, path, whole, err);
+    kiln_arrays_free(&arrays);
+    return status;
+}
+
+/* Reads input_0.pb, input_1.pb and so on. They go by position unless their names are the inputs'.
+ */
+static kiln_status add_test_data(kiln_arrays *arrays, const kiln_inputs *inputs, const char *folder,
+                                 kiln_error *err)
+{
+    for (size_t i = 0;; i++) {
+        const char *path = kiln_arena_format(arrays->arena, "%s/input_%zu.pb", folder, i);
+        if (access(path, F_OK) != 0)
+            return KILN_OK;
+        kiln_bytes content;
+        if (kiln_arrays_map(arrays, path, &content, err) ||
+            kiln_arrays_add_tensor_proto(arrays, content, err))
+            return kiln_fail_within(err, "%s", kiln_path_name(path));
+
+        kiln_array *array = &arrays->list.items[i];
+        bool is_named = false;
+        KILN_EACH (input, *inputs)
+            is_named |= strcmp(input->value->name, array->name) == 0;
+        if (!is_named && i < inputs->count)
+            array->name = inputs->items[i].value->name;
+    }
+}
+
+static kiln_status load_test_data(const kiln_loader *loader, const char *folder, kiln_error *err)
+{
+    kiln_arrays arrays = kiln_arrays_create(loader->scratch);
+    kiln_status status = add_test_data(&arrays, loader->inputs, folder, err);
+    if (status == KILN_OK)
+        status = kiln_cut_samples(loader, &arrays, true, err);
+    kiln_arrays_free(&arrays);
+    return status;
+}
+
+static bool is_test_data(const char *name)
+{
+    return strncmp(name, "test_data_set_", 14) == 0;
+}
+
+static int holds_samples(const struct dirent *entry)
+{
+    const char *name = entry->d_name, *dot = strrchr(name, '.');
+    if (name[0] == '.')
+        return false;
+    return dot ? strcasecmp(dot, ".npz") == 0 || strcasecmp(dot, ".npy") == 0 : is_test_data(name);
+}
+
+static kiln_status load_entry(const kiln_loader *loader, const char *folder, const char *name,
+                              kiln_error *err)
+{
+    char *path = kiln_format("%s/%s", folder, name);
+    kiln_status status =
+        strchr(name, '.') ? load_file(loader, path, true, err) : load_test_data(loader, path, err);
+    free(path);
+    return status == KILN_OK ? KILN_OK : kiln_fail_within(err, "%s", name);
+}
+
+static kiln_status load_folder(const kiln_loader *loader, const char *folder, kiln_error *err)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, holds_samples, versionsort);
+    if (count < 0)
+        return kiln_fail_errno(err, KILN_ERR_INPUT, "cannot list the folder");
+    kiln_status status = KILN_OK;
+    for (int i = 0; i < count; i++) {
+        if (status == KILN_OK)
+            status = load_entry(loader, folder, entries[i]->d_name, err);
+        free(entries[i]);
+    }
+    free(entries);
+    if (count)
+        return status;
+
+    char *first = kiln_format("%s/input_0.pb", folder);
+    bool is_one_set = access(first, F_OK) == 0;
+    free(first);
+    if (is_one_set)
+        return load_test_data(loader, folder, err);
+    return kiln_fail(err, KILN_ERR_INPUT,
+                     "the folder has no samples: no .npz, .npy or test_data_set_N");
+}
+
+kiln_status kiln_load_samples(const kiln_loader *loader, const char *path, kiln_error *err)
+{
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return kiln_fail_errno(err, KILN_ERR_INPUT, "cannot open the samples %s", path);
+    if (S_ISDIR(info.st_mode) ? load_folder(loader, path, err)
+                              : load_file(loader, path, false, err))
+        return kiln_fail_within(err, "samples %s", kiln_path_name(path));
+    return KILN_OK;
+}

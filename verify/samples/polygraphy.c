@@ -1,0 +1,60 @@
+/* Polygraphy's JSON: a list of feeds, each array a NumPy file in base64. The list is walked here
+ * and only its elements are parsed, so that one feed is in memory at a time. */
+#include <jansson.h>
+#include <limits.h>
+#include <openssl/evp.h>
+#include <string.h>
+
+#include "verify/samples/array.h"
+
+static kiln_status add_array(kiln_arrays *arrays, const char *name, const json_t *value,
+                             kiln_error *err)
+{
+    const json_t *text = json_object_get(value, "array");
+    size_t length = json_string_length(text);
+    if (!length || length > INT_MAX)
+        return kiln_fail(err, KILN_ERR_INPUT, "it is not an array as Polygraphy saves one");
+
+    const char *base64 = json_string_value(text);
+    uint8_t *data = kiln_arena_alloc(arrays->arena, length, 1);
+    int decoded = EVP_DecodeBlock(data, (const uint8_t *)base64, (int)length);
+    if (decoded < 3)
+        return kiln_fail(err, KILN_ERR_INPUT, "its base64 is damaged");
+    int padding = (base64[length - 1] == '=') + (base64[length - 2] == '=');
+    return kiln_arrays_add_npy(arrays, name, (kiln_bytes){data, (size_t)(decoded - padding)}, err);
+}
+
+static void skip(kiln_bytes *rest, size_t size_bytes, const char *then)
+{
+    while (size_bytes < rest->size_bytes && rest->data[size_bytes] &&
+           strchr(then, rest->data[size_bytes]))
+        size_bytes++;
+    *rest = (kiln_bytes){rest->data + size_bytes, rest->size_bytes - size_bytes};
+}
+
+kiln_status kiln_arrays_add_json_feed(kiln_arrays *arrays, kiln_bytes *rest, kiln_error *err)
+{
+    skip(rest, 0, "\xEF\xBB\xBF \t\r\n[,");
+    json_error_t error;
+    json_t *feed = json_loadb((const char *)rest->data, KILN_MIN(rest->size_bytes, (size_t)INT_MAX),
+                              JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &error);
+    if (!feed)
+        return kiln_fail(err, KILN_ERR_INPUT, "it is not a JSON list of feeds: %s", error.text);
+
+    kiln_status status = KILN_OK;
+    const char *name;
+    json_t *value;
+    json_object_foreach(feed, name, value)
+    {
+        if (status == KILN_OK && add_array(arrays, name, value, err) != KILN_OK)
+            status = kiln_fail_within(err, "array '%s'", name);
+    }
+    json_decref(feed);
+
+    skip(rest, (size_t)error.position, " \t\r\n");
+    if (status == KILN_OK && !rest->size_bytes)
+        return kiln_fail(err, KILN_ERR_INPUT, "it is cut short, or is not a JSON list of feeds");
+    if (status == KILN_OK && rest->data[0] == ']')
+        rest->size_bytes = 0;
+    return status;
+}
