@@ -9,7 +9,7 @@ PYTHON := PYTHONPATH=$(CURDIR)/tests $(ENV)/bin/python
 ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
-.PHONY: all setup demo setup-zoo zoo-models zoo zoo-large bench bench-stack test test-sanitized lint format clean
+.PHONY: all setup demo setup-zoo zoo-models zoo zoo-large bench bench-stack bench-products test test-sanitized lint format clean
 
 all: build/build.ninja
 	@$(CMAKE) --build build --parallel $(JOBS)
@@ -52,6 +52,10 @@ bench: all setup-zoo
 bench-stack: build/build.ninja setup-zoo
 	@$(CMAKE) --build build --target stack_library
 	@$(ZOO_PYTHON) -m bench.stack_quant $(ARGS)
+
+bench-products: build/build.ninja
+	@$(CMAKE) --build build --target products_bench
+	@build/tests/products_bench $(or $(ARGS),1 16 128 512)
 
 lint format: build/build.ninja
 	@scripts/setup.sh environment-lint.yml $(DEPS)/lint

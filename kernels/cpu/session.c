@@ -43,7 +43,7 @@ kiln_status kiln_scratch_take(kiln_cpu_session *session, size_t size_bytes, void
         free(scratch);
         size_t total_bytes = sizeof *scratch + KILN_ROUND_UP(size_bytes, KILN_CACHE_LINE_BYTES);
         scratch =
-            total_bytes > size_bytes ? aligned_alloc(KILN_CACHE_LINE_BYTES, total_bytes) : NULL;
+            size_bytes < PTRDIFF_MAX ? aligned_alloc(KILN_CACHE_LINE_BYTES, total_bytes) : NULL;
         if (!scratch)
             return kiln_fail(err, KILN_ERR_FULL, "no memory for a kernel's %zu bytes", size_bytes);
         scratch->size_bytes = size_bytes;
