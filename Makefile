@@ -48,6 +48,7 @@ zoo-large: all
 
 bench: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.run $(ARGS)
+	@$(if $(ARGS),,$(MAKE) --no-print-directory bench-products bench-stack)
 
 bench-stack: build/build.ninja setup-zoo
 	@$(CMAKE) --build build --target stack_library

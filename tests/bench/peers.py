@@ -79,7 +79,5 @@ def openvino_nncf(model, feeds, output):
 PEERS = {"ort-dynamic": ort_dynamic, "ort-best": ort_best, "openvino": openvino_nncf}
 
 if __name__ == "__main__":
-    # The peers import PyTorch wherever it is installed, which would count against them.
-    sys.modules["torch"] = None
     peer, name, samples, output = sys.argv[1:]
     PEERS[peer](MODELS[name], load_feeds(samples), Path(output))
