@@ -2,13 +2,6 @@
  * splitting and joining of heads as the shapes prove to be just that. */
 #include "passes/fuse/attention.h"
 
-typedef struct {
-    kiln_op_spec spec;
-    kiln_scores scores;
-    kiln_heads q, k, v;
-    kiln_node *mix; /* The second product. */
-} attention;
-
 /* Where(IsNaN(weights), 0, weights), which exporters add for rows that are masked entirely. */
 static kiln_value *match_nan_guard(const kiln_match *m, const kiln_value *weights)
 {
@@ -43,7 +36,35 @@ static bool has_weight(const kiln_node *product)
            (kiln_node_is(node, "Transpose") ? kiln_node_input(node, 0) : b)->constant;
 }
 
-static bool match_heads(kiln_match *m, attention *a)
+/* How many heads a Reshape splits out of the result's first axis, or zero. */
+static int64_t find_merged_heads(const kiln_match *m, const kiln_attention *a)
+{
+    kiln_value *y = kiln_node_output(a->mix, 0);
+    kiln_node *split = kiln_read_only_by(y, "Reshape");
+    const kiln_shape *in = kiln_match_shape(m, y);
+    const kiln_shape *out = kiln_match_shape(m, split ? kiln_node_output(split, 0) : NULL);
+    int64_t heads = kiln_shape_size(out, 1);
+    bool splits = in->rank == 3 && out->rank == 4 && heads >= 1 &&
+                  heads <= KILN_ATTENTION_MAX_HEADS && kiln_term_equal(in->dims[1], out->dims[2]) &&
+                  kiln_term_equal(in->dims[2], out->dims[3]);
+    return splits && kiln_scores_can_split(m, &a->scores, heads) ? heads : 0;
+}
+
+static void trace_operands(const kiln_match *m, kiln_attention *a)
+{
+    kiln_value *k = kiln_node_input(a->scores.product, 1), *v = kiln_node_input(a->mix, 1);
+    unsigned key_flags = KILN_HEADS_SCALED | KILN_HEADS_TRANSPOSED;
+    int64_t merged = a->scores.merged_heads;
+    a->q = kiln_heads_trace(m, kiln_node_input(a->scores.product, 0), KILN_HEADS_SCALED, merged);
+    a->k = kiln_heads_trace(m, k, key_flags | KILN_HEADS_GROUPED, merged);
+    a->v = kiln_heads_trace(m, v, KILN_HEADS_GROUPED, merged);
+    if (a->k.heads != a->v.heads) {
+        a->k = kiln_heads_trace(m, k, key_flags, merged);
+        a->v = kiln_heads_trace(m, v, 0, merged);
+    }
+}
+
+static bool match_heads(kiln_match *m, kiln_attention *a)
 {
     kiln_value *q = kiln_node_input(a->scores.product, 0),
                *k = kiln_node_input(a->scores.product, 1);
@@ -52,27 +73,27 @@ static bool match_heads(kiln_match *m, attention *a)
     if (rank < 3 || rank > 4 || kiln_match_shape(m, k)->rank != rank ||
         kiln_match_shape(m, v)->rank != rank)
         return kiln_decline(m, "q, k and v are not known to have 4 axes each, or 3");
+    a->queries = q;
     if (q->type.dtype != KILN_FLOAT32)
         return kiln_decline(m, "'%s' is not fp32", q->name);
 
-    a->q = kiln_heads_trace(m, q, KILN_HEADS_SCALED);
-    unsigned key_flags = KILN_HEADS_SCALED | KILN_HEADS_TRANSPOSED;
-    a->k = kiln_heads_trace(m, k, key_flags | KILN_HEADS_GROUPED);
-    a->v = kiln_heads_trace(m, v, KILN_HEADS_GROUPED);
-    if (a->k.heads != a->v.heads) {
-        a->k = kiln_heads_trace(m, k, key_flags);
-        a->v = kiln_heads_trace(m, v, 0);
+    a->scores.merged_heads = find_merged_heads(m, a);
+    trace_operands(m, a);
+    if (a->scores.merged_heads && (a->q.rank < 4 || a->k.rank < 4 || a->v.rank < 4)) {
+        a->scores.merged_heads = 0;
+        trace_operands(m, a);
     }
+    return true;
+}
+
+bool kiln_attention_describe(kiln_match *m, kiln_attention *a)
+{
     if (a->q.heads < 1 || a->k.heads < 1 || a->q.size < 1 || a->k.size < 1 || a->v.size < 1)
         return kiln_decline(m, "the number or the size of the heads is not fixed");
     if (a->k.heads != a->v.heads || a->q.heads % a->k.heads)
         return kiln_decline(m, "the heads of q, k and v do not pair up");
-    return true;
-}
-
-static bool describe(kiln_match *m, attention *a)
-{
     kiln_attention_spec *s = &a->spec.attention;
+    a->spec.family = KILN_FAMILY_ATTENTION;
     s->dtype = KILN_FLOAT32;
     s->heads = (int)a->q.heads;
     s->kv_heads = (int)a->k.heads;
@@ -81,29 +102,35 @@ static bool describe(kiln_match *m, attention *a)
     s->q_offset = (int)KILN_MIN(a->q.offset, INT32_MAX);
     s->k_offset = (int)KILN_MIN(a->k.offset, INT32_MAX);
     s->v_offset = (int)KILN_MIN(a->v.offset, INT32_MAX);
-    s->scale = (float)(a->q.scale * a->k.scale);
-    if (!kiln_scores_describe(m, &a->scores, s))
-        return false;
+    s->scale *= (float)(a->q.scale * a->k.scale);
     return kiln_op_family_of(KILN_FAMILY_ATTENTION)->is_valid(&a->spec) ||
            kiln_decline(m, "its scale, fill or sizes are out of range");
 }
 
 /* Does the Reshape give [batch, queries, heads · size]? A mask may hide from the analysis that
- * batch and queries are the product's, but can only have enlarged them, and then the Reshape would
+ * batch and queries are those of q, but can only have enlarged them, and then the Reshape would
  * fail. */
-static bool joins_heads(const kiln_match *m, const attention *a, const kiln_node *reshape)
+static bool joins_heads(const kiln_match *m, const kiln_attention *a, const kiln_node *reshape)
 {
     const kiln_shape *out = kiln_match_shape(m, kiln_node_output(reshape, 0));
-    const kiln_shape *scores = kiln_match_shape(m, kiln_node_output(a->scores.product, 0));
+    const kiln_shape *q = kiln_match_shape(m, a->queries);
     return out->rank == 3 &&
            (kiln_shapes_start_alike(out, kiln_match_shape(m, kiln_node_input(reshape, 0)), 2) ||
-            (kiln_term_equal(out->dims[0], scores->dims[0]) &&
-             kiln_term_equal(out->dims[1], scores->dims[2]) &&
+            (q->rank == 4 && kiln_term_equal(out->dims[0], q->dims[0]) &&
+             kiln_term_equal(out->dims[1], q->dims[2]) &&
              kiln_shape_size(out, 2) == a->q.heads * a->v.size));
 }
 
+/* Makes the second product's node give what its only reader gave. */
+static void take_reader(const kiln_attention *a)
+{
+    kiln_node *reader = kiln_value_only_user(kiln_node_output(a->mix, 0));
+    kiln_node_remove(reader);
+    kiln_node_set_output(a->mix, 0, kiln_node_output(reader, 0));
+}
+
 /* Makes the second product's node give rows, if the graph goes on to join the heads. */
-static kiln_layout take_joining(const kiln_match *m, const attention *a)
+static kiln_layout take_joining(const kiln_match *m, const kiln_attention *a)
 {
     kiln_node *swap = kiln_read_only_by(kiln_node_output(a->mix, 0), "Transpose");
     int perm[4];
@@ -115,10 +142,8 @@ static kiln_layout take_joining(const kiln_match *m, const attention *a)
 
     kiln_node *join = kiln_read_only_by(kiln_node_output(swap, 0), "Reshape");
     if (join && joins_heads(m, a, join)) {
-        kiln_value *y = kiln_node_output(join, 0);
-        kiln_node_remove(join);
-        kiln_node_remove(swap);
-        kiln_node_set_output(a->mix, 0, y);
+        take_reader(a);
+        take_reader(a);
         return KILN_LAYOUT_ROWS;
     }
     kiln_value *rows = kiln_value_create(swap->graph, a->mix->name);
@@ -130,21 +155,21 @@ static kiln_layout take_joining(const kiln_match *m, const attention *a)
     return KILN_LAYOUT_ROWS;
 }
 
-static void rewrite(const kiln_match *m, attention *a)
+void kiln_attention_rewrite(const kiln_match *m, kiln_attention *a, kiln_value *inputs[])
 {
     kiln_attention_spec *s = &a->spec.attention;
-    kiln_value *inputs[KILN_ATTENTION_INPUT_COUNT];
     inputs[KILN_ATTENTION_Q] = kiln_heads_emit(&a->q, a->mix, &s->q_layout);
     inputs[KILN_ATTENTION_K] = kiln_heads_emit(&a->k, a->mix, &s->k_layout);
     inputs[KILN_ATTENTION_V] = kiln_heads_emit(&a->v, a->mix, &s->v_layout);
-    kiln_scores_emit(m, &a->scores, a->mix, inputs);
+    if (a->scores.merged_heads)
+        take_reader(a);
     s->y_layout = take_joining(m, a);
     kiln_node_become_fused(a->mix, &a->spec, inputs);
 }
 
 static bool fuse_attention(kiln_match *m, kiln_node *softmax)
 {
-    attention a = {.spec.family = KILN_FAMILY_ATTENTION};
+    kiln_attention a = {.spec.attention.scale = 1};
     kiln_value *scores = kiln_node_input(softmax, 0), *weights = kiln_node_output(softmax, 0);
     kiln_value *guarded = match_nan_guard(m, weights);
     a.spec.attention.zero_empty_rows = guarded != NULL;
@@ -160,10 +185,16 @@ static bool fuse_attention(kiln_match *m, kiln_node *softmax)
     int64_t axis = kiln_node_int(softmax, "axis", -1);
     if (axis != -1 && (axis < 0 || axis != kiln_match_shape(m, scores)->rank - 1))
         return kiln_decline(m, "the Softmax is not over the keys");
+    if (kiln_match_shape(m, scores)->rank !=
+        kiln_match_shape(m, kiln_node_output(a.scores.product, 0))->rank)
+        return kiln_decline(m, "the scores change their number of axes");
     if (!kiln_match_removable(m, weights) || !kiln_match_removable(m, scores) ||
-        !match_heads(m, &a) || !describe(m, &a))
+        !match_heads(m, &a) || !kiln_scores_describe(m, &a.scores, &a.spec.attention) ||
+        !kiln_attention_describe(m, &a))
         return false;
-    rewrite(m, &a);
+    kiln_value *inputs[KILN_ATTENTION_INPUT_COUNT];
+    kiln_scores_emit(m, &a.scores, a.mix, inputs);
+    kiln_attention_rewrite(m, &a, inputs);
     return true;
 }
 

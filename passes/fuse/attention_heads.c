@@ -180,12 +180,28 @@ static bool undo_columns(const kiln_match *m, kiln_heads *h)
     return true;
 }
 
-static bool step_back(const kiln_match *m, kiln_heads *h, unsigned flags)
+static bool undo_merging(const kiln_match *m, kiln_heads *h, int64_t heads)
+{
+    kiln_value *x = source(h->value, "Reshape");
+    const kiln_shape *in = kiln_match_shape(m, x), *out = kiln_match_shape(m, h->value);
+    if (h->axes[0] != 0 || in->rank != 4 || kiln_shape_size(in, 1) != heads ||
+        !same_dim(in, 2, out, 1) || !same_dim(in, 3, out, 2))
+        return false;
+    memcpy(h->axes, (int[]){0, 1, h->axes[1] + 1, h->axes[2] + 1}, sizeof h->axes);
+    h->value = x;
+    h->rank = 4;
+    h->heads = heads;
+    return true;
+}
+
+static bool step_back(const kiln_match *m, kiln_heads *h, unsigned flags, int64_t merged_heads)
 {
     if (flags & KILN_HEADS_SCALED && undo_scaling(m, h))
         return true;
     if (h->in_rows)
         return undo_columns(m, h);
+    if (h->rank == 3 && merged_heads)
+        return undo_transpose(&h->value, 3, h->axes) || undo_merging(m, h, merged_heads);
     if (h->rank == 3)
         return (h->in_rows = has_order(h, heads_first)) || undo_transpose(&h->value, 3, h->axes);
     return undo_transpose(&h->value, 4, h->axes) || undo_flat_transpose(m, h) ||
@@ -193,7 +209,8 @@ static bool step_back(const kiln_match *m, kiln_heads *h, unsigned flags)
            (has_order(h, length_first) && undo_split(m, h, h->value));
 }
 
-kiln_heads kiln_heads_trace(const kiln_match *m, kiln_value *value, unsigned flags)
+kiln_heads kiln_heads_trace(const kiln_match *m, kiln_value *value, unsigned flags,
+                            int64_t merged_heads)
 {
     const kiln_shape *shape = kiln_match_shape(m, value);
     int rank = shape->rank;
@@ -206,7 +223,7 @@ kiln_heads kiln_heads_trace(const kiln_match *m, kiln_value *value, unsigned fla
     h.size = kiln_shape_size(shape, h.axes[rank - 1]);
     if (h.heads > KILN_ATTENTION_MAX_HEADS || h.size > INT32_MAX)
         h.heads = h.size = -1;
-    while (step_back(m, &h, flags))
+    while (step_back(m, &h, flags, merged_heads))
         continue;
     return h;
 }

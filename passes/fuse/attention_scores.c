@@ -31,6 +31,12 @@ static bool read_step(const kiln_match *m, const kiln_node *node, size_t slot,
         step->kind = slot == 1 ? KILN_STEP_KEEP : KILN_STEP_DROP;
         step->mask = kiln_node_input(node, 0);
         return kiln_match_scalar(m, kiln_node_input(node, 3 - slot), step->input, &step->number);
+    } else if (kiln_node_is(node, "Reshape") && slot == 0) {
+        const kiln_shape *in = kiln_match_shape(m, step->input);
+        const kiln_shape *out = kiln_match_shape(m, kiln_node_output(node, 0));
+        step->kind = KILN_STEP_RESHAPE;
+        return kiln_term_equal(kiln_shape_dim(in, -2), kiln_shape_dim(out, -2)) &&
+               kiln_term_equal(kiln_shape_dim(in, -1), kiln_shape_dim(out, -1));
     } else {
         step->kind = KILN_STEP_SCALE;
         return step->input && kiln_match_scaling(m, node, &step->number) == step->input;
@@ -53,6 +59,19 @@ bool kiln_scores_trace(const kiln_match *m, kiln_value *value, kiln_scores *scor
             return true;
     scores->step_count--;
     return false;
+}
+
+bool kiln_scores_can_split(const kiln_match *m, const kiln_scores *scores, int64_t heads)
+{
+    for (int i = 0; i < scores->step_count; i++) {
+        const kiln_shape *in = kiln_match_shape(m, scores->steps[i].input);
+        const kiln_shape *mask = kiln_match_shape(m, scores->steps[i].mask);
+        bool is_split = in->rank == 4 && kiln_shape_size(in, 1) == heads;
+        bool is_shared = mask->rank < 3 || (mask->rank == 3 && kiln_shape_size(mask, 0) == 1);
+        if (!is_split && !(in->rank == 3 && is_shared))
+            return false;
+    }
+    return true;
 }
 
 /* Does the constant hold one number up to the diagonal that ends in its last corner, and another
@@ -149,8 +168,12 @@ bool kiln_scores_describe(kiln_match *m, kiln_scores *scores, kiln_attention_spe
     for (int i = scores->step_count - 1; i >= 0; i--) {
         kiln_score_step *step = &scores->steps[i];
         if (!kiln_match_removable(m, step->input) ||
-            (step->mask && !check_mask(m, step->mask, shape)))
+            (step->mask && !check_mask(m, step->mask, kiln_match_shape(m, step->input))))
             return false;
+        if (step->kind == KILN_STEP_RESHAPE && !scores->merged_heads)
+            return kiln_decline(m, "the scores are reshaped");
+        if (step->kind == KILN_STEP_RESHAPE)
+            continue;
         bool fills = spec->has_keep || spec->causal;
         if (!spec->has_mask)
             find_causal(m, step, shape, !fills);
@@ -189,7 +212,8 @@ void kiln_scores_emit(const kiln_match *m, const kiln_scores *scores, kiln_node 
                       kiln_value *inputs[])
 {
     kiln_graph *graph = before->graph;
-    bool lacks_heads = kiln_match_shape(m, kiln_node_output(scores->product, 0))->rank == 3;
+    bool lacks_heads = !scores->merged_heads &&
+                       kiln_match_shape(m, kiln_node_output(scores->product, 0))->rank == 3;
     kiln_value *keep = NULL, *mask = NULL;
     for (int i = scores->step_count - 1; i >= 0; i--) {
         const kiln_score_step *step = &scores->steps[i];

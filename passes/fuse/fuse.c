@@ -8,6 +8,7 @@ static kiln_status fuse_kiln_ops(kiln_model *model, const kiln_shapes *shapes, k
 {
     KILN_TRY(kiln_rule_apply(&kiln_fuse_norm, model, shapes, NULL, err));
     KILN_TRY(kiln_rule_apply(&kiln_fuse_attention, model, shapes, NULL, err));
+    KILN_TRY(kiln_rule_apply(&kiln_fuse_attention_op, model, shapes, NULL, err));
     KILN_TRY(kiln_fuse_linear(model, err));
     KILN_TRY(kiln_merge_projections(model, err));
     return kiln_rule_apply(&kiln_fuse_norm_residual, model, shapes, NULL, err);
@@ -17,7 +18,7 @@ static kiln_status fuse(kiln_model *model, bool standard_only, kiln_error *err)
 {
     if (model->opset < KILN_OP_MIN_OPSET)
         return KILN_OK;
-    kiln_shapes *shapes = kiln_shapes_create(model);
+    kiln_shapes *shapes = kiln_shapes_create(model, true);
     kiln_status status = kiln_rule_apply(&kiln_fuse_gelu, model, shapes, NULL, err);
     if (status == KILN_OK && !standard_only)
         status = fuse_kiln_ops(model, shapes, err);

@@ -5,7 +5,8 @@
 #include "passes/match.h"
 #include "passes/shapes/shapes.h"
 
-extern const kiln_rule kiln_fuse_gelu, kiln_fuse_norm, kiln_fuse_norm_residual, kiln_fuse_attention;
+extern const kiln_rule kiln_fuse_gelu, kiln_fuse_norm, kiln_fuse_norm_residual;
+extern const kiln_rule kiln_fuse_attention, kiln_fuse_attention_op;
 
 static inline const kiln_shape *kiln_match_shape(const kiln_match *m, const kiln_value *value)
 {

@@ -99,6 +99,8 @@ static kiln_value *join_biases(kiln_graph *graph, const projections *p)
 
 static bool merge(kiln_match *m, kiln_node *attention)
 {
+    if (!attention->fused) /* ONNX has an op of the same name. */
+        return false;
     projections p = gather_like(attention, projection(attention, KILN_ATTENTION_K));
     if (p.count < 2)
         return false;

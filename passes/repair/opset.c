@@ -29,6 +29,8 @@ static const char *nearest_mode(const kiln_value *scales)
 static const kiln_node *find_obstacle(const kiln_model *model)
 {
     KILN_EACH_NODE (node, model) {
+        if (model->opset < 9 && kiln_node_is(node, "Scan")) /* It has a batch axis. */
+            return node;
         if (model->opset == 10 && kiln_node_is(node, "Resize") &&
             kiln_node_string(node, "mode", "nearest")[0] == 'n' &&
             !nearest_mode(kiln_node_input(node, 1)))

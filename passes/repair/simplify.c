@@ -2,15 +2,21 @@
 #include "passes/repair/steps.h"
 #include "passes/shapes/shapes.h"
 
+typedef struct {
+    kiln_shapes *shapes;
+    kiln_arena *arena;
+    kiln_map firsts; /* From a description of some elements to the first value that held them. */
+} knowledge;
+
 static const kiln_shape *shape_of(const kiln_match *m, const kiln_value *value)
 {
-    return kiln_shape_of((kiln_shapes *)m->context, value);
+    return kiln_shape_of(((const knowledge *)m->context)->shapes, value);
 }
 
 static bool fold_known_elements(kiln_match *m, kiln_value *value)
 {
     const kiln_shape *shape = shape_of(m, value);
-    if (!shape->elements || value->is_graph_output)
+    if (!shape->elements)
         return false;
     int64_t data[KILN_MAX_RANK];
     kiln_tensor tensor = {value->type.dtype, shape->rank, {shape->element_count}, data};
@@ -24,6 +30,29 @@ static bool fold_known_elements(kiln_match *m, kiln_value *value)
     }
     kiln_value_make_constant(value, &tensor);
     return true;
+}
+
+/* Each layer of a transformer reads the same lengths again, often off a tensor that could go. */
+static bool reuse_known_elements(kiln_match *m, kiln_value *value)
+{
+    knowledge *known = (knowledge *)m->context;
+    const kiln_shape *shape = shape_of(m, value);
+    if (!shape->elements)
+        return false;
+    const char *key = kiln_arena_format(known->arena, "%p %d %d", (void *)value->graph,
+                                        (int)value->type.dtype, shape->rank);
+    for (int i = 0; i < shape->element_count; i++) {
+        if (!shape->elements[i].known)
+            return false;
+        key = kiln_arena_format(known->arena, "%s, %s", key,
+                                kiln_term_text(known->arena, shape->elements[i]));
+    }
+    kiln_value *first = kiln_map_get(&known->firsts, key);
+    if (first)
+        kiln_value_replace_uses(value, first);
+    else
+        kiln_map_put(&known->firsts, key, value);
+    return first != NULL;
 }
 
 /* Raising the opset wraps a Softmax like this when it does not know the rank. */
@@ -104,25 +133,44 @@ static bool fix_target(kiln_match *m, kiln_node *reshape)
     return true;
 }
 
-static bool simplify(kiln_match *m, kiln_node *node)
+static bool keeps_shape(const kiln_match *m, const kiln_node *node)
 {
-    kiln_value *x = kiln_node_input(node, 0), *y = kiln_node_output(node, 0);
-    if (!x || !y || !kiln_node_is_plain(node))
+    return kiln_shapes_equal(shape_of(m, kiln_node_input(node, 0)),
+                             shape_of(m, kiln_node_output(node, 0)));
+}
+
+static bool simplify_arithmetic(kiln_match *m, kiln_node *node)
+{
+    kiln_value *y = kiln_node_output(node, 0);
+    if (!y || y->is_graph_output || !kiln_node_is_plain(node))
         return false;
-    if (fold_known_elements(m, y))
-        return true;
-    if (kiln_node_is_among(node, "Expand Reshape Slice") &&
-        kiln_shapes_equal(shape_of(m, x), shape_of(m, y)) && kiln_node_bypass(node))
-        return true;
-    return kiln_node_is(node, "Reshape") &&
-           (unwrap_softmax(m, node) || unwrap_gemm(m, node) || fix_target(m, node));
+    return fold_known_elements(m, y) || reuse_known_elements(m, y) ||
+           (kiln_node_is_among(node, "Expand Slice") && keeps_shape(m, node) &&
+            kiln_node_bypass(node));
+}
+
+static bool simplify_reshape(kiln_match *m, kiln_node *node)
+{
+    return (keeps_shape(m, node) && kiln_node_bypass(node)) || unwrap_softmax(m, node) ||
+           unwrap_gemm(m, node) || fix_target(m, node);
+}
+
+static kiln_status apply(const kiln_rule *rule, kiln_model *model, bool trust_names, size_t *count,
+                         kiln_error *err)
+{
+    knowledge known = {.shapes = kiln_shapes_create(model, trust_names),
+                       .arena = kiln_arena_create()};
+    kiln_status status = kiln_rule_apply(rule, model, &known, count, err);
+    kiln_shapes_destroy(known.shapes);
+    kiln_map_free(&known.firsts);
+    kiln_arena_destroy(known.arena);
+    return status;
 }
 
 kiln_status kiln_simplify_shapes(kiln_model *model, size_t *count, kiln_error *err)
 {
-    static const kiln_rule rule = {"repair", NULL, simplify};
-    kiln_shapes *shapes = kiln_shapes_create(model);
-    kiln_status status = kiln_rule_apply(&rule, model, shapes, count, err);
-    kiln_shapes_destroy(shapes);
-    return status;
+    static const kiln_rule reshapes = {"repair", "Reshape", simplify_reshape};
+    static const kiln_rule arithmetic = {"repair", NULL, simplify_arithmetic};
+    KILN_TRY(apply(&reshapes, model, true, count, err));
+    return apply(&arithmetic, model, false, count, err);
 }

@@ -100,6 +100,15 @@ static bool matmul(kiln_shape_step *s)
     return append(s, kiln_shape_dim(a, -2)) && append(s, kiln_shape_dim(b, -1));
 }
 
+/* ONNX's own op, with heads along axis 1. */
+static bool attention(kiln_shape_step *s)
+{
+    if (!same(s) || s->out.rank != 4)
+        return false;
+    s->out.dims[3] = kiln_shape_dim(kiln_step_input(s, 2), 3);
+    return true;
+}
+
 static bool gemm(kiln_shape_step *s)
 {
     int rows = kiln_node_int(s->node, "transA", 0) != 0;
@@ -326,6 +335,7 @@ static const struct {
      broadcast},
     {"AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool MaxPool", windows},
     {"ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum", reduce},
+    {"Attention", attention},
     {"Concat", concat},
     {"ConstantOfShape", constant_of_shape},
     {"Expand", expand},

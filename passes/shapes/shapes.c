@@ -56,8 +56,7 @@ static const kiln_shape *record_constant(kiln_shapes *shapes, const kiln_value *
     return record(shapes, value, shape);
 }
 
-/* ONNX says that the inputs' dimensions of one name are equal. But exporters also write "?", "None"
- * or any one word for every dimension that is dynamic. */
+/* Exporters also write "?", "None" or any one word for every dimension that is dynamic. */
 static bool names_one_size(const kiln_type *type, int axis)
 {
     const char *name = type->dims[axis].symbol;
@@ -78,7 +77,7 @@ static const kiln_shape *record_type(kiln_shapes *shapes, const kiln_value *valu
     for (int i = 0; i < shape.rank; i++) {
         if (type->dims[i].size >= 0)
             dims[i] = kiln_term_number(type->dims[i].size);
-        else if (is_fed && names_one_size(type, i))
+        else if (is_fed && shapes->trust_names && names_one_size(type, i))
             dims[i] = kiln_term_named(&shapes->symbols, type->dims[i].symbol);
     }
     return record(shapes, value, shape);
@@ -114,10 +113,11 @@ static void follow(kiln_shapes *shapes, const kiln_node *node, size_t slot)
     record(shapes, value, step.out);
 }
 
-kiln_shapes *kiln_shapes_create(const kiln_model *model)
+kiln_shapes *kiln_shapes_create(const kiln_model *model, bool trust_names)
 {
     kiln_shapes *shapes = kiln_alloc(1, sizeof *shapes);
     shapes->symbols.arena = kiln_arena_create();
+    shapes->trust_names = trust_names;
     KILN_EACH_NODE (node, model) {
         for (size_t slot = 0; slot < node->outputs.count; slot++)
             follow(shapes, node, slot);

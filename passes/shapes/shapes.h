@@ -20,7 +20,10 @@ typedef struct {
 
 typedef struct kiln_shapes kiln_shapes;
 
-kiln_shapes *kiln_shapes_create(const kiln_model *model);
+/* With `trust_names`, the inputs' dimensions of one name are equal, as ONNX says. Some exports
+ * break that and still run, so it may serve to understand a Reshape but never to compute a value.
+ */
+kiln_shapes *kiln_shapes_create(const kiln_model *model, bool trust_names);
 void kiln_shapes_destroy(kiln_shapes *shapes);
 
 /* Never NULL. It stays true through any rewriting that keeps the value's meaning. `value` may be

@@ -93,16 +93,16 @@ kiln_term kiln_term_named(kiln_symbols *symbols, const char *name)
     return *term;
 }
 
-static const char *spell(kiln_symbols *symbols, kiln_term term)
+const char *kiln_term_text(kiln_arena *arena, kiln_term term)
 {
-    return kiln_arena_format(symbols->arena, "%" PRId64 " %u %u %u %u", term.factor,
-                             term.symbols[0], term.symbols[1], term.symbols[2], term.symbols[3]);
+    return kiln_arena_format(arena, "%" PRId64 " %u %u %u %u", term.factor, term.symbols[0],
+                             term.symbols[1], term.symbols[2], term.symbols[3]);
 }
 
 /* One symbol for each result of a commutative operation. */
 static kiln_term symbol_for(kiln_symbols *symbols, char operation, kiln_term a, kiln_term b)
 {
-    const char *x = spell(symbols, a), *y = spell(symbols, b);
+    const char *x = kiln_term_text(symbols->arena, a), *y = kiln_term_text(symbols->arena, b);
     bool ordered = strcmp(x, y) < 0;
     return kiln_term_named(symbols, kiln_arena_format(symbols->arena, "%s %c %s", ordered ? x : y,
                                                       operation, ordered ? y : x));

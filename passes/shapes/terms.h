@@ -48,6 +48,9 @@ kiln_term kiln_term_add(kiln_symbols *symbols, kiln_term a, kiln_term b);
 kiln_term kiln_term_subtract(kiln_term a, kiln_term b);
 kiln_term kiln_term_broadcast(kiln_symbols *symbols, kiln_term a, kiln_term b);
 
+/* Two known terms are equal if their texts are. */
+const char *kiln_term_text(kiln_arena *arena, kiln_term term);
+
 /* A new symbol, of at most `bound`, which may be unknown. */
 kiln_term kiln_term_fresh(kiln_symbols *symbols, kiln_term bound);
 
