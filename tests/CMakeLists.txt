@@ -45,3 +45,8 @@ set_target_properties(stack_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJEC
 add_dependencies(tests stack_library)
 
 add_subdirectory(cpu)
+
+add_executable(fuse_driver EXCLUDE_FROM_ALL drivers/fuse_driver.c)
+target_link_libraries(fuse_driver PRIVATE ${folders})
+set_target_properties(fuse_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(tests fuse_driver)
