@@ -9,6 +9,7 @@
 // clang-format off
 #define COMMANDS(ROW) \
     ROW(verify) \
+    ROW(inspect) \
     /* End of the table. */
 // clang-format on
 
