@@ -236,7 +236,7 @@ static bool may_follow(const mixed_pass *pass, const kiln_node *node, const kiln
         kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
         return false;
     return !choice || kiln_node_is_fused(node, KILN_FAMILY_QUANT_LINEAR) ||
-           (choice->precision == pass->plan->precision && !choice->weight_only);
+           choice->precision == pass->plan->precision;
 }
 
 static void narrow_followers(mixed_pass *pass, kiln_dtype dtype, const kiln_map *decided)
