@@ -1,0 +1,122 @@
+"""The search: what it promotes, what it tries first, and what it says when nothing will do."""
+
+import numpy as np
+import onnx
+import pytest
+from support import kiln
+from support.graphs import Graph, mlp, random_feeds
+
+WIDTH = 128
+
+
+def precisions(done):
+    return {layer["name"]: layer["precision"] for layer in done.report["layers"]}
+
+
+def fresh_error(done, model):
+    feeds = random_feeds(model, seed=99)
+    return kiln.session_error(kiln.provider_session(done.output), kiln.stock_session(model), feeds)
+
+
+def with_a_fragile_layer():
+    """Six parallel layers. One's result is the small difference of two large ones, which the layer's
+    own statistics cannot show."""
+    g = Graph()
+    x = g.input("x", ["batch", WIDTH])
+    parts = [g.MatMul(x, g.weight(WIDTH, WIDTH), name=f"sturdy{i}") for i in range(5)]
+    common, own = (g.rng.standard_normal((WIDTH, WIDTH), np.float32) / 11 for _ in range(2))
+    both = g.MatMul(x, np.hstack([40 * common + own, 40 * common]), name="fragile")
+    parts.insert(2, g.Sub(*g.Split(both, axis=1, outputs=2)))
+    g.output(g.Sum(*parts), ["batch", WIDTH], name="y")
+    return g.model()
+
+
+def test_only_the_layer_that_costs_the_most_is_promoted(tmp_path):
+    model = with_a_fragile_layer()
+    done = kiln.convert(tmp_path, model, random_feeds(model), "--goal", "size", "--max-error", "0.03")
+    assert done.verdict == "verified", done.stderr
+    assert precisions(done).pop("fragile") != "int8"
+    assert [precisions(done)[f"sturdy{i}"] for i in range(5)] == ["int8"] * 5
+    assert max(done.report["layers"], key=lambda layer: layer["error"])["name"] == "fragile"
+    assert fresh_error(done, model) < 0.03
+    assert any("--max-error" in line for line in done.report["advice"])
+
+
+def test_outlier_channels_are_smoothed_rather_than_left_in_fp32(tmp_path):
+    g = Graph()
+    loudness = np.ones(WIDTH, np.float32)
+    loudness[[5, 60]] = 200
+    weight = g.rng.standard_normal((WIDTH, WIDTH), np.float32) / loudness[:, None]
+    g.output(g.MatMul(g.Mul(g.input("x", ["batch", WIDTH]), loudness), weight), ["batch", WIDTH], name="y")
+    model, options = g.model(), ("--goal", "size", "--max-error", "0.03")
+
+    done = kiln.convert(tmp_path, model, random_feeds(model), *options)
+    assert done.report["lowered"]["macs"] == 1
+    assert fresh_error(done, model) < 0.03
+    plain = kiln.convert(tmp_path, model, random_feeds(model), *options, "--smooth", "off", name="plain")
+    assert plain.report["lowered"]["macs"] == 0
+
+
+def test_a_budget_that_nothing_meets_is_rejected_with_one_that_would_do(tmp_path):
+    model = mlp()
+    done = kiln.convert(tmp_path, model, random_feeds(model), "--goal", "size", "--max-error", "1e-5")
+    assert (done.status, done.verdict) == (1, "rejected")
+    assert not done.output.exists()
+    budget = done.report["advice"][0].split()[1]
+    again = kiln.convert(tmp_path, model, random_feeds(model), "--goal", "size", "--max-error", budget, name="b")
+    assert again.verdict == "verified"
+
+
+@pytest.mark.parametrize("option", [("--keep-nodes", "^layer0$"), ("--keep-ops", "Gemm")])
+def test_kept_layers_stay_in_fp32(tmp_path, option):
+    g = Graph()
+    hidden = g.Gemm(g.input("x", ["batch", 64]), g.weight(64, 64), name="layer0")
+    g.output(g.MatMul(hidden, g.weight(64, 64), name="layer1"), ["batch", 64], name="y")
+    done = kiln.convert(tmp_path, g.model(), random_feeds(g.model()), "--goal", "size", *option)
+    assert precisions(done) == {"layer0": "fp32", "layer1": "int8"}
+    assert done.report["lowered"]["macs"] == pytest.approx(0.5)
+
+
+def test_static_scales_take_the_rounding_and_bounds_asked_for(tmp_path):
+    model = mlp()
+    options = ("--goal", "size", "--scaling", "static", "--rounding", "away", "--quant-bounds", "-127,127")
+    done = kiln.convert(tmp_path, model, random_feeds(model), *options)
+    assert done.verdict == "verified", done.stderr
+    nodes = [node for node in onnx.load(done.output).graph.node if node.domain == "ai.kiln"]
+    assert len(nodes) == 2
+    for node in nodes:
+        spec = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        assert [spec[key] for key in ("scaling", "ties_away", "min", "max")] == [b"static", 1, -127, 127]
+
+
+@pytest.mark.parametrize(("budget", "expected"), [("0.05", "int8"), ("0.002", "fp16")])
+def test_auto_takes_the_narrowest_weights_that_the_budget_allows(tmp_path, budget, expected):
+    model = mlp()
+    options = ("--precision", "auto", "--goal", "size", "--max-error", budget)
+    done = kiln.convert(tmp_path, model, random_feeds(model), *options)
+    assert done.verdict == "verified", done.stderr
+    assert set(precisions(done).values()) == {expected}
+
+
+def test_a_search_out_of_time_still_gives_a_plan_within_budget(tmp_path):
+    model = with_a_fragile_layer()
+    options = ("--goal", "size", "--max-error", "0.03", "--time-limit", "0.001")
+    done = kiln.convert(tmp_path, model, random_feeds(model), *options)
+    assert done.verdict == "verified", done.stderr
+    assert fresh_error(done, model) < 0.03
+
+
+def test_a_branch_that_no_sample_reaches_is_not_lowered(tmp_path):
+    g = Graph()
+    x, flag = g.input("x", ["batch", 64]), g.input("flag", [], np.bool_)
+    branches = {}
+    for side in ("then", "else"):
+        inner = g.subgraph()
+        inner.output(inner.MatMul(x, inner.weight(64, 64), name=side), ["batch", 64])
+        branches[f"{side}_branch"] = inner.graph()
+    g.output(g.If(flag, **branches), ["batch", 64], name="y")
+    rng = np.random.default_rng(0)
+    feeds = [{"x": rng.standard_normal((4, 64), np.float32), "flag": np.array(True)} for _ in range(32)]
+    done = kiln.convert(tmp_path, g.model(), feeds, "--goal", "size")
+    assert precisions(done) == {"then": "int8", "else": "fp32"}
+    assert any(note["node"] == "else" and "no sample" in note["reason"] for note in done.report["declined"])
