@@ -8,7 +8,6 @@
  *
  * The full covariance would cost K³ and need far more samples than K; this costs K·N·RANK. */
 #include <math.h>
-#include <string.h>
 
 #include "common/random.h"
 #include "passes/linear/int8.h"
@@ -20,9 +19,12 @@ static const float damping = 0.05F;
 
 typedef float vector[RANK];
 
-/* Lanes never mix, so every instruction set gives the same bits. */
+/* The two loops that take the time. Lanes never mix, so every instruction set gives the same bits. */
+typedef float lanes __attribute__((vector_size(32), aligned(4), may_alias));
+enum { GROUPS = sizeof(vector) / sizeof(lanes), HELD_GROUPS = 8 };
+
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#define VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
+#define VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORISED
 #endif
@@ -31,22 +33,26 @@ typedef float vector[RANK];
 VECTORISED static void combine(vector out, const float *factors, size_t stride, vector *vectors,
                                size_t count)
 {
-    vector sum = {0};
-    for (size_t i = 0; i < count; i++)
-#pragma GCC unroll 128
-        for (size_t r = 0; r < RANK; r++)
-            sum[r] += factors[i * stride] * vectors[i][r];
-    memcpy(out, sum, sizeof sum);
+    for (size_t first = 0; first < GROUPS; first += HELD_GROUPS) {
+        lanes sums[HELD_GROUPS] = {0};
+        for (size_t i = 0; i < count; i++)
+#pragma GCC unroll 8
+            for (size_t g = 0; g < HELD_GROUPS; g++)
+                sums[g] += factors[i * stride] * ((const lanes *)vectors[i])[first + g];
+#pragma GCC unroll 8
+        for (size_t g = 0; g < HELD_GROUPS; g++)
+            ((lanes *)out)[first + g] = sums[g];
+    }
 }
 
-/* vectors[i] += factors[i·stride] · v */
-VECTORISED static void spread(vector *restrict vectors, size_t count, const float *factors,
-                              size_t stride, const float *restrict v)
+/* vectors[i] += factors[i] · v */
+VECTORISED static void spread(vector *vectors, size_t count, const float *factors, const vector v)
 {
     for (size_t i = 0; i < count; i++) {
-        float factor = factors[i * stride];
-        for (size_t r = 0; r < RANK; r++)
-            vectors[i][r] += factor * v[r];
+        float factor = factors[i];
+#pragma GCC unroll 16
+        for (size_t g = 0; g < GROUPS; g++)
+            ((lanes *)vectors[i])[g] += factor * ((const lanes *)v)[g];
     }
 }
 
@@ -73,7 +79,7 @@ static void orthonormalise(vector *basis, size_t count)
             column[i] = basis[i][c] *= gain;
         for (size_t r = 0; r < RANK; r++)
             overlaps[r] = r > c ? -overlaps[r] * gain : 0;
-        spread(basis, count, column, 1, overlaps);
+        spread(basis, count, column, overlaps);
     }
     free(column);
 }
@@ -133,7 +139,7 @@ static void find_gains(size_t depth, vector *u, const float *d, vector *gains)
         float weight = -1 / (d[k] + fmaxf(dot(u[k], pulled), 0));
         for (size_t r = 0; r < RANK; r++)
             gains[k][r] = weight * pulled[r];
-        spread(p, RANK, gains[k], 1, pulled);
+        spread(p, RANK, gains[k], pulled);
     }
     free(p);
 }
@@ -160,7 +166,7 @@ static void round_columns(const kiln_int8_layer *layer, size_t first, vector *u,
             codes[at] = (int8_t)code;
             missed[j] = code - exact;
         }
-        spread(errors, RANK, u[k], 1, missed);
+        spread(errors, RANK, u[k], missed);
     }
     free(errors);
 }
