@@ -8,7 +8,7 @@
 enum { SAMPLED_ROWS = 256, SAMPLED_COLUMNS = 128 };
 
 /* About what compensation leaves of the weights' noise power. Only the ranking depends on it. */
-static const double compensated_share = 0.5;
+static const double compensated_share = 0.3;
 
 void kiln_linear_request_stats(const kiln_model *model, kiln_stats *stats)
 {
@@ -20,7 +20,8 @@ void kiln_linear_request_stats(const kiln_model *model, kiln_stats *stats)
     }
 }
 
-/* The mean square of the input's step. */
+/* The square of the input's step, averaged so that loud rows count for more: in a transformer those
+ * are the tokens that all others attend to. */
 static double input_step_power(const kiln_int8_layer *layer, const kiln_choice *choice)
 {
     if (choice->scaling == KILN_SCALING_STATIC)
@@ -40,9 +41,9 @@ static double input_step_power(const kiln_int8_layer *layer, const kiln_choice *
         }
         sum += pow(choice->scaling == KILN_SCALING_ROW ? fmaxf(-low, high) / 127.0
                                                        : (high - low) / 255.0,
-                   2);
+                   4);
     }
-    return sum / (double)rows;
+    return sqrt(sum / (double)rows);
 }
 
 /* The mean, over the output's columns, of the sum of the squares of their smoothed weights. */

@@ -18,6 +18,7 @@ typedef struct {
     const kiln_job *job;
     kiln_ladder *ladder;
     double total_macs, total_bytes;
+    bool compensate;
 } builder;
 
 static bool is_half(kiln_precision precision)
@@ -83,7 +84,7 @@ static void choose_calibration(const builder *b, kiln_rung *best)
 
 static void choose_smoothing(const builder *b, kiln_rung *best)
 {
-    static const float alphas[] = {0.5F, 0.3F, 0.7F};
+    static const float alphas[] = {0.3F, 0.5F, 0.65F, 0.8F};
     if (b->job->options->smooth == KILN_SWITCH_OFF || b->job->blank_plan->flat_qdq)
         return;
     kiln_choice choice = best->choice;
@@ -104,7 +105,7 @@ static kiln_choice int8_start(const builder *b)
     kiln_choice choice = {.precision = KILN_PRECISION_INT8,
                           .scaling = KILN_SCALING_ROW,
                           .correct_bias = options->correct_bias != KILN_SWITCH_OFF,
-                          .compensate = options->compensate == KILN_SWITCH_ON,
+                          .compensate = b->compensate,
                           .ties_away = options->rounding && strcmp(options->rounding, "away") == 0};
     if (options->calibration)
         choice.calibration = kiln_name_index(kiln_calibration_names, options->calibration);
@@ -184,22 +185,33 @@ static void add_lowered_rungs(const builder *b, kiln_precision precision)
         add(b, rung_of(b, (kiln_choice){KILN_PRECISION_FP16, .weight_only = true}));
 }
 
-void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladders *ladders)
+static builder builder_for(const kiln_job *job, bool compensate)
 {
-    builder b = {.job = job, .total_macs = 1, .total_bytes = kiln_model_fp32_bytes(job->fused) + 1};
+    builder b = {job, NULL, 1, kiln_model_fp32_bytes(job->fused) + 1, compensate};
     KILN_EACH_NODE (node, job->fused)
         b.total_macs += kiln_node_macs(node, job->stats);
+    return b;
+}
 
+static void build(builder *b, kiln_ladder *ladder, kiln_layer layer, kiln_precision precision)
+{
+    *ladder = (kiln_ladder){layer, kiln_node_macs(layer.node, b->job->stats), .gain = 1};
+    b->ladder = ladder;
+    if (!kiln_plan_keeps(b->job->blank_plan, layer.node->name))
+        add_lowered_rungs(b, precision);
+    ladder->count++; /* A zeroed rung is fp32. */
+    kiln_model_release_pages(b->job->fused);
+}
+
+void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladders *ladders)
+{
+    builder b = builder_for(job, job->options->compensate == KILN_SWITCH_ON);
     kiln_layers layers = {0};
     kiln_layers_find(job->fused, &layers);
     KILN_EACH (layer, layers) {
-        kiln_ladder ladder = {*layer, kiln_node_macs(layer->node, job->stats), .gain = 1};
-        b.ladder = &ladder;
-        if (!kiln_plan_keeps(job->blank_plan, layer->node->name))
-            add_lowered_rungs(&b, precision);
-        ladder.count++; /* A zeroed rung is fp32. */
+        kiln_ladder ladder;
+        build(&b, &ladder, *layer, precision);
         KILN_PUSH(*ladders, ladder);
-        kiln_model_release_pages(job->fused);
     }
     free(layers.items);
 }
@@ -209,14 +221,13 @@ bool kiln_ladders_compensate(const kiln_job *job, kiln_ladders *ladders)
     bool changed = false;
     if (job->options->compensate != KILN_SWITCH_AUTO || job->blank_plan->flat_qdq)
         return false;
+    builder b = builder_for(job, true);
     KILN_EACH (ladder, *ladders) {
-        for (kiln_rung *rung = ladder->rungs; rung < ladder->rungs + ladder->count; rung++) {
-            if (rung->choice.precision != KILN_PRECISION_INT8 || rung->choice.weight_only)
-                continue;
-            rung->choice.compensate = changed = true;
-            rung->noise = pow(estimate(job, &ladder->layer, &rung->choice), 2);
-        }
-        kiln_model_release_pages(job->fused);
+        if (!kiln_ladder_has_kernel(ladder) || ladder->rungs[0].choice.precision != KILN_PRECISION_INT8)
+            continue;
+        /* Weights that can bear more change what the best smoothing is, so all is chosen afresh. */
+        build(&b, ladder, ladder->layer, KILN_PRECISION_INT8);
+        changed = true;
     }
     return changed;
 }
