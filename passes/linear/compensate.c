@@ -19,9 +19,10 @@ static const float damping = 0.05F;
 
 typedef float vector[RANK];
 
-/* The two loops that take the time. Lanes never mix, so every instruction set gives the same bits. */
+/* The two loops that take the time. Lanes never mix, so every instruction set gives the same bits.
+ */
 typedef float lanes __attribute__((vector_size(32), aligned(4), may_alias));
-enum { GROUPS = sizeof(vector) / sizeof(lanes), HELD_GROUPS = 8 };
+enum { GROUPS = RANK / 8, HELD_GROUPS = 8 };
 
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))

@@ -63,7 +63,9 @@ def test_a_budget_that_nothing_meets_is_rejected_with_one_that_would_do(tmp_path
     assert (done.status, done.verdict) == (1, "rejected")
     assert not done.output.exists()
     budget = done.report["advice"][0].split()[1]
-    again = kiln.convert(tmp_path, model, random_feeds(model), "--goal", "size", "--max-error", budget, name="b")
+    again = kiln.convert(
+        tmp_path, model, random_feeds(model), "--goal", "size", "--max-error", budget, name="b"
+    )
     assert again.verdict == "verified"
 
 

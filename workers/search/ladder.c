@@ -223,13 +223,38 @@ bool kiln_ladders_compensate(const kiln_job *job, kiln_ladders *ladders)
         return false;
     builder b = builder_for(job, true);
     KILN_EACH (ladder, *ladders) {
-        if (!kiln_ladder_has_kernel(ladder) || ladder->rungs[0].choice.precision != KILN_PRECISION_INT8)
+        if (!kiln_ladder_has_kernel(ladder) ||
+            ladder->rungs[0].choice.precision != KILN_PRECISION_INT8)
             continue;
         /* Weights that can bear more change what the best smoothing is, so all is chosen afresh. */
         build(&b, ladder, ladder->layer, KILN_PRECISION_INT8);
         changed = true;
     }
     return changed;
+}
+
+size_t kiln_ladder_alternatives(const kiln_job *job, const kiln_ladder *ladder, kiln_choice *others)
+{
+    static const float alphas[KILN_MAX_ALTERNATIVES] = {0.9F, 0.75F, 0.5F, 0};
+    const kiln_job_options *options = job->options;
+    const kiln_choice *first = &ladder->rungs[0].choice;
+    size_t count = 0;
+    if (!kiln_ladder_has_kernel(ladder) || first->precision != KILN_PRECISION_INT8)
+        return 0;
+    for (size_t i = 0; i < KILN_MAX_ALTERNATIVES; i++) {
+        kiln_choice other = *first;
+        if (first->scaling == KILN_SCALING_STATIC && !options->calibration)
+            other.calibration = (kiln_calibration)(i % KILN_CALIBRATION_COUNT);
+        if (first->scaling == KILN_SCALING_ROW && !options->scaling)
+            other.scaling = KILN_SCALING_ROW_AFFINE;
+        if (first->scaling != KILN_SCALING_STATIC && options->smooth == KILN_SWITCH_AUTO)
+            other.smoothing = alphas[i];
+        const kiln_choice *last = count ? &others[count - 1] : first;
+        if (other.calibration != last->calibration || other.scaling != last->scaling ||
+            other.smoothing != last->smoothing)
+            others[count++] = other;
+    }
+    return count;
 }
 
 void kiln_ladder_drop_kernels(kiln_ladder *ladder)

@@ -4,7 +4,7 @@
 
 #include "workers/pipeline/job.h"
 
-enum { KILN_MAX_RUNGS = 6 };
+enum { KILN_MAX_RUNGS = 6, KILN_MAX_ALTERNATIVES = 4 };
 
 typedef struct {
     kiln_choice choice;
@@ -27,6 +27,10 @@ void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladd
 
 /* Turns on compensated rounding wherever it applies. False if that is nowhere. */
 bool kiln_ladders_compensate(const kiln_job *job, kiln_ladders *ladders);
+
+/* Other methods for the first rung that run as fast, and that the options allow. */
+size_t kiln_ladder_alternatives(const kiln_job *job, const kiln_ladder *ladder,
+                                kiln_choice *others);
 
 /* Leaves only the rungs whose arithmetic is fp32. */
 void kiln_ladder_drop_kernels(kiln_ladder *ladder);

@@ -2,12 +2,14 @@
  *
  * Rounding errors are nearly independent, so their squares add. The layers start as one group. The
  * group with the most error is halved, and one half is run with all else in fp32; the other half
- * gets the rest. Within a group, error is shared out as the layers' own estimates say. */
+ * gets the rest. Within a group, error is shared out as the layers' own estimates say.
+ *
+ * The worst layers are where those estimates fail, so for them other methods are measured too. */
 #include <math.h>
 
 #include "workers/search/trial.h"
 
-enum { MAX_PROBES = 24, PROBE_SAMPLES = 6 };
+enum { MAX_PROBES = 24, PROBE_SAMPLES = 6, MAX_REFINED_LAYERS = 4 };
 
 /* A difference that leaves less than this share is mostly noise, and is measured when it matters.
  */
@@ -15,6 +17,9 @@ static const double least_trusted_rest = 0.2;
 
 /* Groups below this share of the budget's square cannot change the outcome. */
 static const double least_share_of_budget = 0.04;
+
+/* A layer above this share of it is worth several runs of its own. */
+static const double refined_share_of_budget = 0.15;
 
 /* Stands for a NaN or an overflow. */
 static const double ruinous_error = 100;
@@ -81,6 +86,59 @@ static group *most_doubtful(const prober *p, double least_power)
     return most;
 }
 
+/* Measures the one layer of `g` with `choice` on its first rung, and keeps the better of the two.
+ */
+static kiln_status try_choice(const prober *p, group *g, kiln_choice choice, kiln_error *err)
+{
+    kiln_choice *first = &ladder_at(p, g->begin)->rungs[0].choice, before = *first;
+    group tried = *g;
+    *first = choice;
+    KILN_TRY(measure(p, &tried, err));
+    if (tried.power < g->power)
+        *g = tried;
+    else
+        *first = before;
+    return KILN_OK;
+}
+
+static kiln_status refine(const prober *p, group *g, double enough, kiln_error *err)
+{
+    kiln_ladder *ladder = ladder_at(p, g->begin);
+    kiln_choice others[KILN_MAX_ALTERNATIVES];
+    size_t count = kiln_ladder_alternatives(p->search->job, ladder, others);
+    for (size_t i = 0; i < count && g->power > enough && !kiln_search_out_of_time(p->search); i++)
+        KILN_TRY(try_choice(p, g, others[i], err));
+    if (!count || !ladder->rungs[1].choice.wide)
+        return KILN_OK;
+
+    /* The next rung is the same method with 8-bit weights. */
+    kiln_choice narrow = ladder->rungs[0].choice;
+    group wide = *g;
+    ladder->rungs[0].choice.wide = true;
+    ladder->rungs[1].choice = ladder->rungs[0].choice;
+    kiln_status status = measure(p, &wide, err);
+    ladder->rungs[0].choice = narrow;
+    ladder->rungs[1].noise = ladder->rungs[0].noise * fmin(wide.power / (g->power + 1e-30), 1);
+    return status;
+}
+
+static int by_falling_power(const void *left, const void *right)
+{
+    const group *a = left, *b = right;
+    return (a->power < b->power) - (a->power > b->power);
+}
+
+static kiln_status refine_the_worst(prober *p, double enough, kiln_error *err)
+{
+    qsort(p->groups.items, p->groups.count, sizeof(group), by_falling_power);
+    for (size_t i = 0; i < KILN_MIN(p->groups.count, MAX_REFINED_LAYERS); i++) {
+        group *g = &p->groups.items[i];
+        if (g->end - g->begin == 1 && g->power > enough && !kiln_search_out_of_time(p->search))
+            KILN_TRY(refine(p, g, enough, err));
+    }
+    return KILN_OK;
+}
+
 kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, kiln_error *err)
 {
     prober p = {.search = s, .rungs = kiln_alloc(s->ladders.count, sizeof(size_t))};
@@ -101,6 +159,8 @@ kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, kil
         kiln_job_enter(s->job, "search", 0.45 + 0.15 * probe / MAX_PROBES);
         status = g->is_known ? split(&p, g, err) : measure(&p, g, err);
     }
+    if (status == KILN_OK)
+        status = refine_the_worst(&p, refined_share_of_budget * allowed * allowed, err);
 
     KILN_EACH (each, p.groups) {
         double noise = estimated_noise(&p, each->begin, each->end);

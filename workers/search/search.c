@@ -131,8 +131,7 @@ static kiln_status run(search *s, kiln_error *err)
     if (s->position) {
         close_baseline(s); /* A probe is nearly all fp32, and two such sessions may not fit. */
         KILN_TRY(kiln_search_probe(state, &s->boldest, err));
-        kiln_ascent_plan(&state->ladders, &s->ascent);
-        s->position = s->ascent.count;
+        KILN_TRY(try_boldest(s, "every layer, the worst refined", err));
         return climb(s, err);
     }
     /* Nothing was probed, so the error that was measured is shared out as estimated. */

@@ -104,8 +104,9 @@ static const kiln_choice int8_rows = {KILN_PRECISION_INT8, .scaling = KILN_SCALI
 
 TEST(a_shared_weight_is_lowered_once)
 {
-    kiln_model *model = test_model("g (float[n,64] x, float[64,64] w_w) => (float[n,64] y)"
-                                   "{ h = Gemm <transB = 1> (x, w_w) y = Gemm <transB = 1> (h, w_w) }");
+    kiln_model *model =
+        test_model("g (float[n,64] x, float[64,64] w_w) => (float[n,64] y)"
+                   "{ h = Gemm <transB = 1> (x, w_w) y = Gemm <transB = 1> (h, w_w) }");
     kiln_model *fused = test_fused(model);
     lower_all(fused, int8_rows);
     expect_ops(fused, "QuantLinear QuantLinear");
@@ -129,13 +130,14 @@ TEST(a_tied_weight_that_stays_fp32_stays_one)
 
 TEST(trained_scales_are_kept_and_other_readers_keep_their_qdq)
 {
-    kiln_model *model = test_model(
-        "g (float[n,32] x, float[4,32] w_w) => (float[n,4] y, float[n,32] z)"
-        "<float s = {0.004}, uint8 zero = {100}, float[4] t = {0.002, 0.01, 0.02, 0.03},"
-        " int8[4] zeros = {0, 0, 0, 0}> {"
-        " q = QuantizeLinear(x, s, zero) d = DequantizeLinear(q, s, zero) z = Tanh(d)"
-        " wq = QuantizeLinear <axis = 0> (w_w, t, zeros) wd = DequantizeLinear <axis = 0> (wq, t, zeros)"
-        " y = Gemm <transB = 1> (d, wd) }");
+    kiln_model *model =
+        test_model("g (float[n,32] x, float[4,32] w_w) => (float[n,4] y, float[n,32] z)"
+                   "<float s = {0.004}, uint8 zero = {100}, float[4] t = {0.002, 0.01, 0.02, 0.03},"
+                   " int8[4] zeros = {0, 0, 0, 0}> {"
+                   " q = QuantizeLinear(x, s, zero) d = DequantizeLinear(q, s, zero) z = Tanh(d)"
+                   " wq = QuantizeLinear <axis = 0> (w_w, t, zeros) wd = DequantizeLinear <axis = "
+                   "0> (wq, t, zeros)"
+                   " y = Gemm <transB = 1> (d, wd) }");
     kiln_model *plain = test_fused(model), *lowered = kiln_model_clone(plain);
     lower_all(lowered, int8_rows);
     expect_ops(lowered, "QuantizeLinear DequantizeLinear Tanh QuantLinear");
@@ -143,7 +145,8 @@ TEST(trained_scales_are_kept_and_other_readers_keep_their_qdq)
     assert_int_equal(node->fused->linear.scaling, KILN_SCALING_STATIC);
     assert_int_equal(node->fused->linear.zero, -28);
     assert_true(node->fused->linear.wide);
-    assert_true(kiln_tensor_get(kiln_node_input(node, KILN_LINEAR_WEIGHT_SCALE)->constant, 3) == 0.03F);
+    assert_true(kiln_tensor_get(kiln_node_input(node, KILN_LINEAR_WEIGHT_SCALE)->constant, 3) ==
+                0.03F);
     expect_same_outputs(lowered, plain, 1e-5);
     kiln_model_destroy(lowered);
     kiln_model_destroy(plain);
@@ -152,11 +155,13 @@ TEST(trained_scales_are_kept_and_other_readers_keep_their_qdq)
 
 TEST(a_norm_quantises_for_the_layer_after_it)
 {
-    kiln_model *model = test_model("g (float[n,64] x, float[64] p_g, float[64,32] w_w) => (float[n,32] y)"
-                                   "{ h = LayerNormalization(x, p_g) y = MatMul(h, w_w) }");
+    kiln_model *model =
+        test_model("g (float[n,64] x, float[64] p_g, float[64,32] w_w) => (float[n,32] y)"
+                   "{ h = LayerNormalization(x, p_g) y = MatMul(h, w_w) }");
     kiln_model *fused = test_fused(model);
     lower_all(fused, int8_rows);
-    assert_int_equal(test_first_op(fused, "QuantLinear")->fused->linear.scaling, KILN_SCALING_GIVEN);
+    assert_int_equal(test_first_op(fused, "QuantLinear")->fused->linear.scaling,
+                     KILN_SCALING_GIVEN);
     expect_same_outputs(fused, model, 0.03);
     kiln_model_destroy(fused);
     kiln_model_destroy(model);
@@ -173,7 +178,8 @@ static void draw_rows(uint64_t seed, float *rows)
         for (size_t f = 0; f < FACTORS; f++)
             factors[f] = kiln_random_normal(&random);
         for (size_t k = 0; k < DEPTH; k++)
-            rows[i * DEPTH + k] = (float)(3 + factors[k % FACTORS] + 0.2 * kiln_random_normal(&random));
+            rows[i * DEPTH + k] =
+                (float)(3 + factors[k % FACTORS] + 0.2 * kiln_random_normal(&random));
     }
 }
 
@@ -185,8 +191,8 @@ static double output_error(const kiln_int8_layer *layer, const int8_t *codes, co
         for (size_t j = 0; j < WIDTH; j++) {
             double miss = bias[j];
             for (size_t k = 0; k < DEPTH; k++)
-                miss += rows[i * DEPTH + k] *
-                        ((float)codes[k * WIDTH + j] * layer->scales[j] - layer->weight[k * WIDTH + j]);
+                miss += rows[i * DEPTH + k] * ((float)codes[k * WIDTH + j] * layer->scales[j] -
+                                               layer->weight[k * WIDTH + j]);
             sum += miss * miss;
         }
     }
@@ -204,7 +210,8 @@ TEST(bias_correction_and_compensation_each_cut_the_error_on_fresh_rows)
         means[k] = 3, rms[k] = sqrtf(9 + 1.04F);
 
     kiln_model *model = test_model("g (float[n,%d] x, float[%d,%d] w_w) => (float[n,%d] y)"
-                                   "{ y = MatMul(x, w_w) }", DEPTH, DEPTH, WIDTH, WIDTH);
+                                   "{ y = MatMul(x, w_w) }",
+                                   DEPTH, DEPTH, WIDTH, WIDTH);
     kiln_model *fused = test_fused(model);
     kiln_stats *stats = kiln_stats_create();
     kiln_tensor_stats *x = kiln_stats_request(stats, "x", KILN_OBSERVE_CHANNELS, -1);
