@@ -47,9 +47,9 @@ static inline int kiln_status_blames_input(kiln_status status)
 /* Returns early on failure. Only for functions that hold nothing to release. */
 #define KILN_TRY(call)                                                                             \
     do {                                                                                           \
-        kiln_status tried = (call);                                                                \
-        if (tried != KILN_OK)                                                                      \
-            return tried;                                                                          \
+        kiln_status kiln_tried = (call);                                                           \
+        if (kiln_tried != KILN_OK)                                                                 \
+            return kiln_tried;                                                                     \
     } while (0)
 
 #endif
