@@ -26,7 +26,7 @@ typedef struct {
 
 typedef struct {
     /* From row-major [depth, columns]. False if memory ran out; free `packed` either way. */
-    bool (*pack)(const int8_t *weight, size_t depth, size_t columns, kiln_packed_weights *packed);
+    bool (*pack)(const int8_t *weight, size_t depth, size_t columns, kiln_slabs *slabs, kiln_packed_weights *packed);
 
     /* Rows [first_row, end_row) of one panel's columns. */
     void (*multiply)(const kiln_product *product, size_t first_row, size_t end_row, size_t panel);

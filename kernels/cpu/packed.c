@@ -4,14 +4,8 @@
 
 #include "common/memory.h"
 
-static void *allocate_lines(size_t size_bytes)
-{
-    return aligned_alloc(KILN_CACHE_LINE_BYTES,
-                         KILN_ROUND_UP(KILN_MAX(size_bytes, 1), KILN_CACHE_LINE_BYTES));
-}
-
-bool kiln_packed_allocate(kiln_packed_weights *packed, size_t depth, size_t columns, size_t lanes,
-                          size_t panel_columns)
+bool kiln_packed_allocate(kiln_packed_weights *packed, kiln_slabs *slabs, size_t depth,
+                          size_t columns, size_t lanes, size_t panel_columns)
 {
     size_t padded_columns = KILN_ROUND_UP(columns, panel_columns);
     *packed = (kiln_packed_weights){
@@ -26,7 +20,7 @@ bool kiln_packed_allocate(kiln_packed_weights *packed, size_t depth, size_t colu
     };
     if (!packed->column_sums || !packed->first_extra)
         return false;
-    packed->vectors = allocate_lines(4 * packed->quads * padded_columns);
+    packed->vectors = kiln_slabs_take(slabs, 4 * packed->quads * padded_columns);
     return packed->vectors != NULL;
 }
 
@@ -37,7 +31,7 @@ static bool grow_extras(kiln_packed_weights *packed)
     if (!quads)
         return false;
     packed->extra_quads = quads;
-    int8_t *vectors = allocate_lines(capacity * vector_bytes);
+    int8_t *vectors = aligned_alloc(KILN_CACHE_LINE_BYTES, capacity * vector_bytes);
     if (!vectors)
         return false;
     if (packed->extra_count)
@@ -60,7 +54,6 @@ bool kiln_packed_add_extra(kiln_packed_weights *packed, size_t quad, const void 
 
 void kiln_packed_free(kiln_packed_weights *packed)
 {
-    free(packed->vectors);
     free(packed->column_sums);
     free(packed->first_extra);
     free(packed->extra_vectors);

@@ -15,14 +15,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { KILN_MAX_GROUP = 4, KILN_CACHE_LINE_BYTES = 64 };
+#include "kernels/cpu/slabs.h"
+
+enum { KILN_MAX_GROUP = 4 };
 
 typedef struct {
     size_t columns, lanes;
     size_t quads; /* Padded with zeros to a multiple of KILN_MAX_GROUP. */
     size_t panels, panel_columns;
     int group;
-    int8_t *vectors;
+    int8_t *vectors; /* Owned by the slabs. */
     int32_t *column_sums;
 
     /* Strip s has the extra vectors [first_extra[s], first_extra[s + 1]). */
@@ -33,8 +35,8 @@ typedef struct {
 } kiln_packed_weights;
 
 /* Leaves `vectors` unwritten, and no extras. These two return false if memory runs out. */
-bool kiln_packed_allocate(kiln_packed_weights *packed, size_t depth, size_t columns, size_t lanes,
-                          size_t panel_columns);
+bool kiln_packed_allocate(kiln_packed_weights *packed, kiln_slabs *slabs, size_t depth,
+                          size_t columns, size_t lanes, size_t panel_columns);
 bool kiln_packed_add_extra(kiln_packed_weights *packed, size_t quad, const void *vector);
 
 void kiln_packed_free(kiln_packed_weights *packed);

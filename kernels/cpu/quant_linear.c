@@ -28,13 +28,16 @@ static kiln_status pack(void *session, void *state, const kiln_op_spec *spec, si
     /* A weight of another type or rank is left for `resolve` to refuse. */
     if (slot != KILN_LINEAR_WEIGHT || weight->dtype != KILN_INT8 || weight->rank != 2)
         return KILN_OK;
-    const kiln_int8_loops *loops = ((kiln_cpu_session *)session)->isa->int8;
-    if (!loops->pack(weight->data, (size_t)weight->dims[0], (size_t)weight->dims[1], state)) {
+    kiln_cpu_session *cpu = session;
+    pthread_mutex_lock(&cpu->lock);
+    *taken = cpu->isa->int8->pack(weight->data, (size_t)weight->dims[0], (size_t)weight->dims[1],
+                                  &cpu->slabs, state);
+    pthread_mutex_unlock(&cpu->lock);
+    if (!*taken) {
         kiln_packed_free(state);
         return kiln_fail(err, KILN_ERR_FULL, "no memory to pack a weight of shape %s",
                          kiln_dims_text(weight->dims, 2).text);
     }
-    *taken = true;
     return KILN_OK;
 }
 

@@ -26,6 +26,7 @@ void kiln_cpu_session_destroy(kiln_cpu_session *session)
         next = scratch->next;
         free(scratch);
     }
+    kiln_slabs_free(&session->slabs);
     pthread_mutex_destroy(&session->lock);
     free(session);
 }

@@ -9,7 +9,8 @@
 
 typedef struct {
     const kiln_cpu_isa *isa;
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* Of the rest. */
+    kiln_slabs slabs;
     struct kiln_scratch *idle;
 } kiln_cpu_session;
 

@@ -126,8 +126,8 @@ static bool pack_all(encoder *e)
         int8_t *weight = narrow_weight(&random, depth, columns);
         double start = cpu_seconds();
         for (size_t layer = 0; layer < LAYERS; layer++)
-            ok =
-                ok && e->session->isa->int8->pack(weight, depth, columns, &e->weights[layer][kind]);
+            ok = ok && e->session->isa->int8->pack(weight, depth, columns, &e->session->slabs,
+                                                   &e->weights[layer][kind]);
         seconds += cpu_seconds() - start;
         free(weight);
     }

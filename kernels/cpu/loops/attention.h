@@ -29,6 +29,10 @@ typedef struct {
     size_t row_stride, step, depth;
     query_row *b, *c;
     const floats *carry;
+
+    /* Rows of k and v lie too far apart for the hardware to foresee. So each product fetches, on
+     * the way, the next one's `a`, which it takes to be laid out like its own. */
+    const float *ahead;
 } float_product;
 
 INLINE void multiply_rows(const float_product *p, size_t first, int rows, int vectors)
@@ -38,11 +42,14 @@ INLINE void multiply_rows(const float_product *p, size_t first, int rows, int ve
         UNROLLED_FOR (int j = 0; j < vectors; j++)
             sum[r][j] = p->carry ? p->c[first + r][j] * p->carry[j] : splat(0);
     const float *a = p->a + first * p->row_stride;
-    for (size_t i = 0; i < p->depth; i++)
+    uintptr_t ahead = (uintptr_t)p->ahead + first * p->row_stride * sizeof *a;
+    for (size_t i = 0; i < p->depth; i++) {
+        prefetch_far(ahead + (i % 8 * p->row_stride + i * p->step) * sizeof *a);
         UNROLLED_FOR (int r = 0; r < rows; r++)
             UNROLLED_FOR (int j = 0; j < vectors; j++)
                 sum[r][j] =
                     multiply_add(splat(a[r * p->row_stride + i * p->step]), p->b[i][j], sum[r][j]);
+    }
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int j = 0; j < vectors; j++)
             p->c[first + r][j] = sum[r][j];
@@ -222,12 +229,13 @@ static void attend_across_lanes(const head_part *h)
          key += BLOCK_KEYS) {
         size_t count = KILN_MIN(shape->keys - key, BLOCK_KEYS);
         const float *k = h->k + key * shape->k.row, *v = h->v + key * shape->v.row;
-        multiply_floats((float_product){k, shape->k.row, 1, head_size, q, scores, NULL}, count,
+        const float *next = key + count < shape->keys ? k + count * shape->k.row : k;
+        multiply_floats((float_product){k, shape->k.row, 1, head_size, q, scores, NULL, v}, count,
                         vectors);
         for (size_t j = 0; j < vectors; j++)
             carry[j] = weigh(h, j, key, count, scores, &state);
-        multiply_floats((float_product){v, 1, shape->v.row, count, scores, sums, carry}, value_size,
-                        vectors);
+        multiply_floats((float_product){v, 1, shape->v.row, count, scores, sums, carry, next},
+                        value_size, vectors);
     }
     for (size_t j = 0; j < vectors; j++)
         write_results(h, j, sums, state.total[j]);

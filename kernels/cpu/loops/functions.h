@@ -29,7 +29,7 @@ INLINE floats power_of_two(floats x)
 INLINE floats decay(floats x)
 {
     floats exponent = x * (float)M_LOG2E, least = splat(-80);
-    return choose(exponent < least, splat(0), power_of_two(larger(least, exponent)));
+    return (floats)((ints)power_of_two(larger(least, exponent)) & ~(exponent < least));
 }
 
 /* x·Φ(x) = max(x, 0) − |x|·Φ(−|x|). */

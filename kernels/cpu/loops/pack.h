@@ -123,9 +123,10 @@ static bool move_extras(kiln_packed_weights *packed, size_t strip)
     return true;
 }
 
-static bool pack(const int8_t *weight, size_t depth, size_t columns, kiln_packed_weights *packed)
+static bool pack(const int8_t *weight, size_t depth, size_t columns, kiln_slabs *slabs,
+                 kiln_packed_weights *packed)
 {
-    if (!kiln_packed_allocate(packed, depth, columns, LANES, PANEL_COLUMNS))
+    if (!kiln_packed_allocate(packed, slabs, depth, columns, LANES, PANEL_COLUMNS))
         return false;
     interleave(weight, depth, packed);
     if (MAX_GROUP == 1)

@@ -26,11 +26,6 @@ INLINE ints broadcast_quad(const uint8_t *q)
     return quad + (ints){0};
 }
 
-INLINE void prefetch_far(uintptr_t address)
-{
-    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-}
-
 INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
 {
     const kiln_packed_weights *w = t->product->weights;
@@ -143,8 +138,9 @@ static void finish_tile(const tile *t, size_t rows, ints sums[][STRIPS])
     }
 }
 
-/* A tile's rows of y lie far apart, where the hardware does not look ahead. */
-static void prefetch_rows(const float *matrix, const tile *t, size_t rows)
+/* A tile's rows of y lie far apart, where the hardware does not look ahead. This must be inlined:
+ * GCC drops the calls of a function that only prefetches. */
+INLINE void prefetch_rows(const float *matrix, const tile *t, size_t rows)
 {
     size_t columns = t->product->weights->columns;
     for (size_t r = 0; matrix && r < rows; r++) {

@@ -31,6 +31,7 @@ static void quantise_within(const float *x, const float *smooth, size_t count, f
                             float gain, float zero, uint8_t *q)
 {
     for (size_t i = 0; i < count; i += LANES) {
+        prefetch_far((uintptr_t)(x + i) + count * sizeof *x); /* The next row. */
         floats scaled = (load_smoothed(x, smooth, i, count) - origin) * gain;
         store_bytes(q + i, count - i, (ints)(scaled + (ROUNDER + zero)));
     }
@@ -89,6 +90,7 @@ static void normalise(const kiln_norm_spec *spec, const float *x, const float *r
     }
     float factor = 1 / sqrtf(sum_of_lanes(squares) / (float)count + spec->epsilon);
     for (size_t i = 0; i < count; i += LANES) {
+        prefetch_far((uintptr_t)(x + i) + count * sizeof *x); /* The next row. */
         floats unit = (load(y + i, count - i) - mean) * factor;
         floats offset = bias ? load(bias + i, count - i) : splat(0);
         store(y + i, count - i, multiply_add(unit, load(gain + i, count - i), offset));

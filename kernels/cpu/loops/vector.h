@@ -37,6 +37,12 @@ INLINE ints load_ints(const void *from)
     return v;
 }
 
+/* Into L2. The address need not be valid, and so is no pointer. */
+INLINE void prefetch_far(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 /* In these, `count` is how many elements there are from the pointer on. It may exceed LANES. */
 
 INLINE floats load(const float *from, size_t count)

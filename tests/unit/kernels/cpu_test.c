@@ -76,11 +76,13 @@ static void is_exact_with_rare_large_weights(void **state)
         expect_exact_at_worst(isa, weight);
 
         kiln_packed_weights packed;
-        assert_true(isa->int8->pack(weight[0], DEPTH, COLUMNS, &packed));
+        kiln_slabs slabs = {0};
+        assert_true(isa->int8->pack(weight[0], DEPTH, COLUMNS, &slabs, &packed));
         bool sums_in_16_bits = strcmp(isa->name, "avx2") == 0 || strcmp(isa->name, "avx512") == 0;
         assert_int_equal(packed.group, sums_in_16_bits ? group : 1);
         assert_int_equal(packed.extra_count > 0, sums_in_16_bits);
         kiln_packed_free(&packed);
+        kiln_slabs_free(&slabs);
     }
 }
 
@@ -129,12 +131,31 @@ TEST(scratch_is_reused_but_never_shared)
     kiln_cpu_session_destroy(session);
 }
 
+TEST(slabs_hand_out_aligned_blocks_that_do_not_overlap)
+{
+    static const size_t sizes[] = {0, 1, 1 << 20, 1 << 20, 65, 70 << 20, 3};
+    uint8_t *blocks[KILN_COUNT(sizes)];
+    kiln_slabs slabs = {0};
+    for (size_t i = 0; i < KILN_COUNT(sizes); i++) {
+        blocks[i] = kiln_slabs_take(&slabs, sizes[i]);
+        assert_non_null(blocks[i]);
+        assert_int_equal((uintptr_t)blocks[i] % KILN_CACHE_LINE_BYTES, 0);
+        if (sizes[i])
+            blocks[i][0] = blocks[i][sizes[i] - 1] = (uint8_t)i;
+        for (size_t j = 0; j < i; j++)
+            assert_true((uintptr_t)blocks[j] + sizes[j] <= (uintptr_t)blocks[i] ||
+                        (uintptr_t)blocks[i] + sizes[i] <= (uintptr_t)blocks[j]);
+    }
+    kiln_slabs_free(&slabs);
+}
+
 int main(void)
 {
     const struct CMUnitTest once[] = {
         cmocka_unit_test(the_check_finds_a_broken_kernel),
         cmocka_unit_test(selection_takes_the_best_row_that_the_features_allow),
         cmocka_unit_test(scratch_is_reused_but_never_shared),
+        cmocka_unit_test(slabs_hand_out_aligned_blocks_that_do_not_overlap),
     };
     int failures = cmocka_run_group_tests(once, NULL, NULL);
     for (size_t i = 0; i < kiln_cpu_isa_count; i++) {
