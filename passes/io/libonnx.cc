@@ -5,6 +5,7 @@
 #include <onnx/inliner/inliner.h>
 #include <onnx/shape_inference/implementation.h>
 
+#include <map>
 #include <stdexcept>
 
 /* Declared here because its header defines every adapter inline, and takes long to compile. */
@@ -81,11 +82,28 @@ kiln_status kiln_libonnx_infer_shapes(kiln_bytes model, kiln_buffer *out, kiln_e
     });
 }
 
+/* The inliner converts between versions of the standard domain only, and silently keeps a function
+ * that differs from the model in another. A runtime reads such a body at the model's version. */
+static void align_function_imports(onnx::ModelProto &proto)
+{
+    std::map<std::string, int64_t> versions;
+    for (const auto &import : proto.opset_import())
+        versions.emplace(import.domain(), import.version());
+    for (auto &function : *proto.mutable_functions())
+        for (auto &import : *function.mutable_opset_import())
+            if (!import.domain().empty() && import.domain() != "ai.onnx")
+                import.set_version(
+                    versions.emplace(import.domain(), import.version()).first->second);
+}
+
 kiln_status kiln_libonnx_inline(kiln_bytes model, kiln_buffer *out, kiln_error *err)
 {
     return guarded(err, [&] {
         onnx::ModelProto proto = load(model);
+        align_function_imports(proto);
         onnx::inliner::InlineLocalFunctions(proto, true);
+        if (proto.functions_size())
+            throw std::runtime_error("cannot inline the function " + proto.functions(0).name());
         save(proto, out);
     });
 }

@@ -67,9 +67,10 @@ def build(place, dtype):
     g.output(g.Cast(place(g, narrow, dtype), to=TensorProto.FLOAT), SHAPE, name="y")
     model = g.model()
     if "local" in g.domains:
-        text = (
-            '<domain: "local", opset_import: ["": 17]> RootOfSquare (a) => (c) { b = Mul(a, a) c = Sqrt(b) }'
-        )
+        # libonnx would keep a function whose imports differ from the model's in this way.
+        model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
+        text = """<domain: "local", opset_import: ["": 17, "ai.onnx.ml": 2]>
+                  RootOfSquare (a) => (c) { b = Mul(a, a) c = Sqrt(b) }"""
         model.functions.append(onnx.parser.parse_function(text))
     return model
 
