@@ -1,4 +1,4 @@
-kiln_folder(clients SOURCES cli/command.c USES protocol)
+kiln_folder(clients USES protocol)
 
 # The command is the one place where every folder is put together.
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)

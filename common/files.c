@@ -187,6 +187,12 @@ const char *kiln_path_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
+bool kiln_path_has_suffix(const char *path, const char *suffix)
+{
+    size_t length = strlen(path), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcasecmp(path + length - suffix_length, suffix) == 0;
+}
+
 bool kiln_path_stays_inside(const char *path)
 {
     if (!*path || *path == '/')

@@ -128,6 +128,24 @@ kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, co
     return kiln_fail(err, KILN_ERR_USAGE, "there is no job option named '%s'", name);
 }
 
+kiln_status kiln_precision_list_parse(const char *text, kiln_precision_list *list, kiln_error *err)
+{
+    list->count = 0;
+    for (bool more = true; more; text++) {
+        size_t length = strcspn(text, ",");
+        char name[32];
+        snprintf(name, sizeof name, "%.*s", (int)length, text);
+        kiln_job_options options = {0};
+        KILN_TRY(kiln_job_options_set(&options, "precision", name, err));
+        for (size_t i = 0; i < list->count; i++)
+            if (list->items[i] == options.precision)
+                return kiln_fail(err, KILN_ERR_USAGE, "--precision names %s twice", name);
+        list->items[list->count++] = options.precision;
+        more = *(text += length);
+    }
+    return KILN_OK;
+}
+
 static void print_real(double value, kiln_buffer *text)
 {
     char digits[32];

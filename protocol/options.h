@@ -40,6 +40,14 @@ kiln_job_options kiln_job_options_default(void);
 kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, const char *value,
                                  kiln_error *err);
 
+typedef struct {
+    kiln_precision items[KILN_PRECISION_COUNT];
+    size_t count;
+} kiln_precision_list;
+
+/* Reads distinct names, separated by commas. */
+kiln_status kiln_precision_list_parse(const char *text, kiln_precision_list *list, kiln_error *err);
+
 /* The options' table, for --help and for telling a job's flags from a command's own. */
 typedef struct {
     const char *name, *value_name, *help;

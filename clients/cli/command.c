@@ -200,6 +200,14 @@ void kiln_command_print_help(const kiln_command *command)
     }
 }
 
+const kiln_flag kiln_json_flags[] = {{"json", NULL, "Print JSON", 0}, {0}};
+
+void kiln_command_print_json(const json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    putchar('\n');
+}
+
 int kiln_command_fail(const kiln_error *err)
 {
     kiln_buffer text = {0};

@@ -2,6 +2,7 @@
 #ifndef KILN_CLIENTS_CLI_COMMAND_H
 #define KILN_CLIENTS_CLI_COMMAND_H
 
+#include <jansson.h>
 #include <stdbool.h>
 
 #include "common/error.h"
@@ -56,6 +57,10 @@ kiln_status kiln_argument_size(const kiln_arguments *arguments, const char *name
                                kiln_error *err);
 
 void kiln_command_print_help(const kiln_command *command);
+
+/* --json, and the way to obey it. */
+extern const kiln_flag kiln_json_flags[];
+void kiln_command_print_json(const json_t *value);
 
 /* Prints the error on stderr and returns the exit status that it calls for. */
 int kiln_command_fail(const kiln_error *err);

@@ -8,8 +8,22 @@
 /* In the order of the help. Row `name` is the kiln_command called kiln_name_command. */
 // clang-format off
 #define COMMANDS(ROW) \
+    ROW(convert) \
     ROW(verify) \
     ROW(inspect) \
+    ROW(submit) \
+    ROW(wait) \
+    ROW(fetch) \
+    ROW(report) \
+    ROW(list) \
+    ROW(status) \
+    ROW(logs) \
+    ROW(cancel) \
+    ROW(broker) \
+    ROW(worker) \
+    ROW(store) \
+    ROW(keygen) \
+    ROW(run_job) \
     /* End of the table. */
 // clang-format on
 

@@ -1,0 +1,1 @@
+kiln_folder(broker USES store protocol LIBRARIES dep::microhttpd)

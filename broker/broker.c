@@ -1,0 +1,326 @@
+/* Each turn takes the requests that are waiting, applies them all, commits once, and only then
+ * answers. So whatever a peer has been told survives a crash, and a busy broker syncs less. */
+#include "broker/broker.h"
+
+#include <string.h>
+
+#include "broker/gate.h"
+#include "broker/monitor.h"
+#include "broker/ops.h"
+#include "broker/porter.h"
+#include "common/clock.h"
+
+enum {
+    TICK_MS = 100,
+    REQUESTS_A_TURN = 256,
+    MAX_HELD_REQUESTS = 16384,
+    UPLOAD_PIN_MS = 10 * 60000,
+    DOWNLOAD_PIN_MS = 10000,
+};
+
+struct kiln_broker {
+    kiln_broker_state state;
+    kiln_queue_policy policy;
+    kiln_gate gate;
+    kiln_porter *porter;
+    kiln_latch porter_has_answers;
+    kiln_monitor *monitor;
+    kiln_broker_figures figures;
+    kiln_log_format log;
+    json_t *events; /* To log once they are committed. */
+    uint64_t ticked_ms, unpinned_ms;
+};
+
+static kiln_status load_queue(kiln_broker *b, kiln_error *err)
+{
+    kiln_queue_destroy(b->state.queue);
+    KILN_TRY(
+        kiln_ledger_load(b->state.store, b->policy, kiln_monotonic_ms(), &b->state.queue, err));
+    b->state.queue->unix_ms = kiln_unix_ms();
+    return KILN_OK;
+}
+
+static kiln_status start(kiln_broker *b, const kiln_broker_config *config, kiln_error *err)
+{
+    KILN_TRY(
+        kiln_store_open(config->store, config->mode, config->quota_bytes, &b->state.store, err));
+    KILN_TRY(load_queue(b, err));
+    if (config->http)
+        KILN_TRY(kiln_monitor_create(config->http, &b->monitor, err));
+    KILN_TRY(kiln_gate_open(&b->gate, config, err));
+    b->porter = kiln_porter_create(b->state.store->blobs, b->porter_has_answers);
+    kiln_log(b->log, "broker_started",
+             json_pack("{so sI}", "store", kiln_printable_string(config->store), "jobs",
+                       (json_int_t)b->state.queue->jobs.count));
+    return KILN_OK;
+}
+
+kiln_status kiln_broker_create(const kiln_broker_config *config, kiln_broker **broker,
+                               kiln_error *err)
+{
+    kiln_broker *b = *broker = kiln_alloc(1, sizeof *b);
+    b->policy.lease_ms = (uint64_t)(config->lease_ms ? config->lease_ms : KILN_DEFAULT_LEASE_MS);
+    b->policy.max_attempts = config->max_attempts ? config->max_attempts : KILN_DEFAULT_ATTEMPTS;
+    b->porter_has_answers = kiln_latch_create();
+    b->figures.quota_bytes = config->quota_bytes;
+    b->log = config->log;
+    b->events = json_array();
+    kiln_status status = start(b, config, err);
+    if (status != KILN_OK) {
+        kiln_broker_destroy(b);
+        *broker = NULL;
+    }
+    return status;
+}
+
+void kiln_broker_destroy(kiln_broker *b)
+{
+    if (!b)
+        return;
+    kiln_monitor_destroy(b->monitor);
+    kiln_porter_destroy(b->porter);
+    KILN_EACH (request, b->state.requests)
+        kiln_request_destroy(*request);
+    free(b->state.requests.items);
+    kiln_gate_close(&b->gate);
+    kiln_pins_free(&b->state.pins);
+    kiln_queue_destroy(b->state.queue);
+    kiln_store_destroy(b->state.store); /* Last: its lock stands for the socket too. */
+    kiln_latch_destroy(b->porter_has_answers);
+    json_decref(b->events);
+    free(b);
+}
+
+static bool is_op(const kiln_request *request, const char *name)
+{
+    return strcmp(kiln_field_text(request->fields, "op"), name) == 0;
+}
+
+static const kiln_broker_op *find_op(const kiln_request *request)
+{
+    const kiln_broker_op *lists[] = {kiln_worker_ops, kiln_client_ops};
+    const char *name = kiln_field_text(request->fields, "op");
+    for (size_t i = 0; i < KILN_COUNT(lists); i++)
+        for (const kiln_broker_op *op = lists[i]; op->name; op++)
+            if (strcmp(op->name, name) == 0)
+                return op;
+    return NULL;
+}
+
+static kiln_status check_role(const kiln_request *request, unsigned roles, kiln_error *err)
+{
+    if (request->roles & roles)
+        return KILN_OK;
+    return kiln_fail(err, KILN_ERR_DENIED, "'%s' needs a %s key",
+                     kiln_field_text(request->fields, "op"),
+                     roles == KILN_ROLE_CLIENT ? "client's" : "worker's");
+}
+
+static kiln_status pass_transfer(kiln_broker *b, kiln_request *request, kiln_error *err)
+{
+    kiln_digest digest;
+    if (!kiln_digest_from_hex(kiln_field_text(request->fields, "hash"), &digest))
+        return kiln_fail(err, KILN_ERR_PROTOCOL, "a blob is named by its SHA-256 in hexadecimal");
+    if (kiln_porter_is_swamped(b->porter)) {
+        kiln_request_destroy(request); /* Its sender will repeat it. */
+        return KILN_OK;
+    }
+    uint64_t pin_ms = is_op(request, "put") ? UPLOAD_PIN_MS : DOWNLOAD_PIN_MS;
+    kiln_pins_add(&b->state.pins, &digest, b->state.queue->now_ms + pin_ms);
+    kiln_porter_give(b->porter, request);
+    return KILN_OK;
+}
+
+/* This runs between turns, when the queue holds nothing that a failed commit could take back. */
+static kiln_status pass_sweep(kiln_broker *b, kiln_request *request, kiln_error *err)
+{
+    KILN_TRY(check_role(request, KILN_ROLE_CLIENT, err));
+    if (b->state.pins.doomed)
+        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "a clean-up is under way already");
+    json_t *doomed = NULL;
+    KILN_TRY(kiln_pins_begin_sweep(&b->state.pins, b->state.store, b->state.queue, &doomed, err));
+    json_object_set_new(request->fields, "doomed", doomed);
+    kiln_porter_give(b->porter, request);
+    return KILN_OK;
+}
+
+/* Hands the request to the porter, or adds it to the turn. On failure it stays the caller's. */
+static kiln_status admit(kiln_broker *b, kiln_request *request, kiln_error *err)
+{
+    if (is_op(request, "put") || is_op(request, "get"))
+        return pass_transfer(b, request, err);
+    if (is_op(request, "gc"))
+        return pass_sweep(b, request, err);
+
+    const kiln_broker_op *op = find_op(request);
+    if (!op)
+        return kiln_fail(err, KILN_ERR_PROTOCOL, "there is no op '%s'",
+                         kiln_field_text(request->fields, "op"));
+    KILN_TRY(check_role(request, op->roles, err));
+    if (b->state.requests.count < MAX_HELD_REQUESTS) /* Otherwise it is overdue from the start. */
+        request->arrived_ms = b->state.queue->now_ms;
+    KILN_PUSH(b->state.requests, request);
+    return KILN_OK;
+}
+
+static void receive_requests(kiln_broker *b)
+{
+    kiln_request *request;
+    for (int i = 0; i < REQUESTS_A_TURN && (request = kiln_request_receive(b->gate.socket)); i++) {
+        b->figures.requests++;
+        kiln_error err;
+        if (!request->reply) {
+            if (admit(b, request, &err) == KILN_OK)
+                continue;
+            kiln_request_refuse(request, &err);
+        }
+        kiln_request_send_reply(request, b->gate.socket);
+        kiln_request_destroy(request);
+    }
+}
+
+static void answer_for_porter(kiln_broker *b)
+{
+    kiln_requests answered = {0};
+    kiln_latch_lower(b->porter_has_answers);
+    kiln_porter_collect(b->porter, &answered);
+    KILN_EACH (request, answered) {
+        if (is_op(*request, "gc"))
+            kiln_pins_end_sweep(&b->state.pins);
+        kiln_request_send_reply(*request, b->gate.socket);
+        kiln_request_destroy(*request);
+    }
+    free(answered.items);
+}
+
+static void save_changes(kiln_broker *b)
+{
+    KILN_EACH (changed, b->state.queue->changed) {
+        const kiln_job *job = *changed;
+        const kiln_job_record *r = &job->record;
+        if (job->saved_state == r->state)
+            continue;
+        b->figures.submitted += job->saved_state == KILN_JOB_STATE_COUNT;
+        b->figures.attempts += r->state == KILN_JOB_RUNNING;
+        b->figures.cache_hits += r->ending == KILN_ENDING_CACHED;
+        if (b->log != KILN_LOG_NONE)
+            json_array_append_new(b->events,
+                                  json_pack("{ss so ss si ss* ss*}", "job", r->id.text, "name",
+                                            kiln_printable_string(r->name), "state",
+                                            kiln_job_state_names[r->state], "attempts", r->attempts,
+                                            "worker", r->worker.text[0] ? r->worker.text : NULL,
+                                            "verdict", r->verdict[0] ? r->verdict : NULL));
+    }
+    kiln_ledger_save(b->state.store, b->state.queue);
+}
+
+static kiln_status apply_and_commit(kiln_broker *b, kiln_error *err)
+{
+    save_changes(b);
+    KILN_EACH (request, b->state.requests) {
+        if (!(*request)->reply && find_op(*request)->handle(&b->state, *request, err) != KILN_OK)
+            kiln_request_refuse(*request, err);
+        save_changes(b);
+    }
+    kiln_status status = kiln_records_commit(b->state.store->records, err);
+    if (status != KILN_OK || json_array_size(b->events))
+        b->figures.is_failing = status != KILN_OK;
+    for (size_t i = 0; status == KILN_OK && i < json_array_size(b->events); i++)
+        kiln_log(b->log, "job", json_incref(json_array_get(b->events, i)));
+    json_array_clear(b->events);
+    return status;
+}
+
+/* After a failed commit memory is ahead of the disk, so the queue is read again. The turn gets one
+ * more try if room can be made, and then goes on with only the requests that do not write. */
+static kiln_status apply_requests(kiln_broker *b, kiln_error *err)
+{
+    kiln_error failure;
+    while (apply_and_commit(b, &failure) != KILN_OK) {
+        b->figures.failed_commits++;
+        kiln_log(b->log, "commit_failed", kiln_error_to_json(&failure));
+        KILN_TRY(load_queue(b, err));
+        bool has_room = kiln_store_drop_ballast(b->state.store);
+        KILN_EACH (request, b->state.requests) {
+            kiln_request_forget_reply(*request);
+            if (!has_room && find_op(*request)->writes)
+                kiln_request_refuse(*request, &failure);
+        }
+    }
+    return KILN_OK;
+}
+
+/* A job that was granted to a worker that is gone need not wait for its lease to run out. */
+static void take_back_grant(kiln_queue *queue, const kiln_request *request)
+{
+    kiln_queue_worker *worker =
+        kiln_map_get(&queue->workers_by_id, kiln_field_text(request->fields, "worker"));
+    if (is_op(request, "lease") && worker && worker->job &&
+        worker->job->record.lease == kiln_field_count(request->reply, "lease"))
+        kiln_queue_leave(queue, worker);
+}
+
+static void send_replies(kiln_broker *b)
+{
+    kiln_requests *requests = &b->state.requests;
+    size_t held_count = 0;
+    KILN_EACH (slot, *requests) {
+        kiln_request *request = *slot;
+        if (!request->reply) {
+            request->was_held = true;
+            requests->items[held_count++] = request;
+            continue;
+        }
+        if (!kiln_request_send_reply(request, b->gate.socket))
+            take_back_grant(b->state.queue, request);
+        kiln_request_destroy(request);
+    }
+    requests->count = held_count;
+}
+
+static void tick(kiln_broker *b)
+{
+    kiln_queue *queue = b->state.queue;
+    b->ticked_ms = queue->now_ms;
+    kiln_queue_expire(queue);
+    if (queue->now_ms - b->unpinned_ms >= DOWNLOAD_PIN_MS) {
+        b->unpinned_ms = queue->now_ms;
+        kiln_pins_expire(&b->state.pins, queue->now_ms);
+    }
+    b->figures.store_bytes = kiln_blobs_used_bytes(b->state.store->blobs);
+    if (b->monitor)
+        kiln_monitor_publish(b->monitor, queue, &b->figures);
+}
+
+kiln_status kiln_broker_run(kiln_broker *b, kiln_latch stop, kiln_error *err)
+{
+    enum { STOP, PEERS, PORTER, AUTHENTICATOR };
+    for (uint64_t settled_revision = 0;;) {
+        zmq_pollitem_t items[] = {
+            [STOP] = {.fd = stop.fd, .events = ZMQ_POLLIN},
+            [PEERS] = {.socket = b->gate.socket, .events = ZMQ_POLLIN},
+            [PORTER] = {.fd = b->porter_has_answers.fd, .events = ZMQ_POLLIN},
+            [AUTHENTICATOR] = {.socket = b->gate.authenticator, .fd = -1, .events = ZMQ_POLLIN},
+        };
+        /* What the last turn changed may be what a held request waits for. */
+        zmq_poll(items, KILN_COUNT(items),
+                 b->state.queue->revision == settled_revision ? TICK_MS : 0);
+        if (items[STOP].revents)
+            return KILN_OK;
+        if (items[AUTHENTICATOR].revents)
+            kiln_gate_authenticate(&b->gate, b->log);
+        if (items[PORTER].revents)
+            answer_for_porter(b);
+
+        b->state.queue->now_ms = kiln_monotonic_ms();
+        b->state.queue->unix_ms = kiln_unix_ms();
+        settled_revision = b->state.queue->revision;
+        receive_requests(b);
+        KILN_TRY(apply_requests(b, err));
+        send_replies(b);
+
+        /* After the requests: heartbeats that waited out a slow turn still count. */
+        if (b->state.queue->now_ms - b->ticked_ms >= TICK_MS)
+            tick(b);
+    }
+}

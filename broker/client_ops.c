@@ -1,0 +1,294 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "broker/ops.h"
+
+enum { MAX_PRIORITY = 100, SHORTEST_PREFIX = 4 };
+
+#define COUNT(value) ((json_int_t)(value))
+
+static kiln_status find_by_prefix(const kiln_queue *queue, const char *prefix, kiln_job **found,
+                                  kiln_error *err)
+{
+    if ((*found = kiln_map_get(&queue->jobs_by_id, prefix)))
+        return KILN_OK;
+    size_t length = strlen(prefix);
+    for (size_t i = 0; length >= SHORTEST_PREFIX && i < queue->jobs.count; i++) {
+        kiln_job *job = queue->jobs.items[i];
+        if (strncmp(job->record.id.text, prefix, length) != 0)
+            continue;
+        if (*found)
+            return kiln_fail(err, KILN_ERR_USAGE, "'%s' begins both %s and %s; give more of the id",
+                             prefix, (*found)->record.id.text, job->record.id.text);
+        *found = job;
+    }
+    return *found ? KILN_OK
+                  : kiln_fail(err, KILN_ERR_NOT_FOUND, "there is no job '%s'; see 'kiln list'",
+                              prefix);
+}
+
+static kiln_job *newest_verified(const kiln_queue *queue, const char *name, const char *precision)
+{
+    for (size_t i = queue->jobs.count; i-- > 0;) {
+        const kiln_job_record *record = &queue->jobs.items[i]->record;
+        if (strcmp(record->name, name) == 0 && strcmp(record->verdict, "verified") == 0 &&
+            (!*precision || strcmp(record->precision, precision) == 0))
+            return queue->jobs.items[i];
+    }
+    return NULL;
+}
+
+static kiln_status find_job(const kiln_queue *queue, const json_t *fields, kiln_job **job,
+                            kiln_error *err)
+{
+    const char *wanted = kiln_field_text(fields, "job");
+    if (!kiln_field_flag(fields, "by_name") || kiln_map_get(&queue->jobs_by_id, wanted))
+        return find_by_prefix(queue, wanted, job, err);
+    if ((*job = newest_verified(queue, wanted, kiln_field_text(fields, "precision"))))
+        return KILN_OK;
+    kiln_status status = find_by_prefix(queue, wanted, job, err);
+    if (status == KILN_ERR_NOT_FOUND)
+        kiln_fail(err, status, "'%s' is neither a job nor a model with a verified result", wanted);
+    return status;
+}
+
+static json_t *describe_failure(kiln_store *store, const kiln_job *job)
+{
+    kiln_error err;
+    if (job->record.ending == KILN_ENDING_REPORTED) {
+        json_t *outcome = kiln_ledger_read(store, KILN_TABLE_OUTCOMES, job);
+        kiln_error_from_json(json_object_get(outcome, "error"), &err);
+        json_decref(outcome);
+        if (job->record.attempts > 1 && !kiln_status_blames_input(err.status))
+            kiln_fail_within(&err, "failed after %d attempts", job->record.attempts);
+    } else if (job->record.ending == KILN_ENDING_LOST) {
+        kiln_fail(&err, KILN_ERR_UNAVAILABLE, "failed after %d attempts: its worker fell silent",
+                  job->record.attempts);
+    } else {
+        kiln_fail(&err, KILN_ERR_CANCELLED, "the job was cancelled%s",
+                  job->record.ending == KILN_ENDING_ABANDONED ? ": nobody was waiting for it" : "");
+    }
+    return kiln_error_to_json(&err);
+}
+
+static json_t *describe_job(const kiln_broker_state *state, const kiln_job *job)
+{
+    const kiln_job_record *r = &job->record;
+    json_t *view =
+        json_pack("{ss so ss ss ss si si sI sI sI sI sI}", "job", r->id.text, "name",
+                  kiln_printable_string(r->name), "state", kiln_job_state_names[r->state],
+                  "precision", r->precision, "device", r->device, "priority", r->priority,
+                  "attempts", r->attempts, "sequence", COUNT(r->sequence), "revision",
+                  COUNT(job->revision), "submitted_ms", COUNT(r->submitted_ms), "started_ms",
+                  COUNT(r->started_ms), "finished_ms", COUNT(r->finished_ms));
+    json_t *more;
+    if (r->state == KILN_JOB_QUEUED)
+        more = json_pack("{sI}", "workers", COUNT(kiln_queue_count_fitting(state->queue, job)));
+    else if (r->state == KILN_JOB_RUNNING)
+        more = json_pack("{ss so sf}", "worker", r->worker.text, "stage",
+                         kiln_printable_string(job->stage), "fraction", (double)job->fraction);
+    else if (r->state == KILN_JOB_DONE)
+        more =
+            json_pack("{ss sb}", "verdict", r->verdict, "cached", r->ending == KILN_ENDING_CACHED);
+    else
+        more = json_pack("{so sb}", "failure", describe_failure(state->store, job), "abandoned",
+                         r->ending == KILN_ENDING_ABANDONED);
+    json_object_update_new(view, more);
+    return view;
+}
+
+static kiln_status read_submission(const json_t *fields, const json_t *spec,
+                                   kiln_job_record *record, kiln_error *err)
+{
+    kiln_job_options options;
+    KILN_TRY(kiln_spec_read(spec, &options, err));
+    const char *owner = kiln_field_text(fields, "owner");
+    json_int_t priority = json_integer_value(json_object_get(fields, "priority"));
+    if (!kiln_id_parse(kiln_field_text(fields, "job"), &record->id) ||
+        (*owner && !kiln_id_parse(owner, &record->owner)))
+        return kiln_fail(err, KILN_ERR_PROTOCOL, "an id is 16 lower-case hexadecimal digits");
+    if (priority < -MAX_PRIORITY || priority > MAX_PRIORITY)
+        return kiln_fail(err, KILN_ERR_USAGE, "a priority is from %d to %d", -MAX_PRIORITY,
+                         MAX_PRIORITY);
+
+    record->priority = (int16_t)priority;
+    record->memory_mib = (uint32_t)KILN_MIN(kiln_field_count(fields, "memory_mib"), UINT32_MAX);
+    record->timeout_s = (uint32_t)KILN_MIN(kiln_field_count(fields, "timeout_s"), UINT32_MAX);
+    record->is_attached = kiln_field_flag(fields, "attached");
+    record->skips_cache = kiln_field_flag(fields, "no_cache");
+    kiln_digest key = kiln_spec_key(spec, &options);
+    memcpy(record->key, kiln_digest_to_hex(&key).text, sizeof record->key - 1);
+    snprintf(record->name, sizeof record->name, "%s", kiln_field_text(spec, "name"));
+    snprintf(record->device, sizeof record->device, "%s", kiln_device_names[options.device]);
+    snprintf(record->precision, sizeof record->precision, "%s",
+             kiln_precision_names[options.precision]);
+    return KILN_OK;
+}
+
+static kiln_status submit_spec(kiln_broker_state *state, kiln_request *request, const json_t *spec,
+                               kiln_error *err)
+{
+    kiln_job_record record = {0};
+    KILN_TRY(read_submission(request->fields, spec, &record, err));
+    bool is_new = !kiln_map_get(&state->queue->jobs_by_id, record.id.text);
+    if (is_new)
+        KILN_TRY(kiln_pins_claim(&state->pins, state->store, spec, err));
+    kiln_job *job;
+    KILN_TRY(kiln_queue_submit(state->queue, &record, &job, err));
+    if (is_new)
+        kiln_ledger_write(state->store, KILN_TABLE_SPECS, job, spec);
+    request->reply = describe_job(state, job);
+    return KILN_OK;
+}
+
+static kiln_status submit(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    json_t *spec;
+    KILN_TRY(kiln_message_unpack(kiln_request_payload(request), &spec, err));
+    kiln_status status = submit_spec(state, request, spec, err);
+    json_decref(spec);
+    return status;
+}
+
+static kiln_status show_job(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    kiln_job *job;
+    KILN_TRY(find_job(state->queue, request->fields, &job, err));
+    json_t *seen = json_object_get(request->fields, "revision");
+    if (seen && !request->was_held)
+        kiln_queue_await(state->queue, job);
+    if (json_integer_value(seen) == COUNT(job->revision) && !kiln_job_is_finished(job) &&
+        kiln_request_may_be_held(request, state->queue))
+        return KILN_OK;
+
+    request->reply = describe_job(state, job);
+    if (job->record.state == KILN_JOB_DONE)
+        kiln_records_get(state->store->records,
+                         (kiln_record_key){KILN_TABLE_OUTCOMES, job->record.sequence, 0},
+                         &request->reply_payload);
+    return KILN_OK;
+}
+
+static kiln_status list(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    const char *state_name = kiln_field_text(request->fields, "state");
+    int wanted = kiln_name_index(kiln_job_state_names, state_name);
+    if (*state_name && wanted < 0)
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "a state is queued, running, done, failed or cancelled, not '%s'",
+                         state_name);
+    uint64_t before = kiln_field_count(request->fields, "before");
+    uint64_t limit = kiln_field_count(request->fields, "limit");
+    limit = limit && limit < KILN_MAX_PAGE_ROWS ? limit : KILN_MAX_PAGE_ROWS;
+
+    json_t *rows = json_array();
+    for (size_t i = state->queue->jobs.count; i-- > 0 && json_array_size(rows) < limit;) {
+        const kiln_job *job = state->queue->jobs.items[i];
+        if ((!before || job->record.sequence < before) &&
+            (wanted < 0 || job->record.state == wanted))
+            json_array_append_new(rows, describe_job(state, job));
+    }
+    request->reply = json_pack("{so}", "jobs", rows);
+    return KILN_OK;
+}
+
+static json_t *describe_worker(const kiln_queue *queue, const kiln_queue_worker *worker)
+{
+    const kiln_worker_profile *profile = &worker->profile;
+    return json_pack("{ss so ss sI sI ss?}", "worker", profile->id.text, "description",
+                     kiln_printable_string(profile->description), "device",
+                     kiln_device_names[profile->device], "memory_mib", COUNT(profile->memory_mib),
+                     "silent_ms", COUNT(queue->now_ms - worker->seen_ms), "job",
+                     worker->job ? worker->job->record.id.text : NULL);
+}
+
+static kiln_status status(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    (void)err;
+    const kiln_queue *queue = state->queue;
+    json_t *counts = json_object(), *workers = json_array();
+    for (int i = 0; i < KILN_JOB_STATE_COUNT; i++)
+        json_object_set_new(counts, kiln_job_state_names[i], json_integer(COUNT(queue->counts[i])));
+    for (size_t i = 0; i < KILN_MIN(queue->workers.count, KILN_MAX_PAGE_ROWS); i++)
+        json_array_append_new(workers, describe_worker(queue, queue->workers.items[i]));
+    request->reply =
+        json_pack("{ss so so sI}", "version", KILN_VERSION, "jobs", counts, "workers", workers,
+                  "store_bytes", COUNT(kiln_blobs_used_bytes(state->store->blobs)));
+    return KILN_OK;
+}
+
+static kiln_status logs(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    kiln_job *job;
+    KILN_TRY(find_job(state->queue, request->fields, &job, err));
+    uint64_t offset = kiln_field_count(request->fields, "offset");
+    bool finished = kiln_job_is_finished(job);
+    if (kiln_field_flag(request->fields, "follow") && offset >= job->record.log_bytes &&
+        !finished && kiln_request_may_be_held(request, state->queue))
+        return KILN_OK;
+    kiln_ledger_read_log(state->store, job, offset, &request->reply_payload);
+    request->reply = json_pack("{sb}", "finished", finished);
+    return KILN_OK;
+}
+
+static kiln_status cancel(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    kiln_job *job;
+    KILN_TRY(find_job(state->queue, request->fields, &job, err));
+    kiln_queue_cancel(state->queue, job);
+    request->reply = describe_job(state, job);
+    return KILN_OK;
+}
+
+static kiln_status release(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    kiln_job *job;
+    KILN_TRY(find_job(state->queue, request->fields, &job, err));
+    kiln_queue_release(state->queue, job);
+    request->reply = json_object();
+    return KILN_OK;
+}
+
+static kiln_status remove_jobs(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    kiln_queue *queue = state->queue;
+    json_t *removed = json_array();
+    request->reply = json_pack("{so}", "removed", removed);
+    kiln_job *job;
+    if (json_object_get(request->fields, "job")) {
+        KILN_TRY(find_job(queue, request->fields, &job, err));
+        if (!kiln_job_is_finished(job))
+            return kiln_fail(err, KILN_ERR_USAGE, "job %s is not finished; cancel it first",
+                             job->record.id.text);
+        json_array_append_new(removed, json_string(job->record.id.text));
+        kiln_ledger_erase(state->store, queue, job);
+        return KILN_OK;
+    }
+
+    uint64_t before_ms = kiln_field_count(request->fields, "finished_before_ms");
+    for (size_t i = 0; i < queue->jobs.count && json_array_size(removed) < KILN_MAX_PAGE_ROWS;) {
+        job = queue->jobs.items[i];
+        if (!kiln_job_is_finished(job) || job->record.finished_ms >= before_ms) {
+            i++;
+            continue;
+        }
+        json_array_append_new(removed, json_string(job->record.id.text));
+        kiln_ledger_erase(state->store, queue, job);
+    }
+    return KILN_OK;
+}
+
+static kiln_status tuning(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    (void)err;
+    request->reply = json_pack("{so}", "tuning", kiln_ledger_read_tuning(state->store));
+    return KILN_OK;
+}
+
+const kiln_broker_op kiln_client_ops[] = {
+    {"submit", KILN_ROLE_CLIENT, true, submit},    {"job", KILN_ROLE_CLIENT, false, show_job},
+    {"list", KILN_ROLE_CLIENT, false, list},       {"status", KILN_ROLE_CLIENT, false, status},
+    {"logs", KILN_ROLE_CLIENT, false, logs},       {"cancel", KILN_ROLE_CLIENT, true, cancel},
+    {"release", KILN_ROLE_CLIENT, false, release}, {"remove", KILN_ROLE_CLIENT, true, remove_jobs},
+    {"tuning", KILN_ROLE_ANY, false, tuning},      {0},
+};

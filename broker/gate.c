@@ -1,0 +1,195 @@
+#include "broker/gate.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "broker/request.h"
+#include "common/files.h"
+
+enum {
+    ZAP_ENFORCE_DOMAIN = 93, /* A draft option: without a handler, refuse everyone. */
+    MESSAGES_A_PEER = 128,
+};
+
+kiln_status kiln_local_endpoint_open(const char *store, kiln_local_endpoint *local, kiln_error *err)
+{
+    char *folder = kiln_format("%s/run", store);
+    local->folder_fd = -1;
+    kiln_status status = kiln_folder_create(folder, 0700, err);
+    if (status == KILN_OK && (local->folder_fd = open(folder, O_PATH | O_CLOEXEC)) < 0)
+        status = kiln_fail_errno(err, KILN_ERR_IO, "cannot open %s", folder);
+    free(folder);
+    snprintf(local->text, sizeof local->text, "ipc:///proc/self/fd/%d/broker", local->folder_fd);
+    return status;
+}
+
+void kiln_local_endpoint_close(kiln_local_endpoint *local)
+{
+    if (local->folder_fd >= 0)
+        close(local->folder_fd);
+    local->folder_fd = -1;
+}
+
+static bool is_loopback(const char *endpoint)
+{
+    char host[64];
+    struct in_addr address;
+    if (strncmp(endpoint, "ipc://", 6) == 0 || strncmp(endpoint, "tcp://[::1]:", 12) == 0)
+        return true;
+    return sscanf(endpoint, "tcp://%63[^:]:", host) == 1 &&
+           (strcmp(host, "lo") == 0 ||
+            (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == 127));
+}
+
+/* ZeroMQ deletes whatever is at an ipc path, be it a document or another broker's socket. */
+static kiln_status check_ipc_path(const char *path, kiln_error *err)
+{
+    struct stat info;
+    if (lstat(path, &info) != 0)
+        return KILN_OK;
+    if (!S_ISSOCK(info.st_mode))
+        return kiln_fail(err, KILN_ERR_USAGE, "cannot listen at %s: a file is there", path);
+
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return kiln_fail_errno(err, KILN_ERR_IO, "cannot create a socket");
+    bool is_live = connect(fd, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN;
+    close(fd);
+    return is_live ? kiln_fail(err, KILN_ERR_USAGE, "something is listening at %s already", path)
+                   : KILN_OK;
+}
+
+static void set_int(void *socket, int option, int value)
+{
+    zmq_setsockopt(socket, option, &value, sizeof value);
+}
+
+static kiln_status listen_at(kiln_gate *gate, const char *endpoint, kiln_error *err)
+{
+    set_int(gate->socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
+    if (zmq_bind(gate->socket, endpoint) != 0)
+        return kiln_fail(err, errno == EADDRINUSE ? KILN_ERR_IO : KILN_ERR_USAGE,
+                         "cannot listen at %s: %s", endpoint, zmq_strerror(errno));
+    return KILN_OK;
+}
+
+/* Applies to the endpoints that are bound after it. */
+static kiln_status require_curve(kiln_gate *gate, const kiln_broker_config *config, kiln_error *err)
+{
+    if (!config->key_path || !config->client_keys_path || !config->worker_keys_path)
+        return kiln_fail(err, KILN_ERR_USAGE, "--key, --clients and --workers go together");
+    kiln_key secret, public_key;
+    KILN_TRY(kiln_keys_read_secret(config->key_path, &secret, &public_key, err));
+    KILN_TRY(kiln_keys_read_public(config->client_keys_path, &gate->client_keys, err));
+    KILN_TRY(kiln_keys_read_public(config->worker_keys_path, &gate->worker_keys, err));
+
+    int yes = 1;
+    gate->authenticator = zmq_socket(gate->context, ZMQ_REP);
+    set_int(gate->authenticator, ZMQ_LINGER, 0);
+    if (zmq_bind(gate->authenticator, "inproc://zeromq.zap.01") != 0 ||
+        zmq_setsockopt(gate->socket, ZMQ_ZAP_DOMAIN, "kiln", 4) != 0 ||
+        zmq_setsockopt(gate->socket, ZMQ_CURVE_SERVER, &yes, sizeof yes) != 0 ||
+        zmq_setsockopt(gate->socket, ZMQ_CURVE_SECRETKEY, &secret, sizeof secret) != 0)
+        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "cannot set up CURVE: %s", zmq_strerror(errno));
+    set_int(gate->socket, ZAP_ENFORCE_DOMAIN, 1);
+    return KILN_OK;
+}
+
+kiln_status kiln_gate_open(kiln_gate *gate, const kiln_broker_config *config, kiln_error *err)
+{
+    gate->context = zmq_ctx_new();
+    if (!(gate->socket = zmq_socket(gate->context, ZMQ_ROUTER)))
+        return kiln_fail_errno(err, KILN_ERR_IO, "cannot create a socket");
+    int64_t frame_bytes = KILN_MAX_FRAME_BYTES + 64; /* CURVE's own bytes count too. */
+    zmq_setsockopt(gate->socket, ZMQ_MAXMSGSIZE, &frame_bytes, sizeof frame_bytes);
+    set_int(gate->socket, ZMQ_ROUTER_MANDATORY, 1);
+    set_int(gate->socket, ZMQ_LINGER, 200);
+    set_int(gate->socket, ZMQ_BACKLOG, 1024);
+    set_int(gate->socket, ZMQ_TCP_KEEPALIVE, 1);
+    set_int(gate->socket, ZMQ_SNDHWM, MESSAGES_A_PEER);
+    set_int(gate->socket, ZMQ_RCVHWM, MESSAGES_A_PEER);
+
+    kiln_local_endpoint local;
+    kiln_status status = kiln_local_endpoint_open(config->store, &local, err);
+    if (status == KILN_OK)
+        status = listen_at(gate, local.text, err);
+    kiln_local_endpoint_close(&local);
+    KILN_TRY(status);
+
+    if (config->key_path || config->client_keys_path || config->worker_keys_path)
+        KILN_TRY(require_curve(gate, config, err));
+    for (const char *const *endpoint = config->endpoints; endpoint && *endpoint; endpoint++) {
+        if (!gate->authenticator && strstr(*endpoint, "://") && !is_loopback(*endpoint))
+            return kiln_fail(err, KILN_ERR_USAGE,
+                             "%s is beyond this machine, so it needs --key, --clients and "
+                             "--workers; see 'kiln keygen --help', or listen at tcp://127.0.0.1",
+                             *endpoint);
+        if (strncmp(*endpoint, "ipc://", 6) == 0)
+            KILN_TRY(check_ipc_path(*endpoint + 6, err));
+        KILN_TRY(listen_at(gate, *endpoint, err));
+    }
+    return KILN_OK;
+}
+
+void kiln_gate_close(kiln_gate *gate)
+{
+    if (gate->socket)
+        zmq_close(gate->socket);
+    if (gate->authenticator)
+        zmq_close(gate->authenticator);
+    while (gate->context && zmq_ctx_term(gate->context) != 0 && errno == EINTR)
+        continue;
+    free(gate->client_keys.items);
+    free(gate->worker_keys.items);
+    *gate = (kiln_gate){0};
+}
+
+static bool holds_key(const kiln_keys *keys, const kiln_key *wanted)
+{
+    KILN_EACH (key, *keys)
+        if (strcmp(key->text, wanted->text) == 0)
+            return true;
+    return false;
+}
+
+/* ZAP, which is ZeroMQ's RFC 27. */
+void kiln_gate_authenticate(kiln_gate *gate, kiln_log_format log)
+{
+    enum { VERSION, REQUEST_ID, DOMAIN, ADDRESS, IDENTITY, MECHANISM, KEY, FRAMES };
+    char frames[FRAMES][256] = {0};
+    int sizes[FRAMES] = {0}, more = 1;
+    size_t more_bytes = sizeof more;
+    for (int i = 0; more; i = KILN_MIN(i + 1, KEY)) {
+        while ((sizes[i] = zmq_recv(gate->authenticator, frames[i], sizeof frames[i] - 1,
+                                    ZMQ_DONTWAIT)) < 0)
+            if (errno != EINTR)
+                return;
+        zmq_getsockopt(gate->authenticator, ZMQ_RCVMORE, &more, &more_bytes);
+    }
+
+    kiln_key key = {0};
+    if (strcmp(frames[MECHANISM], "CURVE") == 0 && sizes[KEY] == 32)
+        zmq_z85_encode(key.text, (const uint8_t *)frames[KEY], 32);
+    unsigned roles = (holds_key(&gate->client_keys, &key) ? KILN_ROLE_CLIENT : 0) |
+                     (holds_key(&gate->worker_keys, &key) ? KILN_ROLE_WORKER : 0);
+    if (!roles)
+        kiln_log(log, "key_refused",
+                 json_pack("{ss so}", "key", key.text, "address",
+                           kiln_printable_string(frames[ADDRESS])));
+
+    const char user[] = {(char)('0' + roles), '\0'};
+    const char *reply[] = {"1.0", frames[REQUEST_ID], roles ? "200" : "400", "", user, ""};
+    for (size_t i = 0; i < KILN_COUNT(reply); i++)
+        while (zmq_send(gate->authenticator, reply[i], strlen(reply[i]),
+                        i + 1 < KILN_COUNT(reply) ? ZMQ_SNDMORE : 0) < 0 &&
+               errno == EINTR)
+            continue;
+}

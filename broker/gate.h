@@ -1,0 +1,23 @@
+/* The broker's socket, and who may reach it. */
+#ifndef KILN_BROKER_GATE_H
+#define KILN_BROKER_GATE_H
+
+#include "broker/broker.h"
+#include "protocol/keys.h"
+
+typedef struct {
+    void *context;
+    void *socket;
+    void *authenticator; /* NULL without CURVE. */
+    kiln_keys client_keys, worker_keys;
+} kiln_gate;
+
+/* Listens on the store's own socket, whose lock the caller holds, and on the configured endpoints.
+ * Close the gate even if this fails. */
+kiln_status kiln_gate_open(kiln_gate *gate, const kiln_broker_config *config, kiln_error *err);
+void kiln_gate_close(kiln_gate *gate);
+
+/* Admits or refuses a peer. Call it when the authenticator is readable. */
+void kiln_gate_authenticate(kiln_gate *gate, kiln_log_format log);
+
+#endif

@@ -1,0 +1,85 @@
+/* A job as the queue sees it. Its spec, outcome and log stay in the store. */
+#ifndef KILN_BROKER_JOB_H
+#define KILN_BROKER_JOB_H
+
+#include <assert.h>
+
+#include "common/precision.h"
+#include "protocol/spec.h"
+
+/* The numbers of these two are stored: add at the end. */
+typedef enum {
+    KILN_JOB_QUEUED,
+    KILN_JOB_RUNNING,
+    KILN_JOB_DONE, /* It has a verdict, which may be "rejected". */
+    KILN_JOB_FAILED,
+    KILN_JOB_CANCELLED,
+    KILN_JOB_STATE_COUNT
+} kiln_job_state;
+
+typedef enum {
+    KILN_ENDING_NONE,
+    KILN_ENDING_REPORTED, /* Its worker said how it ended. */
+    KILN_ENDING_CACHED,
+    KILN_ENDING_LOST, /* Its last lease ran out. */
+    KILN_ENDING_CANCELLED,
+    KILN_ENDING_ABANDONED, /* It was attached, and nobody waited for it. */
+    KILN_ENDING_COUNT
+} kiln_job_ending;
+
+/* Stored as it is, so its layout is part of the store's format. Text is NUL-terminated. */
+typedef struct {
+    uint64_t sequence;                              /* Its place in the order of submission. */
+    uint64_t lease;                                 /* The latest one. */
+    uint64_t submitted_ms, started_ms, finished_ms; /* Unix time, for people only. */
+    uint32_t log_bytes, lease_log_start;
+    uint32_t memory_mib, timeout_s; /* 0 for the worker's defaults. */
+    int16_t priority;
+    uint8_t state, ending, attempts;
+    uint8_t is_attached, skips_cache, is_cacheable;
+    kiln_id id;
+    kiln_id worker;   /* Of the latest lease. */
+    kiln_id owner;    /* The one worker that may run it, or empty. */
+    char key[33];     /* Equal for jobs that ask for the same work. */
+    kiln_id platform; /* Of the worker that ran it. */
+    char precision[16], device[8], verdict[11];
+    char name[KILN_MAX_NAME_BYTES + 1];
+} kiln_job_record;
+
+static_assert(sizeof(kiln_job_record) == 328, "the store's format fixes the layout");
+
+typedef struct kiln_job {
+    kiln_job_record record;
+
+    /* The rest is not stored. */
+    uint64_t revision; /* Changes with anything that a waiting client would show. */
+    uint64_t lease_ends_ms, awaited_until_ms;
+    char stage[24];
+    float fraction;
+    bool is_changed;
+    uint8_t saved_state;           /* KILN_JOB_STATE_COUNT until it is first saved. */
+    const struct kiln_job *source; /* Of a cache hit that is yet to be saved. */
+
+    struct kiln_lane *lane; /* While it is queued. */
+    struct kiln_job *previous, *next;
+    struct kiln_job *next_cached; /* Another result of the same key. */
+} kiln_job;
+
+extern const char *const kiln_job_state_names[];
+
+static inline bool kiln_job_is_finished(const kiln_job *job)
+{
+    return job->record.state >= KILN_JOB_DONE;
+}
+
+typedef struct {
+    kiln_id id;
+    kiln_id platform; /* A hash of all that its results depend on, besides the job. */
+    kiln_device device;
+    unsigned precisions; /* A bit for each kiln_precision. */
+    uint32_t memory_mib;
+    bool is_private; /* It takes only the jobs that name it as their owner. */
+    char description[96];
+} kiln_worker_profile;
+
+#endif

@@ -1,0 +1,25 @@
+/* The queued jobs, in one first-come line for each combination of needs and priority. Finding work
+ * for a worker thus costs as much as there are combinations, however many jobs are waiting. */
+#ifndef KILN_BROKER_LANES_H
+#define KILN_BROKER_LANES_H
+
+#include "broker/job.h"
+
+typedef KILN_VECTOR(struct kiln_lane *) kiln_lanes;
+
+void kiln_lanes_free(kiln_lanes *lanes);
+
+/* A job that comes back takes its old place again. */
+void kiln_lanes_add(kiln_lanes *lanes, kiln_job *job);
+void kiln_lanes_remove(kiln_lanes *lanes, kiln_job *job);
+
+/* The oldest job of the highest priority that the worker can run, or NULL. */
+kiln_job *kiln_lanes_best(const kiln_lanes *lanes, const kiln_worker_profile *worker);
+
+/* How many jobs ask for this device? */
+size_t kiln_lanes_count(const kiln_lanes *lanes, kiln_device device);
+
+/* Can the worker run this queued job? */
+bool kiln_lanes_fits(const kiln_job *job, const kiln_worker_profile *worker);
+
+#endif

@@ -1,0 +1,170 @@
+#include "broker/porter.h"
+
+#include <pthread.h>
+#include <string.h>
+
+enum {
+    CHUNKS_A_COMMIT = 16,
+    MAX_BACKLOG_BYTES = 96 << 20,
+    REQUEST_BYTES = 4096, /* What a request is reckoned to weigh, besides its payload. */
+};
+
+struct kiln_porter {
+    kiln_blobs *blobs;
+    kiln_latch has_answers;
+    pthread_t thread;
+
+    pthread_mutex_t lock; /* Guards the rest. */
+    pthread_cond_t has_work;
+    kiln_requests waiting, answered;
+    size_t backlog_bytes;
+    bool is_stopping;
+};
+
+static size_t weight_bytes(kiln_request *request)
+{
+    return REQUEST_BYTES + kiln_request_payload(request).size_bytes;
+}
+
+static bool is_op(const kiln_request *request, const char *op)
+{
+    return strcmp(kiln_field_text(request->fields, "op"), op) == 0;
+}
+
+static kiln_status sweep(kiln_blobs *blobs, kiln_request *request, kiln_error *err)
+{
+    json_t *doomed = json_object_get(request->fields, "doomed");
+    uint64_t used_bytes = kiln_blobs_used_bytes(blobs);
+    for (size_t i = 0; i < json_array_size(doomed); i++) {
+        kiln_digest digest;
+        kiln_digest_from_hex(json_string_value(json_array_get(doomed, i)), &digest);
+        kiln_blobs_remove(blobs, &digest);
+        if (i % 64 == 0) /* Deleting needs free pages too, so on a full disk it starts small. */
+            KILN_TRY(kiln_blobs_commit(blobs, err));
+    }
+    request->reply = json_pack("{sI sI}", "blobs", (json_int_t)json_array_size(doomed), "bytes",
+                               (json_int_t)(used_bytes - kiln_blobs_used_bytes(blobs)));
+    return KILN_OK;
+}
+
+static kiln_status serve(kiln_blobs *blobs, kiln_request *request, kiln_error *err)
+{
+    if (is_op(request, "gc"))
+        return sweep(blobs, request, err);
+
+    kiln_blob blob = {.size_bytes = kiln_field_count(request->fields, "size")};
+    uint64_t offset = kiln_field_count(request->fields, "offset");
+    kiln_digest_from_hex(kiln_field_text(request->fields, "hash"), &blob.digest);
+    if (is_op(request, "get")) {
+        request->reply = json_object();
+        return kiln_blobs_read(blobs, &blob.digest, offset, &request->reply_payload, err);
+    }
+    KILN_TRY(kiln_blobs_append(blobs, &blob, offset, kiln_request_payload(request), err));
+    request->reply = json_pack("{sI}", "received", (json_int_t)blob.received_bytes);
+    return KILN_OK;
+}
+
+static void serve_batch(kiln_blobs *blobs, kiln_request **batch, size_t count)
+{
+    kiln_error err;
+    for (size_t i = 0; i < count; i++)
+        if (serve(blobs, batch[i], &err) != KILN_OK)
+            kiln_request_refuse(batch[i], &err);
+    if (kiln_blobs_commit(blobs, &err) != KILN_OK)
+        for (size_t i = 0; i < count; i++)
+            if (!is_op(batch[i], "get"))
+                kiln_request_refuse(batch[i], &err);
+}
+
+/* A sweep commits as it goes, so it has a batch to itself. */
+static size_t take_batch(kiln_requests *waiting, kiln_request **batch)
+{
+    size_t count = 1;
+    while (count < KILN_MIN(waiting->count, CHUNKS_A_COMMIT) && !is_op(waiting->items[0], "gc") &&
+           !is_op(waiting->items[count], "gc"))
+        count++;
+    memcpy(batch, waiting->items, count * sizeof *batch);
+    waiting->count -= count;
+    memmove(waiting->items, waiting->items + count, waiting->count * sizeof *batch);
+    return count;
+}
+
+static void *run(void *context)
+{
+    kiln_porter *porter = context;
+    pthread_mutex_lock(&porter->lock);
+    while (!porter->is_stopping) {
+        if (!porter->waiting.count) {
+            pthread_cond_wait(&porter->has_work, &porter->lock);
+            continue;
+        }
+        kiln_request *batch[CHUNKS_A_COMMIT];
+        size_t count = take_batch(&porter->waiting, batch);
+        pthread_mutex_unlock(&porter->lock);
+        serve_batch(porter->blobs, batch, count);
+        pthread_mutex_lock(&porter->lock);
+        for (size_t i = 0; i < count; i++) {
+            porter->backlog_bytes -= weight_bytes(batch[i]);
+            KILN_PUSH(porter->answered, batch[i]);
+        }
+        kiln_latch_raise(porter->has_answers);
+    }
+    pthread_mutex_unlock(&porter->lock);
+    return NULL;
+}
+
+kiln_porter *kiln_porter_create(kiln_blobs *blobs, kiln_latch has_answers)
+{
+    kiln_porter *porter = kiln_alloc(1, sizeof *porter);
+    *porter = (kiln_porter){.blobs = blobs,
+                            .has_answers = has_answers,
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .has_work = PTHREAD_COND_INITIALIZER};
+    if (pthread_create(&porter->thread, NULL, run, porter) != 0)
+        abort(); /* Out of memory, as in kiln_alloc. */
+    return porter;
+}
+
+void kiln_porter_destroy(kiln_porter *porter)
+{
+    if (!porter)
+        return;
+    pthread_mutex_lock(&porter->lock);
+    porter->is_stopping = true;
+    pthread_cond_signal(&porter->has_work);
+    pthread_mutex_unlock(&porter->lock);
+    pthread_join(porter->thread, NULL);
+
+    kiln_porter_collect(porter, &porter->waiting);
+    KILN_EACH (request, porter->waiting)
+        kiln_request_destroy(*request);
+    free(porter->waiting.items);
+    free(porter->answered.items);
+    free(porter);
+}
+
+void kiln_porter_give(kiln_porter *porter, kiln_request *request)
+{
+    pthread_mutex_lock(&porter->lock);
+    porter->backlog_bytes += weight_bytes(request);
+    KILN_PUSH(porter->waiting, request);
+    pthread_cond_signal(&porter->has_work);
+    pthread_mutex_unlock(&porter->lock);
+}
+
+bool kiln_porter_is_swamped(kiln_porter *porter)
+{
+    pthread_mutex_lock(&porter->lock);
+    bool is_swamped = porter->backlog_bytes > MAX_BACKLOG_BYTES;
+    pthread_mutex_unlock(&porter->lock);
+    return is_swamped;
+}
+
+void kiln_porter_collect(kiln_porter *porter, kiln_requests *answered)
+{
+    pthread_mutex_lock(&porter->lock);
+    KILN_EACH (request, porter->answered)
+        KILN_PUSH(*answered, *request);
+    porter->answered.count = 0;
+    pthread_mutex_unlock(&porter->lock);
+}

@@ -1,0 +1,339 @@
+#include "broker/queue.h"
+
+#include <stdio.h>
+#include <string.h>
+
+const char *const kiln_job_state_names[] = {"queued", "running",   "done",
+                                            "failed", "cancelled", NULL};
+
+kiln_queue *kiln_queue_create(kiln_queue_policy policy, uint64_t serial, uint64_t now_ms)
+{
+    kiln_queue *queue = kiln_alloc(1, sizeof *queue);
+    *queue = (kiln_queue){.policy = policy, .serial = serial, .now_ms = now_ms};
+    return queue;
+}
+
+void kiln_queue_destroy(kiln_queue *queue)
+{
+    if (!queue)
+        return;
+    KILN_EACH (job, queue->jobs)
+        free(*job);
+    KILN_EACH (worker, queue->workers)
+        free(*worker);
+    free(queue->jobs.items);
+    free(queue->changed.items);
+    free(queue->attached.items);
+    free(queue->workers.items);
+    kiln_map_free(&queue->jobs_by_id);
+    kiln_map_free(&queue->workers_by_id);
+    kiln_map_free(&queue->results_by_key);
+    kiln_lanes_free(&queue->lanes);
+    free(queue);
+}
+
+void kiln_queue_touch(kiln_queue *queue, kiln_job *job, bool needs_saving)
+{
+    job->revision = ++queue->revision;
+    if (needs_saving && !job->is_changed) {
+        job->is_changed = true;
+        KILN_PUSH(queue->changed, job);
+    }
+}
+
+void kiln_queue_mark_saved(kiln_queue *queue)
+{
+    KILN_EACH (job, queue->changed) {
+        (*job)->is_changed = false;
+        (*job)->saved_state = (*job)->record.state;
+        (*job)->source = NULL;
+    }
+    queue->changed.count = 0;
+}
+
+static kiln_queue_worker *find_or_add_worker(kiln_queue *queue, kiln_id id)
+{
+    kiln_queue_worker *worker = kiln_map_get(&queue->workers_by_id, id.text);
+    if (!worker) {
+        worker = kiln_alloc(1, sizeof *worker);
+        *worker = (kiln_queue_worker){.profile.id = id, .seen_ms = queue->now_ms};
+        KILN_PUSH(queue->workers, worker);
+        kiln_map_put(&queue->workers_by_id, worker->profile.id.text, worker);
+    }
+    return worker;
+}
+
+/* The map borrows its key from the first result, so a new first result needs a new entry. */
+static void set_first_result(kiln_queue *queue, const char *key, kiln_job *first)
+{
+    kiln_map_remove(&queue->results_by_key, key);
+    if (first)
+        kiln_map_put(&queue->results_by_key, first->record.key, first);
+}
+
+/* Puts a job into the indexes that its state calls for. */
+static void enter_state(kiln_queue *queue, kiln_job *job)
+{
+    queue->counts[job->record.state]++;
+    if (job->record.state == KILN_JOB_QUEUED) {
+        kiln_lanes_add(&queue->lanes, job);
+    } else if (job->record.state == KILN_JOB_RUNNING) {
+        find_or_add_worker(queue, job->record.worker)->job = job;
+        job->lease_ends_ms = queue->now_ms + queue->policy.lease_ms;
+    } else if (job->record.is_cacheable) {
+        job->next_cached = kiln_map_get(&queue->results_by_key, job->record.key);
+        set_first_result(queue, job->record.key, job);
+    }
+}
+
+static void leave_state(kiln_queue *queue, kiln_job *job)
+{
+    queue->counts[job->record.state]--;
+    if (job->record.state == KILN_JOB_QUEUED) {
+        kiln_lanes_remove(&queue->lanes, job);
+    } else if (job->record.state == KILN_JOB_RUNNING) {
+        find_or_add_worker(queue, job->record.worker)->job = NULL;
+    } else if (job->record.is_cacheable) {
+        kiln_job *first = kiln_map_get(&queue->results_by_key, job->record.key), **link = &first;
+        while (*link != job)
+            link = &(*link)->next_cached;
+        *link = job->next_cached;
+        set_first_result(queue, job->record.key, first);
+    }
+}
+
+static void move(kiln_queue *queue, kiln_job *job, kiln_job_state state, kiln_job_ending ending)
+{
+    assert(!kiln_job_is_finished(job));
+    leave_state(queue, job);
+    job->record.state = (uint8_t)state;
+    job->record.ending = (uint8_t)ending;
+    job->record.finished_ms = kiln_job_is_finished(job) ? queue->unix_ms : 0;
+    job->stage[0] = '\0';
+    job->fraction = 0;
+    enter_state(queue, job);
+    kiln_queue_touch(queue, job, true);
+}
+
+static kiln_job *add_job(kiln_queue *queue, const kiln_job_record *record)
+{
+    kiln_job *job = kiln_alloc(1, sizeof *job);
+    job->record = *record;
+    job->saved_state = record->state;
+    KILN_PUSH(queue->jobs, job);
+    kiln_map_put(&queue->jobs_by_id, job->record.id.text, job);
+    if (record->is_attached && !kiln_job_is_finished(job))
+        KILN_PUSH(queue->attached, job);
+    kiln_queue_await(queue, job);
+    enter_state(queue, job);
+    kiln_queue_touch(queue, job, false);
+    return job;
+}
+
+#define IS_TERMINATED(text) (memchr(text, 0, sizeof(text)) != NULL)
+
+static bool is_well_formed(const kiln_job_record *r)
+{
+    return IS_TERMINATED(r->id.text) && IS_TERMINATED(r->worker.text) &&
+           IS_TERMINATED(r->owner.text) && IS_TERMINATED(r->key) &&
+           IS_TERMINATED(r->platform.text) && IS_TERMINATED(r->precision) &&
+           IS_TERMINATED(r->device) && IS_TERMINATED(r->verdict) && IS_TERMINATED(r->name) &&
+           r->state < KILN_JOB_STATE_COUNT && r->ending < KILN_ENDING_COUNT &&
+           (!r->is_cacheable || r->state == KILN_JOB_DONE) &&
+           kiln_name_index(kiln_precision_names, r->precision) >= 0 &&
+           kiln_name_index(kiln_device_names, r->device) >= 0;
+}
+
+kiln_status kiln_queue_restore(kiln_queue *queue, const kiln_job_record *record, kiln_error *err)
+{
+    if (!is_well_formed(record) || record->sequence > queue->serial ||
+        record->lease > queue->serial || kiln_map_get(&queue->jobs_by_id, record->id.text) ||
+        (record->state == KILN_JOB_RUNNING && find_or_add_worker(queue, record->worker)->job))
+        return kiln_fail(err, KILN_ERR_STORE, "job record %llu is damaged; restore a backup",
+                         (unsigned long long)record->sequence);
+    add_job(queue, record);
+    return KILN_OK;
+}
+
+/* Finishes a queued job with the result that this worker would arrive at, if there is one. */
+static bool finish_from_cache(kiln_queue *queue, kiln_job *job, const kiln_worker_profile *worker)
+{
+    const kiln_queue_policy *policy = &queue->policy;
+    kiln_job *result = kiln_map_get(&queue->results_by_key, job->record.key);
+    while (result && strcmp(result->record.platform.text, worker->platform.text) != 0)
+        result = result->next_cached;
+    if (!result || job->record.skips_cache ||
+        (policy->result_is_intact && !policy->result_is_intact(policy->context, result)))
+        return false;
+
+    job->source = result;
+    job->record.platform = result->record.platform;
+    memcpy(job->record.verdict, result->record.verdict, sizeof job->record.verdict);
+    move(queue, job, KILN_JOB_DONE, KILN_ENDING_CACHED);
+    return true;
+}
+
+kiln_status kiln_queue_submit(kiln_queue *queue, const kiln_job_record *request, kiln_job **job,
+                              kiln_error *err)
+{
+    if ((*job = kiln_map_get(&queue->jobs_by_id, request->id.text)))
+        return strcmp((*job)->record.key, request->key) == 0
+                   ? KILN_OK
+                   : kiln_fail(err, KILN_ERR_USAGE, "another job has the id %s", request->id.text);
+    if (queue->counts[KILN_JOB_QUEUED] + queue->counts[KILN_JOB_RUNNING] >=
+        KILN_MAX_UNFINISHED_JOBS)
+        return kiln_fail(err, KILN_ERR_FULL, "the queue is full at %d jobs; wait, or cancel some",
+                         KILN_MAX_UNFINISHED_JOBS);
+
+    kiln_job_record record = *request;
+    record.sequence = ++queue->serial;
+    record.submitted_ms = queue->unix_ms;
+    *job = add_job(queue, &record);
+    (*job)->saved_state = KILN_JOB_STATE_COUNT;
+    kiln_queue_touch(queue, *job, true);
+
+    /* A repeat need not wait for a busy worker to come free. */
+    if (kiln_map_get(&queue->results_by_key, record.key))
+        KILN_EACH (worker, queue->workers)
+            if (kiln_lanes_fits(*job, &(*worker)->profile) &&
+                finish_from_cache(queue, *job, &(*worker)->profile))
+                break;
+    return KILN_OK;
+}
+
+void kiln_queue_await(kiln_queue *queue, kiln_job *job)
+{
+    job->awaited_until_ms = queue->now_ms + KILN_ABANDON_MS;
+}
+
+void kiln_queue_release(kiln_queue *queue, kiln_job *job)
+{
+    /* Anyone else who waits will ask again before then. */
+    job->awaited_until_ms = queue->now_ms + KILN_RELEASE_MS;
+}
+
+void kiln_queue_cancel(kiln_queue *queue, kiln_job *job)
+{
+    if (!kiln_job_is_finished(job))
+        move(queue, job, KILN_JOB_CANCELLED, KILN_ENDING_CANCELLED);
+}
+
+static void remove_from(kiln_jobs *jobs, const kiln_job *job)
+{
+    for (size_t i = 0; i < jobs->count; i++)
+        if (jobs->items[i] == job) {
+            memmove(jobs->items + i, jobs->items + i + 1, (--jobs->count - i) * sizeof job);
+            return;
+        }
+}
+
+void kiln_queue_forget(kiln_queue *queue, kiln_job *job)
+{
+    assert(kiln_job_is_finished(job) && !queue->changed.count);
+    leave_state(queue, job);
+    kiln_map_remove(&queue->jobs_by_id, job->record.id.text);
+    remove_from(&queue->jobs, job);
+    remove_from(&queue->attached, job);
+    free(job);
+}
+
+size_t kiln_queue_count_fitting(const kiln_queue *queue, const kiln_job *job)
+{
+    size_t count = 0;
+    KILN_EACH (worker, queue->workers)
+        count += kiln_lanes_fits(job, &(*worker)->profile);
+    return count;
+}
+
+kiln_queue_worker *kiln_queue_greet(kiln_queue *queue, const kiln_worker_profile *profile)
+{
+    kiln_queue_worker *worker = find_or_add_worker(queue, profile->id);
+    worker->profile = *profile;
+    worker->seen_ms = queue->now_ms;
+    return worker;
+}
+
+void kiln_queue_leave(kiln_queue *queue, kiln_queue_worker *worker)
+{
+    if (worker->job) {
+        worker->job->record.attempts--;
+        move(queue, worker->job, KILN_JOB_QUEUED, KILN_ENDING_NONE);
+    }
+    kiln_map_remove(&queue->workers_by_id, worker->profile.id.text);
+    size_t i = 0;
+    while (queue->workers.items[i] != worker)
+        i++;
+    queue->workers.items[i] = queue->workers.items[--queue->workers.count];
+    free(worker);
+}
+
+kiln_job *kiln_queue_lease(kiln_queue *queue, kiln_queue_worker *worker)
+{
+    if (worker->job)
+        return kiln_queue_renew(queue, worker, worker->job->record.lease);
+
+    kiln_job *job;
+    while ((job = kiln_lanes_best(&queue->lanes, &worker->profile)) &&
+           finish_from_cache(queue, job, &worker->profile))
+        continue;
+    if (!job)
+        return NULL;
+
+    /* The attempt counts from now, so a job that takes the whole machine down cannot loop. */
+    job->record.attempts++;
+    job->record.lease = ++queue->serial;
+    job->record.lease_log_start = job->record.log_bytes;
+    job->record.worker = worker->profile.id;
+    job->record.platform = worker->profile.platform;
+    job->record.started_ms = queue->unix_ms;
+    move(queue, job, KILN_JOB_RUNNING, KILN_ENDING_NONE);
+    return job;
+}
+
+kiln_job *kiln_queue_renew(kiln_queue *queue, kiln_queue_worker *worker, uint64_t lease)
+{
+    if (!worker->job || worker->job->record.lease != lease)
+        return NULL;
+    worker->job->lease_ends_ms = queue->now_ms + queue->policy.lease_ms;
+    return worker->job;
+}
+
+void kiln_queue_complete(kiln_queue *queue, kiln_queue_worker *worker, const char *verdict,
+                         bool is_cacheable)
+{
+    kiln_job_record *record = &worker->job->record;
+    snprintf(record->verdict, sizeof record->verdict, "%s", verdict);
+    record->is_cacheable = is_cacheable;
+    move(queue, worker->job, KILN_JOB_DONE, KILN_ENDING_REPORTED);
+}
+
+static void end_attempt(kiln_queue *queue, kiln_job *job, bool may_retry, kiln_job_ending ending)
+{
+    if (may_retry && job->record.attempts < queue->policy.max_attempts)
+        move(queue, job, KILN_JOB_QUEUED, KILN_ENDING_NONE);
+    else
+        move(queue, job, KILN_JOB_FAILED, ending);
+}
+
+void kiln_queue_fail(kiln_queue *queue, kiln_queue_worker *worker, bool may_retry)
+{
+    end_attempt(queue, worker->job, may_retry, KILN_ENDING_REPORTED);
+}
+
+void kiln_queue_expire(kiln_queue *queue)
+{
+    for (size_t i = queue->workers.count; i-- > 0;) {
+        kiln_queue_worker *worker = queue->workers.items[i];
+        if (worker->job && worker->job->lease_ends_ms <= queue->now_ms)
+            end_attempt(queue, worker->job, true, KILN_ENDING_LOST);
+        if (!worker->job && worker->seen_ms + queue->policy.lease_ms <= queue->now_ms)
+            kiln_queue_leave(queue, worker);
+    }
+    for (size_t i = queue->attached.count; i-- > 0;) {
+        kiln_job *job = queue->attached.items[i];
+        if (!kiln_job_is_finished(job) && job->awaited_until_ms <= queue->now_ms)
+            move(queue, job, KILN_JOB_CANCELLED, KILN_ENDING_ABANDONED);
+        if (kiln_job_is_finished(job))
+            queue->attached.items[i] = queue->attached.items[--queue->attached.count];
+    }
+}

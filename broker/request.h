@@ -1,0 +1,38 @@
+/* A peer's request, from its arrival until it is answered. */
+#ifndef KILN_BROKER_REQUEST_H
+#define KILN_BROKER_REQUEST_H
+
+#include <zmq.h>
+
+#include "protocol/message.h"
+
+enum { KILN_ROLE_CLIENT = 1, KILN_ROLE_WORKER = 2, KILN_ROLE_ANY = 3 };
+
+typedef struct {
+    zmq_msg_t peer, payload;
+    unsigned roles;
+    json_t *fields;
+    uint64_t arrived_ms;
+    bool was_held;
+
+    json_t *reply; /* NULL until it is decided. */
+    kiln_buffer reply_payload;
+} kiln_request;
+
+typedef KILN_VECTOR(kiln_request *) kiln_requests;
+
+/* The next one that is waiting, or NULL. One that is malformed comes with its refusal as `reply`.
+ */
+kiln_request *kiln_request_receive(void *socket);
+void kiln_request_destroy(kiln_request *request);
+
+kiln_bytes kiln_request_payload(kiln_request *request);
+
+/* Replaces whatever reply it had. */
+void kiln_request_refuse(kiln_request *request, const kiln_error *err);
+void kiln_request_forget_reply(kiln_request *request);
+
+/* Never blocks: a peer that is behind goes without, and asks again. False if the peer is gone. */
+bool kiln_request_send_reply(kiln_request *request, void *socket);
+
+#endif

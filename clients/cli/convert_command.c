@@ -1,0 +1,131 @@
+/* convert and submit: the commands that start jobs. */
+#include <stdio.h>
+
+#include "clients/cli/delivery.h"
+#include "clients/cli/order.h"
+#include "clients/cli/signals.h"
+
+static kiln_delivery plan_delivery(const kiln_arguments *arguments, const kiln_order *order,
+                                   kiln_precision precision)
+{
+    const char *name = kiln_precision_names[precision];
+    kiln_delivery delivery =
+        kiln_delivery_read(arguments, order->precisions.count > 1 ? name : NULL);
+    if (!delivery.paths[KILN_OUTPUT_MODEL])
+        delivery.paths[KILN_OUTPUT_MODEL] =
+            kiln_delivery_file_name(kiln_field_text(order->parcel.spec, "name"), name, "onnx");
+    return delivery;
+}
+
+static kiln_status prepare(const kiln_arguments *arguments, kiln_order *order, kiln_error *err)
+{
+    KILN_TRY(kiln_order_read(arguments, order, err));
+    return kiln_order_pack(order, arguments, arguments->operands.items[0], err);
+}
+
+static kiln_status check_outputs(const kiln_arguments *arguments, const kiln_order *order,
+                                 kiln_error *err)
+{
+    KILN_EACH (precision, order->precisions) {
+        kiln_delivery delivery = plan_delivery(arguments, order, *precision);
+        kiln_status status = kiln_delivery_check(&delivery, &order->parcel, err);
+        kiln_delivery_free(&delivery);
+        KILN_TRY(status);
+    }
+    return KILN_OK;
+}
+
+/* A job that fails is reported here, and the next precision still gets its turn. */
+static kiln_status convert_each(const kiln_arguments *arguments, kiln_order *order,
+                                kiln_service *service, int *worst_exit, kiln_error *err)
+{
+    KILN_EACH (precision, order->precisions) {
+        kiln_progress progress = {.is_quiet = kiln_argument(arguments, "quiet")};
+        json_t *view;
+        KILN_TRY(kiln_order_run(order, service, *precision, &progress, &view, err));
+
+        int exit_status = KILN_EXIT_OK;
+        kiln_delivery delivery = plan_delivery(arguments, order, *precision);
+        if (kiln_deliver_aloud(kiln_service_connection(service), view, &delivery, &exit_status,
+                               err) != KILN_OK)
+            exit_status = kiln_command_fail(err);
+        *worst_exit = KILN_MAX(*worst_exit, exit_status);
+        kiln_delivery_free(&delivery);
+        json_decref(view);
+    }
+    return KILN_OK;
+}
+
+static int convert(const kiln_arguments *arguments)
+{
+    kiln_error err;
+    kiln_order order;
+    kiln_service *service = NULL;
+    int exit_status = KILN_EXIT_OK;
+    if (prepare(arguments, &order, &err) != KILN_OK ||
+        check_outputs(arguments, &order, &err) != KILN_OK ||
+        kiln_service_open(arguments, KILN_SERVICE_ANY, NULL, &service, &err) != KILN_OK ||
+        convert_each(arguments, &order, service, &exit_status, &err) != KILN_OK)
+        exit_status = kiln_command_fail(&err);
+    kiln_service_destroy(service);
+    kiln_order_free(&order);
+    kiln_signals_pass_on();
+    return exit_status;
+}
+
+static kiln_status submit_each(kiln_order *order, kiln_connection *connection, kiln_error *err)
+{
+    KILN_EACH (precision, order->precisions) {
+        json_t *view;
+        KILN_TRY(kiln_order_submit(order, connection, *precision, &view, err));
+        puts(kiln_field_text(view, "job"));
+        kiln_progress_warn_if_stranded(view);
+        json_decref(view);
+    }
+    return KILN_OK;
+}
+
+static int submit(const kiln_arguments *arguments)
+{
+    kiln_error err;
+    kiln_order order;
+    kiln_service *service = NULL;
+    int exit_status = KILN_EXIT_OK;
+    if (prepare(arguments, &order, &err) != KILN_OK ||
+        kiln_service_open(arguments, KILN_SERVICE_NAMED, NULL, &service, &err) != KILN_OK ||
+        submit_each(&order, kiln_service_connection(service), &err) != KILN_OK)
+        exit_status = kiln_command_fail(&err);
+    kiln_service_destroy(service);
+    kiln_order_free(&order);
+    kiln_signals_pass_on();
+    return exit_status;
+}
+
+const kiln_command kiln_convert_command = {
+    .name = "convert",
+    .operands = "MODEL",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Convert a model, verify it and time it",
+    .examples =
+        "kiln convert model.onnx --samples samples.npz -o model.int8.onnx --html report.html\n"
+        "kiln convert model.onnx --precision int8,fp16 --max-error 0.02 --samples samples/\n"
+        "kiln convert hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx --samples text.npz\n",
+    .flags = {kiln_model_output_flags, kiln_report_output_flags, kiln_order_flags,
+              kiln_service_flags},
+    .takes_job_options = true,
+    .run = convert,
+};
+
+const kiln_command kiln_submit_command = {
+    .name = "submit",
+    .operands = "MODEL",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Queue a conversion, and print its job's id once that is durable",
+    .examples =
+        "job=$(kiln submit model.onnx --samples samples.npz --broker tcp://127.0.0.1:7410)\n",
+    .flags = {kiln_order_flags, kiln_service_flags},
+    .takes_job_options = true,
+    .run = submit,
+};

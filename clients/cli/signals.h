@@ -1,0 +1,19 @@
+/* Turns Ctrl-C and kill into latches, so that commands can tidy up before they end. */
+#ifndef KILN_CLIENTS_CLI_SIGNALS_H
+#define KILN_CLIENTS_CLI_SIGNALS_H
+
+#include "protocol/latch.h"
+
+typedef struct {
+    kiln_latch drain; /* Raised by any of the signals. */
+    kiln_latch stop;
+} kiln_signals;
+
+/* A first SIGTERM raises `stop` only after `drain_s`, or never if that is negative. Every other
+ * signal raises it at once, and one more after that ends the process. */
+kiln_signals kiln_signals_catch(int drain_s);
+
+/* If a signal was caught, ends the process by it, so that a shell sees the interruption. */
+void kiln_signals_pass_on(void);
+
+#endif

@@ -1,0 +1,63 @@
+/* Submitting, awaiting and fetching jobs: what the command and the C library share.
+ *
+ * A job's *view* is the broker's description of it. That of a job that is done has its "outcome".
+ */
+#ifndef KILN_CLIENTS_JOBS_H
+#define KILN_CLIENTS_JOBS_H
+
+#include "protocol/connection.h"
+#include "protocol/spec.h"
+
+/* A job's files, and where each is on this machine. Starts zeroed. */
+typedef struct {
+    json_t *spec;
+    KILN_VECTOR(char *) local_paths;
+} kiln_parcel;
+
+void kiln_parcel_free(kiln_parcel *parcel);
+
+/* The model comes first. Without a name, it is named after its file, or after its folder if the
+ * file is just model.onnx. */
+kiln_status kiln_parcel_add_model(kiln_parcel *parcel, const char *path, const char *name,
+                                  kiln_error *err);
+
+/* `path` is relative to the model's folder. */
+kiln_status kiln_parcel_add_external_file(kiln_parcel *parcel, const char *path, kiln_error *err);
+
+/* A file or a folder. */
+kiln_status kiln_parcel_add_samples(kiln_parcel *parcel, const char *path, kiln_error *err);
+kiln_status kiln_parcel_add_recipe(kiln_parcel *parcel, const char *path, kiln_error *err);
+
+/* Is `path` one of its files, under any name? */
+bool kiln_parcel_holds(const kiln_parcel *parcel, const char *path);
+
+/* Uploads what the store lacks, and returns once the job is durable. `fields` are those of a submit
+ * request, and may be NULL; without an id, the job gets a random one. */
+kiln_status kiln_job_submit(kiln_connection *connection, kiln_parcel *parcel,
+                            const kiln_job_options *options, const json_t *fields, json_t **view,
+                            kiln_error *err);
+
+/* `fields`, which this releases, are those of a job request. */
+kiln_status kiln_job_look_up(kiln_connection *connection, json_t *fields, json_t **view,
+                             kiln_error *err);
+
+/* Called with each view of an unfinished job, once a second at least. May be NULL. */
+typedef void (*kiln_job_watcher)(void *context, const json_t *view);
+
+/* Waits until the job is finished, in whatever way. */
+kiln_status kiln_job_wait(kiln_connection *connection, const char *job, kiln_job_watcher watch,
+                          void *context, json_t **view, kiln_error *err);
+
+/* KILN_OK if the job has a verdict, and otherwise the reason why not. */
+kiln_status kiln_job_check_done(const json_t *view, kiln_error *err);
+bool kiln_job_has_model(const json_t *view);
+
+/* Writes the model, with any weights file beside it and first. */
+kiln_status kiln_job_fetch_model(kiln_connection *connection, const json_t *view, const char *path,
+                                 kiln_error *err);
+
+/* Appends the report or the recipe. */
+kiln_status kiln_job_fetch_bytes(kiln_connection *connection, const json_t *view, const char *name,
+                                 kiln_buffer *content, kiln_error *err);
+
+#endif

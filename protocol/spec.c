@@ -1,0 +1,131 @@
+#include "protocol/spec.h"
+
+#include <string.h>
+
+#include "common/files.h"
+#include "common/map.h"
+
+#define MAX_TOTAL_BYTES ((uint64_t)322 << 30) /* A model, its external data and its samples. */
+
+static kiln_status check_files(const json_t *files, kiln_error *err)
+{
+    if (json_array_size(files) > KILN_MAX_FILES)
+        return kiln_fail(err, KILN_ERR_LIMIT,
+                         "a job can have %d files, not %zu; put more samples in each .npz, or the "
+                         "weights in one file",
+                         KILN_MAX_FILES, json_array_size(files));
+    kiln_status status = KILN_OK;
+    kiln_map paths = {0};
+    uint64_t total_bytes = 0;
+    for (size_t i = 0; status == KILN_OK && i < json_array_size(files); i++) {
+        json_t *file = json_array_get(files, i);
+        const char *path = kiln_field_text(file, "path");
+        kiln_digest digest;
+        total_bytes += kiln_field_count(file, "size");
+        if (!kiln_path_stays_inside(path) || kiln_map_get(&paths, path))
+            status = kiln_fail(err, KILN_ERR_INPUT,
+                               "the path '%s' is repeated or leaves the job's folder", path);
+        else if (!kiln_digest_from_hex(kiln_field_text(file, "hash"), &digest) ||
+                 strpbrk(kiln_field_text(file, "hash"), "ABCDEF"))
+            status = kiln_fail(err, KILN_ERR_PROTOCOL, "'%s' needs a lower-case SHA-256", path);
+        else if (total_bytes > MAX_TOTAL_BYTES)
+            status = kiln_fail(err, KILN_ERR_LIMIT, "a job's files can total %d GiB at most",
+                               (int)(MAX_TOTAL_BYTES >> 30));
+        kiln_map_put(&paths, path, file);
+    }
+    kiln_map_free(&paths);
+    return status;
+}
+
+kiln_status kiln_spec_read(const json_t *spec, kiln_job_options *options, kiln_error *err)
+{
+    size_t name_bytes = strlen(kiln_field_text(spec, "name"));
+    if (name_bytes == 0 || name_bytes > KILN_MAX_NAME_BYTES)
+        return kiln_fail(err, KILN_ERR_LIMIT,
+                         "a job's name takes 1 to %d bytes; set it with --name",
+                         KILN_MAX_NAME_BYTES);
+    KILN_TRY(check_files(json_object_get(spec, "files"), err));
+
+    const char *samples = kiln_field_text(spec, "samples");
+    const char *recipe = kiln_field_text(spec, "recipe");
+    if (!kiln_files_find(spec, kiln_field_text(spec, "model")) ||
+        (*recipe && !kiln_files_find(spec, recipe)) ||
+        (*samples && !kiln_path_stays_inside(samples)))
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "a job's model, samples and recipe must be among its files");
+
+    *options = kiln_job_options_default();
+    const char *name;
+    json_t *value;
+    json_object_foreach(json_object_get(spec, "options"), name, value)
+    {
+        if (!json_is_string(value))
+            return kiln_fail(err, KILN_ERR_PROTOCOL, "the option '%s' must be a string", name);
+        KILN_TRY(kiln_job_options_set(options, name, json_string_value(value), err));
+    }
+    return KILN_OK;
+}
+
+json_t *kiln_job_options_to_json(const kiln_job_options *options)
+{
+    json_t *map = json_object();
+    kiln_buffer text = {0};
+    for (size_t i = 0; kiln_job_option_at(i); i++) {
+        text.size_bytes = 0;
+        if (kiln_job_option_print(options, i, &text))
+            json_object_set_new(map, kiln_job_option_at(i)->name, json_string_nocheck(text.data));
+    }
+    kiln_buffer_free(&text);
+    return map;
+}
+
+kiln_digest kiln_spec_key(const json_t *spec, const kiln_job_options *options)
+{
+    json_t *hashes = json_object(), *file;
+    size_t index;
+    json_array_foreach(json_object_get(spec, "files"), index, file)
+        json_object_set(hashes, kiln_field_text(file, "path"), json_object_get(file, "hash"));
+
+    /* The name counts because the report carries it. */
+    json_t *work =
+        json_pack("[ssssoo]", kiln_field_text(spec, "name"), kiln_field_text(spec, "model"),
+                  kiln_field_text(spec, "samples"), kiln_field_text(spec, "recipe"),
+                  kiln_job_options_to_json(options), hashes);
+    char *text = json_dumps(work, JSON_COMPACT | JSON_SORT_KEYS);
+    kiln_digest key = kiln_sha256_bytes(text, strlen(text));
+    free(text);
+    json_decref(work);
+    return key;
+}
+
+kiln_status kiln_outcome_check(const json_t *outcome, kiln_error *err)
+{
+    static const char *const verdicts[] = {"rejected", "verified", "unproven", NULL};
+    KILN_TRY(check_files(json_object_get(outcome, "files"), err));
+    if (json_object_get(outcome, "error"))
+        return KILN_OK;
+
+    int verdict = kiln_name_index(verdicts, kiln_field_text(outcome, "verdict"));
+    if (verdict < 0 || !kiln_files_find(outcome, KILN_OUTCOME_REPORT))
+        return kiln_fail(err, KILN_ERR_PROTOCOL, "a result needs a verdict and a report");
+    if ((verdict > 0) != (kiln_files_find(outcome, KILN_OUTCOME_MODEL) != NULL))
+        return kiln_fail(err, KILN_ERR_PROTOCOL, "a result that is %s must have %s model",
+                         verdicts[verdict], verdict ? "a" : "no");
+    return KILN_OK;
+}
+
+json_t *kiln_files_find(const json_t *owner, const char *path)
+{
+    size_t index;
+    json_t *file;
+    json_array_foreach(json_object_get(owner, "files"), index,
+                       file) if (strcmp(kiln_field_text(file, "path"), path) == 0) return file;
+    return NULL;
+}
+
+kiln_digest kiln_file_digest(const json_t *file)
+{
+    kiln_digest digest = {0};
+    kiln_digest_from_hex(kiln_field_text(file, "hash"), &digest);
+    return digest;
+}

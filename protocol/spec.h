@@ -1,0 +1,36 @@
+/* What a job is to do, and what came of it.
+ *
+ * A spec is {"name", "options", "files", "model", "samples"?, "recipe"?}, where the last three are
+ * paths among the files. An outcome is {"verdict", "reason", "files"} or {"error"}. */
+#ifndef KILN_PROTOCOL_SPEC_H
+#define KILN_PROTOCOL_SPEC_H
+
+#include "common/sha256.h"
+#include "protocol/message.h"
+#include "protocol/options.h"
+
+enum { KILN_MAX_FILES = 16384, KILN_MAX_NAME_BYTES = 127 };
+
+/* The paths of an outcome's files. Any other is the model's external data. */
+#define KILN_OUTCOME_REPORT "report.json"
+#define KILN_OUTCOME_MODEL "model.onnx"
+#define KILN_OUTCOME_RECIPE "recipe.json"
+
+/* Checks all of a spec and reads its options, which borrow from it. */
+kiln_status kiln_spec_read(const json_t *spec, kiln_job_options *options, kiln_error *err);
+
+/* Equal for two valid specs that ask for the same work, however they spell it. */
+kiln_digest kiln_spec_key(const json_t *spec, const kiln_job_options *options);
+
+/* The options that differ from their defaults, as a map of strings. */
+json_t *kiln_job_options_to_json(const kiln_job_options *options);
+
+kiln_status kiln_outcome_check(const json_t *outcome, kiln_error *err);
+
+/* The file at `path` in a spec or outcome, or NULL. */
+json_t *kiln_files_find(const json_t *owner, const char *path);
+
+/* The hash of a file that has been checked. */
+kiln_digest kiln_file_digest(const json_t *file);
+
+#endif

@@ -1,0 +1,22 @@
+/* Files to and from the broker's store. A file is described by {"path", "hash", "size"}, where the
+ * path is its place within a job. */
+#ifndef KILN_PROTOCOL_TRANSFER_H
+#define KILN_PROTOCOL_TRANSFER_H
+
+#include "protocol/connection.h"
+
+/* Hashes `local_path`, and describes it as `path`. */
+kiln_status kiln_file_describe(const char *local_path, const char *path, json_t **file,
+                               kiln_error *err);
+
+/* Sends what the store lacks of it. */
+kiln_status kiln_upload(kiln_connection *connection, const json_t *file, const char *local_path,
+                        kiln_error *err);
+
+/* These check the hash. The file appears whole or not at all; the buffer is appended to. */
+kiln_status kiln_download(kiln_connection *connection, const json_t *file, const char *local_path,
+                          kiln_error *err);
+kiln_status kiln_download_bytes(kiln_connection *connection, const json_t *file,
+                                kiln_buffer *content, kiln_error *err);
+
+#endif

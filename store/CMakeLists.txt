@@ -1,0 +1,1 @@
+kiln_folder(store USES common LIBRARIES dep::lmdb)

@@ -1,0 +1,30 @@
+/* A store: a folder with a format version, the queue's records and the blobs. */
+#ifndef KILN_STORE_STORE_H
+#define KILN_STORE_STORE_H
+
+#include "store/blobs.h"
+#include "store/records.h"
+
+enum { KILN_STORE_FORMAT = 1 };
+
+typedef struct {
+    char *folder;
+    kiln_records *records;
+    kiln_blobs *blobs;
+    int lock;
+} kiln_store;
+
+/* Creates the store if need be, unless it is for reading. One writer has it at a time: another gets
+ * KILN_ERR_UNAVAILABLE. A newer format, or a network file system, is refused untouched. */
+kiln_status kiln_store_open(const char *folder, kiln_store_mode mode, uint64_t quota_bytes,
+                            kiln_store **store, kiln_error *err);
+void kiln_store_destroy(kiln_store *store);
+
+/* A file of a few MiB is kept in the store to be given up when something else fills the disk, so
+ * that the queue can still be written. Returns whether there was one to give up. */
+bool kiln_store_drop_ballast(kiln_store *store);
+
+/* Copies the store, compacted, into a folder that must be new or empty. */
+kiln_status kiln_store_backup(kiln_store *store, const char *folder, kiln_error *err);
+
+#endif

@@ -1,0 +1,208 @@
+#include "workers/attempt.h"
+
+#include <dirent.h>
+#include <string.h>
+
+#include "common/arena.h"
+#include "common/files.h"
+#include "protocol/spec.h"
+#include "protocol/transfer.h"
+#include "workers/child.h"
+#include "workers/convert.h"
+#include "workers/job_folder.h"
+#include "workers/scratch.h"
+
+enum { DEFAULT_TIMEOUT_S = 6 * 3600, UPLOAD_TRIES = 3 };
+
+typedef struct {
+    const kiln_attempt *attempt;
+    kiln_arena *arena;
+    kiln_scratch folder;
+    json_t *spec, *report, *outcome;
+} workplace;
+
+static char *path_of(const workplace *w, const char *name)
+{
+    return kiln_arena_format(w->arena, "%s/%s", w->folder.path, name);
+}
+
+static char *result_path(const workplace *w, const char *name)
+{
+    return kiln_arena_format(w->arena, "%s/" KILN_JOB_RESULTS "/%s", w->folder.path, name);
+}
+
+/* Releases `value`. */
+static kiln_status write_json(json_t *value, const char *path, kiln_error *err)
+{
+    int code = json_dump_file(value, path, 0);
+    json_decref(value);
+    return code == 0 ? KILN_OK : kiln_fail_errno(err, KILN_ERR_IO, "cannot write %s", path);
+}
+
+static kiln_status fetch_input(const workplace *w, const json_t *file, kiln_error *err)
+{
+    char *path = kiln_arena_format(w->arena, "%s/" KILN_JOB_INPUTS "/%s", w->folder.path,
+                                   kiln_field_text(file, "path"));
+    char *parent = kiln_path_parent(path);
+    kiln_status status = kiln_folder_create(parent, 0700, err);
+    free(parent);
+    if (status == KILN_OK)
+        status = kiln_download(w->attempt->connection, file, path, err);
+    return status == KILN_ERR_NOT_FOUND ? (err->status = KILN_ERR_STORE) : status;
+}
+
+static kiln_status fetch_tuning(const workplace *w, kiln_error *err)
+{
+    json_t *reply;
+    KILN_TRY(kiln_call(w->attempt->connection, "tuning", NULL, &reply, err));
+    json_t *tuning = json_object_get(reply, "tuning");
+    kiln_status status = json_object_size(json_object_get(tuning, "choices"))
+                             ? write_json(json_incref(tuning), path_of(w, KILN_JOB_TUNING), err)
+                             : KILN_OK;
+    json_decref(reply);
+    return status;
+}
+
+static kiln_status prepare(workplace *w, kiln_error *err)
+{
+    const kiln_worker_config *config = w->attempt->config;
+    kiln_job_options options;
+    KILN_TRY(kiln_message_unpack(w->attempt->spec, &w->spec, err));
+    KILN_TRY(kiln_spec_read(w->spec, &options, err));
+    KILN_TRY(kiln_scratch_create(config->scratch, &w->folder, err));
+    KILN_TRY(kiln_folder_create(path_of(w, KILN_JOB_SCRATCH), 0700, err));
+    KILN_TRY(kiln_folder_create(path_of(w, KILN_JOB_RESULTS), 0700, err));
+
+    kiln_heartbeat_set_progress(w->attempt->heartbeat, "download", 0);
+    size_t index;
+    json_t *file;
+    json_array_foreach(json_object_get(w->spec, "files"), index, file)
+        KILN_TRY(fetch_input(w, file, err));
+    KILN_TRY(fetch_tuning(w, err));
+    return write_json(json_pack("{si sO ss si si}", "version", KILN_JOB_ORDERS_VERSION, "spec",
+                                w->spec, "device", kiln_device_names[config->device],
+                                "device_index", config->device_index, "threads", config->threads),
+                      path_of(w, KILN_JOB_ORDERS), err);
+}
+
+static kiln_status run_child(const workplace *w, kiln_error *err)
+{
+    const kiln_attempt *attempt = w->attempt;
+    char *own[] = {"/proc/self/exe", KILN_RUN_JOB_COMMAND, w->folder.path, NULL};
+    char *other[] = {(char *)attempt->config->runner, w->folder.path, NULL};
+    uint64_t memory_bytes = kiln_field_count(attempt->grant, "memory_mib") << 20;
+    uint64_t timeout_s = kiln_field_count(attempt->grant, "timeout_s");
+    kiln_child child = {
+        .argv = attempt->config->runner ? other : own,
+        .directory = path_of(w, KILN_JOB_INPUTS),
+        .memory_bytes = memory_bytes ? memory_bytes : attempt->config->memory_bytes,
+        .timeout_s = timeout_s ? timeout_s : DEFAULT_TIMEOUT_S,
+        .heartbeat = attempt->heartbeat,
+        .stop = attempt->stop,
+    };
+    return kiln_child_run(&child, err);
+}
+
+static kiln_status describe_results(const workplace *w, json_t *files, kiln_error *err)
+{
+    DIR *results = opendir(path_of(w, KILN_JOB_RESULTS));
+    kiln_status status = KILN_OK;
+    for (struct dirent *entry; results && status == KILN_OK && (entry = readdir(results));) {
+        const char *name = entry->d_name;
+        json_t *file;
+        if (name[0] != '.' && strcmp(name, KILN_RESULT_TUNING) != 0 &&
+            (status = kiln_file_describe(result_path(w, name), name, &file, err)) == KILN_OK)
+            json_array_append_new(files, file);
+    }
+    if (results)
+        closedir(results);
+    return status;
+}
+
+static bool timing_was_noisy(const json_t *report)
+{
+    return kiln_field_flag(json_object_get(report, "latency"), "noisy");
+}
+
+static kiln_status gather_outcome(workplace *w, kiln_error *err)
+{
+    if (!(w->report = json_load_file(result_path(w, KILN_RESULT_REPORT), 0, NULL)))
+        return kiln_fail(err, KILN_ERR_INTERNAL, "the job ended without a report");
+    char *reason = kiln_arena_format(w->arena, "%.900s", kiln_field_text(w->report, "reason"));
+    w->outcome = json_pack("{ss so s[]}", "verdict", kiln_field_text(w->report, "verdict"),
+                           "reason", kiln_printable_string(reason), "files");
+    KILN_TRY(describe_results(w, json_object_get(w->outcome, "files"), err));
+    KILN_TRY(kiln_outcome_check(w->outcome, err));
+
+    /* Whoever fetches the model checks this same hash, so what they get is what was verified. */
+    const json_t *model = kiln_files_find(w->outcome, KILN_RESULT_MODEL);
+    const char *verified_hash = kiln_field_text(json_object_get(w->report, "hashes"), "result");
+    if (model && strcmp(verified_hash, kiln_field_text(model, "hash")) != 0)
+        return kiln_fail(err, KILN_ERR_INTERNAL, "the model is not the one that its report names");
+
+    json_t *tuning = json_load_file(result_path(w, KILN_RESULT_TUNING), 0, NULL);
+    if (tuning && json_dumpb(tuning, NULL, 0, JSON_COMPACT) < KILN_CHUNK_BYTES)
+        json_object_set(w->outcome, "tuning", tuning);
+    json_decref(tuning);
+    return KILN_OK;
+}
+
+static kiln_status send_finish(const kiln_attempt *attempt, const json_t *outcome, const char *flag,
+                               bool value, kiln_error *err)
+{
+    kiln_buffer packed = {0};
+    kiln_message_pack(outcome, &packed);
+    json_t *fields = json_deep_copy(attempt->fields);
+    json_object_set_new(fields, flag, json_boolean(value));
+    kiln_status status = kiln_heartbeat_flush(attempt->heartbeat, attempt->connection, err);
+    if (status == KILN_OK)
+        status = kiln_call_with_payload(attempt->connection, "finish", json_incref(fields),
+                                        kiln_buffer_bytes(&packed), NULL, NULL, err);
+    json_decref(fields);
+    kiln_buffer_free(&packed);
+    return status;
+}
+
+static kiln_status hand_in(const workplace *w, kiln_error *err)
+{
+    kiln_heartbeat_set_progress(w->attempt->heartbeat, "store", 1);
+    size_t index;
+    json_t *file;
+    json_array_foreach(json_object_get(w->outcome, "files"), index, file) KILN_TRY(kiln_upload(
+        w->attempt->connection, file, result_path(w, kiln_field_text(file, "path")), err));
+    return send_finish(w->attempt, w->outcome, "cacheable", !timing_was_noisy(w->report), err);
+}
+
+static kiln_status work(workplace *w, kiln_error *err)
+{
+    KILN_TRY(prepare(w, err));
+    KILN_TRY(run_child(w, err));
+    KILN_TRY(gather_outcome(w, err));
+
+    /* A broker that restarts forgets its pins, so a clean-up can take an upload away. */
+    kiln_status status = KILN_ERR_NOT_FOUND;
+    for (int i = 0; status == KILN_ERR_NOT_FOUND && i < UPLOAD_TRIES; i++)
+        status = hand_in(w, err);
+    return status;
+}
+
+kiln_status kiln_attempt_run(const kiln_attempt *attempt, kiln_error *err)
+{
+    workplace w = {.attempt = attempt, .arena = kiln_arena_create()};
+    kiln_status status = work(&w, err);
+    if (status != KILN_OK && status != KILN_ERR_CANCELLED) {
+        /* Bad input, and a fault that Kiln finds in itself, would only come again. */
+        bool retry = !kiln_status_blames_input(status) && status != KILN_ERR_INTERNAL;
+        json_t *outcome = json_pack("{so}", "error", kiln_error_to_json(err));
+        kiln_error unheard;
+        kiln_heartbeat_log(attempt->heartbeat, err->message);
+        send_finish(attempt, outcome, "retry", retry, &unheard);
+        json_decref(outcome);
+    }
+    kiln_scratch_remove(&w.folder);
+    json_decref(w.spec);
+    json_decref(w.report);
+    json_decref(w.outcome);
+    kiln_arena_destroy(w.arena);
+    return status;
+}

@@ -1,0 +1,23 @@
+/* Runs one job in a process of its own, under limits, so that its death harms nothing else.
+ *
+ * The child's output is the job's log. On descriptor 3 it may write lines of two kinds:
+ * "progress FRACTION STAGE" and "error STATUS MESSAGE". */
+#ifndef KILN_WORKERS_CHILD_H
+#define KILN_WORKERS_CHILD_H
+
+#include "workers/heartbeat.h"
+
+enum { KILN_CHILD_EVENTS_FD = 3 };
+
+typedef struct {
+    char *const *argv;
+    const char *directory;
+    uint64_t memory_bytes, timeout_s;
+    kiln_heartbeat *heartbeat;
+    kiln_latch stop;
+} kiln_child;
+
+/* KILN_OK only if it exited with 0. KILN_ERR_CANCELLED if it was stopped or its lease revoked. */
+kiln_status kiln_child_run(const kiln_child *child, kiln_error *err);
+
+#endif

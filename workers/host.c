@@ -1,0 +1,140 @@
+#include "workers/host.h"
+
+#include <limits.h>
+#include <onnxruntime_c_api.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/files.h"
+#include "common/sha256.h"
+#include "verify/device.h"
+
+int kiln_host_processor_count(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                               : (int)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+/* The rest of the first line that starts with `label`. */
+static bool read_labelled(const char *path, const char *label, char *value, size_t size_bytes)
+{
+    FILE *file = fopen(path, "re");
+    bool found = false;
+    for (char line[PATH_MAX]; file && !found && fgets(line, sizeof line, file);)
+        if ((found = strncmp(line, label, strlen(label)) == 0))
+            snprintf(value, size_bytes, "%.*s", (int)(strcspn(line, "\n") - strlen(label)),
+                     line + strlen(label));
+    if (file)
+        fclose(file);
+    return found;
+}
+
+uint64_t kiln_host_memory_bytes(void)
+{
+    char text[32], group[PATH_MAX] = "";
+    uint64_t bytes = read_labelled("/proc/meminfo", "MemAvailable:", text, sizeof text)
+                         ? strtoull(text, NULL, 10) << 10
+                         : (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
+
+    /* Any of the groups above this one may set the limit. */
+    read_labelled("/proc/self/cgroup", "0::", group, sizeof group);
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        *end = '\0';
+        char *path = kiln_format("/sys/fs/cgroup%s/memory.max", group);
+        uint64_t limit = read_labelled(path, "", text, sizeof text) ? strtoull(text, NULL, 10) : 0;
+        bytes = limit ? KILN_MIN(bytes, limit) : bytes;
+        free(path);
+    }
+    return bytes;
+}
+
+kiln_device kiln_host_best_device(void)
+{
+    /* Loading cuBLASLt is slow, so first see whether there is a driver, native or under WSL. */
+    kiln_device_info info;
+    kiln_error absent;
+    bool has_driver = access("/proc/driver/nvidia", F_OK) == 0 ||
+                      access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
+    return has_driver && kiln_device_probe(KILN_DEVICE_CUDA, 0, &info, &absent) == KILN_OK
+               ? KILN_DEVICE_CUDA
+               : KILN_DEVICE_CPU;
+}
+
+/* Feeds `hash` a program's GNU build id, or all of it if it has none. */
+static void hash_program(kiln_sha256 *hash, const char *path)
+{
+    static const char note[] = "\4\0\0\0\24\0\0\0\3\0\0\0GNU";
+    enum { BUILD_ID_BYTES = 20, HEAD_BYTES = 4096 };
+    kiln_bytes program;
+    kiln_error missing;
+    if (kiln_file_map(path, &program, &missing) != KILN_OK)
+        return;
+    const uint8_t *found = program.size_bytes > 2 * HEAD_BYTES
+                               ? memmem(program.data, HEAD_BYTES, note, sizeof note)
+                               : NULL;
+    if (found)
+        kiln_sha256_update(hash, found + sizeof note, BUILD_ID_BYTES);
+    else
+        kiln_sha256_update(hash, program.data, program.size_bytes);
+    kiln_file_unmap(&program);
+}
+
+static void hash_provider(kiln_sha256 *hash, kiln_device device)
+{
+    char *self = realpath("/proc/self/exe", NULL), *bin = kiln_path_parent(self ? self : ".");
+    const char *folder = getenv("KILN_PROVIDER_DIR");
+    char *path = kiln_format("%s%s/libkiln_%s.so", folder ? folder : bin, folder ? "" : "/../lib",
+                             kiln_device_names[device]);
+    hash_program(hash, path);
+    free(path);
+    free(bin);
+    free(self);
+}
+
+/* A hash of all that a result depends on besides its job. */
+static kiln_id identify_platform(const kiln_worker_config *config, const kiln_device_info *device)
+{
+    kiln_sha256 *hash = kiln_sha256_create();
+    char *text = kiln_format("%s\n%s\n%s\n%d\n", device->identity, device->name,
+                             OrtGetApiBase()->GetVersionString(), config->threads);
+    kiln_sha256_update(hash, text, strlen(text));
+    hash_program(hash, config->runner ? config->runner : "/proc/self/exe");
+    hash_provider(hash, config->device);
+    kiln_digest digest = kiln_sha256_finish(hash);
+    kiln_sha256_destroy(hash);
+    free(text);
+
+    kiln_id platform = {0};
+    memcpy(platform.text, kiln_digest_to_hex(&digest).text, sizeof platform.text - 1);
+    return platform;
+}
+
+kiln_status kiln_host_profile(const kiln_worker_config *config, json_t **profile, kiln_error *err)
+{
+    kiln_device_info device = {.name = "CPU"};
+    bool is_gpu = config->device == KILN_DEVICE_CUDA;
+    if (is_gpu || !config->is_fleeting)
+        KILN_TRY(kiln_device_probe(config->device, config->device_index, &device, err));
+    if (is_gpu && kiln_device_self_check(config->device, config->device_index, err) != KILN_OK)
+        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "%s fails its self-check: %s", device.name,
+                         err->message);
+
+    json_t *precisions = json_array();
+    for (int i = 0; i < KILN_PRECISION_COUNT; i++)
+        if (config->precisions >> i & 1)
+            json_array_append_new(precisions, json_string(kiln_precision_names[i]));
+    char host[64] = "";
+    gethostname(host, sizeof host - 1);
+    char *description = kiln_format("%s:%d %s", host, (int)getpid(), device.name);
+    kiln_id platform = config->is_fleeting ? config->id : identify_platform(config, &device);
+    *profile =
+        json_pack("{ss ss ss so sI sb so}", "worker", config->id.text, "platform", platform.text,
+                  "device", kiln_device_names[config->device], "precisions", precisions,
+                  "memory_mib", (json_int_t)(config->memory_bytes >> 20), "private",
+                  config->is_private, "description", kiln_printable_string(description));
+    free(description);
+    return KILN_OK;
+}

@@ -1,0 +1,18 @@
+/* What a worker finds out about the machine that it runs on. */
+#ifndef KILN_WORKERS_HOST_H
+#define KILN_WORKERS_HOST_H
+
+#include "workers/worker.h"
+
+int kiln_host_processor_count(void);
+
+/* What is available now, within this process's control group. */
+uint64_t kiln_host_memory_bytes(void);
+
+/* CUDA if a card is there and its provider loads, and otherwise the CPU. */
+kiln_device kiln_host_best_device(void);
+
+/* Checks the worker's device, and makes the fields with which the worker introduces itself. */
+kiln_status kiln_host_profile(const kiln_worker_config *config, json_t **profile, kiln_error *err);
+
+#endif
