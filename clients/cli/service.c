@@ -34,6 +34,7 @@ struct kiln_service {
 
     /* The rest is for a local service. */
     kiln_scratch temporary;
+    char *temporary_store;
     kiln_local_endpoint endpoint;
     kiln_broker_config config;
     kiln_broker *broker;
@@ -101,10 +102,12 @@ static void *run_worker(void *context)
 
 static kiln_status start_locally(kiln_service *service, const char *store, kiln_error *err)
 {
-    if (!store)
+    if (!store) {
         KILN_TRY(kiln_scratch_create(NULL, &service->temporary, err));
+        service->temporary_store = kiln_format("%s/store", service->temporary.path);
+    }
     service->config =
-        (kiln_broker_config){.store = store ? store : service->temporary.path,
+        (kiln_broker_config){.store = store ? store : service->temporary_store,
                              .mode = store ? KILN_STORE_DURABLE : KILN_STORE_TEMPORARY};
     KILN_TRY(try_to_be_broker(service, err));
     KILN_TRY(kiln_local_endpoint_open(service->config.store, &service->endpoint, err));
@@ -174,6 +177,7 @@ void kiln_service_destroy(kiln_service *service)
     kiln_broker_destroy(service->broker);
     kiln_local_endpoint_close(&service->endpoint);
     kiln_scratch_remove(&service->temporary);
+    free(service->temporary_store);
     kiln_latch_destroy(service->stop_broker);
     kiln_latch_destroy(service->stop_workers);
     free(service);
