@@ -60,7 +60,7 @@ static kiln_status import(kiln_job *job, kiln_error *err)
     KILN_TRY(kiln_model_read(c->model_path, c->scratch, &job->repaired, err));
     KILN_TRY(measure_source(job, err));
     kiln_samples_source source = {job->repaired, c->samples_path, job->options->input_shapes,
-                                  c->scratch, (uint64_t)job->seed};
+                                  c->scratch, (uint64_t)job->seed, false};
     KILN_TRY(kiln_samples_open(&source, &job->samples, err));
     kiln_report_set_samples(job->report, job->samples);
     return KILN_OK;
