@@ -13,6 +13,11 @@ static size_t count_elements(const kiln_model *model, kiln_dtype dtype)
         KILN_EACH (attribute, node->attributes)
             if (attribute->tensor && attribute->tensor->dtype == dtype)
                 count += kiln_tensor_count(attribute->tensor);
+        /* A model without weights shows its precision only in its inputs and casts. */
+        const kiln_value *first = kiln_node_input(node, 0);
+        bool has_type = (first && first->is_graph_input && first->type.dtype == dtype) ||
+                        (kiln_node_is(node, "Cast") && kiln_node_int(node, "to", 0) == dtype);
+        count += has_type && kiln_dtype_is_float(dtype);
     }
     return count;
 }

@@ -53,13 +53,15 @@ static kiln_status take(void *context, const kiln_feed *feed, kiln_error *err)
     return KILN_OK;
 }
 
-static kiln_status generate(intake *in, const kiln_inputs *inputs, uint64_t seed, kiln_error *err)
+static kiln_status generate(intake *in, const kiln_inputs *inputs,
+                            const kiln_samples_source *source, kiln_error *err)
 {
-    kiln_random random = {seed};
+    size_t guess = kiln_inputs_guess_sizes(inputs, source->model);
+    kiln_random random = {source->seed};
     kiln_status status = KILN_OK;
     for (int i = 0; status == KILN_OK && i < GENERATED_COUNT; i++) {
         kiln_feed feed;
-        status = kiln_inputs_generate(inputs, &random, &feed, err);
+        status = kiln_inputs_generate(inputs, guess, &random, &feed, err);
         if (status == KILN_OK)
             status = take(in, &feed, err);
         kiln_feed_free(&feed);
@@ -117,7 +119,7 @@ static kiln_status gather(const kiln_samples_source *source, const kiln_inputs *
     KILN_TRY(kiln_spool_create(source->scratch, &in->samples->spool, err));
     kiln_loader loader = {inputs, source->scratch, take, in};
     KILN_TRY(source->path ? kiln_load_samples(&loader, source->path, err)
-                          : generate(in, inputs, source->seed, err));
+                          : generate(in, inputs, source, err));
     if (!in->keys.count)
         return kiln_fail(err, KILN_ERR_INPUT, "there are no samples: the arrays are empty");
     keep_distinct(in);

@@ -5,13 +5,19 @@
 #include <unistd.h>
 
 #include "passes/onnx.h"
-#include "verify/runtime.h"
+#include "verify/encoded.h"
+
+typedef struct {
+    char *name;
+    OrtTypeInfo *type;
+} encoded_input;
 
 struct kiln_session {
     OrtSession *handle;
     OrtMemoryInfo *host_memory;
     size_t output_count;
     char **output_names;
+    KILN_VECTOR(encoded_input) encoded_inputs;
 
     OrtValue **outputs;       /* Of the last run. */
     kiln_arena *output_views; /* Likewise. */
@@ -73,6 +79,25 @@ static char *adopt(OrtAllocator *allocator, char *text)
     return copy;
 }
 
+static kiln_status find_encoded_inputs(kiln_session *session, OrtAllocator *allocator,
+                                       kiln_error *err)
+{
+    size_t count;
+    KILN_RUNTIME_TRY(SessionGetInputCount(session->handle, &count));
+    for (size_t i = 0; i < count; i++) {
+        encoded_input input;
+        KILN_RUNTIME_TRY(SessionGetInputTypeInfo(session->handle, i, &input.type));
+        if (kiln_type_is_plain(input.type)) {
+            kiln_runtime->ReleaseTypeInfo(input.type);
+            continue;
+        }
+        KILN_RUNTIME_TRY(SessionGetInputName(session->handle, i, allocator, &input.name));
+        input.name = adopt(allocator, input.name);
+        KILN_PUSH(session->encoded_inputs, input);
+    }
+    return KILN_OK;
+}
+
 static kiln_status load(kiln_session *session, const char *path, const kiln_session_setup *setup,
                         OrtSessionOptions *options, kiln_error *err)
 {
@@ -95,7 +120,7 @@ static kiln_status load(kiln_session *session, const char *path, const kiln_sess
             SessionGetOutputName(session->handle, session->output_count, allocator, &name));
         session->output_names[session->output_count++] = adopt(allocator, name);
     }
-    return KILN_OK;
+    return find_encoded_inputs(session, allocator, err);
 }
 
 kiln_status kiln_session_create(const char *path, const kiln_session_setup *setup,
@@ -161,6 +186,11 @@ void kiln_session_destroy(kiln_session *session)
     drop_outputs(session);
     for (size_t i = 0; i < session->output_count; i++)
         free(session->output_names[i]);
+    KILN_EACH (input, session->encoded_inputs) {
+        free(input->name);
+        kiln_runtime->ReleaseTypeInfo(input->type);
+    }
+    free(session->encoded_inputs.items);
     free(session->output_names);
     free(session->outputs);
     kiln_runtime->ReleaseSession(session->handle);
@@ -184,18 +214,32 @@ uint64_t kiln_session_kernel_calls(const kiln_session *session)
     return session->kernel_calls;
 }
 
-static kiln_status wrap_and_run(kiln_session *session, const kiln_feed *feed, OrtValue **inputs,
-                                kiln_error *err)
+static kiln_status wrap(const kiln_session *session, const char *name, const kiln_tensor *tensor,
+                        OrtValue **value, kiln_error *err)
 {
+    kiln_bytes bytes = {tensor->data, kiln_tensor_size_bytes(tensor)};
+    KILN_EACH (input, session->encoded_inputs)
+        if (strcmp(input->name, name) == 0)
+            return kiln_decode_input(input->type, bytes, value, err);
+    KILN_RUNTIME_TRY(CreateTensorWithDataAsOrtValue(
+        session->host_memory, tensor->data, bytes.size_bytes, tensor->dims, (size_t)tensor->rank,
+        (ONNXTensorElementDataType)tensor->dtype, value));
+    return KILN_OK;
+}
+
+static kiln_status wrap_and_run(kiln_session *session, const kiln_feed *feed, const char **names,
+                                OrtValue **inputs, kiln_error *err)
+{
+    size_t count = 0;
     for (size_t i = 0; i < feed->count; i++) {
-        const kiln_tensor *tensor = &feed->tensors[i];
-        KILN_RUNTIME_TRY(CreateTensorWithDataAsOrtValue(
-            session->host_memory, tensor->data, kiln_tensor_size_bytes(tensor), tensor->dims,
-            (size_t)tensor->rank, (ONNXTensorElementDataType)tensor->dtype, &inputs[i]));
+        names[count] = feed->names[i];
+        if (wrap(session, names[count], &feed->tensors[i], &inputs[count], err) != KILN_OK)
+            return kiln_fail_within(err, "input '%s'", names[count]);
+        count += inputs[count] != NULL; /* An optional without a value is left out. */
     }
-    KILN_RUNTIME_TRY(Run(session->handle, NULL, feed->names, (const OrtValue *const *)inputs,
-                         feed->count, (const char *const *)session->output_names,
-                         session->output_count, session->outputs));
+    KILN_RUNTIME_TRY(Run(session->handle, NULL, names, (const OrtValue *const *)inputs, count,
+                         (const char *const *)session->output_names, session->output_count,
+                         session->outputs));
     return KILN_OK;
 }
 
@@ -203,13 +247,15 @@ kiln_status kiln_session_run(kiln_session *session, const kiln_feed *feed, kiln_
 {
     drop_outputs(session);
     OrtValue **inputs = kiln_alloc(feed->count, sizeof *inputs);
+    const char **names = kiln_alloc(feed->count, sizeof *names);
     uint64_t calls_before = session->provider ? session->provider->calls(NULL) : 0;
-    kiln_status status = wrap_and_run(session, feed, inputs, err);
+    kiln_status status = wrap_and_run(session, feed, names, inputs, err);
     if (session->provider)
         session->kernel_calls += session->provider->calls(NULL) - calls_before;
     for (size_t i = 0; i < feed->count; i++)
         kiln_runtime->ReleaseValue(inputs[i]);
     free(inputs);
+    free(names);
     return status;
 }
 
@@ -235,29 +281,16 @@ kiln_status kiln_session_end_profile(kiln_session *session, char **path, kiln_er
     return KILN_OK;
 }
 
-/* Is output `index` a tensor that kiln_session_output gives as it is? */
-static kiln_status is_plain(const kiln_session *session, size_t index, bool *plain, kiln_error *err)
-{
-    OrtTypeInfo *type;
-    const OrtTensorTypeAndShapeInfo *tensor = NULL;
-    ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-    KILN_RUNTIME_TRY(SessionGetOutputTypeInfo(session->handle, index, &type));
-    OrtStatus *status = kiln_runtime->CastTypeInfoToTensorInfo(type, &tensor);
-    if (!status && tensor)
-        status = kiln_runtime->GetTensorElementType(tensor, &element);
-    kiln_runtime->ReleaseTypeInfo(type);
-    *plain = kiln_dtype_size((kiln_dtype)element) > 0;
-    return kiln_runtime_check(status, err);
-}
-
 static kiln_status evaluate(kiln_session *session, kiln_evaluation_sink *sink, void *sink_context,
                             kiln_error *err)
 {
     KILN_TRY(kiln_session_run(session, &(kiln_feed){0}, err));
     for (size_t i = 0; i < session->output_count; i++) {
-        bool plain;
+        OrtTypeInfo *type;
         const kiln_output *output;
-        KILN_TRY(is_plain(session, i, &plain, err));
+        KILN_RUNTIME_TRY(SessionGetOutputTypeInfo(session->handle, i, &type));
+        bool plain = kiln_type_is_plain(type);
+        kiln_runtime->ReleaseTypeInfo(type);
         if (!plain)
             continue;
         KILN_TRY(kiln_session_output(session, i, &output, err));

@@ -9,6 +9,7 @@
 #include "passes/onnx.h"
 #include "protocol/options.h"
 #include "verify/device.h"
+#include "verify/files.h"
 #include "verify/foreign.h"
 #include "verify/render.h"
 #include "verify/report.h"
@@ -19,6 +20,7 @@ typedef struct {
     const char *path;
     char *scratch;
     kiln_model *model;
+    kiln_digest digest;
     uint64_t size_bytes;
 } side;
 
@@ -64,49 +66,29 @@ static kiln_status read_options(comparison *c, kiln_error *err)
     return kiln_device_probe(c->machine.device, 0, &info, err);
 }
 
-static uint64_t file_size(const char *path)
-{
-    struct stat info;
-    return stat(path, &info) == 0 ? (uint64_t)info.st_size : 0;
-}
-
 static kiln_status read_side(const comparison *c, side *s, kiln_error *err)
 {
     KILN_TRY(kiln_folder_create_temporary(c->scratch, &s->scratch, err));
     KILN_TRY(kiln_model_read(s->path, s->scratch, &s->model, err));
     kiln_model_release_pages(s->model);
-
-    kiln_paths files = {0};
-    kiln_status status = kiln_model_list_external_files(s->path, &files, err);
-    char *folder = kiln_path_parent(s->path);
-    s->size_bytes = file_size(s->path);
-    KILN_EACH (name, files) {
-        char *path = kiln_format("%s/%s", folder, *name);
-        s->size_bytes += file_size(path);
-        free(path);
-        free(*name);
-    }
-    free(files.items);
-    free(folder);
-    return status;
+    return kiln_model_measure_files(s->path, &s->digest, &s->size_bytes, err);
 }
 
-static kiln_status start_report(comparison *c, double *budget, kiln_error *err)
+/* Returns the budget. */
+static double start_report(comparison *c)
 {
     kiln_precision precision = kiln_argument(c->arguments, "precision")
                                    ? c->options.precision
                                    : kiln_foreign_precision(c->converted.model, c->original.model);
-    *budget =
+    double budget =
         c->options.max_error >= 0 ? c->options.max_error : kiln_precision_default_budget(precision);
     c->report = kiln_report_create(kiln_path_name(c->converted.path),
-                                   kiln_precision_names[precision], *budget, &c->machine);
+                                   kiln_precision_names[precision], budget, &c->machine);
     kiln_report_set_size(c->report, c->original.size_bytes, c->converted.size_bytes);
     kiln_report_set_model(c->report, c->converted.model);
     kiln_report_set_lowered(c->report, NAN, NAN);
-    kiln_digest digest;
-    KILN_TRY(kiln_sha256_file(c->original.path, &digest, err));
-    kiln_report_set_hash(c->report, "source", &digest);
-    return KILN_OK;
+    kiln_report_set_hash(c->report, "source", &c->original.digest);
+    return budget;
 }
 
 static kiln_status set_up_judge(comparison *c, double budget, kiln_error *err)
@@ -142,8 +124,7 @@ static kiln_status judge(comparison *c, kiln_error *err)
                                           "by name and through casts, as callers must use it.");
     }
     KILN_TRY(kiln_verify_file(c->judge, judged_path(c), &c->machine, &c->verification, err));
-    if (c->adapted_path)
-        KILN_TRY(kiln_sha256_file(c->converted.path, &c->verification.digest, err));
+    c->verification.digest = c->converted.digest;
     kiln_report_set_verification(c->report, &c->verification);
     return KILN_OK;
 }
@@ -184,12 +165,11 @@ static kiln_status hand_out(const comparison *c, kiln_error *err)
 
 static kiln_status compare(comparison *c, kiln_error *err)
 {
-    double budget;
     KILN_TRY(read_options(c, err));
     KILN_TRY(kiln_folder_create_temporary(NULL, &c->scratch, err));
     KILN_TRY(read_side(c, &c->original, err));
     KILN_TRY(read_side(c, &c->converted, err));
-    KILN_TRY(start_report(c, &budget, err));
+    double budget = start_report(c);
     KILN_TRY(set_up_judge(c, budget, err));
     KILN_TRY(judge(c, err));
     if (c->verification.verdict != KILN_REJECTED && time_both(c, err) != KILN_OK)

@@ -13,6 +13,7 @@ typedef struct {
     /* Its data need not be aligned. KILN_DTYPE_UNKNOWN for text, dates and records. */
     kiln_tensor stored;
     bool big_endian, fortran_order;
+    bool is_encoded; /* It is the bytes of a protobuf, for an input that is fed so. */
 } kiln_array;
 
 /* The arrays of one file, or of one test_data_set folder. */
@@ -37,7 +38,6 @@ void kiln_arrays_release_pages(const kiln_arrays *arrays);
 kiln_status kiln_arrays_add_npy(kiln_arrays *arrays, const char *name, kiln_bytes content,
                                 kiln_error *err);
 kiln_status kiln_arrays_add_npz(kiln_arrays *arrays, kiln_bytes content, kiln_error *err);
-kiln_status kiln_arrays_add_tensor_proto(kiln_arrays *arrays, kiln_bytes content, kiln_error *err);
 
 /* Adds the next feed of Polygraphy's JSON list and moves `rest` past it; `rest` is empty after the
  * last one. */

@@ -92,6 +92,11 @@ static bool divide(const kiln_input *input, bool whole, cut *result)
 static kiln_status cut_input(const kiln_input *input, bool whole, cut *result, kiln_error *err)
 {
     const kiln_tensor *stored = &result->array->stored;
+    if (input->is_encoded != result->array->is_encoded)
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "input '%s' is not a tensor of plain numbers; give its samples as "
+                         "test_data_set_N folders",
+                         result->name);
     if (!kiln_dtype_size(stored->dtype))
         return kiln_fail(err, KILN_ERR_INPUT,
                          "'%s' does not hold plain numbers; the model takes %s", result->name,

@@ -2,9 +2,18 @@
  * right kind, since they never earn `verified`. */
 #include <string.h>
 
+#include "verify/encoded.h"
 #include "verify/samples/inputs.h"
 
-enum { LENGTH = 32, IMAGE_SIDE = 224, MAX_SAMPLE_BYTES = 1 << 30, MAX_STEPS_TO_TABLE = 8 };
+enum { MAX_SAMPLE_BYTES = 1 << 30, MAX_STEPS_TO_TABLE = 8 };
+
+typedef struct {
+    int64_t length, height, width;
+} sizes;
+
+/* Free dimensions are seldom really free: a line of text is 48 or 32 pixels high, an audio frame
+ * has a least length, a table of positions a greatest. */
+static const sizes guesses[] = {{32, 224, 224}, {512, 48, 320}, {8, 32, 128}, {2, 2, 2}};
 
 static bool mentions(const char *text, const char *word)
 {
@@ -27,6 +36,15 @@ static int64_t given_size(const kiln_inputs *inputs, const char *symbol)
     return -1;
 }
 
+/* A recurrent state has its batch in the middle. */
+static bool is_first_axis(const kiln_inputs *inputs, const char *symbol)
+{
+    KILN_EACH (input, *inputs)
+        if (input->form.rank > 1 && symbol_of(input, 0) && strcmp(symbol_of(input, 0), symbol) == 0)
+            return true;
+    return false;
+}
+
 static bool is_decoder_step(const kiln_inputs *inputs)
 {
     KILN_EACH (input, *inputs)
@@ -35,26 +53,29 @@ static bool is_decoder_step(const kiln_inputs *inputs)
     return false;
 }
 
-static int64_t choose_size(const kiln_inputs *inputs, const kiln_input *input, int axis)
+static int64_t choose_size(const kiln_inputs *inputs, const kiln_input *input, int axis,
+                           sizes guess)
 {
     const char *symbol = symbol_of(input, axis), *name = input->value->name;
     const kiln_tensor *form = &input->form;
     int64_t given = given_size(inputs, symbol);
     if (given >= 0)
         return given;
-    if (mentions(symbol, "batch") || (axis == 0 && form->rank > 1))
+    if (mentions(symbol, "batch") || (axis == 0 && form->rank > 1) ||
+        (symbol && is_first_axis(inputs, symbol)))
         return 1;
 
     /* One new token, after a cache that makes up the rest of the mask's length. */
     if (is_decoder_step(inputs)) {
         if (mentions(name, "mask") || mentions(name, "encoder"))
-            return LENGTH;
-        return mentions(name, "past") ? LENGTH - 1 : 1;
+            return guess.length;
+        return mentions(name, "past") ? guess.length - 1 : 1;
     }
     bool is_image = form->rank == 4 && (form->dims[1] <= 4 || form->dims[3] == 3);
+    int height_axis = is_image && form->dims[3] == 3 ? 1 : 2;
     if (is_image)
-        return axis == 1 && form->dims[3] != 3 ? 3 : IMAGE_SIDE;
-    return LENGTH;
+        return axis < height_axis ? 3 : axis == height_axis ? guess.height : guess.width;
+    return guess.length;
 }
 
 static bool keeps_values(const kiln_node *node)
@@ -114,8 +135,24 @@ static void fill(const kiln_input *input, kiln_tensor *tensor, kiln_random *rand
     }
 }
 
-kiln_status kiln_inputs_generate(const kiln_inputs *inputs, kiln_random *random, kiln_feed *feed,
-                                 kiln_error *err)
+static kiln_status generate_encoded(const kiln_input *input, kiln_random *random, kiln_arena *arena,
+                                    kiln_tensor *tensor, kiln_error *err)
+{
+    kiln_buffer bytes = {0};
+    bool made = kiln_encode_example(input->value->info->type, random, &bytes);
+    tensor->dims[0] = (int64_t)bytes.size_bytes;
+    tensor->data = kiln_arena_copy(arena, bytes.data, bytes.size_bytes, 1);
+    kiln_buffer_free(&bytes);
+    if (!made)
+        return kiln_fail(
+            err, KILN_ERR_INPUT,
+            "Kiln cannot feed the type of input '%s'; cut the model where its data becomes tensors",
+            input->value->name);
+    return KILN_OK;
+}
+
+kiln_status kiln_inputs_generate(const kiln_inputs *inputs, size_t guess, kiln_random *random,
+                                 kiln_feed *feed, kiln_error *err)
 {
     *feed = kiln_feed_create(inputs->count);
     for (size_t i = 0; i < inputs->count; i++) {
@@ -123,6 +160,10 @@ kiln_status kiln_inputs_generate(const kiln_inputs *inputs, kiln_random *random,
         kiln_tensor *tensor = &feed->tensors[i];
         feed->names[i] = input->value->name;
         *tensor = input->form;
+        if (input->is_encoded) {
+            KILN_TRY(generate_encoded(input, random, feed->arena, tensor, err));
+            continue;
+        }
         if (tensor->rank < 0)
             return kiln_fail(err, KILN_ERR_INPUT,
                              "the model gives no shape for input '%s'; use --samples or "
@@ -130,7 +171,7 @@ kiln_status kiln_inputs_generate(const kiln_inputs *inputs, kiln_random *random,
                              feed->names[i]);
         for (int axis = 0; axis < tensor->rank; axis++)
             if (tensor->dims[axis] < 0)
-                tensor->dims[axis] = choose_size(inputs, input, axis);
+                tensor->dims[axis] = choose_size(inputs, input, axis, guesses[guess]);
 
         size_t count;
         if (!kiln_dims_checked_count(tensor->dims, (size_t)tensor->rank, &count) ||
@@ -143,4 +184,30 @@ kiln_status kiln_inputs_generate(const kiln_inputs *inputs, kiln_random *random,
         fill(input, tensor, random);
     }
     return KILN_OK;
+}
+
+size_t kiln_inputs_guess_sizes(const kiln_inputs *inputs, const kiln_model *model)
+{
+    bool has_choice = false;
+    KILN_EACH (input, *inputs)
+        for (int axis = 0; axis < input->form.rank && !input->is_encoded; axis++)
+            has_choice |=
+                input->form.dims[axis] < 0 && choose_size(inputs, input, axis, guesses[0]) !=
+                                                  choose_size(inputs, input, axis, guesses[1]);
+
+    kiln_error ignored; /* The reference run meets the same fault, and reports it. */
+    kiln_session *session;
+    if (!has_choice ||
+        kiln_session_open_model(model, KILN_EXECUTOR_REFERENCE, &(kiln_machine){.threads = 1},
+                                &session, &ignored) != KILN_OK)
+        return 0;
+    size_t guess = 0;
+    for (bool runs = false; !runs && guess < KILN_COUNT(guesses); guess += !runs) {
+        kiln_feed feed;
+        runs = kiln_inputs_generate(inputs, guess, &(kiln_random){0}, &feed, &ignored) == KILN_OK &&
+               kiln_session_run(session, &feed, &ignored) == KILN_OK;
+        kiln_feed_free(&feed);
+    }
+    kiln_session_destroy(session);
+    return guess % KILN_COUNT(guesses);
 }

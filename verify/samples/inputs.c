@@ -99,12 +99,10 @@ kiln_status kiln_inputs_list(const kiln_model *model, const char *shapes, kiln_i
         const kiln_value *value = *slot;
         if (kiln_input_has_default(value))
             continue;
-        if (!kiln_dtype_size(value->type.dtype))
-            return kiln_fail(err, KILN_ERR_INPUT,
-                             "input '%s' is not a tensor of plain numbers, so Kiln cannot feed "
-                             "it; cut the model where its data becomes numbers",
-                             value->name);
-        KILN_PUSH(*inputs, (kiln_input){value, kiln_value_form(value)});
+        kiln_input input = {value, kiln_value_form(value), !kiln_dtype_size(value->type.dtype)};
+        if (input.is_encoded)
+            input.form = (kiln_tensor){.dtype = KILN_UINT8, .rank = 1, .dims = {-1}};
+        KILN_PUSH(*inputs, input);
     }
     return shapes ? apply_shapes(inputs, shapes, err) : KILN_OK;
 }

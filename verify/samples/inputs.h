@@ -8,6 +8,7 @@
 typedef struct {
     const kiln_value *value;
     kiln_tensor form; /* Without data. Rank and dimensions are negative where they are free. */
+    bool is_encoded;  /* As verify/encoded.h says. Its form is then that of the bytes. */
 } kiln_input;
 
 typedef KILN_VECTOR(kiln_input) kiln_inputs;
@@ -27,8 +28,11 @@ kiln_status kiln_inputs_list(const kiln_model *model, const char *shapes, kiln_i
 
 bool kiln_input_accepts(const kiln_input *input, const kiln_tensor *tensor);
 
+/* The first guess at the free dimensions that `model` runs with; or 0, if there is none. */
+size_t kiln_inputs_guess_sizes(const kiln_inputs *inputs, const kiln_model *model);
+
 /* Makes one sample. Free the feed, even after a failure. */
-kiln_status kiln_inputs_generate(const kiln_inputs *inputs, kiln_random *random, kiln_feed *feed,
-                                 kiln_error *err);
+kiln_status kiln_inputs_generate(const kiln_inputs *inputs, size_t guess, kiln_random *random,
+                                 kiln_feed *feed, kiln_error *err);
 
 #endif

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/files.h"
+#include "verify/encoded.h"
 
 static bool starts_with(kiln_bytes content, const char *magic)
 {
@@ -66,6 +67,20 @@ static kiln_status load_file(const kiln_loader *loader, const char *path, bool w
     return status;
 }
 
+static kiln_status read_tensor(kiln_bytes content, kiln_arena *arena, kiln_array *array,
+                               kiln_error *err)
+{
+    const Onnx__TensorProto *proto;
+    KILN_TRY(kiln_tensor_proto_parse(content, arena, &proto, err));
+    *array = (kiln_array){.name = proto->name ? proto->name : "",
+                          .stored.dtype = (kiln_dtype)proto->data_type};
+    kiln_tensor *tensor = &array->stored;
+    for (; (size_t)tensor->rank < proto->n_dims; tensor->rank++)
+        tensor->dims[tensor->rank] = proto->dims[tensor->rank];
+    tensor->data = kiln_arena_alloc(arena, kiln_tensor_size_bytes(tensor), 1);
+    return kiln_tensor_proto_copy(proto, tensor->data, kiln_tensor_size_bytes(tensor), err);
+}
+
 /* Reads input_0.pb, input_1.pb and so on. They go by position unless their names are the inputs'.
  */
 static kiln_status add_test_data(kiln_arrays *arrays, const kiln_inputs *inputs, const char *folder,
@@ -76,16 +91,20 @@ static kiln_status add_test_data(kiln_arrays *arrays, const kiln_inputs *inputs,
         if (access(path, F_OK) != 0)
             return KILN_OK;
         kiln_bytes content;
-        if (kiln_arrays_map(arrays, path, &content, err) ||
-            kiln_arrays_add_tensor_proto(arrays, content, err))
+        KILN_TRY(kiln_arrays_map(arrays, path, &content, err));
+        kiln_array array = {
+            .name = "",
+            .stored = {KILN_UINT8, 1, {(int64_t)content.size_bytes}, (void *)content.data},
+            .is_encoded = i < inputs->count && inputs->items[i].is_encoded};
+        if (!array.is_encoded && read_tensor(content, arrays->arena, &array, err) != KILN_OK)
             return kiln_fail_within(err, "%s", kiln_path_name(path));
 
-        kiln_array *array = &arrays->list.items[i];
         bool is_named = false;
         KILN_EACH (input, *inputs)
-            is_named |= strcmp(input->value->name, array->name) == 0;
+            is_named |= strcmp(input->value->name, array.name) == 0;
         if (!is_named && i < inputs->count)
-            array->name = inputs->items[i].value->name;
+            array.name = inputs->items[i].value->name;
+        KILN_ARENA_PUSH(arrays->arena, arrays->list, array);
     }
 }
 
