@@ -1,0 +1,53 @@
+"""Runs `kiln verify` on models and samples that a test has in memory."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from support import kiln
+from support.graphs import save_feeds, save_model
+
+
+@dataclass
+class Verification:
+    status: int
+    stdout: str
+    stderr: str
+    report: dict | None
+
+    @property
+    def verdict(self):
+        assert self.report, self.stderr
+        assert self.status == (self.report["verdict"] == "rejected"), self.stderr
+        return self.report["verdict"]
+
+    @property
+    def reason(self):
+        return self.report["reason"]
+
+    @property
+    def output(self):
+        return self.report["outputs"][0]
+
+
+def verify(folder, original, converted, samples=None, *options, **run_options):
+    """Models are paths or ModelProtos; `samples` a path, a list of feeds, or arrays for one .npz."""
+    folder = Path(folder)
+    models = [
+        save_model(model, folder / name) if isinstance(model, onnx.ModelProto) else model
+        for model, name in ((original, "original.onnx"), (converted, "candidate.onnx"))
+    ]
+    if isinstance(samples, list):
+        samples = save_feeds(samples, folder / "feeds")
+    elif isinstance(samples, dict):
+        np.savez(folder / "samples.npz", **samples)
+        samples = folder / "samples.npz"
+    if samples is not None:
+        options = ("--samples", samples, *options)
+    report = folder / "verification.json"
+    report.unlink(missing_ok=True)
+    done = kiln.run("verify", *models, *options, "--threads", "1", "--report", report, **run_options)
+    parsed = json.loads(report.read_text()) if report.exists() else None
+    return Verification(done.returncode, done.stdout, done.stderr, parsed)

@@ -1,0 +1,9 @@
+# CPU providers with a fault each, in folders that KILN_PROVIDER_DIR can name.
+foreach(fault wrong absent)
+  add_library(${fault}_provider MODULE EXCLUDE_FROM_ALL faulty_provider.c)
+  target_link_libraries(${fault}_provider PRIVATE kiln_provider kiln_cpu_kernels)
+  set_target_properties(${fault}_provider PROPERTIES
+    OUTPUT_NAME kiln_cpu LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${fault}_provider)
+  add_dependencies(tests ${fault}_provider)
+endforeach()
+target_compile_definitions(absent_provider PRIVATE KERNEL_IS_ABSENT)
