@@ -32,6 +32,9 @@ typedef struct {
     bool correct_bias;
     bool compensate; /* Each weight's rounding makes up for that of the others. */
 
+    /* How many of a linear layer's loudest input channels are multiplied in fp32, beside it. */
+    int spared;
+
     /* For a linear layer's static int8 scale. Bounds make it symmetric; both 0 means none. */
     bool ties_away;
     int bound_min, bound_max;

@@ -13,6 +13,10 @@ enum { MAX_DEPTH = INT32_MAX / (255 * 128) };
  * samples hardly used cannot swamp the rest when it wakes. */
 static const float least_input_share = 1.0F / 8, least_weight_share = 1.0F / 128;
 
+/* The factor that takes a spared channel out of the int8 product. Not 0, as it is also divided by.
+ */
+static const float silence = 0x1p-40F;
+
 /* Compared as integers, magnitudes vectorise, and a NaN is the greatest. */
 static float absmax(const float *values, size_t count)
 {
@@ -43,6 +47,26 @@ static void choose_smoothing(kiln_int8_layer *layer, float alpha)
     }
 }
 
+/* A channel that is loud in both input and weight is beyond smoothing, which only moves loudness
+ * from one to the other. `smooth` holds each weight row's absmax, and gets 0 for those taken. */
+static void choose_spared(kiln_int8_layer *layer, size_t count)
+{
+    size_t size_bytes = layer->depth * layer->width * sizeof(float);
+    layer->weight = layer->rest = memcpy(kiln_alloc(size_bytes, 1), layer->weight, size_bytes);
+    while (layer->spared_count < count) {
+        size_t loudest = 0;
+        for (size_t k = 1; k < layer->depth; k++)
+            if (input_absmax(layer, k) * layer->smooth[k] >
+                input_absmax(layer, loudest) * layer->smooth[loudest])
+                loudest = k;
+        if (layer->smooth[loudest] == 0)
+            break;
+        layer->smooth[loudest] = 0;
+        layer->spared[layer->spared_count++] = (int64_t)loudest;
+        memset(layer->rest + loudest * layer->width, 0, layer->width * sizeof(float));
+    }
+}
+
 static void choose_scales(kiln_int8_layer *layer)
 {
     float *restrict scales = layer->scales;
@@ -54,6 +78,14 @@ static void choose_scales(kiln_int8_layer *layer)
     }
     for (size_t j = 0; j < layer->width; j++)
         scales[j] = fmaxf(scales[j], KILN_LEAST_RANGE) / layer->greatest_code;
+}
+
+/* The spared channels' product arrives as the residual, which is added after the activation. */
+bool kiln_linear_can_spare(const kiln_node *node)
+{
+    enum { LEAST_DEPTH = 32 * KILN_MAX_SPARED }; /* So that it is a small part of the work. */
+    return node->fused->linear.activation == KILN_ACTIVATION_NONE &&
+           kiln_value_dim(kiln_node_input(node, KILN_LINEAR_WEIGHT), 0) >= LEAST_DEPTH;
 }
 
 const char *kiln_int8_layer_prepare(const kiln_node *node, const kiln_choice *choice,
@@ -83,12 +115,17 @@ const char *kiln_int8_layer_prepare(const kiln_node *node, const kiln_choice *ch
         if (!isfinite(layer->smooth[k] = absmax(layer->weight + k * layer->width, layer->width)))
             return "its weight holds NaN or infinity";
 
-    layer->is_smoothed = choice->smoothing > 0 && layer->input && !layer->is_trained &&
-                         !kiln_linear_shares_weight(node);
-    if (layer->is_smoothed)
+    bool may_change = layer->input && !layer->is_trained && !kiln_linear_shares_weight(node);
+    if (may_change && choice->spared > 0 && kiln_linear_can_spare(node))
+        choose_spared(layer, KILN_MIN((size_t)choice->spared, KILN_MAX_SPARED));
+    layer->is_smoothed = may_change && (choice->smoothing > 0 || layer->spared_count);
+    if (may_change && choice->smoothing > 0)
         choose_smoothing(layer, choice->smoothing);
-    for (size_t k = 0; k < layer->depth && !layer->is_smoothed; k++)
-        layer->smooth[k] = 1;
+    else
+        for (size_t k = 0; k < layer->depth; k++)
+            layer->smooth[k] = 1;
+    for (size_t i = 0; i < layer->spared_count; i++)
+        layer->smooth[layer->spared[i]] = silence;
 
     layer->greatest_code = choice->wide || layer->is_trained ? INT8_MAX : KILN_NARROW_WEIGHT_MAX;
     layer->least_code = layer->is_trained ? INT8_MIN : -layer->greatest_code;
@@ -101,6 +138,7 @@ const char *kiln_int8_layer_prepare(const kiln_node *node, const kiln_choice *ch
 
 void kiln_int8_layer_free(kiln_int8_layer *layer)
 {
+    free(layer->rest);
     free(layer->smooth);
     free(layer->scales);
 }

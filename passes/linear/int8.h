@@ -4,6 +4,8 @@
 
 #include "passes/plan.h"
 
+enum { KILN_MAX_SPARED = 8 };
+
 /* A layer under one choice, before its weight is rounded. Release with kiln_int8_layer_free. */
 typedef struct {
     size_t depth, width; /* K and N. */
@@ -14,6 +16,11 @@ typedef struct {
     float *smooth; /* [K]: the input is multiplied by it, and the weight divided. */
     float *scales; /* [N] */
     float least_code, greatest_code;
+
+    /* The channels that stay in fp32. `weight` is then `rest`, a copy with zeros in their rows. */
+    size_t spared_count;
+    int64_t spared[KILN_MAX_SPARED];
+    float *rest;
 } kiln_int8_layer;
 
 /* Returns NULL, or why the layer cannot be lowered. */

@@ -26,6 +26,9 @@ void kiln_linear_request_stats(const kiln_model *model, kiln_stats *stats);
  * smoothed nor compensated, since those depend on one layer's input. */
 bool kiln_linear_shares_weight(const kiln_node *node);
 
+/* Can some of its input channels be kept in fp32? */
+bool kiln_linear_can_spare(const kiln_node *node);
+
 /* The relative L2 error that an int8 `choice` is expected to add at the layer's own output. It
  * reads the weight and runs nothing. Infinite if the layer cannot be lowered that way. */
 double kiln_linear_estimate_error(const kiln_node *node, const kiln_choice *choice,

@@ -14,11 +14,13 @@ static const double costly_method_share = 0.9;
 /* Of the time that int8 saves, the share left with full 8-bit weights on a CPU. */
 static const double wide_speed_share = 0.4;
 
+enum { SPARED_CHANNELS = 4 };
+
 typedef struct {
     const kiln_job *job;
     kiln_ladder *ladder;
     double total_macs, total_bytes;
-    bool compensate;
+    bool tries_harder;
 } builder;
 
 static bool is_half(kiln_precision precision)
@@ -105,7 +107,9 @@ static kiln_choice int8_start(const builder *b)
     kiln_choice choice = {.precision = KILN_PRECISION_INT8,
                           .scaling = KILN_SCALING_ROW,
                           .correct_bias = options->correct_bias != KILN_SWITCH_OFF,
-                          .compensate = b->compensate,
+                          .compensate = options->compensate == KILN_SWITCH_AUTO
+                                            ? b->tries_harder
+                                            : options->compensate == KILN_SWITCH_ON,
                           .ties_away = options->rounding && strcmp(options->rounding, "away") == 0};
     if (options->calibration)
         choice.calibration = kiln_name_index(kiln_calibration_names, options->calibration);
@@ -124,21 +128,35 @@ static kiln_choice int8_start(const builder *b)
     return choice;
 }
 
-static void add_int8(const builder *b)
+static kiln_rung best_int8(const builder *b, kiln_choice start)
 {
-    kiln_rung best = rung_of(b, int8_start(b));
+    kiln_rung best = rung_of(b, start);
     choose_calibration(b, &best);
     choose_smoothing(b, &best);
-    kiln_choice other = best.choice;
-    if (other.scaling == KILN_SCALING_ROW && !b->job->options->scaling) {
-        other.scaling = KILN_SCALING_ROW_AFFINE;
-        consider(b, &best, other, costly_method_share);
+    kiln_choice affine = best.choice;
+    affine.scaling = KILN_SCALING_ROW_AFFINE;
+    if (best.choice.scaling == KILN_SCALING_ROW && !b->job->options->scaling)
+        consider(b, &best, affine, costly_method_share);
+    return best;
+}
+
+static void add_int8(const builder *b)
+{
+    const kiln_layer *layer = &b->ladder->layer;
+    bool is_flat = b->job->blank_plan->flat_qdq;
+    kiln_choice choice = int8_start(b);
+    kiln_rung best = best_int8(b, choice);
+
+    /* Sparing channels adds nodes, so it waits until the cheap methods have been found wanting. */
+    if (b->tries_harder && !is_flat && b->job->options->smooth != KILN_SWITCH_OFF &&
+        layer->kind == KILN_LAYER_LINEAR && kiln_linear_can_spare(layer->node)) {
+        choice.spared = SPARED_CHANNELS;
+        consider(b, &best, best_int8(b, choice).choice, costly_method_share);
     }
     add(b, best);
-    other = best.choice;
-    other.wide = true;
-    if (!b->job->blank_plan->flat_qdq)
-        add(b, rung_of(b, other));
+    best.choice.wide = true;
+    if (!is_flat)
+        add(b, rung_of(b, best.choice));
 }
 
 static void add_fp8(const builder *b)
@@ -185,9 +203,9 @@ static void add_lowered_rungs(const builder *b, kiln_precision precision)
         add(b, rung_of(b, (kiln_choice){KILN_PRECISION_FP16, .weight_only = true}));
 }
 
-static builder builder_for(const kiln_job *job, bool compensate)
+static builder builder_for(const kiln_job *job, bool tries_harder)
 {
-    builder b = {job, NULL, 1, kiln_model_fp32_bytes(job->fused) + 1, compensate};
+    builder b = {job, NULL, 1, kiln_model_fp32_bytes(job->fused) + 1, tries_harder};
     KILN_EACH_NODE (node, job->fused)
         b.total_macs += kiln_node_macs(node, job->stats);
     return b;
@@ -205,7 +223,7 @@ static void build(builder *b, kiln_ladder *ladder, kiln_layer layer, kiln_precis
 
 void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladders *ladders)
 {
-    builder b = builder_for(job, job->options->compensate == KILN_SWITCH_ON);
+    builder b = builder_for(job, false);
     kiln_layers layers = {0};
     kiln_layers_find(job->fused, &layers);
     KILN_EACH (layer, layers) {
@@ -216,10 +234,10 @@ void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladd
     free(layers.items);
 }
 
-bool kiln_ladders_compensate(const kiln_job *job, kiln_ladders *ladders)
+bool kiln_ladders_try_harder(const kiln_job *job, kiln_ladders *ladders)
 {
     bool changed = false;
-    if (job->options->compensate != KILN_SWITCH_AUTO || job->blank_plan->flat_qdq)
+    if (job->blank_plan->flat_qdq)
         return false;
     builder b = builder_for(job, true);
     KILN_EACH (ladder, *ladders) {

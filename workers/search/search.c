@@ -75,8 +75,8 @@ static kiln_status try_without_promoting(search *s, kiln_error *err)
     KILN_TRY(try_boldest(s, "every layer", err));
     if (!s->position || kiln_search_out_of_time(state))
         return KILN_OK;
-    if (kiln_ladders_compensate(state->job, &state->ladders))
-        return try_boldest(s, "every layer, compensated", err);
+    if (kiln_ladders_try_harder(state->job, &state->ladders))
+        return try_boldest(s, "every layer, with all methods", err);
     if (state->between_layers == KILN_PRECISION_FP16 ||
         state->between_layers == KILN_PRECISION_BF16) {
         state->between_layers = KILN_PRECISION_FP32;
