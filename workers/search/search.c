@@ -13,8 +13,9 @@ enum { GUIDED_TRIALS = 6 };
 /* It aims a little under the budget, and is content with a plan this close to it. */
 static const double aim = 0.97, close_enough = 0.92;
 
-/* Each safer plan is predicted to have this share of the error of the one before. */
-static const double safer_share = 0.8;
+/* The share of the error of the plan before that each safer one is predicted to have. A plan that
+ * misses on the held-out samples usually misses narrowly. */
+static const double safer_shares[KILN_MAX_PLANS] = {0.88, 0.75};
 
 typedef struct {
     kiln_search_state state;
@@ -151,7 +152,7 @@ static void propose(search *s, kiln_proposal *proposal)
     const kiln_ladders *ladders = &s->state.ladders;
     proposal->precision = s->state.precision;
     for (size_t at = s->position; at < s->ascent.count && proposal->count < KILN_MAX_PLANS;
-         at = kiln_ascent_find(&s->ascent, at + 1, at, safer_share)) {
+         at = kiln_ascent_find(&s->ascent, at + 1, at, safer_shares[proposal->count - 1])) {
         kiln_ascent_rungs(&s->ascent, at, ladders->count, s->rungs);
         proposal->plans[proposal->count++] = kiln_search_plan(&s->state, s->rungs);
     }
