@@ -178,7 +178,7 @@ static void add_fp8(const builder *b)
 static void add_kernels(const builder *b, kiln_precision precision)
 {
     kiln_layer_kind kind = b->ladder->layer.kind;
-    if (kind == KILN_LAYER_TABLE)
+    if (kind == KILN_LAYER_TABLE || b->job->fused->opset < KILN_OP_MIN_OPSET)
         return;
     if (precision == KILN_PRECISION_INT8)
         add_int8(b);
