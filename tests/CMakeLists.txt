@@ -51,3 +51,10 @@ target_link_libraries(fuse_driver PRIVATE ${folders})
 set_target_properties(fuse_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(tests fuse_driver)
 add_subdirectory(verify)
+
+
+# The convolution's gradient kernels, for ctypes.
+add_library(conv_library MODULE EXCLUDE_FROM_ALL e2e/conv_library.c)
+target_link_libraries(conv_library PRIVATE kiln_cpu_kernels)
+set_target_properties(conv_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(tests conv_library)

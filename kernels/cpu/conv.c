@@ -11,6 +11,7 @@ enum {
     ROWS = KILN_CONV_ROWS,
     COLUMNS = KILN_CONV_COLUMNS,
     TASK_TILES = 32, /* Of rows. With the panel, their sums take 80 KiB of a task's stack. */
+    KEPT_TAPS = 64,
 };
 
 enum { LOW, HIGH, MIDDLE };
@@ -53,8 +54,17 @@ typedef struct {
 
     /* Outputs of a transposed convolution that lie a stride apart use the same taps, so each such
      * phase has panels of its own. `grid` is the size of a phase. */
-    int64_t phases[RANK], grid[RANK], phase_panels, row_blocks;
+    int64_t phases[RANK], grid[RANK], phase_panels;
+
+    /* A task takes one panel of a block of rows, or of several groups if those are small. */
+    int64_t row_blocks, task_groups, group_blocks;
 } problem;
+
+/* Where in x each column of a panel reads at one tap; negative for padding. */
+typedef struct {
+    int64_t at[COLUMNS];
+    bool any, is_run;
+} sources;
 
 typedef struct {
     int64_t origin[COLUMNS][RANK]; /* In x, of the column's window. */
@@ -194,7 +204,7 @@ static void place_panel(const problem *p, int64_t index, panel *b)
     }
     b->first_tile = take(&index, p->row_blocks) * TASK_TILES;
     b->tile_count = KILN_MIN(p->f.tiles - b->first_tile, TASK_TILES);
-    b->group = index;
+    b->group = index * p->task_groups;
 
     for (int64_t c = 0, image = column; c < COLUMNS; c++) {
         bool inside = image < g->batch;
@@ -216,31 +226,31 @@ static void place_panel(const problem *p, int64_t index, panel *b)
     }
 }
 
-/* Where in x each column reads at `tap`; negative for padding. False if none reads anything. */
-static bool find_sources(const problem *p, const panel *b, int64_t tap, int64_t sources[COLUMNS])
+static void find_sources(const problem *p, const panel *b, int64_t tap, sources *found)
 {
     const kiln_conv_geometry *g = &p->g;
     int64_t shift[RANK];
+    found->any = false;
     for (int axis = RANK - 1; axis >= 0; axis--) {
         shift[axis] = take(&tap, g->kernel[axis]) * g->dilation[axis] - g->pad[axis];
         if (g->transposed && (b->phase[axis] - shift[axis]) % g->stride[axis] != 0)
-            return false;
+            return;
         if (g->transposed)
             shift[axis] = (b->phase[axis] - shift[axis]) / g->stride[axis];
     }
-    bool any = false;
+    found->is_run = true;
     for (int c = 0; c < COLUMNS; c++) {
         bool inside = b->target[c] >= 0;
         int64_t source = b->image[c];
         for (int axis = 0; axis < RANK && inside; axis++) {
             int64_t i = b->origin[c][axis] + shift[axis];
             inside = i >= 0 && i < g->in[axis];
-            source = source * g->in[axis] + i;
+            source = inside ? source * g->in[axis] + i : 0;
         }
-        sources[c] = inside ? source : -1;
-        any |= inside;
+        found->at[c] = inside ? source : -1;
+        found->any |= inside;
+        found->is_run &= inside && source == found->at[0] + c;
     }
-    return any;
 }
 
 static void multiply_panel(const problem *p, panel *b)
@@ -264,23 +274,19 @@ static void multiply_panel(const problem *p, panel *b)
     b->depth = 0;
 }
 
-static void gather_tap(const problem *p, panel *b, const int64_t sources[COLUMNS])
+static void gather_tap(const problem *p, panel *b, const sources *tap)
 {
-    bool is_run = sources[0] >= 0;
-    for (int c = 1; c < COLUMNS; c++)
-        is_run &= sources[c] == sources[0] + c;
-
     int64_t pair_size = p->g.batch * kiln_conv_volume(p->g.in);
     for (int64_t pair = 0; pair < p->f.pairs; pair++) {
         for (int64_t plane = 0; plane < p->f.planes; plane++) {
             const kiln_conv_pair *from =
                 p->x_pairs + plane * p->x_plane_size + (b->group * p->f.pairs + pair) * pair_size;
             kiln_conv_pair *to = b->values[plane][b->depth];
-            if (is_run)
-                memcpy(to, from + sources[0], COLUMNS * sizeof *to);
+            if (tap->is_run)
+                memcpy(to, from + tap->at[0], COLUMNS * sizeof *to);
             else
                 for (int c = 0; c < COLUMNS; c++)
-                    to[c] = sources[c] < 0 ? (kiln_conv_pair){0} : from[sources[c]];
+                    to[c] = tap->at[c] < 0 ? (kiln_conv_pair){0} : from[tap->at[c]];
         }
         if (++b->depth == KILN_CONV_MAX_DEPTH)
             multiply_panel(p, b);
@@ -302,27 +308,39 @@ static void write_row(const problem *p, const panel *b, int64_t row)
     }
 }
 
+static void run_group(const problem *p, panel *b, const sources kept[KEPT_TAPS])
+{
+    memset(b->sums, 0, (size_t)b->tile_count * sizeof b->sums[0]);
+    b->start = b->depth = 0;
+    for (int64_t tap = 0; tap < p->f.taps; tap++) {
+        sources fresh;
+        if (tap >= KEPT_TAPS)
+            find_sources(p, b, tap, &fresh);
+        const sources *found = tap < KEPT_TAPS ? &kept[tap] : &fresh;
+        if (found->any) {
+            gather_tap(p, b, found);
+        } else {
+            multiply_panel(p, b);
+            b->start += p->f.pairs;
+        }
+    }
+    multiply_panel(p, b);
+
+    int64_t end = KILN_MIN((b->first_tile + b->tile_count) * ROWS, p->f.rows);
+    for (int64_t row = b->first_tile * ROWS; row < end; row++)
+        write_row(p, b, row);
+}
+
 static void run_panel(void *context, size_t index)
 {
     const problem *p = context;
     panel b;
+    sources kept[KEPT_TAPS];
     place_panel(p, (int64_t)index, &b);
-    memset(b.sums, 0, (size_t)b.tile_count * sizeof b.sums[0]);
-    b.start = b.depth = 0;
-    for (int64_t tap = 0; tap < p->f.taps; tap++) {
-        int64_t sources[COLUMNS];
-        if (find_sources(p, &b, tap, sources)) {
-            gather_tap(p, &b, sources);
-        } else {
-            multiply_panel(p, &b);
-            b.start += p->f.pairs;
-        }
-    }
-    multiply_panel(p, &b);
-
-    int64_t end = KILN_MIN((b.first_tile + b.tile_count) * ROWS, p->f.rows);
-    for (int64_t row = b.first_tile * ROWS; row < end; row++)
-        write_row(p, &b, row);
+    for (int64_t tap = 0; tap < KILN_MIN(p->f.taps, KEPT_TAPS); tap++)
+        find_sources(p, &b, tap, &kept[tap]);
+    for (int64_t end = KILN_MIN(b.group + p->task_groups, p->f.groups); b.group < end; b.group++)
+        run_group(p, &b, kept);
 }
 
 static kiln_status convolve(problem *p, kiln_error *err)
@@ -335,10 +353,13 @@ static kiln_status convolve(problem *p, kiln_error *err)
     }
     p->phase_panels = KILN_CEIL_DIV(g->batch * kiln_conv_volume(p->grid), COLUMNS);
     p->row_blocks = KILN_CEIL_DIV(p->f.tiles, TASK_TILES);
+    p->task_groups = KILN_MAX(TASK_TILES / p->f.tiles, 1);
+    p->group_blocks = KILN_CEIL_DIV(g->groups, p->task_groups);
     p->x_plane_size = g->groups * p->f.pairs * g->batch * kiln_conv_volume(g->in);
     KILN_TRY(allocate_pairs(p->f.planes * p->x_plane_size, &p->x_pairs, err));
 
-    int64_t panels = p->phase_panels * kiln_conv_volume(p->phases) * p->row_blocks * g->groups;
+    int64_t panels =
+        p->phase_panels * kiln_conv_volume(p->phases) * p->row_blocks * p->group_blocks;
     p->call->parallel_for(p->call, quantise_pair, p, (size_t)(g->groups * p->f.pairs));
     p->call->parallel_for(p->call, run_panel, p, (size_t)panels);
     free(p->x_pairs);

@@ -167,6 +167,15 @@ TEST(more_rows_and_depth_than_a_task_holds)
         assert_true(compare(line(modes[i], 181, 133, 5, 3), &random));
 }
 
+TEST(more_groups_and_taps_than_a_task_holds)
+{
+    kiln_random random = {5};
+    example e = line(KILN_PRECISION_INT_WITH_LL, 1, 35, 87, 70);
+    e.spec.groups = 35;
+    e.x.dims[1] = 35;
+    assert_true(compare(e, &random));
+}
+
 TEST(the_largest_codes_do_not_overflow)
 {
     kiln_random random = {3};
@@ -217,6 +226,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_shapes_match_the_references),
         cmocka_unit_test(more_rows_and_depth_than_a_task_holds),
+        cmocka_unit_test(more_groups_and_taps_than_a_task_holds),
         cmocka_unit_test(the_largest_codes_do_not_overflow),
         cmocka_unit_test(one_nan_or_infinity_makes_every_output_nan),
         cmocka_unit_test(shapes_that_do_not_fit_are_refused),
