@@ -71,7 +71,7 @@ static double grid_noise(const kiln_tensor_stats *seen, kiln_calibration calibra
 {
     double step = kiln_grid_unsigned(seen->ranges[calibration]).scale;
     double best = kiln_grid_unsigned(seen->ranges[KILN_CALIBRATION_MSE]).scale;
-    return square(step >= best ? step : best * square(best / step)) / 12;
+    return square(step >= best ? step : best * sqrt(best / step)) / 12;
 }
 
 /* What is known of one input channel, as the rounded weights see it. */

@@ -14,7 +14,7 @@
 
 /* A channel's extremes come from far fewer values than the tensor's, so they get some room, and a
  * channel that was silent on the samples is not trusted to stay so. */
-#define CHANNEL_HEADROOM 1.25F
+#define CHANNEL_HEADROOM 2.0F
 #define LEAST_GAIN (1.0F / 64)
 
 kiln_grid kiln_grid_unsigned(kiln_range range)
