@@ -93,7 +93,9 @@ static bool read_field(const kiln_attribute *attribute, const kiln_op_field *fie
 static bool read_spec(const kiln_node *node, kiln_op_spec *spec)
 {
     memset(spec, 0, sizeof *spec);
-    if (!kiln_op_family_from_type(node->op_type, &spec->family))
+    /* No provider registers a later variant, so it is a function like any other. */
+    if (!kiln_op_family_from_type(node->op_type, &spec->family) ||
+        strtoul(strrchr(node->op_type, '_') + 1, NULL, 10) > KILN_OP_MAX_VARIANTS)
         return false;
     const kiln_op_family *family = kiln_op_family_of(spec->family);
     size_t known = kiln_node_attribute(node, KILN_OP_BODY_ATTRIBUTE) != NULL;

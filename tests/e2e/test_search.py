@@ -137,3 +137,12 @@ def test_a_branch_that_no_sample_reaches_is_not_lowered(tmp_path):
     done = kiln.convert(tmp_path, g.model(), feeds, "--goal", "size")
     assert precisions(done) == {"then": "int8", "else": "fp32"}
     assert any(note["node"] == "else" and "no sample" in note["reason"] for note in done.report["declined"])
+
+
+def test_more_variants_than_a_provider_registers_still_verify(tmp_path):
+    g = Graph()
+    x = g.input("x", ["batch", 8])
+    norms = [g.LayerNormalization(x, np.ones(8, np.float32), epsilon=1e-3 * (i + 1)) for i in range(130)]
+    g.output(g.Sum(*norms), ["batch", 8], name="y")
+    done = kiln.convert(tmp_path, g.model(), random_feeds(g.model(), 16), "--precision", "fp32")
+    assert (done.verdict, done.report["ops"]["Norm"]) == ("verified", 130), done.stderr
