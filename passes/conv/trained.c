@@ -83,6 +83,14 @@ int kiln_affine_zero(const kiln_affine *affine, const kiln_tensor *tensor, size_
                         : 0;
 }
 
+int kiln_affine_code(const kiln_affine *affine, const kiln_tensor *tensor, size_t index)
+{
+    float least = affine->dtype == KILN_INT8 ? INT8_MIN : 0;
+    float steps = ((const float *)tensor->data)[index] / kiln_affine_scale(affine, tensor, index);
+    float code = rintf(steps) + (float)kiln_affine_zero(affine, tensor, index);
+    return (int)fminf(fmaxf(code, least), least + UINT8_MAX);
+}
+
 const kiln_tensor *kiln_trained_constant(const kiln_value *value)
 {
     kiln_affine up, down;
@@ -110,14 +118,8 @@ void kiln_trained_store_codes(kiln_value *value)
     const kiln_tensor *real = kiln_node_input(codes->producer, 0)->constant;
     kiln_value *stored =
         kiln_constant_create(codes->graph, codes->name, affine.dtype, real->rank, real->dims, NULL);
-    float least = affine.dtype == KILN_INT8 ? INT8_MIN : 0;
-    size_t count = kiln_tensor_count(real);
-    for (size_t i = 0; i < count; i++) {
-        float code = rintf(((const float *)real->data)[i] / kiln_affine_scale(&affine, real, i)) +
-                     (float)kiln_affine_zero(&affine, real, i);
-        ((uint8_t *)stored->constant->data)[i] =
-            (uint8_t)(int)fminf(fmaxf(code, least), least + UINT8_MAX);
-    }
+    for (size_t i = 0, count = kiln_tensor_count(real); i < count; i++)
+        ((uint8_t *)stored->constant->data)[i] = (uint8_t)kiln_affine_code(&affine, real, i);
     kiln_value_replace_uses(codes, stored);
 }
 

@@ -19,6 +19,9 @@ bool kiln_affine_read(const kiln_node *node, const char *op_type, kiln_affine *a
 float kiln_affine_scale(const kiln_affine *affine, const kiln_tensor *tensor, size_t index);
 int kiln_affine_zero(const kiln_affine *affine, const kiln_tensor *tensor, size_t index);
 
+/* The 8-bit code that a Q gives for that element of an fp32 `tensor`. */
+int kiln_affine_code(const kiln_affine *affine, const kiln_tensor *tensor, size_t index);
+
 /* The constant behind `value` if that is DQ(integers) or DQ(Q(fp32)), and otherwise NULL. */
 const kiln_tensor *kiln_trained_constant(const kiln_value *value);
 

@@ -29,7 +29,7 @@ static bool match_bias(kiln_value *value, int product_rank, layer *l)
 {
     if (!kiln_operand_match(value, &l->bias) || l->bias.transposed)
         return false;
-    const kiln_tensor *bias = l->bias.source->constant;
+    const kiln_tensor *bias = l->bias.source;
     size_t count = kiln_tensor_count(bias);
     return bias->rank <= KILN_MAX(product_rank, 1) &&
            (count == 1 || (count == (size_t)l->width && bias->dims[bias->rank - 1] == l->width));
@@ -46,7 +46,7 @@ static bool match_product(kiln_match *m, kiln_node *node, layer *l)
             return kiln_decline(m, "the weight '%s' is not an fp32 matrix", weight->name);
         return false;
     }
-    if (l->weight.source->constant->rank != 2)
+    if (l->weight.source->rank != 2)
         return kiln_decline(m, "the weight '%s' is not an fp32 matrix", weight->name);
     if (is_gemm && kiln_node_int(node, "transA", 0))
         return kiln_decline(m, "its input is transposed");
@@ -54,7 +54,7 @@ static bool match_product(kiln_match *m, kiln_node *node, layer *l)
     l->weight.transposed ^= is_gemm && kiln_node_int(node, "transB", 0);
     l->weight_factor = kiln_node_float(node, "alpha", 1);
     l->bias_factor = kiln_node_float(node, "beta", 1);
-    l->width = l->weight.source->constant->dims[!l->weight.transposed];
+    l->width = l->weight.source->dims[!l->weight.transposed];
     l->result = kiln_node_output(node, 0);
     if (!addend || l->bias_factor == 0)
         return true;
@@ -133,9 +133,9 @@ static void take_residual(layer *l)
 
 static kiln_value *make_bias(const layer *l, kiln_graph *graph)
 {
-    kiln_value *source = l->bias.source;
-    size_t count = kiln_tensor_count(source->constant);
-    if (!l->bias.dequantise && l->bias_factor == 1 && source->constant->rank == 1 &&
+    kiln_value *source = l->bias.value;
+    size_t count = kiln_tensor_count(l->bias.source);
+    if (source->constant && l->bias_factor == 1 && source->constant->rank == 1 &&
         count == (size_t)l->width)
         return source;
     kiln_value *bias = kiln_constant_create(graph, source->name, KILN_FLOAT32, 1, &l->width, NULL);

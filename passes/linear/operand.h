@@ -2,11 +2,12 @@
 #ifndef KILN_PASSES_LINEAR_OPERAND_H
 #define KILN_PASSES_LINEAR_OPERAND_H
 
-#include "passes/graph.h"
+#include "passes/conv/trained.h"
 
 typedef struct {
-    kiln_value *source; /* The constant at the start. */
-    const kiln_node *quantise, *dequantise;
+    kiln_value *value;         /* Before any Transpose. */
+    const kiln_tensor *source; /* The constant at the start. */
+    kiln_affine down, up;      /* Its Q and DQ. Without one, `scale` is NULL. */
     bool transposed;
 } kiln_operand;
 
