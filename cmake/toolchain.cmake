@@ -19,7 +19,8 @@ set(host_flags -Wall -Wextra -Werror -Wshadow -ffp-contract=off -fno-math-errno)
 if(KILN_SANITIZE)
   list(APPEND host_flags -O1 -g1 -fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all
        -fno-omit-frame-pointer)
-  add_link_options($<HOST_LINK:-fsanitize=${KILN_SANITIZE}>)
+  string(REPLACE "," "$<COMMA>" sanitizers ${KILN_SANITIZE})
+  add_link_options($<HOST_LINK:-fsanitize=${sanitizers}>)
 elseif(NOT CMAKE_BUILD_TYPE)
   # Assertions stay on: a crashed job is retried or failed, but a wrong model would be shipped.
   list(APPEND host_flags -O2 -g1)
