@@ -27,6 +27,9 @@ void kiln_body_float(kiln_buffer *text, const char *name, float value);
 void kiln_body_cast(kiln_buffer *text, const char *to, kiln_dtype to_dtype, const char *from,
                     kiln_dtype from_dtype);
 
+/* Appends "to = op(v)", a Reduce op over the last axis that gives [..., 1] even for an empty `v`. */
+void kiln_body_reduce_rows(kiln_buffer *text, const char *to, const char *op, const char *v);
+
 /* Appends the nodes of KILN_SCALING_ROW on the fp32 tensor `v`. They define `q`, as e4m3 or as
  * uint8 with 128 added, and `scale`, of shape [..., 1]. Their other names start with "row_". */
 void kiln_body_quantise_rows(kiln_buffer *text, const char *v, kiln_dtype dtype, const char *q,

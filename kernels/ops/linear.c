@@ -112,10 +112,9 @@ static void write_affine_rows(kiln_buffer *text)
     kiln_body_float(text, "steps", 255);
     kiln_body_float(text, "half_way", 128);
     kiln_body_float(text, "one", 1);
-    kiln_buffer_printf(text, "axis = Constant <value_ints = [-1]> ()\n"
-                             "high = ReduceMax (v, axis)\n"
-                             "low = ReduceMin (v, axis)\n"
-                             "span = Sub (high, low)\n"
+    kiln_body_reduce_rows(text, "high", "ReduceMax", "v");
+    kiln_body_reduce_rows(text, "low", "ReduceMin", "v");
+    kiln_buffer_printf(text, "span = Sub (high, low)\n"
                              "range = Max (span, least)\n"
                              "gain = Div (steps, range)\n"
                              "step = Div (range, steps)\n"

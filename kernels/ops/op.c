@@ -94,21 +94,32 @@ void kiln_body_cast(kiln_buffer *text, const char *to, kiln_dtype to_dtype, cons
         kiln_buffer_printf(text, "%s = Cast <to = %d> (%s)\n", to, (int)to_dtype, from);
 }
 
+/* ONNX Runtime ignores a negative axis of an empty tensor, and the Slice makes up for that. */
+void kiln_body_reduce_rows(kiln_buffer *text, const char *to, const char *op, const char *v)
+{
+    kiln_buffer_printf(text,
+                       "%1$s_axis = Constant <value_ints = [-1]> ()\n"
+                       "%1$s_start = Constant <value_ints = [0]> ()\n"
+                       "%1$s_end = Constant <value_ints = [1]> ()\n"
+                       "%1$s_all = %2$s (%3$s, %1$s_axis)\n"
+                       "%1$s = Slice (%1$s_all, %1$s_start, %1$s_end, %1$s_axis)\n",
+                       to, op, v);
+}
+
 void kiln_body_quantise_rows(kiln_buffer *text, const char *v, kiln_dtype dtype, const char *q,
                              const char *scale)
 {
     kiln_body_float(text, "row_least", KILN_LEAST_RANGE);
     kiln_body_float(text, "row_bound", dtype == KILN_UINT8 ? 127 : KILN_E4M3_MAX);
+    kiln_body_reduce_rows(text, "row_high", "ReduceMax", v);
+    kiln_body_reduce_rows(text, "row_low", "ReduceMin", v);
     kiln_buffer_printf(text,
-                       "row_axis = Constant <value_ints = [-1]> ()\n"
-                       "row_high = ReduceMax (%s, row_axis)\n"
-                       "row_low = ReduceMin (%s, row_axis)\n"
                        "row_depth = Neg (row_low)\n"
                        "row_absmax = Max (row_high, row_depth, row_least)\n"
                        "row_gain = Div (row_bound, row_absmax)\n"
                        "%s = Div (row_absmax, row_bound)\n"
                        "row_scaled = Mul (%s, row_gain)\n",
-                       v, v, scale, v);
+                       scale, v);
     if (dtype != KILN_UINT8) {
         kiln_body_cast(text, q, dtype, "row_scaled", KILN_FLOAT32);
         return;
