@@ -315,7 +315,7 @@ static void attend(const kiln_attention *a, size_t batch, size_t head, size_t fi
     if (a->mask)
         h.mask = a->mask + kiln_attention_index(&shape->mask, batch, head, first_query, 0);
 
-    if (count > LANES / 4)
+    if (count > KILN_CEIL_DIV(LANES, 8))
         attend_across_lanes(&h);
     else
         for (size_t query = 0; query < count; query++)

@@ -9,6 +9,8 @@
 #include "kernels/cpu/loops/functions.h"
 #include "kernels/cpu/loops/pack.h"
 
+enum { QUAD_BYTES = STRIPS * sizeof(ints) }; /* Of a panel. */
+
 typedef struct {
     const kiln_product *product;
     size_t row, panel;
@@ -24,6 +26,19 @@ INLINE ints broadcast_quad(const uint8_t *q)
     int32_t quad;
     memcpy(&quad, q, sizeof quad);
     return quad + (ints){0};
+}
+
+INLINE void prefetch_weights(const ints *next, uintptr_t ahead, int quad, int rows)
+{
+    /* Full tiles are short of issue slots, and ask for every other line: lines come in pairs. */
+    size_t step_bytes = rows < TILE_ROWS ? KILN_CACHE_LINE_BYTES : 2 * KILN_CACHE_LINE_BYTES;
+    UNROLLED_FOR (size_t i = 0; i < QUAD_BYTES; i += KILN_CACHE_LINE_BYTES)
+        if ((quad * QUAD_BYTES + i) % step_bytes == 0)
+            prefetch_far(ahead + i);
+    /* The hardware's prefetch into L1 keeps up with narrower vectors. */
+    UNROLLED_FOR (size_t s = 0; s < STRIPS; s++)
+        if (LANES == 16)
+            prefetch_near((uintptr_t)(next + s) + 8 * QUAD_BYTES);
 }
 
 INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
@@ -43,9 +58,7 @@ INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
         UNROLLED_FOR (int g = 0; g < group; g++) {
             UNROLLED_FOR (int s = 0; s < STRIPS; s++)
                 b[s][g] = *vectors++;
-            prefetch_far(ahead);
-            if (STRIPS * sizeof(ints) > KILN_CACHE_LINE_BYTES && rows < TILE_ROWS)
-                prefetch_far(ahead + KILN_CACHE_LINE_BYTES);
+            prefetch_weights(vectors, ahead, g, rows);
             ahead += t->ahead_bytes;
         }
         UNROLLED_FOR (int r = 0; r < rows; r++) {
@@ -150,6 +163,21 @@ INLINE void prefetch_rows(const float *matrix, const tile *t, size_t rows)
     }
 }
 
+/* With few rows, waiting for these would be a good part of a panel's time. */
+INLINE void prefetch_columns(const kiln_product *p, size_t panel)
+{
+    const kiln_packed_weights *w = p->weights;
+    for (size_t i = 0; i < PANEL_COLUMNS * sizeof(float); i += KILN_CACHE_LINE_BYTES) {
+        size_t offset_bytes = panel * PANEL_COLUMNS * sizeof(float) + i;
+        prefetch_far((uintptr_t)w->column_sums + offset_bytes);
+        prefetch_far((uintptr_t)p->weight_scales + offset_bytes);
+        if (p->bias)
+            prefetch_far((uintptr_t)p->bias + offset_bytes);
+    }
+    for (size_t i = w->first_extra[panel * STRIPS]; i < w->first_extra[(panel + 1) * STRIPS]; i++)
+        prefetch_far((uintptr_t)w->extra_vectors + i * sizeof(ints));
+}
+
 static void multiply(const kiln_product *product, size_t first_row, size_t end_row, size_t panel)
 {
     const kiln_packed_weights *w = product->weights;
@@ -158,7 +186,8 @@ static void multiply(const kiln_product *product, size_t first_row, size_t end_r
               .row = first_row,
               .panel = panel,
               .ahead = (uintptr_t)strip_start(w, (panel + 1) * STRIPS),
-              .ahead_bytes = KILN_CEIL_DIV(STRIPS * sizeof(ints), tiles)};
+              .ahead_bytes = KILN_CEIL_DIV(QUAD_BYTES, tiles)};
+    prefetch_columns(product, panel);
     while (t.row < end_row) {
         ints sums[TILE_ROWS][STRIPS];
         size_t left = end_row - t.row;

@@ -37,10 +37,15 @@ INLINE ints load_ints(const void *from)
     return v;
 }
 
-/* Into L2. The address need not be valid, and so is no pointer. */
+/* Into L2, and into L1. The address need not be valid, and so is no pointer. */
 INLINE void prefetch_far(uintptr_t address)
 {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+INLINE void prefetch_near(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 3); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 /* In these, `count` is how many elements there are from the pointer on. It may exceed LANES. */
