@@ -25,8 +25,10 @@ static kiln_status pack(void *session, void *state, const kiln_op_spec *spec, si
                         const kiln_tensor *weight, bool *taken, kiln_error *err)
 {
     (void)spec;
-    /* A weight of another type or rank is left for `resolve` to refuse. */
-    if (slot != KILN_LINEAR_WEIGHT || weight->dtype != KILN_INT8 || weight->rank != 2)
+    /* A weight of another type or rank is left for `resolve` to refuse, and one without columns
+     * never runs. */
+    if (slot != KILN_LINEAR_WEIGHT || weight->dtype != KILN_INT8 || weight->rank != 2 ||
+        weight->dims[1] == 0)
         return KILN_OK;
     kiln_cpu_session *cpu = session;
     pthread_mutex_lock(&cpu->lock);

@@ -33,7 +33,7 @@ KILN_EXPORT int kiln_provider_abi(void);
 KILN_EXPORT uint64_t kiln_provider_calls(const char *family);
 
 /* Describes device `index`: its model, and the kernels chosen for it. KILN_ERR_UNAVAILABLE, with
- * the reason, if there is none. */
+ * the reason, if there is none. KILN_ERR_USAGE, for a wrong setting, also fails the loading. */
 KILN_EXPORT kiln_status kiln_provider_probe(int index,
                                             char description[KILN_DEVICE_DESCRIPTION_BYTES],
                                             kiln_error *err);

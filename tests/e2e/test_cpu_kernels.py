@@ -108,6 +108,14 @@ def test_residuals_broadcast_both_ways(rng, x_shape, residual_shape):
         np.testing.assert_allclose(got[0], plain + residual, atol=1e-6, strict=True)
 
 
+@pytest.mark.parametrize("depth, columns", [(0, 5), (5, 0)])
+def test_an_empty_weight_leaves_the_bias(rng, depth, columns):
+    bias = normal(rng, columns)
+    op = quant_linear(normal(rng, 3, depth), int8_weight(rng, depth, columns), inputs={"bias": bias})
+    for got in (op.on_provider(), op.on_reference()):
+        np.testing.assert_array_equal(got[0], np.tile(bias, (3, 1)), strict=True)
+
+
 @pytest.mark.parametrize("scaling", ["row", "row-affine"])
 def test_a_row_that_is_not_finite_spoils_itself_alone(rng, scaling):
     x = normal(rng, 5, 37)
