@@ -128,6 +128,13 @@ def test_only_near_ties_are_excused(tmp_path, finish, dtype, options):
     assert clear.verdict == "rejected"
 
 
+def test_ties_of_a_minimum_are_measured_among_the_least(tmp_path):
+    want, got = (-scores for scores in swap_winner(2))
+    want[:, 5] = got[:, 5] = 1000
+    result = judge(tmp_path, want, got, models=pair(lambda g, y: g.ArgMin(y, axis=1), np.int64))
+    assert result.verdict == "rejected"
+
+
 def test_an_empty_mask_does_not_agree_with_a_sparse_one(tmp_path):
     want = RNG.standard_normal((16, 2000)).astype(np.float32)
     result = judge(tmp_path, want, want - 9, models=pair(lambda g, y: g.Greater(y, 2.3), np.bool_))

@@ -28,6 +28,7 @@ kiln_decision kiln_decision_find(const kiln_value *output, kiln_arena *arena)
     bool is_top_k = kiln_node_is(node, "TopK");
     if (is_one_of(node, pickers) && output == kiln_node_output(node, is_top_k)) {
         decision.axis = (int)kiln_node_int(node, "axis", is_top_k ? -1 : 0);
+        decision.least_wins = kiln_node_is(node, "ArgMin") || !kiln_node_int(node, "largest", 1);
     } else if (is_one_of(node, comparisons) && kiln_node_input(node, 1)) {
         const kiln_value *other = kiln_node_input(node, 1);
         const kiln_attribute *literal = kiln_node_is(other->producer, "Constant")
@@ -49,8 +50,22 @@ static kiln_rows decision_rows(const kiln_decision *decision, const kiln_tensor 
     return kiln_rows_along(scores, decision->axis + (decision->axis < 0 ? scores->rank : 0));
 }
 
+static double lead_of_least(const kiln_tensor *scores, kiln_rows rows)
+{
+    kiln_tensor negated = *scores;
+    size_t count = kiln_tensor_count(scores);
+    negated.data = kiln_alloc(count, kiln_dtype_size(scores->dtype));
+    for (size_t i = 0; i < count; i++)
+        kiln_tensor_set(&negated, i, -kiln_tensor_get(scores, i));
+    double lead = kiln_rows_typical_lead(&negated, rows);
+    free(negated.data);
+    return lead;
+}
+
 double kiln_decision_typical_lead(const kiln_decision *decision, const kiln_tensor *scores)
 {
+    if (decision->least_wins)
+        return lead_of_least(scores, decision_rows(decision, scores));
     if (isnan(decision->threshold))
         return kiln_rows_typical_lead(scores, decision_rows(decision, scores));
 

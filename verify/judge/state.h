@@ -10,6 +10,7 @@
 typedef struct {
     const char *scores; /* The name of their value, or NULL. */
     int axis;
+    bool least_wins;
     double threshold; /* NaN unless it was a comparison. */
 } kiln_decision;
 

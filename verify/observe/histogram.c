@@ -22,7 +22,7 @@ static void double_reach(kiln_histogram *histogram)
 void kiln_histogram_add(kiln_histogram *histogram, const float *values, size_t count,
                         kiln_range extremes)
 {
-    double largest = fmax(-extremes.min, extremes.max);
+    double largest = fmaxf(-extremes.min, extremes.max);
     if (!(largest > 0))
         return;
     if (histogram->reach == 0)

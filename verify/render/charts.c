@@ -87,10 +87,13 @@ void kiln_html_plan_plot(kiln_buffer *html, const json_t *report)
     const json_t *plans = json_object_get(report, "plans"), *plan;
     double budget = kiln_field_number(report, "budget"), slowest = 0;
     double fp32_ms = kiln_field_number(json_object_get(report, "latency"), "fp32_ms");
-    KILN_EACH_ITEM (plan, plans)
+    size_t timed_count = 0;
+    KILN_EACH_ITEM (plan, plans) {
         slowest = fmax(slowest, kiln_field_number(plan, "ms"));
-    /* Where no plan was timed, the share that it lowers stands in for its speed. */
-    bool timed = slowest > 1e-9 && slowest < 1e12;
+        timed_count += !isnan(kiln_field_number(plan, "ms"));
+    }
+    /* Where most plans were not timed, the share that each lowers stands in for its speed. */
+    bool timed = 2 * timed_count >= json_array_size(plans) && slowest > 1e-9 && slowest < 1e12;
     double most = 1.08 * (timed ? fmax(slowest, fmin(fp32_ms, 1e3 * slowest)) : 100);
 
     log_axis axis = fit_errors(plans, budget);
