@@ -57,6 +57,10 @@ typedef struct {
     kiln_arena *arena; /* Owns the entries and their arrays. */
     KILN_VECTOR(kiln_tensor_stats *) tensors;
     kiln_map by_name;
+
+    /* Rows are not taken from this many of the last samples, so that what is fitted to rows can be
+     * scored on samples that it has not seen. */
+    size_t rowless_samples;
 } kiln_stats;
 
 kiln_stats *kiln_stats_create(void);

@@ -158,16 +158,19 @@ static void instrument(kiln_model *model, kiln_stats *stats, observer *o)
             row_bytes += sizeof(float) * (width > 0 ? (size_t)width : USUAL_ROW_WIDTH);
     }
     size_t fair_rows = MAX_ROW_BYTES / KILN_MAX(row_bytes, 1);
-    o->room = (kiln_watch_room){stats->arena, KILN_MIN(fair_rows, (size_t)MAX_ROWS), MAX_ROW_BYTES};
+    o->room =
+        (kiln_watch_room){stats->arena, KILN_MIN(fair_rows, (size_t)MAX_ROWS), MAX_ROW_BYTES, true};
 }
 
 static kiln_status run_samples(const kiln_model *model, const kiln_session_setup *setup,
-                               kiln_samples *samples, kiln_sample_set set, kiln_error *err)
+                               kiln_samples *samples, kiln_sample_set set, size_t rowless_samples,
+                               kiln_watch_room *room, kiln_error *err)
 {
     kiln_session *session;
     kiln_status status = kiln_session_create_from_model(model, setup, &session, err);
     for (size_t i = 0; status == KILN_OK && i < set.count; i++) {
         kiln_feed feed;
+        room->takes_rows = i + rowless_samples < set.count;
         status = kiln_samples_read(samples, set.items[i], &feed, err);
         if (status == KILN_OK)
             status = kiln_session_run(session, &feed, err);
@@ -190,7 +193,7 @@ kiln_status kiln_observe(const kiln_model *model, kiln_samples *samples, kiln_sa
     kiln_status status =
         kiln_runtime_check(kiln_runtime->CustomOpDomain_Add(setup.custom_ops, &o.op), err);
     if (status == KILN_OK && o.watches.count)
-        status = run_samples(copy, &setup, samples, set, err);
+        status = run_samples(copy, &setup, samples, set, stats->rowless_samples, &o.room, err);
 
     KILN_EACH (watch, o.watches)
         kiln_watch_finish(watch, set.count);

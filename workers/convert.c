@@ -59,8 +59,8 @@ static kiln_status import(kiln_job *job, kiln_error *err)
     kiln_job_enter(job, "import", 0);
     KILN_TRY(kiln_model_read(c->model_path, c->scratch, &job->repaired, err));
     KILN_TRY(measure_source(job, err));
-    kiln_samples_source source = {job->repaired, c->samples_path, job->options->input_shapes,
-                                  c->scratch, (uint64_t)job->seed, false};
+    kiln_samples_source source = {job->repaired, c->samples_path,     job->options->input_shapes,
+                                  c->scratch,    (uint64_t)job->seed, false};
     KILN_TRY(kiln_samples_open(&source, &job->samples, err));
     kiln_report_set_samples(job->report, job->samples);
     return KILN_OK;
@@ -120,6 +120,7 @@ static kiln_status observe(kiln_job *job, kiln_precision precision, kiln_error *
     if (precision == KILN_PRECISION_FP32)
         return KILN_OK;
     kiln_job_enter(job, "observe", 0.3);
+    job->stats->rowless_samples = kiln_job_tuning(job).count / 2;
     for (kiln_precision p = 0; p < KILN_PRECISION_AUTO; p++)
         if (kiln_search_considers(job, precision, p))
             kiln_lower_request_stats(job->fused, p, job->stats);

@@ -136,7 +136,7 @@ void kiln_watch_add(kiln_watch *watch, const kiln_tensor *tensor)
         kiln_histogram_add(watch->histogram, tensor->data, count, all.extremes);
     if (stats->wanted & KILN_OBSERVE_CHANNELS)
         add_channels(watch, tensor);
-    if (stats->wanted & KILN_OBSERVE_ROWS)
+    if (stats->wanted & KILN_OBSERVE_ROWS && watch->room->takes_rows)
         add_rows(watch, tensor, all.count == count);
 }
 

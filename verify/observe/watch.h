@@ -10,6 +10,7 @@ typedef struct {
     kiln_arena *arena;     /* The statistics' own. */
     size_t row_limit;      /* For each tensor. */
     size_t row_bytes_left; /* For all of them. */
+    bool takes_rows;       /* From the present sample. */
 } kiln_watch_room;
 
 /* Starts zeroed but for the first two fields. */

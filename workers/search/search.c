@@ -13,9 +13,13 @@ enum { GUIDED_TRIALS = 6 };
 /* It aims a little under the budget, and is content with a plan this close to it. */
 static const double aim = 0.97, close_enough = 0.92;
 
+/* Above this share of the budget, a plan may well fail, so the safer ones need measuring too. */
+static const double comfortable = 0.85;
+
 /* The share of the error of the plan before that each safer one is predicted to have. A plan that
- * misses on the held-out samples usually misses narrowly. */
-static const double safer_shares[KILN_MAX_PLANS] = {0.88, 0.75};
+ * misses on the held-out samples usually misses narrowly; the last is there so that a job is not
+ * lost. */
+static const double safer_shares[KILN_MAX_PLANS] = {0.88, 0.6};
 
 typedef struct {
     kiln_search_state state;
@@ -69,17 +73,22 @@ static kiln_status try_boldest(search *s, const char *what, kiln_error *err)
     return s->ascent.count ? try_position(s, 0, what, &s->boldest, err) : KILN_OK;
 }
 
+static bool is_settled(const search *s)
+{
+    return !s->position && s->boldest.bound <= comfortable * s->state.job->budget;
+}
+
 /* What can be done for the error while every layer stays lowered. */
 static kiln_status try_without_promoting(search *s, kiln_error *err)
 {
     kiln_search_state *state = &s->state;
     KILN_TRY(try_boldest(s, "every layer", err));
-    if (!s->position || kiln_search_out_of_time(state))
+    if (is_settled(s) || kiln_search_out_of_time(state))
         return KILN_OK;
     if (kiln_ladders_try_harder(state->job, &state->ladders))
         return try_boldest(s, "every layer, with all methods", err);
-    if (state->between_layers == KILN_PRECISION_FP16 ||
-        state->between_layers == KILN_PRECISION_BF16) {
+    if (s->position &&
+        (state->precision == KILN_PRECISION_FP16 || state->precision == KILN_PRECISION_BF16)) {
         state->between_layers = KILN_PRECISION_FP32;
         return try_boldest(s, "every layer, fp32 between them", err);
     }
@@ -129,7 +138,7 @@ static kiln_status run(search *s, kiln_error *err)
     if (state->job->for_speed)
         KILN_TRY(kiln_search_drop_slow_layers(state, err));
     KILN_TRY(try_without_promoting(s, err));
-    if (s->position) {
+    if (!is_settled(s)) {
         close_baseline(s); /* A probe is nearly all fp32, and two such sessions may not fit. */
         KILN_TRY(kiln_search_probe(state, &s->boldest, err));
         KILN_TRY(try_boldest(s, "every layer, the worst refined", err));

@@ -25,6 +25,17 @@ static kiln_status lower(const kiln_search_state *s, const size_t *rungs, kiln_m
     return status;
 }
 
+/* Compensated weights suit the rows that they were rounded for better than they do others. */
+static kiln_sample_set scoring_samples(const kiln_search_state *s)
+{
+    kiln_sample_set all = kiln_job_tuning(s->job);
+    size_t unseen = s->job->stats->rowless_samples;
+    KILN_EACH (ladder, s->ladders)
+        if (unseen && ladder->layer.kind == KILN_LAYER_LINEAR && ladder->rungs[0].choice.compensate)
+            return (kiln_sample_set){all.items + all.count - unseen, unseen};
+    return all;
+}
+
 kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs, size_t sample_count,
                               kiln_trial *trial, kiln_error *err)
 {
@@ -41,7 +52,7 @@ kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs, s
     if (status == KILN_OK)
         status = kiln_judge_score_model(
             job->judge, model, rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
-            &job->machine, kiln_sample_set_first(kiln_job_tuning(job), sample_count), &score, err);
+            &job->machine, kiln_sample_set_first(scoring_samples(s), sample_count), &score, err);
     trial->error = score.error, trial->bound = score.bound, trial->l2 = score.l2;
     kiln_score_free(&score);
     kiln_model_destroy(model);
