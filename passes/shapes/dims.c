@@ -75,16 +75,15 @@ static bool broadcast(kiln_shape_step *s)
     return true;
 }
 
-/* Convolutions and pools: the batch is the input's, and the rest is as inferred. */
+/* Convolutions and pools: the batch is the input's, and the rest is left to inference. */
 static bool windows(kiln_shape_step *s)
 {
     const kiln_shape *x = kiln_step_input(s, 0);
-    const kiln_value *y = s->node->outputs.items[s->slot];
     if (x->rank < 1)
         return false;
     append(s, x->dims[0]);
     for (int i = 1; i < x->rank; i++)
-        append(s, kiln_term_number(y->type.rank == x->rank ? kiln_value_dim(y, i) : -1));
+        append(s, unknown);
     if (kiln_node_is(s->node, "Conv") && x->rank > 1)
         s->out.dims[1] = kiln_shape_dim(kiln_step_input(s, 1), 0);
     return true;

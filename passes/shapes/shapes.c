@@ -94,13 +94,43 @@ const kiln_shape *kiln_shape_of(kiln_shapes *shapes, const kiln_value *value)
     return value->constant ? record_constant(shapes, value) : record_type(shapes, value);
 }
 
+/* ONNX's inference miscounts the windows of these ops, and takes a declared output at its word.
+ * Whatever it works out from such a size is as doubtful. */
+static bool inference_holds(kiln_shapes *shapes, const kiln_node *node)
+{
+    if (kiln_node_is(node, "STFT") || kiln_node_int(node, "ceil_mode", 0))
+        return false;
+    KILN_EACH (input, node->inputs) {
+        const kiln_shape *shape = kiln_shape_of(shapes, *input);
+        for (int i = 0; *input && i < (*input)->type.rank; i++) {
+            int64_t size = kiln_value_dim(*input, i);
+            if (size >= 0 && size != kiln_shape_size(shape, i))
+                return false;
+        }
+    }
+    return true;
+}
+
+static void fill_from_inference(kiln_shape *shape, const kiln_value *value)
+{
+    for (int i = 0; shape->rank == value->type.rank && i < shape->rank; i++)
+        if (!kiln_term_is_size(shape->dims[i]))
+            shape->dims[i] = kiln_term_number(kiln_value_dim(value, i));
+}
+
 static void follow(kiln_shapes *shapes, const kiln_node *node, size_t slot)
 {
     const kiln_value *value = node->outputs.items[slot];
     kiln_term dims[KILN_MAX_RANK] = {0}, elements[KILN_MAX_RANK] = {0};
     kiln_shape_step step = {shapes, node, slot, {.dims = dims, .elements = elements}};
-    if (!value || !kiln_step_find_dims(&step))
+    if (!value)
         return;
+    if (!kiln_step_find_dims(&step)) {
+        memset(dims, 0, sizeof dims);
+        step.out.rank = value->type.rank <= KILN_MAX_RANK ? value->type.rank : -1;
+    }
+    if (!value->is_graph_output && inference_holds(shapes, node))
+        fill_from_inference(&step.out, value);
     step.out.element_count = tracked_count(&step.out, value->type.dtype);
     if (step.out.element_count < 0 || !kiln_step_find_elements(&step)) {
         step.out.elements = NULL;

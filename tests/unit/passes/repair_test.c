@@ -192,6 +192,14 @@ TEST(a_stale_inner_shape_is_not_believed)
     expect_ops(after, "Softsign Shape Cast");
 }
 
+TEST(a_size_that_inference_gets_wrong_is_not_folded)
+{
+    expect_repair("g (float[1,1,2] x) => (float[3] y) {"
+                  " p = MaxPool <ceil_mode = 1, kernel_shape = [1], strides = [2]> (x)"
+                  " r = Softsign (p)  s = Shape (r)  y = Cast <to = 1> (s) }",
+                  "MaxPool Softsign Shape Cast");
+}
+
 TEST(a_gemm_over_flattened_rows_is_a_matmul)
 {
     expect_repair("g (float[b,l,8] x, float[8,4] w_, float[4] w_b) => (float[b,l,4] y)"
@@ -309,6 +317,7 @@ int main(void)
         CASE(a_shape_that_swaps_dynamic_dimensions_stays_computed),
         CASE(no_value_is_computed_from_the_names_of_dimensions),
         CASE(a_stale_inner_shape_is_not_believed),
+        CASE(a_size_that_inference_gets_wrong_is_not_folded),
         CASE(a_gemm_over_flattened_rows_is_a_matmul),
         CASE(duplicates_are_merged_but_near_duplicates_are_not),
         CASE(batch_norm_folds_into_each_kind_of_layer),
