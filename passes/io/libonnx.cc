@@ -7,6 +7,7 @@
 
 #include <map>
 #include <stdexcept>
+#include <unordered_map>
 
 /* Declared here because its header defines every adapter inline, and takes long to compile. */
 namespace onnx::version_conversion
@@ -61,6 +62,112 @@ void infer_what_can_be(onnx::ModelProto &model)
     });
 }
 
+/* libonnx's version converter takes time quadratic in the size of a graph, so it is given a few
+ * nodes at a time. Those that hold subgraphs have not changed their meaning since opset 9. */
+class OpsetConverter
+{
+  public:
+    OpsetConverter(const onnx::ModelProto &model, int opset) : opset_(opset)
+    {
+        empty_.set_ir_version(model.ir_version());
+        *empty_.mutable_opset_import() = model.opset_import();
+        collect_types(model.graph());
+    }
+
+    void convert(onnx::GraphProto &graph)
+    {
+        constexpr int piece_nodes = 256;
+        google::protobuf::RepeatedPtrField<onnx::NodeProto> nodes;
+        nodes.Swap(graph.mutable_node());
+        onnx::ModelProto piece = empty_;
+        for (auto &node : nodes) {
+            bool holds_graphs = false;
+            for (auto &attribute : *node.mutable_attribute()) {
+                if (attribute.has_g())
+                    convert(*attribute.mutable_g());
+                holds_graphs |= attribute.has_g();
+            }
+            if (holds_graphs || piece.graph().node_size() == piece_nodes)
+                flush(piece, graph);
+            *(holds_graphs ? graph : *piece.mutable_graph()).add_node() = std::move(node);
+        }
+        flush(piece, graph);
+    }
+
+  private:
+    using Names = std::unordered_map<std::string, std::string>;
+
+    void collect_types(const onnx::GraphProto &graph)
+    {
+        for (const auto *infos : {&graph.input(), &graph.value_info(), &graph.output()})
+            for (const auto &info : *infos)
+                types_[info.name()] = info.type();
+        for (const auto &tensor : graph.initializer()) {
+            auto *type = types_[tensor.name()].mutable_tensor_type();
+            type->set_elem_type(tensor.data_type());
+            type->mutable_shape()->clear_dim();
+            for (const int64_t size : tensor.dims())
+                type->mutable_shape()->add_dim()->set_dim_value(size);
+        }
+        for (const auto &node : graph.node()) {
+            for (const auto &name : node.output())
+                types_.try_emplace(name);
+            for (const auto &attribute : node.attribute())
+                collect_types(attribute.g());
+        }
+    }
+
+    void declare(const std::string &name, Names &names,
+                 google::protobuf::RepeatedPtrField<onnx::ValueInfoProto> *infos)
+    {
+        if (!names.emplace(name, name).second)
+            return;
+        auto *info = infos->Add();
+        info->set_name(name);
+        *info->mutable_type() = types_[name];
+    }
+
+    /* The names that the converter invents are unique only within their piece. */
+    void rename(std::string &name, Names &names)
+    {
+        auto [entry, is_new] = names.emplace(name, name);
+        while (is_new && !types_.try_emplace(entry->second).second)
+            entry->second = name + "_" + std::to_string(++serial_);
+        name = entry->second;
+    }
+
+    /* Converts the nodes of `piece` and moves them to the end of `graph`. */
+    void flush(onnx::ModelProto &piece, onnx::GraphProto &graph)
+    {
+        if (!piece.graph().node_size())
+            return;
+        Names names{{"", ""}};
+        for (const auto &node : piece.graph().node()) {
+            for (const auto &name : node.input())
+                declare(name, names, piece.mutable_graph()->mutable_input());
+            for (const auto &name : node.output())
+                declare(name, names, piece.mutable_graph()->mutable_output());
+        }
+        piece = onnx::version_conversion::ConvertVersion(piece, opset_);
+        for (auto &tensor : *piece.mutable_graph()->mutable_initializer()) {
+            rename(*tensor.mutable_name(), names);
+            *graph.add_initializer() = std::move(tensor);
+        }
+        for (auto &node : *piece.mutable_graph()->mutable_node()) {
+            for (auto *list : {node.mutable_input(), node.mutable_output()})
+                for (auto &name : *list)
+                    rename(name, names);
+            *graph.add_node() = std::move(node);
+        }
+        piece = empty_;
+    }
+
+    onnx::ModelProto empty_;
+    int opset_;
+    std::unordered_map<std::string, onnx::TypeProto> types_; /* Has every name in the model. */
+    size_t serial_ = 0;
+};
+
 } // namespace
 
 kiln_status kiln_libonnx_parse_model(const char *text, kiln_buffer *out, kiln_error *err)
@@ -113,7 +220,11 @@ kiln_status kiln_libonnx_convert(kiln_bytes model, int opset, kiln_buffer *out, 
     return guarded(err, [&] {
         onnx::ModelProto proto = load(model);
         infer_what_can_be(proto); /* Some adapters need ranks. */
-        save(onnx::version_conversion::ConvertVersion(proto, opset), out);
+        OpsetConverter(proto, opset).convert(*proto.mutable_graph());
+        for (auto &import : *proto.mutable_opset_import())
+            if (import.domain().empty() || import.domain() == "ai.onnx")
+                import.set_version(opset);
+        save(proto, out);
     });
 }
 

@@ -294,6 +294,21 @@ TEST(old_softmax_and_hardmax_span_the_trailing_axes)
                   "Hardmax");
 }
 
+TEST(a_long_old_graph_is_raised_whole)
+{
+    kiln_buffer chain = {0};
+    for (int i = 0; i < 300; i++)
+        kiln_buffer_printf(&chain,
+                           "u%d = Unsqueeze <axes = [%d]> (v%d) v%d = ReduceMax <axes = [%d], "
+                           "keepdims = 0> (u%d)\n",
+                           i, i % 3, i, i + 1, i % 3, i);
+    before = test_model(OPSET(11) "g (float[n,2] v0) => (float[n,2] v300) { %s }", chain.data);
+    kiln_buffer_free(&chain);
+    after = test_repaired(before);
+    assert_int_equal(after->opset, KILN_OP_MIN_OPSET);
+    expect_same_outputs(after, before, 0);
+}
+
 #define CASE(name) cmocka_unit_test_teardown(name, destroy_models)
 
 int main(void)
@@ -326,6 +341,7 @@ int main(void)
         CASE(branches_and_loops_are_repaired_too),
         CASE(old_resizing_keeps_its_meaning),
         CASE(old_softmax_and_hardmax_span_the_trailing_axes),
+        CASE(a_long_old_graph_is_raised_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
