@@ -38,6 +38,10 @@ const char *kiln_model_scratch(const kiln_model *model);
 /* Runs onnx.checker, with strict shape inference if `full`. */
 kiln_status kiln_model_validate(const kiln_model *model, bool full, kiln_error *err);
 
+/* The part of that on which passes rely: each standard op has the inputs and outputs that it needs.
+ */
+kiln_status kiln_model_check_operands(const kiln_model *model, kiln_error *err);
+
 /* Fills in the `type` of every value that shape inference can work out, and changes nothing else.
  */
 kiln_status kiln_model_infer_shapes(kiln_model *model, kiln_error *err);

@@ -228,6 +228,21 @@ kiln_status kiln_libonnx_convert(kiln_bytes model, int opset, kiln_buffer *out, 
     });
 }
 
+uint32_t kiln_libonnx_required_slots(const char *op_type, int opset, int outputs)
+{
+    const onnx::OpSchema *schema = onnx::OpSchemaRegistry::Schema(op_type, opset);
+    uint32_t bits = 0, bit = 1;
+    if (!schema)
+        return 0;
+    for (const auto &slot : outputs ? schema->outputs() : schema->inputs()) {
+        const bool needs_one =
+            !outputs && slot.GetOption() == onnx::OpSchema::Variadic && slot.GetMinArity() > 0;
+        bits |= slot.GetOption() == onnx::OpSchema::Single || needs_one ? bit : 0;
+        bit <<= 1;
+    }
+    return bits;
+}
+
 kiln_status kiln_libonnx_check(const char *path, int full, kiln_error *err)
 {
     return guarded(err, [&] { onnx::checker::check_model(std::string(path), full != 0); });

@@ -14,6 +14,28 @@ kiln_status kiln_model_validate(const kiln_model *model, bool full, kiln_error *
     return status;
 }
 
+static kiln_status check_slots(const kiln_node *node, bool outputs, kiln_error *err)
+{
+    int opset = (int)node->graph->model->opset;
+    uint32_t required = kiln_libonnx_required_slots(node->op_type, opset, outputs);
+    for (size_t slot = 0; required; slot++, required >>= 1)
+        if (required & 1 && !(outputs ? kiln_node_output : kiln_node_input)(node, slot))
+            return kiln_fail(err, KILN_ERR_INPUT, "%s '%s' lacks its %s %zu", node->op_type,
+                             node->name, outputs ? "output" : "input", slot);
+    return KILN_OK;
+}
+
+kiln_status kiln_model_check_operands(const kiln_model *model, kiln_error *err)
+{
+    KILN_EACH_NODE (node, model) {
+        if (!*node->domain) {
+            KILN_TRY(check_slots(node, false, err));
+            KILN_TRY(check_slots(node, true, err));
+        }
+    }
+    return KILN_OK;
+}
+
 static void take_types(kiln_model *model, Onnx__ValueInfoProto *const infos[], size_t count)
 {
     for (size_t i = 0; i < count; i++) {

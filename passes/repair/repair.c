@@ -139,6 +139,7 @@ static kiln_status fold_round(kiln_model *model, kiln_evaluator *evaluate, size_
 kiln_status kiln_repair(kiln_model *model, kiln_evaluator *evaluate, kiln_error *err)
 {
     KILN_TRY(kiln_model_inline_functions(model, err));
+    KILN_TRY(kiln_model_check_operands(model, err));
     kiln_model_each_graph(model, drop_initializers_from_inputs);
     forget_declared_types(model);
     kiln_raise_opset(model);

@@ -142,7 +142,7 @@ static bool keeps_shape(const kiln_match *m, const kiln_node *node)
 static bool simplify_arithmetic(kiln_match *m, kiln_node *node)
 {
     kiln_value *y = kiln_node_output(node, 0);
-    if (!y || y->is_graph_output || !kiln_node_is_plain(node))
+    if (!y || y->is_graph_output || node->outputs.count > 1 || !kiln_node_is_plain(node))
         return false;
     return fold_known_elements(m, y) || reuse_known_elements(m, y) ||
            (kiln_node_is_among(node, "Expand Slice") && keeps_shape(m, node) &&

@@ -309,6 +309,13 @@ TEST(a_long_old_graph_is_raised_whole)
     expect_same_outputs(after, before, 0);
 }
 
+TEST(a_node_without_its_operands_is_bad_input)
+{
+    before = test_model("g (float[n] x) => (float[n] y) { [lame] y = MatMul (x) }");
+    expect_error(kiln_repair(before, kiln_evaluate_constants, &test_error), KILN_ERR_INPUT,
+                 "MatMul 'lame' lacks its input 1");
+}
+
 #define CASE(name) cmocka_unit_test_teardown(name, destroy_models)
 
 int main(void)
@@ -342,6 +349,7 @@ int main(void)
         CASE(old_resizing_keeps_its_meaning),
         CASE(old_softmax_and_hardmax_span_the_trailing_axes),
         CASE(a_long_old_graph_is_raised_whole),
+        CASE(a_node_without_its_operands_is_bad_input),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
