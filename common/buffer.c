@@ -81,6 +81,15 @@ void kiln_buffer_append_printable(kiln_buffer *buffer, const char *text)
     }
 }
 
+void kiln_buffer_append_url_escaped(kiln_buffer *buffer, const char *text, const char *kept)
+{
+    for (const uint8_t *c = (const uint8_t *)text; *c; c++) {
+        int is_letter = (*c | 0x20) >= 'a' && (*c | 0x20) <= 'z';
+        int is_plain = is_letter || strchr("0123456789-._", *c) || strchr(kept, *c);
+        kiln_buffer_printf(buffer, is_plain ? "%c" : "%%%02X", *c);
+    }
+}
+
 char *kiln_format(const char *format, ...)
 {
     kiln_buffer text = {0};

@@ -25,6 +25,9 @@ void kiln_buffer_vprintf(kiln_buffer *buffer, const char *format, va_list args);
  * UTF-8 become \xNN. */
 void kiln_buffer_append_printable(kiln_buffer *buffer, const char *text);
 
+/* Percent-encodes all but letters, digits, "-._" and the characters of `kept`. */
+void kiln_buffer_append_url_escaped(kiln_buffer *buffer, const char *text, const char *kept);
+
 static inline const char *kiln_buffer_text(const kiln_buffer *buffer)
 {
     return buffer->data ? buffer->data : "";

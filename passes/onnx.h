@@ -23,6 +23,9 @@ kiln_status kiln_model_parse(const char *text, const char *scratch, kiln_model *
  * data files, relative to its folder. Free each path and the vector. */
 kiln_status kiln_model_list_external_files(const char *path, kiln_paths *files, kiln_error *err);
 
+/* The same list, for a model whose external data is yet to be fetched. */
+kiln_status kiln_model_name_external_files(const char *path, kiln_paths *files, kiln_error *err);
+
 /* Writes a model that stands alone. If it is too large for one protobuf, its weights go beside it
  * first, in a file named after their hash; `weights_name` then gets that name, to be freed, and
  * otherwise NULL. The same model always gives the same bytes. */

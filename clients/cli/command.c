@@ -45,7 +45,7 @@ void kiln_suggestion_consider(kiln_suggestion *suggestion, const char *name)
 {
     size_t length = strlen(suggestion->typed);
     bool is_part = length >= 3 && strstr(name, suggestion->typed);
-    size_t distance = is_part ? 1 : edit_distance(suggestion->typed, name);
+    size_t distance = is_part ? name[length] != '\0' : edit_distance(suggestion->typed, name);
     if (distance <= KILN_MAX(2, length / 3) && distance < length &&
         (!suggestion->best || distance < suggestion->distance)) {
         suggestion->best = name;

@@ -9,6 +9,7 @@
 // clang-format off
 #define COMMANDS(ROW) \
     ROW(convert) \
+    ROW(batch) \
     ROW(verify) \
     ROW(inspect) \
     ROW(submit) \

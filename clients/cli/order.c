@@ -65,11 +65,22 @@ static kiln_status pack_model(kiln_parcel *parcel, const char *path, const char 
     return status;
 }
 
+static kiln_status make_local(const char *source, kiln_scratch *scratch, char **path, kiln_error *err)
+{
+    bool is_on_hub = kiln_hub_names(source);
+    if (!is_on_hub && !kiln_paddle_names(source)) {
+        *path = kiln_strdup(source);
+        return KILN_OK;
+    }
+    KILN_TRY(kiln_scratch_create(NULL, scratch, err));
+    return (is_on_hub ? kiln_hub_fetch : kiln_paddle_translate)(source, scratch->path, path, err);
+}
+
 kiln_status kiln_order_pack(kiln_order *order, const kiln_arguments *arguments, const char *source,
                             kiln_error *err)
 {
     char *path = NULL;
-    kiln_status status = kiln_source_resolve(source, &order->scratch, &path, err);
+    kiln_status status = make_local(source, &order->scratch, &path, err);
     if (status == KILN_OK)
         status = pack_model(&order->parcel, path, kiln_argument(arguments, "name"), err);
     free(path);
@@ -99,7 +110,9 @@ kiln_status kiln_order_run(kiln_order *order, kiln_service *service, kiln_precis
     /* The job is abandoned if this process was suspended, or cut off, for long. */
     kiln_status status;
     do {
-        kiln_id id = kiln_id_random();
+        kiln_id id;
+        if (!kiln_id_parse(kiln_field_text(order->fields, "job"), &id))
+            id = kiln_id_random();
         json_object_set_new(order->fields, "job", json_string(id.text));
         json_decref(*view);
         *view = NULL;
@@ -107,6 +120,7 @@ kiln_status kiln_order_run(kiln_order *order, kiln_service *service, kiln_precis
         if ((status = kiln_order_submit(order, connection, precision, &queued, err)) == KILN_OK)
             status = kiln_progress_follow(progress, connection, id.text, view, err);
         json_decref(queued);
+        json_object_del(order->fields, "job");
         if (status == KILN_ERR_CANCELLED)
             kiln_service_detach(service, id.text);
     } while (status == KILN_OK && kiln_field_flag(*view, "abandoned"));

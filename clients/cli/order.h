@@ -12,7 +12,7 @@ extern const kiln_flag kiln_order_flags[];
 typedef struct {
     kiln_job_options options; /* Its precision is that of no job in particular. */
     kiln_precision_list precisions;
-    json_t *fields; /* Of the submit requests. */
+    json_t *fields; /* Of the submit requests. A "job" in them is the id of the next job only. */
     kiln_parcel parcel;
     kiln_scratch scratch; /* For a model that had to be fetched or translated. */
 } kiln_order;

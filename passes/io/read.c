@@ -156,14 +156,17 @@ kiln_status kiln_model_parse(const char *text, const char *scratch, kiln_model *
     return keep_if_whole(model, status);
 }
 
+/* With a `path`, the model's, it also checks that the tensor's bytes are there. */
 static kiln_status list_file_of(const char *path, const Onnx__TensorProto *tensor, kiln_map *seen,
                                 kiln_paths *files, kiln_error *err)
 {
     kiln_external_range range;
     kiln_bytes mapping, data;
     KILN_TRY(kiln_external_range_of(tensor, &range, err));
-    KILN_TRY(kiln_external_map(path, tensor, &range, &mapping, &data, err));
-    kiln_file_unmap(&mapping);
+    if (path) {
+        KILN_TRY(kiln_external_map(path, tensor, &range, &mapping, &data, err));
+        kiln_file_unmap(&mapping);
+    }
     if (kiln_map_get(seen, range.location))
         return KILN_OK;
     if (seen->count == MAX_EXTERNAL_FILES)
@@ -176,7 +179,7 @@ static kiln_status list_file_of(const char *path, const Onnx__TensorProto *tenso
     return KILN_OK;
 }
 
-kiln_status kiln_model_list_external_files(const char *path, kiln_paths *files, kiln_error *err)
+static kiln_status list_files(const char *path, bool must_exist, kiln_paths *files, kiln_error *err)
 {
     kiln_arena *arena = kiln_arena_create();
     parsed_file file = {0};
@@ -184,12 +187,22 @@ kiln_status kiln_model_list_external_files(const char *path, kiln_paths *files, 
     kiln_status status = parse_file(path, arena, &file, err);
     KILN_EACH (tensor, file.tensors)
         if (status == KILN_OK && kiln_tensor_is_external(*tensor) &&
-            list_file_of(path, *tensor, &seen, files, err) != KILN_OK)
+            list_file_of(must_exist ? path : NULL, *tensor, &seen, files, err) != KILN_OK)
             status = kiln_fail_within(err, "cannot read %s", path);
     kiln_map_free(&seen);
     close_file(&file);
     kiln_arena_destroy(arena);
     return status;
+}
+
+kiln_status kiln_model_list_external_files(const char *path, kiln_paths *files, kiln_error *err)
+{
+    return list_files(path, true, files, err);
+}
+
+kiln_status kiln_model_name_external_files(const char *path, kiln_paths *files, kiln_error *err)
+{
+    return list_files(path, false, files, err);
 }
 
 const char *kiln_model_scratch(const kiln_model *model)

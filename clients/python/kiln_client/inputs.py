@@ -1,0 +1,61 @@
+"""Gathers a job's files. Each function returns local paths by their place within the job."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from numpy.typing import ArrayLike
+
+from .connection import KilnError, Status, StrPath
+
+Feed = Mapping[str, ArrayLike]
+Samples = StrPath | Feed | Sequence[Feed]
+
+
+def _external_locations(message: Any) -> Iterator[str]:
+    if isinstance(message, onnx.TensorProto):
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for child in [value] if hasattr(value, "ListFields") else value:
+                yield from _external_locations(child)
+
+
+def model_files(model: Path) -> dict[str, Path]:
+    try:
+        proto = onnx.load_model_from_string(model.read_bytes())
+    except DecodeError as error:
+        raise KilnError(Status.INPUT, f"{model} is not an ONNX model") from error
+    files = {f"model/{model.name}": model}
+    for location in map(PurePosixPath, _external_locations(proto)):
+        if location.is_absolute() or ".." in location.parts:
+            raise KilnError(Status.INPUT, f"{model} names '{location}', which is outside its folder")
+        files[f"model/{location}"] = model.parent / location
+    return files
+
+
+def _save(feed: Feed, path: Path) -> None:
+    arrays: dict[str, Any] = {name: np.asarray(value) for name, value in feed.items()}
+    np.savez(path, **arrays)
+
+
+def sample_files(samples: Samples, scratch: Path) -> tuple[str, dict[str, Path]]:
+    """Also returns the place of the samples as a whole. Arrays are saved under `scratch`."""
+    if isinstance(samples, Mapping):
+        _save(samples, source := scratch / "samples.npz")
+    elif isinstance(samples, Sequence) and not isinstance(samples, str):
+        source = scratch
+        for index, feed in enumerate(samples):
+            _save(feed, scratch / f"{index:06}.npz")
+    else:
+        source = Path(samples)
+
+    if not source.is_dir():
+        return f"samples/{source.name}", {f"samples/{source.name}": source}
+    paths = sorted(source.glob("test_data_set_*/*")) or sorted(source.rglob("*"))
+    places = {f"samples/{path.relative_to(source).as_posix()}": path for path in paths if path.is_file()}
+    return "samples", {place: path for place, path in places.items() if "/." not in place}
