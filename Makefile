@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 ENV := $(DEPS)/env
 CMAKE := $(ENV)/bin/cmake
 CTEST := $(ENV)/bin/ctest --output-on-failure --no-tests=error --parallel $(JOBS)
-PYTHON := PYTHONPATH=$(CURDIR)/tests $(ENV)/bin/python
+PYTHON := PYTHONPATH=$(CURDIR)/tests:$(CURDIR)/clients/python $(ENV)/bin/python
 ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
@@ -57,6 +57,16 @@ bench-stack: build/build.ninja setup-zoo
 bench-products: build/build.ninja
 	@$(CMAKE) --build build --target products_bench
 	@build/tests/products_bench $(or $(ARGS),1 16 128 512)
+
+.PHONY: bench-service chaos
+
+bench-service: all
+	@$(PYTHON) -m bench.service $(ARGS)
+
+chaos: all
+	@$(CMAKE) --build build --target broker_simulation_test
+	@build/tests/broker_simulation_test 10000
+	@for fault in kills full-disk partition; do $(PYTHON) -m chaos.faults $$fault || exit; done
 
 lint format: build/build.ninja
 	@scripts/setup.sh environment-lint.yml $(DEPS)/lint

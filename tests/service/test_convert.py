@@ -1,0 +1,108 @@
+"""The command on its own, with real conversions: its local service, its flags and its sources."""
+
+import functools
+import http.server
+import json
+import os
+import signal
+import threading
+
+import pytest
+from support.cluster import until, write_model
+from support.graphs import mlp, random_feeds, save_feeds, save_model
+
+LOCAL = {"KILN_BROKER": ""}
+QUICK = ("--goal", "size", "--threads", 1)
+
+
+@pytest.fixture
+def samples(tmp_path):
+    save_model(mlp(), tmp_path / "net/model.onnx", external_data=True)
+    return "--samples", save_feeds(random_feeds(mlp(), 32), tmp_path / "net/samples")
+
+
+def test_each_precision_gets_its_files_and_nothing_is_left_behind(cluster, samples, tmp_path):
+    outputs = ("--precision", "int8,fp16", "-o", "out.onnx", "--report", "out.json")
+    cluster.kiln("convert", "net/model.onnx", *samples, *QUICK, *outputs, env=LOCAL)
+    for precision in ("int8", "fp16"):
+        report = json.loads((tmp_path / f"out.{precision}.json").read_text())
+        assert (report["precision"], report["verdict"]) == (precision, "verified")
+        assert (tmp_path / f"out.{precision}.onnx").exists()
+    assert not os.listdir(tmp_path / "tmp")
+
+
+def test_commands_share_a_store_and_outlive_its_broker(cluster, samples, tmp_path):
+    cluster.store = tmp_path / ("long" * 30)
+    cluster.serve()
+    convert = ("convert", "net/model.onnx", *samples, *QUICK, "--store", cluster.store)
+    commands = [cluster.start(*convert, "--seed", seed, "-o", f"{seed}.onnx") for seed in range(3)]
+    until(lambda: "running" in cluster.read_log())
+    cluster.broker.send_signal(signal.SIGKILL)
+    for command in commands:
+        assert "verified" in cluster.finish(command)
+    assert [row["attempts"] for row in cluster.json("list", "--store", cluster.store)] == [1, 1, 1]
+
+
+def test_a_local_batch_keeps_its_results_until_all_is_well(cluster, samples, tmp_path):
+    def jobs(status):
+        cluster.kiln("batch", "net", "-o", "out", *QUICK, env=LOCAL, status=status)
+        return [row.get("job") for row in json.loads((tmp_path / "out/index.json").read_text())["jobs"]]
+
+    (tmp_path / "net/z.onnx").write_text("")
+    first = jobs(2)
+    (tmp_path / "net/z.onnx").unlink()
+    assert jobs(0) == first[:1]
+
+
+def test_bad_usage_and_input_exit_with_2_and_write_nothing(cluster, samples, tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(cluster.model.read_bytes()[:20])
+    (tmp_path / "paddle").mkdir()
+    for name in ("model.json", "model.pdiparams"):
+        (tmp_path / "paddle" / name).touch()
+    before = sorted(os.listdir(tmp_path))
+    for arguments, cause in [
+        (("convrt",), "did you mean 'convert'"),
+        (("convert", "relu.onnx", "--precison", "int8"), "did you mean --precision"),
+        (("convert", "relu.onnx", "--precision", "int8,int4"), "int4"),
+        (("convert", "missing.onnx"), "missing.onnx"),
+        (("convert", "cut.onnx"), "cut.onnx"),
+        (("convert", "relu.onnx", "-o", "./relu.onnx"), "is an input"),
+        (("convert", "relu.onnx", "-o", "no/such.onnx"), "cannot write in no"),
+        (("convert", "relu.onnx", *samples, "--report", "r.json"), "shape"),
+        (("convert", "paddle"), "pip install paddle2onnx"),
+        (("list", "--store", "nowhere"), "not a Kiln store"),
+    ]:
+        assert cause in cluster.kiln(*arguments, env={**LOCAL, "PATH": "/nonexistent"}, status=2)
+    assert sorted(os.listdir(tmp_path)) == before
+    assert "--max-error X" in cluster.kiln("convert", "--help")
+
+
+@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU")
+def test_cuda_without_a_card_is_refused(cluster):
+    assert "cuda" in cluster.kiln("convert", "relu.onnx", "--device", "cuda", env=LOCAL, status=3).lower()
+    assert "cuda" in cluster.kiln("worker", "--device", "cuda:0", status=3).lower()
+
+
+def test_models_come_from_a_hub(running, tmp_path):
+    class Hub(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            allowed = self.headers["Authorization"] == "Bearer test-token"
+            return super().do_GET() if allowed else self.send_error(401)
+
+    repository = tmp_path / "hub/owner/net/resolve/v1"
+    save_model(mlp(), repository / "onnx/model.onnx", external_data=True)
+    write_model(repository / "a b.onnx")
+    handler = functools.partial(Hub, directory=tmp_path / "hub")
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "no_proxy": "127.0.0.1"}
+        env |= {"HF_TOKEN": "test-token", "HF_HUB_OFFLINE": "0"}
+
+        script = running.script('succeed "$(ls model)"')
+        running.kiln("convert", "hf://owner/net@v1/onnx/model.onnx", "--samples", script, env=env)
+        assert set((tmp_path / "net.int8.onnx").read_text().split()) == set(os.listdir(repository / "onnx"))
+        running.kiln("submit", "hf://owner/net@v1/a b.onnx", env=env)
+        assert "404" in running.kiln("submit", "hf://owner/net/x.onnx", env=env, status=2)
+        wrong = {**env, "HF_TOKEN": "wrong"}
+        assert "HF_TOKEN" in running.kiln("submit", "hf://owner/net@v1/a b.onnx", env=wrong, status=2)
+        server.shutdown()

@@ -1,0 +1,151 @@
+#include "broker/queue.h"
+
+#include <stdio.h>
+
+#include "support/test.h"
+
+enum { LEASE_MS = 1000 };
+
+static kiln_queue *queue;
+
+static int set_up(void **state)
+{
+    (void)state;
+    queue = kiln_queue_create((kiln_queue_policy){.lease_ms = LEASE_MS, .max_attempts = 3}, 0, 0);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    kiln_queue_destroy(queue);
+    return 0;
+}
+
+static kiln_job *submit(kiln_job_record record)
+{
+    snprintf(record.id.text, sizeof record.id.text, "%d", (int)queue->serial);
+    if (!record.key[0])
+        snprintf(record.key, sizeof record.key, "%s", record.id.text);
+    if (!record.precision[0])
+        snprintf(record.precision, sizeof record.precision, "int8");
+    if (!record.device[0])
+        snprintf(record.device, sizeof record.device, "any");
+    kiln_job *job;
+    expect_ok(kiln_queue_submit(queue, &record, &job, &test_error));
+    return job;
+}
+
+#define SUBMIT(...) submit((kiln_job_record){.sequence = 0, __VA_ARGS__})
+#define WORKER(name, ...)                                                                          \
+    kiln_queue_greet(queue, &(kiln_worker_profile){.id = {name}, .precisions = ~0U, __VA_ARGS__})
+
+static void pass(uint64_t ms)
+{
+    queue->now_ms += ms;
+    kiln_queue_expire(queue);
+}
+
+TEST(priority_goes_first_and_then_age)
+{
+    kiln_job *old = SUBMIT(), *low = SUBMIT(.priority = -1), *young = SUBMIT(.device = "cpu");
+    kiln_job *expected[] = {SUBMIT(.priority = 5), old, young, low, NULL};
+    for (size_t i = 0; i < KILN_COUNT(expected); i++) {
+        assert_ptr_equal(kiln_queue_lease(queue, WORKER("w")), expected[i]);
+        if (expected[i])
+            kiln_queue_complete(queue, WORKER("w"), "verified", true);
+    }
+}
+
+TEST(jobs_go_only_to_workers_that_fit)
+{
+    kiln_job *gpu = SUBMIT(.device = "cuda"), *large = SUBMIT(.memory_mib = 900);
+    kiln_job *owned = SUBMIT(.owner = {"mine"});
+    assert_null(kiln_queue_lease(queue, WORKER("small", .memory_mib = 100)));
+    assert_null(kiln_queue_lease(queue, WORKER("theirs", .memory_mib = 900, .is_private = true)));
+    kiln_queue_worker *narrow = WORKER("narrow", .memory_mib = 900);
+    narrow->profile.precisions = 1U << KILN_PRECISION_FP8;
+    assert_null(kiln_queue_lease(queue, narrow));
+    assert_int_equal(kiln_queue_count_fitting(queue, large), 0);
+
+    assert_ptr_equal(kiln_queue_lease(queue, WORKER("big", .memory_mib = 900)), large);
+    assert_ptr_equal(kiln_queue_lease(queue, WORKER("card", .device = KILN_DEVICE_CUDA)), gpu);
+    assert_ptr_equal(kiln_queue_lease(queue, WORKER("mine", .is_private = true)), owned);
+}
+
+TEST(the_third_lost_lease_fails_the_job_and_old_leases_are_fenced)
+{
+    kiln_job *job = SUBMIT();
+    uint64_t old_lease = 0;
+    for (int attempt = 1; attempt <= 3; attempt++) {
+        assert_ptr_equal(kiln_queue_lease(queue, WORKER("w")), job);
+        assert_null(kiln_queue_renew(queue, WORKER("w"), old_lease));
+        old_lease = job->record.lease;
+        pass(LEASE_MS - 1);
+        assert_ptr_equal(kiln_queue_renew(queue, WORKER("w"), old_lease), job);
+        pass(LEASE_MS - 1);
+        assert_int_equal(job->record.state, KILN_JOB_RUNNING);
+        pass(1);
+    }
+    assert_int_equal(job->record.state, KILN_JOB_FAILED);
+}
+
+TEST(preemption_costs_no_attempt_and_no_place)
+{
+    kiln_job *first = SUBMIT();
+    SUBMIT();
+    for (int i = 0; i < 5; i++) {
+        assert_ptr_equal(kiln_queue_lease(queue, WORKER("w")), first);
+        kiln_queue_leave(queue, WORKER("w"));
+    }
+    assert_int_equal(first->record.attempts, 0);
+}
+
+TEST(a_result_serves_only_its_own_platform_and_only_while_it_is_kept)
+{
+    kiln_job *first = SUBMIT(.key = "k");
+    kiln_queue_lease(queue, WORKER("a", .platform = {"avx2"}));
+    kiln_queue_complete(queue, WORKER("a", .platform = {"avx2"}), "rejected", true);
+    kiln_job *repeat = SUBMIT(.key = "k");
+    assert_int_equal(repeat->record.ending, KILN_ENDING_CACHED);
+    assert_string_equal(repeat->record.verdict, "rejected");
+
+    kiln_queue_leave(queue, WORKER("a"));
+    kiln_job *elsewhere = SUBMIT(.key = "k");
+    assert_ptr_equal(kiln_queue_lease(queue, WORKER("b", .platform = {"neon"})), elsewhere);
+
+    kiln_queue_mark_saved(queue);
+    kiln_queue_forget(queue, first);
+    kiln_job *later = SUBMIT(.key = "k");
+    assert_ptr_equal(kiln_queue_lease(queue, WORKER("a", .platform = {"avx2"})), later);
+}
+
+TEST(an_attached_job_lasts_while_anyone_waits)
+{
+    kiln_job *shared = SUBMIT(.is_attached = true), *alone = SUBMIT(.is_attached = true);
+    kiln_job *detached = SUBMIT();
+    kiln_queue_release(queue, shared);
+    kiln_queue_release(queue, alone);
+    kiln_queue_await(queue, shared);
+    pass(KILN_RELEASE_MS);
+    assert_int_equal(alone->record.ending, KILN_ENDING_ABANDONED);
+    assert_int_equal(shared->record.state, KILN_JOB_QUEUED);
+    pass(KILN_ABANDON_MS);
+    assert_int_equal(shared->record.state, KILN_JOB_CANCELLED);
+    assert_int_equal(detached->record.state, KILN_JOB_QUEUED);
+}
+
+#define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CASE(priority_goes_first_and_then_age),
+        CASE(jobs_go_only_to_workers_that_fit),
+        CASE(the_third_lost_lease_fails_the_job_and_old_leases_are_fenced),
+        CASE(preemption_costs_no_attempt_and_no_place),
+        CASE(a_result_serves_only_its_own_platform_and_only_while_it_is_kept),
+        CASE(an_attached_job_lasts_while_anyone_waits),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
