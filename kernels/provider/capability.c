@@ -61,21 +61,17 @@ static bool takes_fused_node(const OrtNode *node, kiln_bytes model)
            outputs_fit(node, &spec) && (!model.data || kiln_model_has_body(model, op_type, body));
 }
 
-static OrtStatus *consider(OrtEp *ep, const OrtNode *node, kiln_bytes model,
-                           OrtEpGraphSupportInfo *support)
+static OrtStatus *consider(const OrtNode *node, kiln_bytes model, OrtEpGraphSupportInfo *support)
 {
     const char *domain;
     const OrtKernelDef *kernel = NULL;
     KILN_ORT_TRY(kiln_ort->Node_GetDomain(node, &domain));
-    bool is_fused = strcmp(domain, KILN_OP_DOMAIN) == 0;
-    if (!is_fused && !kiln_this_provider.takes_standard_node)
+    if (strcmp(domain, KILN_OP_DOMAIN) != 0)
         return NULL;
     KILN_ORT_TRY(kiln_ort_ep->EpGraphSupportInfo_LookUpKernel(support, node, &kernel));
-    if (!kernel)
+    if (!kernel || !takes_fused_node(node, model))
         return NULL;
-    bool takes = is_fused ? takes_fused_node(node, model)
-                          : kiln_this_provider.takes_standard_node(kiln_provider_session(ep), node);
-    return takes ? kiln_ort_ep->EpGraphSupportInfo_AddSingleNode(support, node) : NULL;
+    return kiln_ort_ep->EpGraphSupportInfo_AddSingleNode(support, node);
 }
 
 /* The model's file, or nothing if it came from memory. */
@@ -103,7 +99,10 @@ OrtStatus *kiln_claim_nodes(OrtEp *ep, const OrtGraph *graph, OrtEpGraphSupportI
     kiln_bytes model = map_model(graph);
     OrtStatus *status = kiln_ort->Graph_GetNodes(graph, nodes, count);
     for (size_t i = 0; i < count && !status; i++)
-        status = consider(ep, nodes[i], model, support);
+        status = consider(nodes[i], model, support);
+    if (!status && kiln_this_provider.claim_standard_nodes)
+        status = kiln_this_provider.claim_standard_nodes(kiln_provider_session(ep), graph, nodes,
+                                                         count, support);
     kiln_file_unmap(&model);
     free(nodes);
     return status;

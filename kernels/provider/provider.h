@@ -35,10 +35,12 @@ typedef struct {
     OrtStatus *(*extend_device)(int index, OrtEpDevice *device);
     void (*extend_ep)(OrtEp *ep);
 
-    /* For standard ops: register their kernels, and say which nodes to take among those outside
-     * ai.kiln that have one. The second must have no side effects. */
+    /* For standard ops: register their kernels, and claim those to take among the nodes of `graph`
+     * outside ai.kiln. The runtime asks several times, and the last answer stands. */
     OrtStatus *(*add_standard_kernels)(OrtKernelRegistry *registry);
-    bool (*takes_standard_node)(void *session, const OrtNode *node);
+    OrtStatus *(*claim_standard_nodes)(void *session, const OrtGraph *graph,
+                                       const OrtNode *const *nodes, size_t count,
+                                       OrtEpGraphSupportInfo *support);
 } kiln_provider;
 
 extern const kiln_provider kiln_this_provider;
