@@ -9,7 +9,8 @@ PYTHON := PYTHONPATH=$(CURDIR)/tests:$(CURDIR)/clients/python $(ENV)/bin/python
 ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
-.PHONY: all setup demo setup-zoo zoo-models zoo zoo-large bench bench-stack bench-products test test-sanitized lint format clean
+.PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
+.PHONY: bench bench-stack bench-products bench-service chaos cuda-bundle
 
 all: build/build.ninja
 	@$(CMAKE) --build build --parallel $(JOBS)
@@ -58,8 +59,6 @@ bench-products: build/build.ninja
 	@$(CMAKE) --build build --target products_bench
 	@build/tests/products_bench $(or $(ARGS),1 16 128 512)
 
-.PHONY: bench-service chaos
-
 bench-service: all
 	@$(PYTHON) -m bench.service $(ARGS)
 
@@ -67,6 +66,10 @@ chaos: all
 	@$(CMAKE) --build build --target broker_simulation_test
 	@build/tests/broker_simulation_test 10000
 	@for fault in kills full-disk partition; do $(PYTHON) -m chaos.faults $$fault || exit; done
+
+cuda-bundle: all
+	@$(CMAKE) --build build --target cuda_hardware bundle_timer
+	@$(PYTHON) -m cuda.bundle.pack build/kiln-cuda.tar.xz
 
 lint format: build/build.ninja
 	@scripts/setup.sh environment-lint.yml $(DEPS)/lint

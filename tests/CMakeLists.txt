@@ -58,3 +58,7 @@ add_library(conv_library MODULE EXCLUDE_FROM_ALL e2e/conv_library.c)
 target_link_libraries(conv_library PRIVATE kiln_cpu_kernels)
 set_target_properties(conv_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(tests conv_library)
+
+if(KILN_CUDA)
+  add_subdirectory(cuda)
+endif()

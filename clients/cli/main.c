@@ -23,6 +23,7 @@
     ROW(broker) \
     ROW(worker) \
     ROW(store) \
+    ROW(doctor) \
     ROW(keygen) \
     ROW(run_job) \
     /* End of the table. */

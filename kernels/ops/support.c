@@ -24,5 +24,8 @@ static bool cpu_runs(const kiln_op_spec *spec)
 
 bool kiln_op_has_kernel(const kiln_op_spec *spec, kiln_device device)
 {
+    /* On any card: one that lacks a mode takes a slower path. */
+    if (device == KILN_DEVICE_CUDA)
+        return true;
     return device == KILN_DEVICE_CPU && cpu_runs(spec);
 }

@@ -1,0 +1,281 @@
+/* Norm, the quantisation before a product, and the epilogue after it. */
+#include "kernels/cuda/device/common.cuh"
+
+/* A block works through a row in several passes, and keeps this much of it in shared memory. What
+ * lies beyond is read again. Each thread has its own columns, so this needs no barrier. */
+constexpr int64_t CACHED_COLUMNS = 8192;
+
+static size_t row_shared_bytes(int64_t width)
+{
+    return REDUCE_BYTES + KILN_ROUND_UP(KILN_MIN(width, CACHED_COLUMNS), 4) * sizeof(float);
+}
+
+DEVICE quad &cached(int64_t column)
+{
+    return ((quad *)((char *)shared_memory() + REDUCE_BYTES))[column / 4];
+}
+
+#define EACH_QUAD(column, width)                                                                   \
+    _Pragma("unroll 1") for (int64_t column = 4 * threadIdx.x; column < (width);                   \
+                             column += 4 * blockDim.x)
+
+using code_quad = packed<uint8_t, 4>;
+
+DEVICE code_quad e4m3_codes(quad v)
+{
+    uint32_t low = e4m3_pair(v.at[0], v.at[1]), high = e4m3_pair(v.at[2], v.at[3]);
+    return {{(uint8_t)low, (uint8_t)(low >> 8), (uint8_t)high, (uint8_t)(high >> 8)}};
+}
+
+/* round(v) + zero within the bounds. NaN gives `least`. */
+DEVICE code_quad integer_codes(quad v, float zero, float least, float most)
+{
+    code_quad codes;
+    EACH_OF_FOUR (i)
+        codes.at[i] = (uint8_t)(int)fminf(fmaxf(rintf(v.at[i]) + zero, least), most);
+    return codes;
+}
+
+DEVICE quad times(quad v, float factor)
+{
+    EACH_OF_FOUR (i)
+        v.at[i] *= factor;
+    return v;
+}
+
+DEVICE float quad_absmax(quad v, float found)
+{
+    EACH_OF_FOUR (i)
+        found = larger(found, fabsf(v.at[i]));
+    return found;
+}
+
+/* These two leave `v` as it is if the other operand is NULL. */
+DEVICE quad times_vector(quad v, const float *vector, int64_t column, int64_t width)
+{
+    if (vector) {
+        quad factors = load_packed<float, 4>(vector + column, width - column);
+        EACH_OF_FOUR (i)
+            v.at[i] *= factors.at[i];
+    }
+    return v;
+}
+
+DEVICE quad plus_quad(quad v, const void *data, kiln_dtype dtype, int64_t index, int64_t available)
+{
+    if (data) {
+        quad terms = load_quad(data, dtype, index, available);
+        EACH_OF_FOUR (i)
+            v.at[i] += terms.at[i];
+    }
+    return v;
+}
+
+__global__ void kiln_norm(const __grid_constant__ kiln_norm_params p)
+{
+    int64_t start = blockIdx.x * p.width;
+    auto load = [&](int64_t column) {
+        return plus_quad(load_quad(p.x, p.x_dtype, start + column, p.width - column), p.residual,
+                         p.spec.dtype, start + column, p.width - column);
+    };
+    auto input = [&](int64_t column) {
+        return column < CACHED_COLUMNS ? cached(column) : load(column);
+    };
+
+    float sum = 0;
+    EACH_QUAD (column, p.width) {
+        quad v = load(column);
+        if (column < CACHED_COLUMNS)
+            cached(column) = v;
+        sum += (v.at[0] + v.at[1]) + (v.at[2] + v.at[3]);
+    }
+    float mean = p.spec.rms ? 0 : block_reduce<plus>(sum) / (float)p.width;
+
+    /* A second pass, since E[v²] − mean² cancels when the mean is large. */
+    float squares = 0;
+    EACH_QUAD (column, p.width) {
+        quad v = input(column);
+        EACH_OF_FOUR (i)
+            squares += column + i < p.width ? (v.at[i] - mean) * (v.at[i] - mean) : 0;
+    }
+    float spread = 1 / sqrtf(block_reduce<plus>(squares) / (float)p.width + p.spec.epsilon);
+
+    auto normalised = [&](int64_t column) {
+        quad v = input(column);
+        EACH_OF_FOUR (i)
+            v.at[i] = (v.at[i] - mean) * spread;
+        return plus_quad(times_vector(v, p.gain, column, p.width), p.bias, KILN_FLOAT32, column,
+                         p.width - column);
+    };
+    float range = KILN_LEAST_RANGE;
+    EACH_QUAD (column, p.width) {
+        quad y = normalised(column);
+        store_quad(p.y, p.spec.dtype, start + column, p.width - column, y);
+        y = times_vector(y, p.smooth, column, p.width);
+        range = quad_absmax(y, range);
+        if (p.q && column < CACHED_COLUMNS)
+            cached(column) = y;
+    }
+    if (!p.q)
+        return;
+
+    bool fp8 = p.spec.quantised_dtype == KILN_FLOAT8_E4M3;
+    float bound = fp8 ? KILN_E4M3_MAX : 127;
+    range = block_reduce<larger>(range);
+    float gain = bound / range;
+    EACH_QUAD (column, p.width) {
+        quad v = times(column < CACHED_COLUMNS
+                           ? cached(column)
+                           : times_vector(normalised(column), p.smooth, column, p.width),
+                       gain);
+        store_packed(p.q + start + column, p.width - column,
+                     fp8 ? e4m3_codes(v) : integer_codes(v, 128, 0, 255));
+    }
+    if (threadIdx.x == 0)
+        p.q_scale[blockIdx.x] = range / bound;
+}
+
+void kiln_device_norm(kiln_work *work, const kiln_norm_params *p)
+{
+    launch(work, kiln_norm, p->rows, threads_for_row(p->width), row_shared_bytes(p->width), *p);
+}
+
+DEVICE quad load_smoothed(const kiln_quantise_params &p, int64_t column)
+{
+    if (column >= p.width)
+        return {};
+    quad x = load_quad(p.x, p.spec.dtype, blockIdx.x * p.width + column, p.width - column);
+    return times_vector(x, p.smooth, column, p.width);
+}
+
+DEVICE void store_codes(const kiln_quantise_params &p, int64_t column, code_quad codes)
+{
+    EACH_OF_FOUR (i)
+        codes.at[i] = column + i < p.width ? codes.at[i] : 0;
+    *(code_quad *)(p.q + blockIdx.x * p.q_width + column) = codes;
+}
+
+/* ROW, ROW_AFFINE and TENSOR. */
+__global__ void kiln_quantise_dynamic(const __grid_constant__ kiln_quantise_params p)
+{
+    bool affine = p.spec.scaling == KILN_SCALING_ROW_AFFINE;
+    bool fp8 = p.spec.weight_dtype == KILN_FLOAT8_E4M3;
+    float low = INFINITY, high = -INFINITY;
+    EACH_QUAD (column, p.width) {
+        quad v = load_smoothed(p, column);
+        if (column < CACHED_COLUMNS)
+            cached(column) = v;
+        EACH_OF_FOUR (i) {
+            if (column + i < p.width) {
+                low = smaller(low, v.at[i]);
+                high = larger(high, v.at[i]);
+            }
+        }
+    }
+    low = affine ? block_reduce<smaller>(low) : low;
+    float range = p.given  ? *p.given
+                  : affine ? block_reduce<larger>(high) - low
+                           : block_reduce<larger>(larger(high, -low));
+    range = larger(range, KILN_LEAST_RANGE);
+    float bound = fp8 ? KILN_E4M3_MAX : affine ? 255 : 127;
+    float gain = bound / range, step = range / bound;
+
+    EACH_QUAD (column, p.q_width) {
+        quad v =
+            column < KILN_MIN(p.width, CACHED_COLUMNS) ? cached(column) : load_smoothed(p, column);
+        EACH_OF_FOUR (i)
+            v.at[i] = (affine ? v.at[i] - low : v.at[i]) * gain;
+        store_codes(p, column,
+                    fp8 ? e4m3_codes(v) : integer_codes(v, affine ? -128 : 0, -128, 127));
+    }
+    if (threadIdx.x == 0) {
+        p.step[blockIdx.x] = step;
+        if (affine)
+            p.middle[blockIdx.x] = low + step * 128;
+    }
+}
+
+/* STATIC and GIVEN, whose scales are known. */
+__global__ void kiln_quantise_static(const __grid_constant__ kiln_quantise_params p)
+{
+    const kiln_linear_spec &s = p.spec;
+    bool fp8 = s.weight_dtype == KILN_FLOAT8_E4M3;
+    if (s.scaling == KILN_SCALING_GIVEN) {
+        EACH_QUAD (column, p.q_width) {
+            code_quad codes = load_packed<uint8_t, 4>(
+                (const uint8_t *)p.x + blockIdx.x * p.width + column, p.width - column);
+            EACH_OF_FOUR (i)
+                codes.at[i] ^= fp8 ? 0 : 0x80;
+            store_codes(p, column, codes);
+        }
+        return;
+    }
+    float scale = *p.given;
+    EACH_QUAD (column, p.q_width) {
+        quad v = load_smoothed(p, column);
+        EACH_OF_FOUR (i)
+            v.at[i] = s.ties_away && !fp8 ? roundf(v.at[i] / scale) : v.at[i] / scale;
+        store_codes(p, column,
+                    fp8 ? e4m3_codes(v)
+                        : integer_codes(v, (float)s.zero, (float)s.min, (float)s.max));
+    }
+    if (threadIdx.x == 0)
+        p.step[blockIdx.x] = scale;
+}
+
+/* BLOCK. A warp's quads are one block of 128, and q_width is a multiple of that. */
+__global__ void kiln_quantise_blocks(const __grid_constant__ kiln_quantise_params p)
+{
+    EACH_QUAD (column, p.q_width) {
+        quad v = load_smoothed(p, column);
+        float range = warp_reduce<larger>(quad_absmax(v, KILN_LEAST_RANGE));
+        store_codes(p, column, e4m3_codes(times(v, KILN_E4M3_MAX / range)));
+        if (threadIdx.x % WARP == 0)
+            p.step[column / KILN_SCALE_BLOCK * p.step_stride + blockIdx.x] = range / KILN_E4M3_MAX;
+    }
+}
+
+void kiln_device_quantise(kiln_work *work, const kiln_quantise_params *p)
+{
+    int threads = threads_for_row(p->width);
+    if (p->spec.scaling == KILN_SCALING_BLOCK)
+        launch(work, kiln_quantise_blocks, p->rows, threads, 0, *p);
+    else if (p->spec.scaling == KILN_SCALING_STATIC || p->spec.scaling == KILN_SCALING_GIVEN)
+        launch(work, kiln_quantise_static, p->rows, threads, 0, *p);
+    else
+        launch(work, kiln_quantise_dynamic, p->rows, threads, row_shared_bytes(p->width), *p);
+}
+
+__global__ void kiln_epilogue(const __grid_constant__ kiln_epilogue_params p)
+{
+    int64_t row = thread_index(), column = 4 * split_off(row, KILN_CEIL_DIV(p.width, 4));
+    if (row >= p.rows)
+        return;
+    int64_t available = p.width - column, source = row * p.sums_width + column;
+    float step = p.row_step ? p.row_step[row] : 1;
+
+    quad v;
+    if (p.sums_dtype == KILN_INT32) {
+        auto sums = load_packed<int32_t, 4>((const int32_t *)p.sums + source, available);
+        auto totals = load_packed<int32_t, 4>(p.column_sums + column, available);
+        float middle = p.row_middle ? p.row_middle[row] : 0;
+        EACH_OF_FOUR (i) {
+            int64_t sum = sums.at[i] - (int64_t)p.zero * totals.at[i];
+            v.at[i] = (p.zero ? (float)sum : (float)sums.at[i]) * step;
+            v.at[i] += p.row_middle ? middle * (float)totals.at[i] : 0;
+        }
+    } else {
+        v = times(load_packed<float, 4>((const float *)p.sums + source, available), step);
+    }
+    v = times_vector(v, p.column_scale, column, p.width);
+    v = plus_quad(v, p.bias, KILN_FLOAT32, column, available);
+    EACH_OF_FOUR (i)
+        v.at[i] = activate(v.at[i], p.activation);
+    v = plus_quad(v, p.residual, p.dtype, row * p.width + column, available);
+    store_quad(p.y, p.dtype, row * p.width + column, available, v);
+}
+
+void kiln_device_epilogue(kiln_work *work, const kiln_epilogue_params *p)
+{
+    launch_each(work, kiln_epilogue, p->rows * KILN_CEIL_DIV(p->width, 4), *p);
+}

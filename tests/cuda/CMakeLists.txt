@@ -1,0 +1,58 @@
+# The emulator lives here alone: nothing in bin/ or lib/ links it.
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/device/*.cu)
+list(TRANSFORM kernels REPLACE ".+" "#include \"\\0\"\n")
+list(JOIN kernels "" unit)
+file(CONFIGURE OUTPUT emulated_kernels.cc CONTENT "#include \"cuda/emulator/hardware.h\"\n${unit}")
+set(unit ${CMAKE_CURRENT_BINARY_DIR}/emulated_kernels.cc)
+
+# A card faults on a misaligned vector access, so the emulated kernels must too.
+set(unit_flags -O1 -fno-strict-aliasing -fno-exceptions -Wno-unknown-pragmas -Wno-maybe-uninitialized)
+if(NOT KILN_SANITIZE)
+  list(APPEND unit_flags -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+endif()
+set_source_files_properties(${unit} PROPERTIES COMPILE_OPTIONS "${unit_flags}")
+
+file(GLOB sources CONFIGURE_DEPENDS emulator/*.c)
+add_library(kiln_cuda_emulator OBJECT EXCLUDE_FROM_ALL ${sources} ${unit})
+target_include_directories(kiln_cuda_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(kiln_cuda_emulator PUBLIC kiln_cuda_host CUDA::cublasLt)
+
+function(kiln_cuda_program name source device)
+  add_executable(${name} EXCLUDE_FROM_ALL ${source})
+  target_link_libraries(${name} PRIVATE kiln_cuda_host ${device} ${ARGN})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_dependencies(tests ${name})
+endfunction()
+
+function(kiln_cuda_test name label)
+  add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES
+    LABELS ${label} TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT "${test_environment}")
+endfunction()
+
+kiln_cuda_program(cuda_emulated_test emulated_test.c kiln_cuda_emulator kiln_test_support)
+kiln_cuda_test(cuda_emulated_test cuda-emulated cuda_emulated_test)
+if(KILN_SANITIZE)
+  return()
+endif()
+
+add_library(kiln_cuda_emulated MODULE EXCLUDE_FROM_ALL)
+target_link_libraries(kiln_cuda_emulated PRIVATE
+  kiln_provider kiln_cuda_provider kiln_cuda_host kiln_cuda_emulator)
+# Kiln loads no provider without this symbol, so the emulator can yield no verdict and no timing.
+file(CONFIGURE OUTPUT emulated.map CONTENT "{ local: kiln_provider_abi; };")
+target_link_options(kiln_cuda_emulated PRIVATE
+  LINKER:--no-undefined,--version-script=${CMAKE_CURRENT_BINARY_DIR}/emulated.map)
+set_target_properties(kiln_cuda_emulated PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(tests kiln_cuda_emulated)
+kiln_cuda_test(cuda_emulated_provider cuda-emulated ${KILN_PYTHON} -m pytest tests/cuda)
+
+# For a real card. Without one, it is skipped.
+kiln_cuda_program(cuda_hardware hardware.c kiln_cuda_device)
+kiln_cuda_test(cuda_hardware cuda cuda_hardware check)
+
+add_executable(bundle_timer EXCLUDE_FROM_ALL bundle/timer.c)
+target_link_libraries(bundle_timer PRIVATE kiln_verify)
+set_target_properties(bundle_timer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(tests bundle_timer)

@@ -1,0 +1,53 @@
+"""The CUDA provider on the emulated GPU, inside a real ONNX Runtime."""
+
+import ctypes
+import json
+
+import onnx
+import onnxruntime as ort
+import pytest
+from support import kiln
+
+LIBRARY = kiln.BUILD / "tests" / "libkiln_cuda_emulated.so"
+
+
+class State(ctypes.Structure):
+    """emulated_gpu, of emulator/emulator.h."""
+
+    _fields_ = [
+        (name, ctypes.c_int64)
+        for name in (
+            *("architecture", "memory_bytes", "launch_error", "allocated_bytes", "allocations"),
+            *("launches", "products", "waits", "last_algorithm", "clock_us"),
+        )
+    ]
+
+
+class EmulatedGpu:
+    path = LIBRARY
+
+    def __init__(self):
+        ort.register_execution_provider_library("KilnEmulated", str(LIBRARY))
+        self.devices = [device for device in ort.get_ep_devices() if "KilnCuda" in device.ep_name]
+        self.library = ctypes.CDLL(str(LIBRARY))
+        self.library.kiln_provider_last_run.restype = ctypes.c_char_p
+        self.library.kiln_provider_calls.restype = ctypes.c_uint64
+        self.state = State.in_dll(self.library, "kiln_emulated")
+
+    def session(self, model, **provider_options):
+        options = kiln.session_options()
+        options.log_severity_level = 4
+        options.add_provider_for_devices(self.devices, provider_options)
+        source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+        return ort.InferenceSession(source, options, enable_fallback=False)
+
+    def last_run(self):
+        return json.loads(self.library.kiln_provider_last_run())
+
+    def fused_calls(self):
+        return self.library.kiln_provider_calls(None)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    return EmulatedGpu()
