@@ -40,6 +40,7 @@ static kiln_status open_library(const char *path, kiln_provider_library *library
     library->calls = dlsym(handle, "kiln_provider_calls");
     library->probe = dlsym(handle, "kiln_provider_probe");
     library->self_check = dlsym(handle, "kiln_provider_self_check");
+    library->last_run = dlsym(handle, "kiln_provider_last_run");
     if (abi && abi() == KILN_PROVIDER_ABI && library->calls && library->probe &&
         library->self_check)
         return KILN_OK;

@@ -168,6 +168,8 @@ void kiln_report_set_verification(json_t *report, const kiln_verification *verif
         append(report, "runs", entry);
     }
     SET(report, "error", kiln_json_number(error));
+    if (verification->placement)
+        SET(report, "placement", json_loads(verification->placement, 0, NULL));
     for (size_t i = 0; i < verification->runs[KILN_RUN_PORTABLE].score.outputs.count; i++)
         append(report, "outputs", describe_output(verification, i));
 }

@@ -24,6 +24,7 @@ typedef struct {
     __typeof__(kiln_provider_calls) *calls;
     __typeof__(kiln_provider_probe) *probe;
     __typeof__(kiln_provider_self_check) *self_check;
+    __typeof__(kiln_provider_last_run) *last_run; /* NULL for the CPU. */
 } kiln_provider_library;
 
 /* Loads a device's provider on first use. It is never unloaded. */

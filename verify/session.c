@@ -214,6 +214,11 @@ uint64_t kiln_session_kernel_calls(const kiln_session *session)
     return session->kernel_calls;
 }
 
+char *kiln_session_placement(const kiln_session *session)
+{
+    return session->provider && session->provider->last_run ? session->provider->last_run() : NULL;
+}
+
 static kiln_status wrap(const kiln_session *session, const char *name, const kiln_tensor *tensor,
                         OrtValue **value, kiln_error *err)
 {

@@ -58,6 +58,9 @@ kiln_status kiln_session_output(kiln_session *session, size_t index, const kiln_
 /* How many times the provider has run a fused op for this session. */
 uint64_t kiln_session_kernel_calls(const kiln_session *session);
 
+/* Straight after a run: kiln_provider_last_run, if the session's provider has it, or NULL. */
+char *kiln_session_placement(const kiln_session *session);
+
 /* A feed with room for `count` tensors. */
 kiln_feed kiln_feed_create(size_t count);
 void kiln_feed_free(kiln_feed *feed);

@@ -44,6 +44,8 @@ static kiln_status run_file(trial *t, kiln_run_kind kind, kiln_error *err)
         kiln_judge_score(t->judge, session, t->held_out, &t->result->runs[kind].score, err);
     t->result->runs[kind].was_made = status == KILN_OK;
     t->result->kernel_calls += kiln_session_kernel_calls(session);
+    if (kind == KILN_RUN_FUSED)
+        t->result->placement = kiln_session_placement(session);
     kiln_session_destroy(session);
     return status;
 }
@@ -155,4 +157,6 @@ void kiln_verification_free(kiln_verification *verification)
 {
     for (int run = 0; run < KILN_RUN_COUNT; run++)
         kiln_score_free(&verification->runs[run].score);
+    free(verification->placement);
+    verification->placement = NULL;
 }

@@ -21,6 +21,7 @@ typedef struct {
         kiln_score score;
     } runs[KILN_RUN_COUNT];
     uint64_t kernel_calls, expected_kernel_calls;
+    char *placement; /* Of a GPU's fused run, as JSON; or NULL. */
 } kiln_verification;
 
 /* Loads `path` afresh for each run that applies, one session at a time. A file that does not load,
