@@ -15,6 +15,7 @@ dependencies:
       - onnxscript==0.7.2
       - scikit-image==0.26.0
       - piper-tts==1.3.0
+      - httpx
       # Packages that ship a pretrained model
       - magika==1.0.1
       - rapidocr==3.4.2
