@@ -9,7 +9,7 @@
 
 #include "workers/search/trial.h"
 
-enum { MAX_PROBES = 24, PROBE_SAMPLES = 6, MAX_REFINED_LAYERS = 4 };
+enum { MAX_PROBES = 24, PROBE_SAMPLES = 8, MAX_REFINED_LAYERS = 4 };
 
 /* A difference that leaves less than this share is mostly noise, and is measured when it matters.
  */
@@ -35,6 +35,7 @@ typedef struct {
     KILN_VECTOR(size_t) layers;
     KILN_VECTOR(group) groups;
     size_t *rungs;
+    size_t sample_count, samples[PROBE_SAMPLES];
 } prober;
 
 static kiln_ladder *ladder_at(const prober *p, size_t i)
@@ -55,12 +56,29 @@ static double power_of(double l2)
     return pow(l2 < ruinous_error ? l2 : ruinous_error, 2);
 }
 
+/* Errors have heavy tails: one rare sample can fail on one layer. So the worst samples come first.
+ */
+static void choose_samples(prober *p, const kiln_trial *whole)
+{
+    for (; p->sample_count < whole->worst_count; p->sample_count++)
+        p->samples[p->sample_count] = whole->worst[p->sample_count];
+    kiln_sample_set all = kiln_search_samples(p->search);
+    KILN_EACH (sample, all) {
+        bool is_new = p->sample_count < PROBE_SAMPLES;
+        for (size_t i = 0; i < whole->worst_count; i++)
+            is_new &= whole->worst[i] != *sample;
+        if (is_new)
+            p->samples[p->sample_count++] = *sample;
+    }
+}
+
 static kiln_status measure(const prober *p, group *g, kiln_error *err)
 {
     for (size_t i = 0; i < p->layers.count; i++)
         p->rungs[p->layers.items[i]] = i >= g->begin && i < g->end ? 0 : ladder_at(p, i)->count - 1;
     kiln_trial trial;
-    KILN_TRY(kiln_search_score(p->search, p->rungs, PROBE_SAMPLES, &trial, err));
+    KILN_TRY(kiln_search_score(p->search, p->rungs, (kiln_sample_set){p->samples, p->sample_count},
+                               &trial, err));
     g->power = power_of(trial.l2);
     g->is_known = true;
     return KILN_OK;
@@ -145,7 +163,8 @@ kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, kil
     for (size_t i = 0; i < s->ladders.count; i++)
         if (s->ladders.items[i].count > 1)
             KILN_PUSH(p.layers, i);
-    KILN_PUSH(p.groups, (group){0, p.layers.count, power_of(whole->l2), true});
+    KILN_PUSH(p.groups, (group){0, p.layers.count, power_of(whole->l2), false});
+    choose_samples(&p, whole);
 
     /* Under a metric, the budget is not an L2. This is the L2 that would about meet it. */
     double allowed =

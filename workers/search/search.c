@@ -42,7 +42,7 @@ static kiln_status try_position(search *s, size_t position, const char *what, ki
 {
     kiln_job *job = s->state.job;
     kiln_ascent_rungs(&s->ascent, position, s->state.ladders.count, s->rungs);
-    KILN_TRY(kiln_search_score(&s->state, s->rungs, SIZE_MAX, trial, err));
+    KILN_TRY(kiln_search_score(&s->state, s->rungs, kiln_search_samples(&s->state), trial, err));
 
     /* A first plan that passes needs no comparison, and the final timing will measure it. */
     double speedup = NAN;

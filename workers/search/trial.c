@@ -26,7 +26,7 @@ static kiln_status lower(const kiln_search_state *s, const size_t *rungs, kiln_m
 }
 
 /* Compensated weights suit the rows that they were rounded for better than they do others. */
-static kiln_sample_set scoring_samples(const kiln_search_state *s)
+kiln_sample_set kiln_search_samples(const kiln_search_state *s)
 {
     kiln_sample_set all = kiln_job_tuning(s->job);
     size_t unseen = s->job->stats->rowless_samples;
@@ -36,8 +36,19 @@ static kiln_sample_set scoring_samples(const kiln_search_state *s)
     return all;
 }
 
-kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs, size_t sample_count,
-                              kiln_trial *trial, kiln_error *err)
+static void note_worst_samples(const kiln_score *score, kiln_trial *trial)
+{
+    const kiln_output_score *worst = score->outputs.items;
+    KILN_EACH (output, score->outputs)
+        if (output->error.value > worst->error.value)
+            worst = output;
+    trial->worst_count = worst ? worst->worst_count : 0;
+    for (size_t i = 0; i < trial->worst_count; i++)
+        trial->worst[i] = worst->worst[i].sample;
+}
+
+kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs,
+                              kiln_sample_set samples, kiln_trial *trial, kiln_error *err)
 {
     const kiln_job *job = s->job;
     kiln_model *model;
@@ -50,10 +61,11 @@ kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs, s
     if (s->precision == KILN_PRECISION_FP16 || s->precision == KILN_PRECISION_BF16)
         status = kiln_model_make_rounding_explicit(model, &rounded, err);
     if (status == KILN_OK)
-        status = kiln_judge_score_model(
-            job->judge, model, rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
-            &job->machine, kiln_sample_set_first(scoring_samples(s), sample_count), &score, err);
+        status = kiln_judge_score_model(job->judge, model,
+                                        rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
+                                        &job->machine, samples, &score, err);
     trial->error = score.error, trial->bound = score.bound, trial->l2 = score.l2;
+    note_worst_samples(&score, trial);
     kiln_score_free(&score);
     kiln_model_destroy(model);
     return status;

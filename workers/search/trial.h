@@ -17,14 +17,18 @@ typedef struct {
 typedef struct {
     double error, bound, l2;
     kiln_shares shares;
+    size_t worst_count, worst[KILN_WORST_SAMPLES]; /* The samples with the most error. */
 } kiln_trial;
 
 /* The plan that has each layer on rung `rungs[i]`, or on its first if `rungs` is NULL. */
 kiln_plan *kiln_search_plan(const kiln_search_state *s, const size_t *rungs);
 
-/* Scores that plan on the first `sample_count` tuning samples, as the harshest run would. */
-kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs, size_t sample_count,
-                              kiln_trial *trial, kiln_error *err);
+/* The tuning samples that plans may now be scored on. */
+kiln_sample_set kiln_search_samples(const kiln_search_state *s);
+
+/* Scores that plan as the harshest run would. */
+kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs,
+                              kiln_sample_set samples, kiln_trial *trial, kiln_error *err);
 
 kiln_status kiln_search_open(const kiln_search_state *s, const size_t *rungs,
                              kiln_session **session, kiln_error *err);
