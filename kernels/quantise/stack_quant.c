@@ -75,10 +75,11 @@ void kiln_stack_quant_reference(const kiln_stack *stack, bool transpose, uint8_t
 }
 
 #if defined(__x86_64__)
+/* The kernel needs F16C too, which every processor with these two has, and which clang's builtin
+ * does not know. */
 static bool has_avx2(void)
 {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-           __builtin_cpu_supports("f16c");
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
 static void run_avx2(const kiln_stack *stack, bool transpose, uint8_t *codes, float *scales)
