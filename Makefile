@@ -10,7 +10,7 @@ ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
-.PHONY: bench bench-stack bench-products bench-service chaos cuda-bundle
+.PHONY: bench bench-stack bench-products bench-service chaos fuzz test-threads cuda-bundle
 
 all: build/build.ninja
 	@$(CMAKE) --build build --parallel $(JOBS)
@@ -24,6 +24,13 @@ build/build.ninja: | setup
 build-sanitized/build.ninja: | setup
 	@$(CONFIGURE) -B build-sanitized -DKILN_SANITIZE=address,undefined
 
+build-threads/build.ninja: | setup
+	@$(CONFIGURE) -B build-threads -DKILN_SANITIZE=thread -DKILN_CUDA=OFF
+
+build-fuzz/build.ninja: | setup
+	@CC=clang CXX=clang++ $(CONFIGURE) -B build-fuzz -DKILN_CUDA=OFF \
+		-DKILN_SANITIZE=fuzzer-no-link,address,undefined
+
 test: build/build.ninja
 	@$(CMAKE) --build build --parallel $(JOBS) --target all tests
 	@$(CTEST) --test-dir build
@@ -31,6 +38,15 @@ test: build/build.ninja
 test-sanitized: build-sanitized/build.ninja
 	@$(CMAKE) --build build-sanitized --parallel $(JOBS) --target all tests
 	@$(CTEST) --test-dir build-sanitized
+
+test-threads: build-threads/build.ninja
+	@$(CMAKE) --build build-threads --parallel $(JOBS) --target all tests
+	@$(CTEST) --test-dir build-threads $(ARGS)
+
+fuzz: all build-fuzz/build.ninja
+	@$(CMAKE) --build build-fuzz --parallel $(JOBS) --target fuzzers
+	@$(PYTHON) -m fuzz.seeds build-fuzz/fuzz/seeds
+	@scripts/fuzz.sh build-fuzz $(or $(FUZZ_SECONDS),600) $(ARGS)
 
 demo: all
 	@$(PYTHON) -m zoo.demo $(if $(MODEL),--model "$(MODEL)") $(if $(SAMPLES),--samples "$(SAMPLES)") $(ARGS)
@@ -77,4 +93,4 @@ lint format: build/build.ninja
 	@scripts/lint.sh $@ $(DEPS) $(FILES)
 
 clean:
-	rm -rf build build-sanitized
+	rm -rf build build-sanitized build-threads build-fuzz

@@ -18,6 +18,9 @@ install(FILES examples/convert.c DESTINATION share/doc/kiln/examples COMPONENT c
 
 # The command is the one place where every folder is put together.
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(kiln ${command_sources})
+list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")
+add_library(kiln_commands STATIC ${command_sources})
 get_property(folders GLOBAL PROPERTY KILN_FOLDERS)
-target_link_libraries(kiln PRIVATE ${folders} dep::curl)
+target_link_libraries(kiln_commands PUBLIC ${folders} dep::curl)
+add_executable(kiln cli/main.c)
+target_link_libraries(kiln PRIVATE kiln_commands)

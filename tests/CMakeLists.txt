@@ -51,6 +51,7 @@ target_link_libraries(fuse_driver PRIVATE ${folders})
 set_target_properties(fuse_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(tests fuse_driver)
 add_subdirectory(verify)
+add_subdirectory(fuzz)
 
 
 # The convolution's gradient kernels, for ctypes.
