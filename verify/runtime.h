@@ -40,7 +40,6 @@ typedef struct {
     const kiln_machine *machine;
     bool unoptimised;
     OrtCustomOpDomain *custom_ops; /* Must outlive the session. */
-    const char *profile_prefix;    /* Turns the profiler on. */
 } kiln_session_setup;
 
 /* The general forms of kiln_session_open and kiln_session_open_model. */
@@ -48,9 +47,6 @@ kiln_status kiln_session_create(const char *path, const kiln_session_setup *setu
                                 kiln_session **session, kiln_error *err);
 kiln_status kiln_session_create_from_model(const kiln_model *model, const kiln_session_setup *setup,
                                            kiln_session **session, kiln_error *err);
-
-/* Stops the profiler and gives the path of its trace, to be freed. */
-kiln_status kiln_session_end_profile(kiln_session *session, char **path, kiln_error *err);
 
 /* Borrows a tensor. One of strings gets no data. */
 kiln_status kiln_runtime_view(OrtValue *value, kiln_tensor *tensor, kiln_error *err);

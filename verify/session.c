@@ -57,8 +57,6 @@ static kiln_status configure(OrtSessionOptions *options, const kiln_session_setu
         KILN_RUNTIME_TRY(SetSessionGraphOptimizationLevel(options, ORT_DISABLE_ALL));
     if (setup->custom_ops)
         KILN_RUNTIME_TRY(AddCustomOpDomain(options, setup->custom_ops));
-    if (setup->profile_prefix)
-        KILN_RUNTIME_TRY(EnableProfiling(options, setup->profile_prefix));
 
     if (setup->executor == KILN_EXECUTOR_REFERENCE) {
         KILN_RUNTIME_TRY(AddSessionConfigEntry(options, "session.disable_quant_qdq", "1"));
@@ -273,16 +271,6 @@ kiln_status kiln_session_output(kiln_session *session, size_t index, const kiln_
     *output = view;
     if (kiln_runtime_flatten(session->outputs[index], session->output_views, view, err) != KILN_OK)
         return kiln_fail_within(err, "output '%s'", session->output_names[index]);
-    return KILN_OK;
-}
-
-kiln_status kiln_session_end_profile(kiln_session *session, char **path, kiln_error *err)
-{
-    OrtAllocator *allocator;
-    char *name;
-    KILN_RUNTIME_TRY(GetAllocatorWithDefaultOptions(&allocator));
-    KILN_RUNTIME_TRY(SessionEndProfiling(session->handle, allocator, &name));
-    *path = adopt(allocator, name);
     return KILN_OK;
 }
 

@@ -2,15 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "passes/onnx.h"
 #include "verify/quantile.h"
-#include "verify/runtime.h"
 
 enum {
     MIN_ROUNDS = 3,
@@ -135,130 +132,4 @@ kiln_status kiln_time_sessions(kiln_session *const *sessions, size_t count, kiln
     kiln_feed_free(&feed);
     free(times_ms);
     return status;
-}
-
-typedef struct {
-    double this_run_ms, least_ms;
-} node_time;
-
-struct kiln_profile {
-    kiln_arena *arena;
-    kiln_map by_name;
-    KILN_VECTOR(node_time *) nodes;
-};
-
-static void add_node_time(kiln_profile *profile, const char *event, size_t name_bytes, double ms)
-{
-    char *name = kiln_arena_grow(profile->arena, event, name_bytes, name_bytes + 1, 1);
-    node_time *node = kiln_map_get(&profile->by_name, name);
-    if (!node) {
-        node = kiln_arena_alloc(profile->arena, 1, sizeof *node);
-        node->least_ms = -1;
-        kiln_map_put(&profile->by_name, name, node);
-        KILN_ARENA_PUSH(profile->arena, profile->nodes, node);
-    }
-    node->this_run_ms += ms; /* In a loop, a node runs many times. */
-}
-
-static void end_run(kiln_profile *profile)
-{
-    KILN_EACH (slot, profile->nodes) {
-        node_time *node = *slot;
-        if (node->least_ms < 0 || node->this_run_ms < node->least_ms)
-            node->least_ms = node->this_run_ms;
-        node->this_run_ms = 0;
-    }
-}
-
-/* The trace lists each node's event, and after those of one run an event for the run. */
-static kiln_status read_trace(const char *path, kiln_profile *profile, kiln_error *err)
-{
-    static const char suffix[] = "_kernel_time";
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return kiln_fail_errno(err, KILN_ERR_IO, "cannot read the runtime's profile");
-    /* Events are one to a line. Names are not escaped, so one that does not parse is passed over.
-     */
-    char *line = NULL;
-    for (size_t capacity = 0; getline(&line, &capacity, file) > 0;) {
-        json_t *event = json_loads(line, JSON_DISABLE_EOF_CHECK, NULL);
-        const char *name = json_string_value(json_object_get(event, "name"));
-        size_t length = name ? strlen(name) : 0, suffix_length = sizeof suffix - 1;
-        if (length > suffix_length && strcmp(name + length - suffix_length, suffix) == 0)
-            add_node_time(profile, name, length - suffix_length,
-                          json_number_value(json_object_get(event, "dur")) / 1000);
-        else if (name && strcmp(name, "model_run") == 0)
-            end_run(profile);
-        json_decref(event);
-    }
-    free(line);
-    fclose(file);
-    return KILN_OK;
-}
-
-static kiln_status trace(kiln_session *session, const kiln_machine *machine, kiln_samples *samples,
-                         size_t repeats, char **path, kiln_error *err)
-{
-    kiln_feed feed = {0};
-    bool contended;
-    int lock = lock_device(machine, &contended);
-    kiln_status status = read_typical_sample(samples, &feed, err);
-    for (size_t i = 0; status == KILN_OK && i < repeats; i++)
-        status = kiln_session_run(session, &feed, err);
-    if (lock >= 0)
-        close(lock);
-    kiln_feed_free(&feed);
-    return status == KILN_OK ? kiln_session_end_profile(session, path, err) : status;
-}
-
-kiln_status kiln_profile_create(const kiln_model *model, kiln_executor executor,
-                                const kiln_machine *machine, kiln_samples *samples, size_t repeats,
-                                kiln_profile **profile, kiln_error *err)
-{
-    kiln_profile *created = kiln_alloc(1, sizeof *created);
-    created->arena = kiln_arena_create();
-    kiln_session_setup setup = {
-        .executor = executor,
-        .machine = machine,
-        .profile_prefix =
-            kiln_arena_format(created->arena, "%s/profile", kiln_model_scratch(model)),
-    };
-    kiln_session *session;
-    char *path = NULL;
-    kiln_status status = kiln_session_create_from_model(model, &setup, &session, err);
-    if (status == KILN_OK)
-        status = trace(session, machine, samples, repeats, &path, err);
-    kiln_session_destroy(session);
-    if (status == KILN_OK) {
-        status = read_trace(path, created, err);
-        unlink(path);
-    }
-    free(path);
-    if (status != KILN_OK)
-        kiln_profile_destroy(created);
-    *profile = status == KILN_OK ? created : NULL;
-    return status;
-}
-
-void kiln_profile_destroy(kiln_profile *profile)
-{
-    if (!profile)
-        return;
-    kiln_map_free(&profile->by_name);
-    kiln_arena_destroy(profile->arena);
-    free(profile);
-}
-
-double kiln_profile_node_ms(const kiln_profile *profile, const char *node)
-{
-    const node_time *found = kiln_map_get(&profile->by_name, node);
-    return found ? found->least_ms : -1;
-}
-
-double kiln_profile_total_ms(const kiln_profile *profile)
-{
-    double total_ms = 0;
-    KILN_EACH (node, profile->nodes)
-        total_ms += KILN_MAX((*node)->least_ms, 0);
-    return total_ms;
 }

@@ -20,18 +20,4 @@ kiln_status kiln_time_sessions(kiln_session *const *sessions, size_t count, kiln
                                const kiln_machine *machine, double limit_s, kiln_latency *latencies,
                                kiln_error *err);
 
-/* Time by node, in milliseconds a run. */
-typedef struct kiln_profile kiln_profile;
-
-/* Opens a sketch of `model` with the runtime's profiler on, and runs it `repeats` times. */
-kiln_status kiln_profile_create(const kiln_model *model, kiln_executor executor,
-                                const kiln_machine *machine, kiln_samples *samples, size_t repeats,
-                                kiln_profile **profile, kiln_error *err);
-void kiln_profile_destroy(kiln_profile *profile);
-
-/* The least time over the repeats. Negative if nothing ran under that name: the runtime renames
- * the standard nodes that it fuses or gives another layout. */
-double kiln_profile_node_ms(const kiln_profile *profile, const char *node);
-double kiln_profile_total_ms(const kiln_profile *profile);
-
 #endif

@@ -192,7 +192,7 @@ TEST(the_bound_lies_above_the_error_and_tightens_with_samples)
     kiln_model_destroy(model);
 }
 
-TEST(timing_makes_three_rounds_at_least_and_the_profile_names_nodes)
+TEST(timing_makes_three_rounds_at_least)
 {
     kiln_model *model = parse(negate);
     kiln_samples *samples = count_up(model, 4, 0);
@@ -205,14 +205,6 @@ TEST(timing_makes_three_rounds_at_least_and_the_profile_names_nodes)
     assert_int_equal(latencies[1].run_count, 3);
     assert_true(latencies[1].median_ms > 0 && latencies[1].p95_ms >= latencies[1].median_ms);
     expect_near(latencies[0].speedup, 1, 0);
-
-    kiln_profile *profile;
-    expect_ok(kiln_profile_create(model, KILN_EXECUTOR_STOCK, &one_thread, samples, 2, &profile,
-                                  &test_error));
-    assert_true(kiln_profile_node_ms(profile, "flip") >= 0);
-    assert_true(kiln_profile_node_ms(profile, "absent") < 0);
-    expect_near(kiln_profile_total_ms(profile), kiln_profile_node_ms(profile, "flip"), 0);
-    kiln_profile_destroy(profile);
     kiln_session_destroy(sessions[0]);
     kiln_session_destroy(sessions[1]);
     kiln_samples_destroy(samples);
@@ -227,7 +219,7 @@ int main(void)
         cmocka_unit_test(statistics_are_gathered_inside_branches_too),
         cmocka_unit_test(the_row_sample_is_bounded_uniform_and_the_same_at_any_thread_count),
         cmocka_unit_test(the_bound_lies_above_the_error_and_tightens_with_samples),
-        cmocka_unit_test(timing_makes_three_rounds_at_least_and_the_profile_names_nodes),
+        cmocka_unit_test(timing_makes_three_rounds_at_least),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
