@@ -14,5 +14,7 @@ foreach(folder common store protocol kernels passes verify broker workers client
   endif()
 endforeach()
 
+include(cmake/install.cmake)
+
 enable_testing()
 add_subdirectory(tests)

@@ -1,6 +1,7 @@
 # A thin front for CMake, CTest and the scripts. Each target sets up what it needs.
 
 DEPS ?= $(CURDIR)/.deps
+PREFIX ?= $(HOME)/.local
 JOBS ?= $(shell nproc)
 ENV := $(DEPS)/env
 CMAKE := $(ENV)/bin/cmake
@@ -9,6 +10,7 @@ PYTHON := PYTHONPATH=$(CURDIR)/tests:$(CURDIR)/clients/python $(ENV)/bin/python
 ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
+.PHONY: install archive
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: bench bench-stack bench-products bench-service chaos fuzz test-threads cuda-bundle
 
@@ -30,6 +32,13 @@ build-threads/build.ninja: | setup
 build-fuzz/build.ninja: | setup
 	@CC=clang CXX=clang++ $(CONFIGURE) -B build-fuzz -DKILN_CUDA=OFF \
 		-DKILN_SANITIZE=fuzzer-no-link,address,undefined
+
+install: all
+	@$(CMAKE) --install build --prefix "$(PREFIX)" >/dev/null
+	@echo "installed $(DESTDIR)$(PREFIX)/bin/kiln"
+
+archive: all
+	@$(CMAKE) --build build --target package
 
 test: build/build.ninja
 	@$(CMAKE) --build build --parallel $(JOBS) --target all tests

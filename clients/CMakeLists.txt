@@ -6,15 +6,7 @@ target_link_libraries(kiln_library PRIVATE kiln_clients)
 target_include_directories(kiln_library INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 set_target_properties(kiln_library PROPERTIES OUTPUT_NAME kiln EXPORT_NAME client
-  VERSION ${PROJECT_VERSION} SOVERSION 0 PUBLIC_HEADER include/kiln.h
-  INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON)
-
-configure_file(kiln.pc.in kiln.pc @ONLY)
-install(TARGETS kiln_library EXPORT kiln LIBRARY DESTINATION lib COMPONENT client
-  PUBLIC_HEADER DESTINATION include COMPONENT client)
-install(EXPORT kiln FILE kiln-config.cmake NAMESPACE kiln:: DESTINATION lib/cmake/kiln COMPONENT client)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/kiln.pc DESTINATION lib/pkgconfig COMPONENT client)
-install(FILES examples/convert.c DESTINATION share/doc/kiln/examples COMPONENT client)
+  VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 # The command is the one place where every folder is put together.
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
@@ -24,3 +16,18 @@ get_property(folders GLOBAL PROPERTY KILN_FOLDERS)
 target_link_libraries(kiln_commands PUBLIC ${folders} dep::curl)
 add_executable(kiln cli/main.c)
 target_link_libraries(kiln PRIVATE kiln_commands)
+
+# The man page and the completion scripts, from the command's own tables.
+set(formats man bash zsh fish)
+set(files man/man1/kiln.1 bash-completion/completions/kiln zsh/site-functions/_kiln
+    fish/vendor_completions.d/kiln.fish)
+list(TRANSFORM files PREPEND ${PROJECT_BINARY_DIR}/share/)
+foreach(format file IN ZIP_LISTS formats files)
+  cmake_path(GET file PARENT_PATH folder)
+  add_custom_command(OUTPUT ${file} DEPENDS kiln
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
+    COMMAND kiln describe ${format} > ${file})
+endforeach()
+if(NOT KILN_SANITIZE)
+  add_custom_target(manuals ALL DEPENDS ${files})
+endif()

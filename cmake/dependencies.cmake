@@ -3,7 +3,7 @@
 function(kiln_dependency name library header)
   find_library(${name}_LIBRARY ${library} REQUIRED)
   find_path(${name}_INCLUDE_DIR ${header} PATH_SUFFIXES ${ARGN} REQUIRED)
-  add_library(dep::${name} UNKNOWN IMPORTED GLOBAL)
+  add_library(dep::${name} SHARED IMPORTED GLOBAL)
   set_target_properties(dep::${name} PROPERTIES
     IMPORTED_LOCATION ${${name}_LIBRARY}
     INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
@@ -23,6 +23,9 @@ kiln_dependency(protobuf protobuf google/protobuf/message.h)
 kiln_dependency(protobuf_c protobuf-c protobuf-c/protobuf-c.h)
 kiln_dependency(zip zip zip.h)
 kiln_dependency(zmq zmq zmq.h)
+
+# It has no SONAME, so linking it by its path would write that path into the program.
+set_target_properties(dep::lmdb PROPERTIES IMPORTED_NO_SONAME ON)
 
 # Providers take the runtime's headers and must not link it: they serve whichever one loads them.
 add_library(dep::onnxruntime_headers INTERFACE IMPORTED GLOBAL)

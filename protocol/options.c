@@ -80,6 +80,14 @@ const kiln_job_option *kiln_job_option_at(size_t index)
     return index < KILN_COUNT(table) ? &table[index].about : NULL;
 }
 
+const char *const *kiln_job_option_choices(const char *name)
+{
+    for (size_t i = 0; i < KILN_COUNT(table); i++)
+        if (strcmp(table[i].about.name, name) == 0)
+            return table[i].names;
+    return NULL;
+}
+
 static kiln_status refuse_name(const option *row, const char *value, kiln_error *err)
 {
     kiln_buffer names = {0};

@@ -56,6 +56,9 @@ typedef struct {
 /* Row `index`, or NULL past the end. */
 const kiln_job_option *kiln_job_option_at(size_t index);
 
+/* The values that option `name` takes, ending with NULL; or NULL if they are not a list. */
+const char *const *kiln_job_option_choices(const char *name);
+
 /* Appends the one spelling of option `index` that all equal settings share, which is what the cache
  * key is made of. Returns false, and appends nothing, if the option has its default. */
 bool kiln_job_option_print(const kiln_job_options *options, size_t index, kiln_buffer *text);

@@ -7,12 +7,9 @@
 #include "common/buffer.h"
 #include "protocol/options.h"
 
-typedef KILN_VECTOR(kiln_flag) flag_list;
-
-/* The command's own flags, then the job options. Free the items. */
-static flag_list all_flags(const kiln_command *command)
+kiln_flag_list kiln_command_flags(const kiln_command *command)
 {
-    flag_list flags = {0};
+    kiln_flag_list flags = {0};
     for (size_t i = 0; i < KILN_COUNT(command->flags); i++)
         for (const kiln_flag *flag = command->flags[i]; flag && flag->name; flag++)
             KILN_PUSH(flags, *flag);
@@ -54,8 +51,8 @@ void kiln_suggestion_consider(kiln_suggestion *suggestion, const char *name)
 }
 
 /* `word` is -x, --name or --name=value. */
-static kiln_status find_flag(const kiln_command *command, const flag_list *flags, const char *word,
-                             const kiln_flag **found, kiln_error *err)
+static kiln_status find_flag(const kiln_command *command, const kiln_flag_list *flags,
+                             const char *word, const kiln_flag **found, kiln_error *err)
 {
     const char *start = word + strspn(word, "-");
     char name[64];
@@ -78,7 +75,7 @@ static kiln_status find_flag(const kiln_command *command, const flag_list *flags
                      word, command->name);
 }
 
-static kiln_status parse_words(const kiln_command *command, const flag_list *flags, int argc,
+static kiln_status parse_words(const kiln_command *command, const kiln_flag_list *flags, int argc,
                                char **argv, kiln_arguments *arguments, kiln_error *err)
 {
     bool only_operands = false;
@@ -109,7 +106,7 @@ kiln_status kiln_arguments_parse(const kiln_command *command, int argc, char **a
                                  kiln_arguments *arguments, kiln_error *err)
 {
     *arguments = (kiln_arguments){0};
-    flag_list flags = all_flags(command);
+    kiln_flag_list flags = kiln_command_flags(command);
     kiln_status status = parse_words(command, &flags, argc, argv, arguments, err);
     free(flags.items);
     KILN_TRY(status);
@@ -178,7 +175,7 @@ kiln_status kiln_argument_size(const kiln_arguments *arguments, const char *name
 
 void kiln_command_print_help(const kiln_command *command)
 {
-    flag_list flags = all_flags(command);
+    kiln_flag_list flags = kiln_command_flags(command);
     const char *operands = command->operands ? command->operands : "";
     printf("usage: kiln %s%s%s%s\n\n%s.\n%s", command->name, *operands ? " " : "", operands,
            flags.count ? " [flags]" : "", command->summary, flags.count ? "\nFlags:\n" : "");

@@ -41,6 +41,14 @@ typedef struct {
     int (*run)(const kiln_arguments *arguments);
 } kiln_command;
 
+/* All the commands, in the order of the help, and then NULL. */
+extern const kiln_command *const kiln_commands[];
+
+typedef KILN_VECTOR(kiln_flag) kiln_flag_list;
+
+/* The command's own flags, then the job options. Free the items. */
+kiln_flag_list kiln_command_flags(const kiln_command *command);
+
 /* `argv` starts after the command's name. Release `arguments` even if this fails. */
 kiln_status kiln_arguments_parse(const kiln_command *command, int argc, char **argv,
                                  kiln_arguments *arguments, kiln_error *err);

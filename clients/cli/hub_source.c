@@ -2,6 +2,7 @@
 #include <curl/curl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "clients/cli/signals.h"
 #include "clients/cli/sources.h"
@@ -55,18 +56,37 @@ static int is_interrupted(void *context, curl_off_t a, curl_off_t b, curl_off_t 
     return kiln_latch_is_raised(((const hub *)context)->interrupt);
 }
 
-/* libcurl reads the proxy variables itself, and keeps the token from any host that it is sent to. */
+/* libcurl's own default is a file of the machine that built it, which an installed Kiln lacks. */
+static const char *system_certificates(void)
+{
+    static const char *const bundles[] = {
+        "/etc/ssl/certs/ca-certificates.crt", /* Debian, Ubuntu, Arch */
+        "/etc/pki/tls/certs/ca-bundle.crt",   /* Fedora, RHEL */
+        "/etc/ssl/ca-bundle.pem",             /* SUSE */
+        "/etc/ssl/cert.pem",
+    };
+    for (size_t i = 0; i < KILN_COUNT(bundles); i++)
+        if (access(bundles[i], R_OK) == 0)
+            return bundles[i];
+    return NULL;
+}
+
+/* libcurl reads the proxy variables itself, and keeps the token from any host that it is sent to.
+ */
 static void configure(hub *h)
 {
     const char *token = find_token(h->arena);
-    const char *certificates = variable(
-        "REQUESTS_CA_BUNDLE", variable("CURL_CA_BUNDLE", variable("SSL_CERT_FILE", NULL)));
+    const char *certificates =
+        variable("REQUESTS_CA_BUNDLE",
+                 variable("CURL_CA_BUNDLE", variable("SSL_CERT_FILE", system_certificates())));
     if (token) {
         curl_easy_setopt(h->curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl_easy_setopt(h->curl, CURLOPT_XOAUTH2_BEARER, token);
     }
-    if (certificates)
+    if (certificates) {
         curl_easy_setopt(h->curl, CURLOPT_CAINFO, certificates);
+        curl_easy_setopt(h->curl, CURLOPT_PROXY_CAINFO, certificates);
+    }
     curl_easy_setopt(h->curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(h->curl, CURLOPT_USERAGENT, "kiln/" KILN_VERSION);
     curl_easy_setopt(h->curl, CURLOPT_FOLLOWLOCATION, 1L);
@@ -97,8 +117,10 @@ static kiln_status explain(const hub *h, CURLcode code, const char *url, kiln_er
     if (code == CURLE_HTTP_RETURNED_ERROR && (http == 401 || http == 403 || http == 404))
         return kiln_fail(err, KILN_ERR_INPUT, "the hub answers %ld for %s; check the name%s", http,
                          url, http == 404 ? "" : ", and set HF_TOKEN if the model is private");
-    return kiln_fail(err, KILN_ERR_UNAVAILABLE, "cannot download %s: %s", url,
-                     curl_easy_strerror(code));
+    bool is_untrusted = code == CURLE_SSL_CACERT_BADFILE || code == CURLE_PEER_FAILED_VERIFICATION;
+    return kiln_fail(err, KILN_ERR_UNAVAILABLE, "cannot download %s: %s%s", url,
+                     curl_easy_strerror(code),
+                     is_untrusted ? "; install ca-certificates, or set SSL_CERT_FILE" : "");
 }
 
 static kiln_status download(const hub *h, const char *path, char **local_path, kiln_error *err)
@@ -127,7 +149,8 @@ static kiln_status download(const hub *h, const char *path, char **local_path, k
     return code == CURLE_OK ? KILN_OK : explain(h, code, url, err);
 }
 
-static kiln_status download_model(const hub *h, const char *path, char **local_path, kiln_error *err)
+static kiln_status download_model(const hub *h, const char *path, char **local_path,
+                                  kiln_error *err)
 {
     KILN_TRY(download(h, path, local_path, err));
     kiln_paths files = {0};
@@ -143,22 +166,25 @@ static kiln_status download_model(const hub *h, const char *path, char **local_p
     return status;
 }
 
-static kiln_status fetch(hub *h, const char *source, const char *folder, char **path, kiln_error *err)
+static kiln_status fetch(hub *h, const char *source, const char *folder, char **path,
+                         kiln_error *err)
 {
     char *rest = kiln_arena_strdup(h->arena, source + strlen(SCHEME));
     const char *owner = strsep(&rest, "/");
     char *revision = strsep(&rest, "/");
     const char *repository = strsep(&revision, "@");
     if (!rest || !kiln_path_stays_inside(owner) || !kiln_path_stays_inside(repository))
-        return kiln_fail(err, KILN_ERR_USAGE, "'%s' should be hf://OWNER/REPO[@REVISION]/PATH", source);
+        return kiln_fail(err, KILN_ERR_USAGE, "'%s' should be hf://OWNER/REPO[@REVISION]/PATH",
+                         source);
     if (strchr("1tTyY", variable("HF_HUB_OFFLINE", "0")[0]))
-        return kiln_fail(err, KILN_ERR_USAGE, "cannot fetch %s while HF_HUB_OFFLINE is set", source);
+        return kiln_fail(err, KILN_ERR_USAGE, "cannot fetch %s while HF_HUB_OFFLINE is set",
+                         source);
 
     const char *endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
-    h->url_base = kiln_arena_format(h->arena, "%s%s%s/%s/resolve/%s", endpoint,
-                                    kiln_path_has_suffix(endpoint, "/") ? "" : "/",
-                                    escape(h, owner, ""), escape(h, repository, ""),
-                                    escape(h, revision ? revision : "main", ""));
+    h->url_base =
+        kiln_arena_format(h->arena, "%s%s%s/%s/resolve/%s", endpoint,
+                          kiln_path_has_suffix(endpoint, "/") ? "" : "/", escape(h, owner, ""),
+                          escape(h, repository, ""), escape(h, revision ? revision : "main", ""));
     h->local_base = kiln_arena_format(h->arena, "%s/%s", folder, repository);
     configure(h);
     char *local_path = NULL;

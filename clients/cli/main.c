@@ -26,19 +26,20 @@
     ROW(doctor) \
     ROW(keygen) \
     ROW(run_job) \
+    ROW(describe) \
     /* End of the table. */
 // clang-format on
 
 #define DECLARE(name) extern const kiln_command kiln_##name##_command;
 #define ADDRESS(name) &kiln_##name##_command,
 COMMANDS(DECLARE)
-static const kiln_command *const commands[] = {COMMANDS(ADDRESS) NULL};
+const kiln_command *const kiln_commands[] = {COMMANDS(ADDRESS) NULL};
 
 static void print_overview(FILE *out)
 {
     fprintf(out, "Kiln converts ONNX models to int8, fp8 or fp16, and checks the result.\n\n"
                  "usage: kiln COMMAND [arguments]\n\nCommands:\n");
-    for (const kiln_command *const *command = commands; *command; command++)
+    for (const kiln_command *const *command = kiln_commands; *command; command++)
         if ((*command)->summary)
             fprintf(out, "  %-9s %s\n", (*command)->name, (*command)->summary);
     fprintf(out, "\nExample:\n"
@@ -51,7 +52,7 @@ static void print_overview(FILE *out)
 static kiln_status find_command(const char *name, const kiln_command **found, kiln_error *err)
 {
     kiln_suggestion suggestion = {.typed = name};
-    for (const kiln_command *const *command = commands; (*found = *command); command++) {
+    for (const kiln_command *const *command = kiln_commands; (*found = *command); command++) {
         if (strcmp((*command)->name, name) == 0)
             return KILN_OK;
         if ((*command)->summary)

@@ -201,15 +201,15 @@ static int run(const kiln_arguments *arguments)
 }
 
 static const kiln_flag flags[] = {
-    {"samples", "PATH", "real inputs, all of which are judged (default: generated)", 0},
-    {"max-error", "X", "the error budget (default: that of the precision)", 0},
-    {"precision", "NAME", "whose default budget applies (default: found from the weights)", 0},
-    {"metric", "SPEC", "a task measure in place of relative L2, such as top1", 0},
-    {"input-shapes", "SPEC", "shapes for dynamic inputs, such as x:1x3x224x224", 0},
-    {"device", "NAME", "where Kiln's provider runs: cpu (the default) or cuda", 0},
-    {"threads", "N", "threads to run on (default: one for each core)", 0},
-    {"report", "FILE", "write the report as JSON", 0},
-    {"html", "FILE", "write the report as a web page", 0},
+    {"samples", "PATH", "Real inputs that the converter did not see (default: generated)", 0},
+    {"max-error", "X", "The error budget (default: that of the precision)", 0},
+    {"precision", "NAME", "Whose default budget applies (default: found from the weights)", 0},
+    {"metric", "SPEC", "A task measure in place of relative L2, such as top1", 0},
+    {"input-shapes", "SPEC", "Shapes for dynamic inputs, such as x:1x3x224x224", 0},
+    {"device", "NAME", "Where Kiln's provider runs: cpu (the default) or cuda", 0},
+    {"threads", "N", "Threads to run on (default: one for each core)", 0},
+    {"report", "FILE", "Write the report as JSON", 0},
+    {"html", "FILE", "Write the report as a web page", 0},
     {0},
 };
 
