@@ -2,8 +2,6 @@
  * answers. So whatever a peer has been told survives a crash, and a busy broker syncs less. */
 #include "broker/broker.h"
 
-#include <string.h>
-
 #include "broker/gate.h"
 #include "broker/monitor.h"
 #include "broker/ops.h"
@@ -29,6 +27,7 @@ struct kiln_broker {
     kiln_log_format log;
     json_t *events; /* To log once they are committed. */
     uint64_t ticked_ms, unpinned_ms;
+    bool keeps_ballast;
 };
 
 static kiln_status load_queue(kiln_broker *b, kiln_error *err)
@@ -64,6 +63,7 @@ kiln_status kiln_broker_create(const kiln_broker_config *config, kiln_broker **b
     b->porter_has_answers = kiln_latch_create();
     b->figures.quota_bytes = config->quota_bytes;
     b->log = config->log;
+    b->keeps_ballast = config->mode == KILN_STORE_DURABLE;
     b->events = json_array();
     kiln_status status = start(b, config, err);
     if (status != KILN_OK) {
@@ -91,18 +91,12 @@ void kiln_broker_destroy(kiln_broker *b)
     free(b);
 }
 
-static bool is_op(const kiln_request *request, const char *name)
-{
-    return strcmp(kiln_field_text(request->fields, "op"), name) == 0;
-}
-
 static const kiln_broker_op *find_op(const kiln_request *request)
 {
     const kiln_broker_op *lists[] = {kiln_worker_ops, kiln_client_ops};
-    const char *name = kiln_field_text(request->fields, "op");
     for (size_t i = 0; i < KILN_COUNT(lists); i++)
         for (const kiln_broker_op *op = lists[i]; op->name; op++)
-            if (strcmp(op->name, name) == 0)
+            if (kiln_request_is(request, op->name))
                 return op;
     return NULL;
 }
@@ -111,8 +105,7 @@ static kiln_status check_role(const kiln_request *request, unsigned roles, kiln_
 {
     if (request->roles & roles)
         return KILN_OK;
-    return kiln_fail(err, KILN_ERR_DENIED, "'%s' needs a %s key",
-                     kiln_field_text(request->fields, "op"),
+    return kiln_fail(err, KILN_ERR_DENIED, "'%s' needs a %s key", request->op,
                      roles == KILN_ROLE_CLIENT ? "client's" : "worker's");
 }
 
@@ -125,7 +118,7 @@ static kiln_status pass_transfer(kiln_broker *b, kiln_request *request, kiln_err
         kiln_request_destroy(request); /* Its sender will repeat it. */
         return KILN_OK;
     }
-    uint64_t pin_ms = is_op(request, "put") ? UPLOAD_PIN_MS : DOWNLOAD_PIN_MS;
+    uint64_t pin_ms = kiln_request_is(request, "put") ? UPLOAD_PIN_MS : DOWNLOAD_PIN_MS;
     kiln_pins_add(&b->state.pins, &digest, b->state.queue->now_ms + pin_ms);
     kiln_porter_give(b->porter, request);
     return KILN_OK;
@@ -147,15 +140,14 @@ static kiln_status pass_sweep(kiln_broker *b, kiln_request *request, kiln_error 
 /* Hands the request to the porter, or adds it to the turn. On failure it stays the caller's. */
 static kiln_status admit(kiln_broker *b, kiln_request *request, kiln_error *err)
 {
-    if (is_op(request, "put") || is_op(request, "get"))
+    if (kiln_request_is(request, "put") || kiln_request_is(request, "get"))
         return pass_transfer(b, request, err);
-    if (is_op(request, "gc"))
+    if (kiln_request_is(request, "gc"))
         return pass_sweep(b, request, err);
 
     const kiln_broker_op *op = find_op(request);
     if (!op)
-        return kiln_fail(err, KILN_ERR_PROTOCOL, "there is no op '%s'",
-                         kiln_field_text(request->fields, "op"));
+        return kiln_fail(err, KILN_ERR_PROTOCOL, "there is no op '%s'", request->op);
     KILN_TRY(check_role(request, op->roles, err));
     if (b->state.requests.count < MAX_HELD_REQUESTS) /* Otherwise it is overdue from the start. */
         request->arrived_ms = b->state.queue->now_ms;
@@ -185,7 +177,7 @@ static void answer_for_porter(kiln_broker *b)
     kiln_latch_lower(b->porter_has_answers);
     kiln_porter_collect(b->porter, &answered);
     KILN_EACH (request, answered) {
-        if (is_op(*request, "gc"))
+        if (kiln_request_is(*request, "gc"))
             kiln_pins_end_sweep(&b->state.pins);
         kiln_request_send_reply(*request, b->gate.socket);
         kiln_request_destroy(*request);
@@ -255,7 +247,7 @@ static void take_back_grant(kiln_queue *queue, const kiln_request *request)
 {
     kiln_queue_worker *worker =
         kiln_map_get(&queue->workers_by_id, kiln_field_text(request->fields, "worker"));
-    if (is_op(request, "lease") && worker && worker->job &&
+    if (kiln_request_is(request, "lease") && worker && worker->job &&
         worker->job->record.lease == kiln_field_count(request->reply, "lease"))
         kiln_queue_leave(queue, worker);
 }
@@ -287,6 +279,8 @@ static void tick(kiln_broker *b)
         b->unpinned_ms = queue->now_ms;
         kiln_pins_expire(&b->state.pins, queue->now_ms);
     }
+    if (b->keeps_ballast)
+        kiln_store_take_ballast(b->state.store);
     b->figures.store_bytes = kiln_blobs_used_bytes(b->state.store->blobs);
     if (b->monitor)
         kiln_monitor_publish(b->monitor, queue, &b->figures);

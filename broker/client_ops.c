@@ -156,7 +156,7 @@ static kiln_status show_job(kiln_broker_state *state, kiln_request *request, kil
     KILN_TRY(find_job(state->queue, request->fields, &job, err));
     json_t *seen = json_object_get(request->fields, "revision");
     if (seen && !request->was_held)
-        kiln_queue_await(state->queue, job);
+        kiln_queue_await(state->queue, job, kiln_field_flag(request->fields, "attached"));
     if (json_integer_value(seen) == COUNT(job->revision) && !kiln_job_is_finished(job) &&
         kiln_request_may_be_held(request, state->queue))
         return KILN_OK;
@@ -286,9 +286,9 @@ static kiln_status tuning(kiln_broker_state *state, kiln_request *request, kiln_
 }
 
 const kiln_broker_op kiln_client_ops[] = {
-    {"submit", KILN_ROLE_CLIENT, true, submit},    {"job", KILN_ROLE_CLIENT, false, show_job},
-    {"list", KILN_ROLE_CLIENT, false, list},       {"status", KILN_ROLE_CLIENT, false, status},
-    {"logs", KILN_ROLE_CLIENT, false, logs},       {"cancel", KILN_ROLE_CLIENT, true, cancel},
-    {"release", KILN_ROLE_CLIENT, false, release}, {"remove", KILN_ROLE_CLIENT, true, remove_jobs},
-    {"tuning", KILN_ROLE_ANY, false, tuning},      {0},
+    {"submit", KILN_ROLE_CLIENT, true, submit},   {"job", KILN_ROLE_CLIENT, false, show_job},
+    {"list", KILN_ROLE_CLIENT, false, list},      {"status", KILN_ROLE_CLIENT, false, status},
+    {"logs", KILN_ROLE_CLIENT, false, logs},      {"cancel", KILN_ROLE_CLIENT, true, cancel},
+    {"release", KILN_ROLE_CLIENT, true, release}, {"remove", KILN_ROLE_CLIENT, true, remove_jobs},
+    {"tuning", KILN_ROLE_ANY, false, tuning},     {0},
 };

@@ -53,7 +53,8 @@ typedef struct kiln_job {
 
     /* The rest is not stored. */
     uint64_t revision; /* Changes with anything that a waiting client would show. */
-    uint64_t lease_ends_ms, awaited_until_ms;
+    uint64_t lease_ends_ms;
+    uint64_t submitter_until_ms, others_until_ms; /* How long each counts as waiting for it. */
     char stage[24];
     float fraction;
     bool is_changed;

@@ -26,11 +26,6 @@ static size_t weight_bytes(kiln_request *request)
     return REQUEST_BYTES + kiln_request_payload(request).size_bytes;
 }
 
-static bool is_op(const kiln_request *request, const char *op)
-{
-    return strcmp(kiln_field_text(request->fields, "op"), op) == 0;
-}
-
 static kiln_status sweep(kiln_blobs *blobs, kiln_request *request, kiln_error *err)
 {
     json_t *doomed = json_object_get(request->fields, "doomed");
@@ -49,13 +44,13 @@ static kiln_status sweep(kiln_blobs *blobs, kiln_request *request, kiln_error *e
 
 static kiln_status serve(kiln_blobs *blobs, kiln_request *request, kiln_error *err)
 {
-    if (is_op(request, "gc"))
+    if (kiln_request_is(request, "gc"))
         return sweep(blobs, request, err);
 
     kiln_blob blob = {.size_bytes = kiln_field_count(request->fields, "size")};
     uint64_t offset = kiln_field_count(request->fields, "offset");
     kiln_digest_from_hex(kiln_field_text(request->fields, "hash"), &blob.digest);
-    if (is_op(request, "get")) {
+    if (kiln_request_is(request, "get")) {
         request->reply = json_object();
         return kiln_blobs_read(blobs, &blob.digest, offset, &request->reply_payload, err);
     }
@@ -72,7 +67,7 @@ static void serve_batch(kiln_blobs *blobs, kiln_request **batch, size_t count)
             kiln_request_refuse(batch[i], &err);
     if (kiln_blobs_commit(blobs, &err) != KILN_OK)
         for (size_t i = 0; i < count; i++)
-            if (!is_op(batch[i], "get"))
+            if (!kiln_request_is(batch[i], "get"))
                 kiln_request_refuse(batch[i], &err);
 }
 
@@ -80,8 +75,9 @@ static void serve_batch(kiln_blobs *blobs, kiln_request **batch, size_t count)
 static size_t take_batch(kiln_requests *waiting, kiln_request **batch)
 {
     size_t count = 1;
-    while (count < KILN_MIN(waiting->count, CHUNKS_A_COMMIT) && !is_op(waiting->items[0], "gc") &&
-           !is_op(waiting->items[count], "gc"))
+    while (count < KILN_MIN(waiting->count, CHUNKS_A_COMMIT) &&
+           !kiln_request_is(waiting->items[0], "gc") &&
+           !kiln_request_is(waiting->items[count], "gc"))
         count++;
     memcpy(batch, waiting->items, count * sizeof *batch);
     waiting->count -= count;

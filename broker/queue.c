@@ -124,7 +124,7 @@ static kiln_job *add_job(kiln_queue *queue, const kiln_job_record *record)
     kiln_map_put(&queue->jobs_by_id, job->record.id.text, job);
     if (record->is_attached && !kiln_job_is_finished(job))
         KILN_PUSH(queue->attached, job);
-    kiln_queue_await(queue, job);
+    kiln_queue_await(queue, job, true);
     enter_state(queue, job);
     kiln_queue_touch(queue, job, false);
     return job;
@@ -151,7 +151,7 @@ kiln_status kiln_queue_restore(kiln_queue *queue, const kiln_job_record *record,
         (record->state == KILN_JOB_RUNNING && find_or_add_worker(queue, record->worker)->job))
         return kiln_fail(err, KILN_ERR_STORE, "job record %llu is damaged; restore a backup",
                          (unsigned long long)record->sequence);
-    add_job(queue, record);
+    kiln_queue_await(queue, add_job(queue, record), false); /* Who waited was not saved. */
     return KILN_OK;
 }
 
@@ -201,15 +201,23 @@ kiln_status kiln_queue_submit(kiln_queue *queue, const kiln_job_record *request,
     return KILN_OK;
 }
 
-void kiln_queue_await(kiln_queue *queue, kiln_job *job)
+void kiln_queue_await(kiln_queue *queue, kiln_job *job, bool is_submitter)
 {
-    job->awaited_until_ms = queue->now_ms + KILN_ABANDON_MS;
+    uint64_t *until_ms = is_submitter ? &job->submitter_until_ms : &job->others_until_ms;
+    *until_ms = queue->now_ms + KILN_ABANDON_MS;
+}
+
+static void abandon_if_unwanted(kiln_queue *queue, kiln_job *job)
+{
+    if (job->record.is_attached && !kiln_job_is_finished(job) &&
+        KILN_MAX(job->submitter_until_ms, job->others_until_ms) <= queue->now_ms)
+        move(queue, job, KILN_JOB_CANCELLED, KILN_ENDING_ABANDONED);
 }
 
 void kiln_queue_release(kiln_queue *queue, kiln_job *job)
 {
-    /* Anyone else who waits will ask again before then. */
-    job->awaited_until_ms = queue->now_ms + KILN_RELEASE_MS;
+    job->submitter_until_ms = 0;
+    abandon_if_unwanted(queue, job);
 }
 
 void kiln_queue_cancel(kiln_queue *queue, kiln_job *job)
@@ -241,7 +249,8 @@ size_t kiln_queue_count_fitting(const kiln_queue *queue, const kiln_job *job)
 {
     size_t count = 0;
     KILN_EACH (worker, queue->workers)
-        count += kiln_lanes_fits(job, &(*worker)->profile);
+        count += (*worker)->seen_ms + KILN_SILENT_MS > queue->now_ms &&
+                 kiln_lanes_fits(job, &(*worker)->profile);
     return count;
 }
 
@@ -331,8 +340,7 @@ void kiln_queue_expire(kiln_queue *queue)
     }
     for (size_t i = queue->attached.count; i-- > 0;) {
         kiln_job *job = queue->attached.items[i];
-        if (!kiln_job_is_finished(job) && job->awaited_until_ms <= queue->now_ms)
-            move(queue, job, KILN_JOB_CANCELLED, KILN_ENDING_ABANDONED);
+        abandon_if_unwanted(queue, job);
         if (kiln_job_is_finished(job))
             queue->attached.items[i] = queue->attached.items[--queue->attached.count];
     }

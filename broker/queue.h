@@ -9,7 +9,7 @@
 enum {
     KILN_MAX_UNFINISHED_JOBS = 1000000,
     KILN_ABANDON_MS = 30000, /* An attached job lasts this long after anyone asked about it. */
-    KILN_RELEASE_MS = 2 * KILN_HOLD_MS,
+    KILN_SILENT_MS = 3 * KILN_HOLD_MS, /* A live worker is heard from more often than this. */
 };
 
 typedef struct {
@@ -66,8 +66,10 @@ void kiln_queue_expire(kiln_queue *queue);
 kiln_status kiln_queue_submit(kiln_queue *queue, const kiln_job_record *request, kiln_job **job,
                               kiln_error *err);
 
-/* Says that someone waits for the job, or that one who did has gone. */
-void kiln_queue_await(kiln_queue *queue, kiln_job *job);
+/* Says that someone waits for the job. */
+void kiln_queue_await(kiln_queue *queue, kiln_job *job, bool is_submitter);
+
+/* Says that its submitter has gone. An attached job ends now, unless someone else waits for it. */
 void kiln_queue_release(kiln_queue *queue, kiln_job *job);
 
 /* A finished job stays as it is. */
@@ -76,7 +78,7 @@ void kiln_queue_cancel(kiln_queue *queue, kiln_job *job);
 /* Frees a job that is finished and saved. */
 void kiln_queue_forget(kiln_queue *queue, kiln_job *job);
 
-/* How many of the workers could run this queued job? */
+/* How many workers could run this queued job? One that has fallen silent does not count. */
 size_t kiln_queue_count_fitting(const kiln_queue *queue, const kiln_job *job);
 
 /* Notes that a worker is alive. The pointer is good until it leaves or expires. */

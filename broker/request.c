@@ -1,6 +1,7 @@
 #include "broker/request.h"
 
 #include <errno.h>
+#include <string.h>
 
 static bool receive_frame(void *socket, zmq_msg_t *frame)
 {
@@ -53,6 +54,7 @@ kiln_request *kiln_request_receive(void *socket)
     kiln_error err;
     if (parse(request, &control, &err) != KILN_OK)
         kiln_request_refuse(request, &err);
+    request->op = kiln_field_text(request->fields, "op");
     zmq_msg_close(&control);
     return request;
 }
@@ -64,6 +66,11 @@ void kiln_request_destroy(kiln_request *request)
     zmq_msg_close(&request->payload);
     json_decref(request->fields);
     free(request);
+}
+
+bool kiln_request_is(const kiln_request *request, const char *op)
+{
+    return strcmp(request->op, op) == 0;
 }
 
 kiln_bytes kiln_request_payload(kiln_request *request)

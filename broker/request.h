@@ -12,6 +12,7 @@ typedef struct {
     zmq_msg_t peer, payload;
     unsigned roles;
     json_t *fields;
+    const char *op; /* Borrowed from the fields. */
     uint64_t arrived_ms;
     bool was_held;
 
@@ -26,6 +27,7 @@ typedef KILN_VECTOR(kiln_request *) kiln_requests;
 kiln_request *kiln_request_receive(void *socket);
 void kiln_request_destroy(kiln_request *request);
 
+bool kiln_request_is(const kiln_request *request, const char *op);
 kiln_bytes kiln_request_payload(kiln_request *request);
 
 /* Replaces whatever reply it had. */

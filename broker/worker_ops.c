@@ -138,7 +138,7 @@ static kiln_status leave(kiln_broker_state *state, kiln_request *request, kiln_e
     /* This request, and any that the worker left waiting for a job. */
     KILN_EACH (other, state->requests) {
         if (strcmp(kiln_field_text((*other)->fields, "worker"), id) == 0 &&
-            (*other == request || strcmp(kiln_field_text((*other)->fields, "op"), "lease") == 0)) {
+            (*other == request || kiln_request_is(*other, "lease"))) {
             kiln_request_forget_reply(*other);
             (*other)->reply = json_object();
         }

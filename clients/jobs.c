@@ -77,11 +77,12 @@ static bool is_finished(const json_t *view)
     return json_object_get(view, "verdict") || json_object_get(view, "failure");
 }
 
-kiln_status kiln_job_wait(kiln_connection *connection, const char *job, kiln_job_watcher watch,
-                          void *context, json_t **view, kiln_error *err)
+kiln_status kiln_job_wait(kiln_connection *connection, const char *job, bool is_attached,
+                          kiln_job_watcher watch, void *context, json_t **view, kiln_error *err)
 {
     json_t *fields = json_pack("{so si}", "job", kiln_printable_string(job), "revision", 0);
     for (;;) {
+        json_object_set_new(fields, "attached", json_boolean(is_attached));
         KILN_TRY(kiln_job_look_up(connection, fields, view, err));
         if (is_finished(*view))
             return KILN_OK;

@@ -44,9 +44,10 @@ kiln_status kiln_job_look_up(kiln_connection *connection, json_t *fields, json_t
 /* Called with each view of an unfinished job, once a second at least. May be NULL. */
 typedef void (*kiln_job_watcher)(void *context, const json_t *view);
 
-/* Waits until the job is finished, in whatever way. */
-kiln_status kiln_job_wait(kiln_connection *connection, const char *job, kiln_job_watcher watch,
-                          void *context, json_t **view, kiln_error *err);
+/* Waits until the job is finished, in whatever way. `is_attached` is for whoever submitted it as an
+ * attached job, and may release it. */
+kiln_status kiln_job_wait(kiln_connection *connection, const char *job, bool is_attached,
+                          kiln_job_watcher watch, void *context, json_t **view, kiln_error *err);
 
 /* KILN_OK if the job has a verdict, and otherwise the reason why not. */
 kiln_status kiln_job_check_done(const json_t *view, kiln_error *err);

@@ -18,8 +18,8 @@ static kiln_result result_of(kiln_status status)
                                               : KILN_FAILURE;
 }
 
-kiln_result kiln_client_open(const char *endpoint, const char *key_path, const char *broker_key_path,
-                             kiln_client **client)
+kiln_result kiln_client_open(const char *endpoint, const char *key_path,
+                             const char *broker_key_path, kiln_client **client)
 {
     kiln_client *c = *client = kiln_alloc(1, sizeof *c);
     kiln_address address = {endpoint, key_path, broker_key_path, false};
@@ -44,7 +44,8 @@ typedef struct {
     json_t *fields;
 } submission;
 
-static kiln_status apply_setting(submission *s, const char *name, const char *value, kiln_error *err)
+static kiln_status apply_setting(submission *s, const char *name, const char *value,
+                                 kiln_error *err)
 {
     if (!value)
         return kiln_fail(err, KILN_ERR_USAGE, "the setting '%s' has no value", name);
@@ -88,7 +89,8 @@ kiln_result kiln_client_submit(kiln_client *client, const char *model_path,
 /* Releases the view. */
 static kiln_result conclude(kiln_client *client, kiln_status status, json_t *view)
 {
-    kiln_result result = result_of(status == KILN_OK ? kiln_job_check_done(view, &client->error) : status);
+    kiln_result result =
+        result_of(status == KILN_OK ? kiln_job_check_done(view, &client->error) : status);
     if (result == KILN_SUCCESS && !kiln_job_has_model(view)) {
         result = KILN_REJECTED;
         kiln_fail(&client->error, KILN_OK, "rejected: %s",
@@ -101,7 +103,8 @@ static kiln_result conclude(kiln_client *client, kiln_status status, json_t *vie
 kiln_result kiln_client_wait(kiln_client *client, const char *job)
 {
     json_t *view;
-    kiln_status status = kiln_job_wait(client->connection, job, NULL, NULL, &view, &client->error);
+    kiln_status status =
+        kiln_job_wait(client->connection, job, false, NULL, NULL, &view, &client->error);
     return conclude(client, status, view);
 }
 

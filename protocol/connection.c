@@ -30,7 +30,7 @@ struct kiln_connection {
 
     void *context, *socket, *monitor;
     unsigned sockets_opened;
-    bool is_up, was_up, was_refused;
+    bool is_up, was_up, was_refused, is_lost;
     uint64_t last_id;
     KILN_VECTOR(pending_call *) pending;
 };
@@ -134,6 +134,11 @@ void kiln_connection_set_limits(kiln_connection *c, kiln_latch interrupt, int pa
 {
     c->interrupt = interrupt;
     c->patience_ms = patience_ms;
+}
+
+bool kiln_connection_is_lost(const kiln_connection *c)
+{
+    return c->is_lost;
 }
 
 static void destroy_call(pending_call *call)
@@ -263,6 +268,7 @@ static kiln_status explain_silence(const kiln_connection *c, kiln_error *err)
 static kiln_status await_oldest(kiln_connection *c, kiln_error *err)
 {
     uint64_t began_ms = kiln_monotonic_ms(), opened_ms = began_ms, stall_ms = STALL_MS;
+    c->is_lost = false;
     if (kiln_latch_is_raised(c->interrupt))
         return kiln_fail(err, KILN_ERR_CANCELLED, "interrupted");
     for (;;) {
@@ -275,9 +281,12 @@ static kiln_status await_oldest(kiln_connection *c, kiln_error *err)
 
         uint64_t now_ms = kiln_monotonic_ms();
         if (c->was_refused ||
-            now_ms - began_ms >=
-                (uint64_t)(c->was_up ? c->patience_ms : KILN_MIN(c->patience_ms, FIRST_CONTACT_MS)))
+            now_ms - began_ms >= (uint64_t)(c->was_up
+                                                ? c->patience_ms
+                                                : KILN_MIN(c->patience_ms, FIRST_CONTACT_MS))) {
+            c->is_lost = true;
             return explain_silence(c, err);
+        }
         if (now_ms - opened_ms >= stall_ms) {
             stall_ms *= c->is_up ? 2 : 1; /* It may just be a slow link or a busy broker. */
             opened_ms = now_ms;

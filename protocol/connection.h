@@ -23,6 +23,9 @@ void kiln_connection_destroy(kiln_connection *connection);
  * That starts as a minute. */
 void kiln_connection_set_limits(kiln_connection *connection, kiln_latch interrupt, int patience_ms);
 
+/* Did the last wait for an answer end because the broker gave none? */
+bool kiln_connection_is_lost(const kiln_connection *connection);
+
 /* Sends `fields`, which it releases and which may be NULL, and waits for the answer. The broker's
  * refusal becomes the error. `reply` and `reply_payload` may be NULL; the latter is overwritten. */
 kiln_status kiln_call_with_payload(kiln_connection *connection, const char *op, json_t *fields,

@@ -61,8 +61,13 @@ static kiln_status write_format(const char *folder, kiln_error *err)
     return status;
 }
 
-static void take_ballast(const kiln_store *store)
+void kiln_store_take_ballast(kiln_store *store)
 {
+    struct statfs disk;
+    if (faccessat(store->lock, BALLAST_FILE, F_OK, 0) == 0 ||
+        (fstatfs(store->lock, &disk) == 0 && disk.f_blocks &&
+         disk.f_bavail * (uint64_t)disk.f_bsize < 4 * (uint64_t)BALLAST_BYTES))
+        return;
     int fd = openat(store->lock, BALLAST_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (fd < 0)
         return;
@@ -100,7 +105,7 @@ static kiln_status open_parts(kiln_store *store, kiln_store_mode mode, uint64_t 
     KILN_TRY(kiln_records_open(folder, mode, &store->records, err));
     KILN_TRY(kiln_blobs_open(folder, mode, quota_bytes, &store->blobs, err));
     if (mode == KILN_STORE_DURABLE) {
-        take_ballast(store);
+        kiln_store_take_ballast(store);
         fsync(store->lock); /* LMDB does not sync the folder that it creates its files in. */
     }
     return KILN_OK;

@@ -24,6 +24,9 @@ void kiln_store_destroy(kiln_store *store);
  * that the queue can still be written. Returns whether there was one to give up. */
 bool kiln_store_drop_ballast(kiln_store *store);
 
+/* Creates that file if it is missing and the disk has ample room. */
+void kiln_store_take_ballast(kiln_store *store);
+
 /* Copies the store, compacted, into a folder that must be new or empty. */
 kiln_status kiln_store_backup(kiln_store *store, const char *folder, kiln_error *err);
 

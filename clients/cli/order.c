@@ -65,7 +65,8 @@ static kiln_status pack_model(kiln_parcel *parcel, const char *path, const char 
     return status;
 }
 
-static kiln_status make_local(const char *source, kiln_scratch *scratch, char **path, kiln_error *err)
+static kiln_status make_local(const char *source, kiln_scratch *scratch, char **path,
+                              kiln_error *err)
 {
     bool is_on_hub = kiln_hub_names(source);
     if (!is_on_hub && !kiln_paddle_names(source)) {
@@ -106,6 +107,7 @@ kiln_status kiln_order_run(kiln_order *order, kiln_service *service, kiln_precis
     kiln_connection *connection = kiln_service_connection(service);
     *view = NULL;
     KILN_TRY(kiln_service_attach(service, order->options.device, order->fields, err));
+    progress->is_attached = true;
 
     /* The job is abandoned if this process was suspended, or cut off, for long. */
     kiln_status status;

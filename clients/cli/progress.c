@@ -63,7 +63,8 @@ kiln_status kiln_progress_follow(kiln_progress *progress, kiln_connection *conne
                                  const char *job, json_t **view, kiln_error *err)
 {
     progress->began_ms = kiln_monotonic_ms();
-    kiln_status status = kiln_job_wait(connection, job, show, progress, view, err);
+    kiln_status status =
+        kiln_job_wait(connection, job, progress->is_attached, show, progress, view, err);
     erase_bar(progress);
     return status;
 }

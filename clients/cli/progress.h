@@ -7,6 +7,7 @@
 typedef struct {
     const char *prefix; /* Such as "[2/7] ", or NULL. */
     bool is_quiet;
+    bool is_attached; /* As in kiln_job_wait. */
 
     /* The rest starts zeroed. */
     uint64_t began_ms;

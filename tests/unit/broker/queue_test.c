@@ -124,15 +124,32 @@ TEST(an_attached_job_lasts_while_anyone_waits)
 {
     kiln_job *shared = SUBMIT(.is_attached = true), *alone = SUBMIT(.is_attached = true);
     kiln_job *detached = SUBMIT();
+    kiln_job *orphan = SUBMIT(.is_attached = true);
+    pass(KILN_ABANDON_MS - 1);
+    kiln_queue_await(queue, shared, false);
+    kiln_queue_await(queue, alone, true);
     kiln_queue_release(queue, shared);
     kiln_queue_release(queue, alone);
-    kiln_queue_await(queue, shared);
-    pass(KILN_RELEASE_MS);
+    kiln_queue_release(queue, detached);
     assert_int_equal(alone->record.ending, KILN_ENDING_ABANDONED);
+    assert_int_equal(orphan->record.state, KILN_JOB_QUEUED);
+    pass(KILN_ABANDON_MS - 1);
+    assert_int_equal(orphan->record.ending, KILN_ENDING_ABANDONED);
     assert_int_equal(shared->record.state, KILN_JOB_QUEUED);
-    pass(KILN_ABANDON_MS);
+    pass(1);
     assert_int_equal(shared->record.state, KILN_JOB_CANCELLED);
     assert_int_equal(detached->record.state, KILN_JOB_QUEUED);
+}
+
+TEST(a_silent_worker_is_not_counted_on_while_its_lease_runs_out)
+{
+    queue->policy.lease_ms = 10 * KILN_SILENT_MS;
+    kiln_job *job = SUBMIT();
+    WORKER("w");
+    pass(KILN_SILENT_MS - 1);
+    assert_int_equal(kiln_queue_count_fitting(queue, job), 1);
+    pass(1);
+    assert_int_equal(kiln_queue_count_fitting(queue, job), 0);
 }
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -146,6 +163,7 @@ int main(void)
         CASE(preemption_costs_no_attempt_and_no_place),
         CASE(a_result_serves_only_its_own_platform_and_only_while_it_is_kept),
         CASE(an_attached_job_lasts_while_anyone_waits),
+        CASE(a_silent_worker_is_not_counted_on_while_its_lease_runs_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
