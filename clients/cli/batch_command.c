@@ -28,6 +28,8 @@ typedef struct {
     kiln_id token;
     kiln_service *service;
     KILN_VECTOR(batch_job) jobs;
+    const kiln_arguments *packed_model; /* Whose order this is: its precisions share one. */
+    kiln_order order;
     json_t *rows;
     int exit_status;
 } batch;
@@ -81,27 +83,43 @@ static kiln_status list_jobs(batch *b, kiln_error *err)
     return KILN_OK;
 }
 
-static kiln_status check_collisions(const batch *b, kiln_error *err)
+static kiln_status check_not_an_input(const kiln_parcel *inputs, const char *path, kiln_error *err)
+{
+    return path && kiln_parcel_holds(inputs, path)
+               ? kiln_fail(err, KILN_ERR_INPUT,
+                           "%s is both an input and a result; write somewhere else", path)
+               : KILN_OK;
+}
+
+static kiln_status spare_inputs(const batch *b, const kiln_parcel *inputs, kiln_error *err)
+{
+    KILN_EACH (job, b->jobs)
+        KILN_TRY(check_not_an_input(inputs, job->delivery.paths[KILN_OUTPUT_MODEL], err));
+    return check_not_an_input(inputs, kiln_arena_format(b->plan.arena, "%s/index.json", b->folder),
+                              err);
+}
+
+static kiln_status check_collisions(const batch *b, const char *source, kiln_error *err)
 {
     kiln_map taken = {0};
-    kiln_parcel models = {0};
+    kiln_parcel inputs = {0};
+    KILN_PUSH(inputs.local_paths, kiln_strdup(source));
     KILN_EACH (model, b->plan.models)
-        KILN_PUSH(models.local_paths, kiln_strdup(model->operands.items[0]));
+        KILN_PUSH(inputs.local_paths, kiln_strdup(model->operands.items[0]));
 
-    kiln_status status = KILN_OK;
+    kiln_status status = spare_inputs(b, &inputs, err);
     KILN_EACH (job, b->jobs) {
         const char *path = job->delivery.paths[KILN_OUTPUT_MODEL];
         const batch_job *other = kiln_map_get(&taken, path);
         if (other)
-            status = kiln_fail(err, KILN_ERR_INPUT,
-                               "%s and %s would both be written to %s; name them in a manifest",
-                               other->model->operands.items[0], job->model->operands.items[0], path);
-        else if (kiln_parcel_holds(&models, path))
-            status = kiln_fail(err, KILN_ERR_INPUT, "%s is both a model and a result", path);
+            status =
+                kiln_fail(err, KILN_ERR_INPUT,
+                          "%s and %s would both be written to %s; name them in a manifest",
+                          other->model->operands.items[0], job->model->operands.items[0], path);
         kiln_map_put(&taken, path, job);
     }
     kiln_map_free(&taken);
-    kiln_parcel_free(&models);
+    kiln_parcel_free(&inputs);
     return status;
 }
 
@@ -116,7 +134,8 @@ static kiln_status take_token(batch *b, bool start_afresh, kiln_error *err)
     if (is_resumed)
         return KILN_OK;
     b->token = kiln_id_random();
-    return kiln_file_write(path, (kiln_bytes){(uint8_t *)b->token.text, strlen(b->token.text)}, err);
+    return kiln_file_write(path, (kiln_bytes){(uint8_t *)b->token.text, strlen(b->token.text)},
+                           err);
 }
 
 static kiln_id next_id(kiln_id previous, const kiln_digest *key)
@@ -140,8 +159,9 @@ static kiln_status choose_id(const batch *b, const kiln_order *order, kiln_id *i
 
         /* What a killed local run left unfinished has lost its worker. A finished job stays. */
         json_t *view;
-        kiln_status status = kiln_call(kiln_service_connection(b->service), is_local ? "cancel" : "job",
-                                       json_pack("{ss}", "job", id->text), &view, err);
+        kiln_status status =
+            kiln_call(kiln_service_connection(b->service), is_local ? "cancel" : "job",
+                      json_pack("{ss}", "job", id->text), &view, err);
         if (status != KILN_OK)
             return status == KILN_ERR_NOT_FOUND ? KILN_OK : status;
         is_usable = !json_object_get(view, "failure");
@@ -152,16 +172,30 @@ static kiln_status choose_id(const batch *b, const kiln_order *order, kiln_id *i
 
 static kiln_progress progress_of(const batch *b, const batch_job *job)
 {
-    return (kiln_progress){.prefix = kiln_arena_format(b->plan.arena, "[%zu/%zu] ",
-                                                       (size_t)(job - b->jobs.items) + 1, b->jobs.count),
+    return (kiln_progress){.prefix =
+                               kiln_arena_format(b->plan.arena, "[%zu/%zu] ",
+                                                 (size_t)(job - b->jobs.items) + 1, b->jobs.count),
                            .is_quiet = kiln_argument(b->plan.common, "quiet")};
 }
 
-/* A broker elsewhere only gets the job queued, to outlive this command. A local one runs it. */
-static kiln_status start_order(batch *b, batch_job *job, kiln_order *order, kiln_error *err)
+/* Packing may download or translate the model, so it is done once for all its precisions. */
+static kiln_status pack_order(batch *b, const kiln_arguments *model, kiln_error *err)
 {
-    KILN_TRY(kiln_order_read(job->model, order, err));
-    KILN_TRY(kiln_order_pack(order, job->model, job->model->operands.items[0], err));
+    if (b->packed_model == model)
+        return KILN_OK;
+    b->packed_model = NULL;
+    kiln_order_free(&b->order);
+    KILN_TRY(kiln_order_read(model, &b->order, err));
+    KILN_TRY(kiln_order_pack(&b->order, model, model->operands.items[0], err));
+    b->packed_model = model;
+    return KILN_OK;
+}
+
+/* A broker elsewhere only gets the job queued, to outlive this command. A local one runs it. */
+static kiln_status start_job(batch *b, batch_job *job, kiln_error *err)
+{
+    kiln_order *order = &b->order;
+    KILN_TRY(pack_order(b, job->model, err));
     KILN_TRY(kiln_delivery_check(&job->delivery, &order->parcel, err));
     order->options.precision = job->precision;
     kiln_id id;
@@ -180,12 +214,12 @@ static kiln_status start_order(batch *b, batch_job *job, kiln_order *order, kiln
     return KILN_OK;
 }
 
-static kiln_status start_job(batch *b, batch_job *job, kiln_error *err)
+/* What an earlier run wrote must not pass for the model of a report that rejects it. */
+static void note_rejection(batch *b, const batch_job *job)
 {
-    kiln_order order;
-    kiln_status status = start_order(b, job, &order, err);
-    kiln_order_free(&order);
-    return status;
+    remove(job->delivery.paths[KILN_OUTPUT_MODEL]);
+    remove(job->delivery.paths[KILN_OUTPUT_RECIPE]);
+    b->exit_status = KILN_MAX(b->exit_status, KILN_EXIT_REJECTED);
 }
 
 static void note_file(batch_job *job, const char *key, kiln_output output)
@@ -207,7 +241,7 @@ static kiln_status finish_job(batch *b, batch_job *job, kiln_error *err)
         if (kiln_job_has_model(view))
             note_file(job, "model", KILN_OUTPUT_MODEL);
         else
-            b->exit_status = KILN_MAX(b->exit_status, KILN_EXIT_REJECTED);
+            note_rejection(b, job);
         if (!progress.is_quiet)
             fprintf(stderr, "%s%s %s: %s\n", progress.prefix, kiln_field_text(job->row, "name"),
                     kiln_field_text(job->row, "precision"), kiln_field_text(job->row, "result"));
@@ -217,13 +251,16 @@ static kiln_status finish_job(batch *b, batch_job *job, kiln_error *err)
     return status;
 }
 
-/* A job's failure goes into its row. Only an interruption ends the batch. */
+/* A job's failure goes into its row. Only an interruption or the loss of the broker ends the batch.
+ */
 static kiln_status bear_with(batch *b, batch_job *job, kiln_status status, kiln_error *err)
 {
     if (status == KILN_OK)
         return KILN_OK;
     if (kiln_latch_is_raised(kiln_signals_catch(0).stop))
         return kiln_fail(err, KILN_ERR_CANCELLED, "interrupted; the same command resumes");
+    if (kiln_connection_is_lost(kiln_service_connection(b->service)))
+        return kiln_fail_within(err, "the same command resumes the batch, which ends here");
     json_object_update_new(job->row, json_pack("{ss so}", "result", "failed", "reason",
                                                kiln_printable_string(err->message)));
     kiln_fail_within(err, "%s%s", progress_of(b, job).prefix, kiln_argument(job->model, "name"));
@@ -256,7 +293,7 @@ static kiln_status run_batch(batch *b, const kiln_arguments *arguments, kiln_err
     b->state_folder = kiln_arena_format(b->plan.arena, "%s/" STATE_FOLDER, b->folder);
     KILN_TRY(read_plan(b, arguments->operands.items[0], err));
     KILN_TRY(list_jobs(b, err));
-    KILN_TRY(check_collisions(b, err));
+    KILN_TRY(check_collisions(b, arguments->operands.items[0], err));
 
     const char *own_store = kiln_arena_format(b->plan.arena, "%s/store", b->state_folder);
     KILN_TRY(kiln_service_open(arguments, KILN_SERVICE_ANY, own_store, &b->service, err));
@@ -274,6 +311,7 @@ static int run(const kiln_arguments *arguments)
     if (run_batch(&b, arguments, &err) != KILN_OK)
         b.exit_status = kiln_command_fail(&err);
     kiln_service_destroy(b.service);
+    kiln_order_free(&b.order);
     if (b.exit_status == KILN_EXIT_OK)
         kiln_folder_remove(b.state_folder);
     KILN_EACH (job, b.jobs)

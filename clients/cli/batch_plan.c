@@ -27,15 +27,25 @@ static const char *name_after(kiln_arena *arena, const char *path)
     return name;
 }
 
+/* A Paddle model may be a folder, and then its samples are inside it or named after it. */
 static const char *samples_beside(kiln_arena *arena, const char *model)
 {
+    struct stat info;
+    if (kiln_hub_names(model) || stat(model, &info) != 0)
+        return NULL;
+    const char *dot = S_ISDIR(info.st_mode) ? NULL : strrchr(kiln_path_name(model), '.');
+    int stem = (int)(dot ? (size_t)(dot - model) : strlen(model));
+    if (S_ISDIR(info.st_mode))
+        model = kiln_arena_format(arena, "%s/", model);
     int folder = (int)(kiln_path_name(model) - model);
-    int stem = (int)(strlen(model) - strlen(".onnx"));
     const struct {
         int length;
         const char *ending;
-    } places[] = {{stem, ".npz"},          {stem, ".npy"},     {stem, ".samples"},
-                  {folder, "samples.npz"}, {folder, "samples"}};
+    } places[] = {{stem, ".npz"},
+                  {stem, ".npy"},
+                  {stem, ".samples"},
+                  {folder, "samples.npz"},
+                  {folder, "samples"}};
     for (size_t i = 0; i < KILN_COUNT(places); i++) {
         char *path = kiln_arena_format(arena, "%.*s%s", places[i].length, model, places[i].ending);
         if (access(path, F_OK) == 0)
@@ -53,7 +63,7 @@ static kiln_arguments *add_model(kiln_batch_plan *plan, const char *path, const 
     KILN_EACH (setting, plan->common->settings)
         set(plan, &model, setting->name, setting->value);
     set(plan, &model, "name", name_after(plan->arena, name));
-    const char *samples = kiln_path_has_suffix(path, ".onnx") ? samples_beside(plan->arena, path) : NULL;
+    const char *samples = samples_beside(plan->arena, path);
     if (samples)
         set(plan, &model, "samples", samples);
     KILN_ARENA_PUSH(plan->arena, plan->models, model);
@@ -71,7 +81,8 @@ static bool is_skipped(const folder_scan *scan, const struct stat *info)
     return info->st_dev == scan->skipped.st_dev && info->st_ino == scan->skipped.st_ino;
 }
 
-static kiln_status scan_folder(const folder_scan *scan, const char *folder, int depth, kiln_error *err)
+static kiln_status scan_folder(const folder_scan *scan, const char *folder, int depth,
+                               kiln_error *err)
 {
     struct dirent **entries;
     int count = scandir(folder, &entries, NULL, alphasort);
@@ -83,7 +94,8 @@ static kiln_status scan_folder(const folder_scan *scan, const char *folder, int 
         free(entries[i]);
         struct stat info;
         bool is_folder = stat(path, &info) == 0 && S_ISDIR(info.st_mode);
-        if (status != KILN_OK || kiln_path_name(path)[0] == '.' || (is_folder && is_skipped(scan, &info)))
+        if (status != KILN_OK || kiln_path_name(path)[0] == '.' ||
+            (is_folder && is_skipped(scan, &info)))
             continue;
         if (is_folder ? kiln_paddle_names(path) : kiln_path_has_suffix(path, ".onnx"))
             add_model(scan->plan, path, path + scan->root_length + 1);
@@ -102,7 +114,8 @@ kiln_status kiln_batch_plan_scan(kiln_batch_plan *plan, const char *folder, cons
     if (stat(skipped, &scan.skipped) == 0 && stat(folder, &root) == 0 && is_skipped(&scan, &root))
         return kiln_fail(err, KILN_ERR_USAGE, "the results need another folder than the models'");
     KILN_TRY(scan_folder(&scan, folder, 0, err));
-    return plan->models.count ? KILN_OK : kiln_fail(err, KILN_ERR_INPUT, "%s holds no models", folder);
+    return plan->models.count ? KILN_OK
+                              : kiln_fail(err, KILN_ERR_INPUT, "%s holds no models", folder);
 }
 
 static const char *resolve(kiln_arena *arena, const char *folder, const char *path)
@@ -122,10 +135,12 @@ static kiln_status check_key(const char *key, kiln_error *err)
     if (suggestion.best && strcmp(suggestion.best, key) == 0)
         return KILN_OK;
     return kiln_fail(err, KILN_ERR_INPUT, "there is no option '%s'%s%s", key,
-                     suggestion.best ? "; the nearest is " : "", suggestion.best ? suggestion.best : "");
+                     suggestion.best ? "; the nearest is " : "",
+                     suggestion.best ? suggestion.best : "");
 }
 
-static kiln_status read_entry(kiln_batch_plan *plan, json_t *entry, const char *folder, kiln_error *err)
+static kiln_status read_entry(kiln_batch_plan *plan, json_t *entry, const char *folder,
+                              kiln_error *err)
 {
     const char *path = kiln_field_text(entry, "model"), *key;
     if (!*path)
@@ -133,7 +148,8 @@ static kiln_status read_entry(kiln_batch_plan *plan, json_t *entry, const char *
     kiln_arguments *model = add_model(plan, resolve(plan->arena, folder, path),
                                       path[0] == '/' ? kiln_path_name(path) : path);
     json_t *value;
-    json_object_foreach (entry, key, value) {
+    json_object_foreach(entry, key, value)
+    {
         char *name = kiln_arena_strdup(plan->arena, key);
         for (char *c = name; (c = strchr(c, '_'));)
             *c = '-';
@@ -151,27 +167,38 @@ static kiln_status read_entry(kiln_batch_plan *plan, json_t *entry, const char *
     return KILN_OK;
 }
 
-static kiln_status read_manifest(kiln_batch_plan *plan, const json_t *manifest, const char *folder,
+static kiln_status read_manifest(kiln_batch_plan *plan, json_t *manifest, const char *folder,
                                  kiln_error *err)
 {
     json_t *models = json_object_get(manifest, "models"), *entry;
     if (kiln_field_count(manifest, "version") != MANIFEST_VERSION || !json_array_size(models))
         return kiln_fail(err, KILN_ERR_INPUT,
                          "a manifest is {\"version\": 1, \"models\": [{\"model\": PATH, ...}]}");
+    const char *key;
+    json_object_foreach(manifest, key,
+                        entry) if (strcmp(key, "version") != 0 &&
+                                   strcmp(key, "models") !=
+                                       0) return kiln_fail(err, KILN_ERR_INPUT,
+                                                           "a manifest has no \"%s\"; give options "
+                                                           "to each model, or to all as flags",
+                                                           key);
     size_t index;
-    json_array_foreach (models, index, entry)
-        if (read_entry(plan, entry, folder, err) != KILN_OK)
-            return kiln_fail_within(err, "model %zu", index + 1);
+    json_array_foreach(models, index, entry) if (read_entry(plan, entry, folder, err) !=
+                                                 KILN_OK) return kiln_fail_within(err, "model %zu",
+                                                                                  index + 1);
     return KILN_OK;
 }
 
 kiln_status kiln_batch_plan_parse(kiln_batch_plan *plan, kiln_bytes manifest, const char *folder,
                                   kiln_error *err)
 {
-    size_t mark_bytes = manifest.size_bytes >= 3 && memcmp(manifest.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    if (memchr(manifest.data, 0, KILN_MIN(manifest.size_bytes, 4)))
+        return kiln_fail(err, KILN_ERR_INPUT, "it is not UTF-8 text (UTF-16?); save it as UTF-8");
+    size_t mark_bytes =
+        manifest.size_bytes >= 3 && memcmp(manifest.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     json_error_t fault;
-    json_t *json = json_loadb((const char *)manifest.data + mark_bytes, manifest.size_bytes - mark_bytes,
-                              JSON_REJECT_DUPLICATES, &fault);
+    json_t *json = json_loadb((const char *)manifest.data + mark_bytes,
+                              manifest.size_bytes - mark_bytes, JSON_REJECT_DUPLICATES, &fault);
     if (!json)
         return kiln_fail(err, KILN_ERR_INPUT, "line %d is not JSON: %s", fault.line, fault.text);
     kiln_status status = read_manifest(plan, json, folder, err);

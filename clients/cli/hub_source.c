@@ -13,7 +13,7 @@
 
 #define SCHEME "hf://"
 
-enum { TRIES = 3, CONNECT_TIMEOUT_S = 15, STALL_S = 60 };
+enum { TRIES = 4, FIRST_PAUSE_MS = 250, CONNECT_TIMEOUT_S = 15, STALL_S = 60 };
 
 typedef struct {
     kiln_arena *arena;
@@ -108,15 +108,46 @@ static const char *escape(const hub *h, const char *text, const char *kept)
     return result;
 }
 
+static long http_status(const hub *h)
+{
+    long status = 0;
+    curl_easy_getinfo(h->curl, CURLINFO_RESPONSE_CODE, &status);
+    return status;
+}
+
+static bool may_pass(const hub *h, CURLcode code)
+{
+    if (code == CURLE_HTTP_RETURNED_ERROR)
+        return http_status(h) == 429 || http_status(h) >= 500;
+    return code == CURLE_PARTIAL_FILE || code == CURLE_RECV_ERROR || code == CURLE_GOT_NOTHING ||
+           code == CURLE_HTTP2_STREAM || code == CURLE_RANGE_ERROR;
+}
+
+/* Goes on from where a broken transfer stopped, or from the start if the server cannot do that. */
+static CURLcode transfer(const hub *h, FILE *file)
+{
+    for (int tries = 1;; tries++) {
+        curl_easy_setopt(h->curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)ftello(file));
+        CURLcode code = curl_easy_perform(h->curl);
+        if (tries == TRIES || !may_pass(h, code) ||
+            kiln_latch_wait(h->interrupt, FIRST_PAUSE_MS << (tries - 1)))
+            return code;
+        if (code == CURLE_RANGE_ERROR &&
+            (fseeko(file, 0, SEEK_SET) != 0 || ftruncate(fileno(file), 0) != 0))
+            return CURLE_WRITE_ERROR;
+    }
+}
+
 static kiln_status explain(const hub *h, CURLcode code, const char *url, kiln_error *err)
 {
-    long http = 0;
-    curl_easy_getinfo(h->curl, CURLINFO_RESPONSE_CODE, &http);
-    if (code == CURLE_ABORTED_BY_CALLBACK)
+    long http = http_status(h);
+    if (kiln_latch_is_raised(h->interrupt))
         return kiln_fail(err, KILN_ERR_CANCELLED, "interrupted");
     if (code == CURLE_HTTP_RETURNED_ERROR && (http == 401 || http == 403 || http == 404))
         return kiln_fail(err, KILN_ERR_INPUT, "the hub answers %ld for %s; check the name%s", http,
                          url, http == 404 ? "" : ", and set HF_TOKEN if the model is private");
+    if (code == CURLE_HTTP_RETURNED_ERROR)
+        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "the hub answers %ld for %s", http, url);
     bool is_untrusted = code == CURLE_SSL_CACERT_BADFILE || code == CURLE_PEER_FAILED_VERIFICATION;
     return kiln_fail(err, KILN_ERR_UNAVAILABLE, "cannot download %s: %s%s", url,
                      curl_easy_strerror(code),
@@ -139,11 +170,7 @@ static kiln_status download(const hub *h, const char *path, char **local_path, k
     const char *url = kiln_arena_format(h->arena, "%s/%s", h->url_base, escape(h, path, "/"));
     curl_easy_setopt(h->curl, CURLOPT_URL, url);
     curl_easy_setopt(h->curl, CURLOPT_WRITEDATA, file);
-    CURLcode code = CURLE_PARTIAL_FILE;
-    for (int i = 0; i < TRIES && (code == CURLE_PARTIAL_FILE || code == CURLE_RECV_ERROR); i++) {
-        curl_easy_setopt(h->curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)ftello(file));
-        code = curl_easy_perform(h->curl);
-    }
+    CURLcode code = transfer(h, file);
     if (fclose(file) != 0 || code == CURLE_WRITE_ERROR)
         return kiln_fail_errno(err, KILN_ERR_IO, "cannot write %s", *local_path);
     return code == CURLE_OK ? KILN_OK : explain(h, code, url, err);

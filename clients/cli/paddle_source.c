@@ -1,19 +1,20 @@
 /* Translates Paddle inference models with Paddle's own converter. */
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
-#include <spawn.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "clients/cli/signals.h"
 #include "clients/cli/sources.h"
 #include "common/arena.h"
 #include "common/files.h"
 
 #define WEIGHTS_SUFFIX ".pdiparams"
 
-enum { QUOTED_BYTES = 400 };
+enum { READ_BYTES = 1 << 20, QUOTED_BYTES = 400, CHECK_EVERY_MS = 20, CANNOT_EXECUTE = 127 };
 
 typedef struct {
     char *folder, *stem, *program, *weights; /* The last three are names within the first. */
@@ -67,34 +68,63 @@ bool kiln_paddle_names(const char *source)
     return found;
 }
 
-static kiln_status run_logged(char *const *argv, const char *log_path, bool *succeeded, kiln_error *err)
+/* Between fork and exec in a threaded process, only system calls are safe. */
+static _Noreturn void become_converter(char *const *argv, const char *log_path, pid_t parent)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log_path, O_WRONLY | O_CREAT, 0600);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    pid_t pid;
-    int code = posix_spawnp(&pid, argv[0], &actions, NULL, argv, environ), wait_status = -1;
-    posix_spawn_file_actions_destroy(&actions);
-    if (code != 0)
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    int log = open(log_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (getppid() != parent || dup2(log, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0)
+        _exit(EXIT_FAILURE);
+    execvp(argv[0], argv);
+    _exit(CANNOT_EXECUTE);
+}
+
+static kiln_status run_logged(char *const *argv, const char *log_path, bool *succeeded,
+                              kiln_error *err)
+{
+    kiln_latch interrupt = kiln_signals_catch(0).stop;
+    pid_t parent = getpid(), pid = fork();
+    if (pid < 0)
+        return kiln_fail_errno(err, KILN_ERR_IO, "cannot start paddle2onnx");
+    if (pid == 0)
+        become_converter(argv, log_path, parent);
+
+    int wait_status = -1;
+    while (waitpid(pid, &wait_status, WNOHANG) == 0)
+        if (kiln_latch_wait(interrupt, CHECK_EVERY_MS))
+            kill(pid, SIGKILL);
+    if (kiln_latch_is_raised(interrupt))
+        return kiln_fail(err, KILN_ERR_CANCELLED, "interrupted");
+    if (WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == CANNOT_EXECUTE)
         return kiln_fail(err, KILN_ERR_INPUT,
-                         "a Paddle model needs paddle2onnx on the PATH (%s); get it with "
-                         "'pip install paddle2onnx paddlepaddle'",
-                         strerror(code));
-    while (waitpid(pid, &wait_status, 0) < 0 && errno == EINTR)
-        continue;
+                         "a Paddle model needs paddle2onnx on the PATH; get it with "
+                         "'pip install paddle2onnx paddlepaddle packaging'");
     *succeeded = wait_status == 0;
     return KILN_OK;
 }
 
-static kiln_status quote_failure(const char *source, const char *log_path, kiln_error *err)
+static const char *read_log(kiln_arena *arena, const char *log_path)
 {
     kiln_bytes log;
-    KILN_TRY(kiln_file_map(log_path, &log, err));
-    size_t length = KILN_MIN(log.size_bytes, QUOTED_BYTES);
-    kiln_fail(err, KILN_ERR_INPUT, "paddle2onnx cannot translate %s; it ends with: %.*s", source,
-              (int)length, (const char *)log.data + log.size_bytes - length);
+    kiln_error unreadable;
+    if (kiln_file_map(log_path, &log, &unreadable) != KILN_OK)
+        return "";
+    const char *text = kiln_arena_format(arena, "%.*s", (int)KILN_MIN(log.size_bytes, READ_BYTES),
+                                         (const char *)log.data);
     kiln_file_unmap(&log);
+    return text;
+}
+
+/* The converter ends a refusal with a crash report, so its first error says more than its end. */
+static kiln_status quote_failure(const char *source, const char *log, kiln_error *err)
+{
+    const char *quote = strstr(log, "[ERROR]");
+    size_t length = KILN_MIN(quote ? strcspn(quote, "\n") : strlen(log), QUOTED_BYTES);
+    kiln_fail(err, KILN_ERR_INPUT, "paddle2onnx cannot translate %s%s; it says: %.*s", source,
+              strstr(log, "Only support e4m3")
+                  ? " (an int8 model needs pip install 'paddle2onnx<2')"
+                  : "",
+              (int)length, quote ? quote : log + strlen(log) - length);
     for (char *newline = err->message; (newline = strchr(newline, '\n'));)
         *newline = ' ';
     return err->status;
@@ -121,17 +151,23 @@ static kiln_status translate(kiln_arena *arena, const char *source, const char *
                     kiln_arena_format(arena, "--params_filename=%s", model.weights),
                     kiln_arena_format(arena, "--save_file=%s", output),
                     "--opset_version=19",
-                    "--optimize_tool=None", /* Its default installs packages. */
+                    "--optimize_tool=None", /* Its optimisers may install packages. */
                     NULL};
     bool succeeded = false;
     KILN_TRY(run_logged(argv, log_path, &succeeded, err));
+    if (!succeeded &&
+        strstr(read_log(arena, log_path), "unrecognized arguments: --optimize_tool")) {
+        argv[KILN_COUNT(argv) - 2] = NULL; /* Version 1 has no optimisers. */
+        KILN_TRY(run_logged(argv, log_path, &succeeded, err));
+    }
     if (!succeeded || access(output, F_OK) != 0)
-        return quote_failure(source, log_path, err);
+        return quote_failure(source, read_log(arena, log_path), err);
     *path = kiln_strdup(output);
     return KILN_OK;
 }
 
-kiln_status kiln_paddle_translate(const char *source, const char *folder, char **path, kiln_error *err)
+kiln_status kiln_paddle_translate(const char *source, const char *folder, char **path,
+                                  kiln_error *err)
 {
     kiln_arena *arena = kiln_arena_create();
     kiln_status status = translate(arena, source, folder, path, err);

@@ -2,7 +2,10 @@ import csv
 import json
 import signal
 
+import pytest
 from support.cluster import until, write_model
+
+MANIFEST = json.dumps({"version": 1, "models": [{"model": "relu.onnx"}]})
 
 
 def add_model(folder, script):
@@ -25,7 +28,9 @@ def test_a_folder_goes_on_past_failures(running, tmp_path):
     assert {path.name for path in out.glob("*.onnx")} == {"=<b>good.int8.onnx", "=<b>good.fp16.onnx"}
     assert next(csv.DictReader((out / "index.csv").read_text().splitlines()))["name"] == "'=<b>good"
     page = (out / "index.html").read_text()
-    assert "<b>" not in page and 'href="text_weak.int8.html"' in page and (out / "text_weak.int8.html").exists()
+    assert (
+        "<b>" not in page and 'href="text_weak.int8.html"' in page and (out / "text_weak.int8.html").exists()
+    )
 
 
 def test_an_interrupted_batch_resumes_without_redoing_work(running, tmp_path):
@@ -33,12 +38,37 @@ def test_an_interrupted_batch_resumes_without_redoing_work(running, tmp_path):
     add_model(tmp_path / "zoo/b", f"await '{tmp_path}/gate'; succeed")
     first = running.start("batch", "zoo", "-o", "out")
     until((tmp_path / "out/a.int8.json").exists)
-    first.terminate()
-    assert "resumes" in running.finish(first, -signal.SIGTERM)
+    first.send_signal(signal.SIGINT)
+    assert "resumes" in running.finish(first, -signal.SIGINT)
     (tmp_path / "gate").touch()
     running.kiln("batch", "zoo", "-o", "out")
     assert [row["attempts"] for row in running.json("list")] == [1, 1]
     assert not (tmp_path / "out/.kiln-batch").exists()
+
+
+def test_a_rejection_takes_away_the_model_of_an_earlier_run(running, tmp_path):
+    add_model(tmp_path / "zoo/a", "succeed")
+    running.kiln("batch", "zoo", "-o", "out")
+    (tmp_path / "zoo/a/samples/script.sh").write_text("reject\n")
+    running.kiln("batch", "zoo", "-o", "out", status=1)
+    assert {path.name for path in (tmp_path / "out").glob("a.*")} == {"a.int8.json", "a.int8.html"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("index.json", MANIFEST.encode(), "both an input and a result"),
+        ("wide.json", MANIFEST.encode("utf-16"), "save it as UTF-8"),
+        ("more.json", MANIFEST.replace("{", '{"max-error": 0.01, ', 1).encode(), 'no "max-error"'),
+        ("cut.json", MANIFEST[:-1].encode(), "line 1 is not JSON"),
+        ("empty.json", b"", "not JSON"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and value.endswith(".json") else "",
+)
+def test_a_bad_manifest_is_refused_and_left_as_it_is(cluster, tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    assert cause in cluster.kiln("batch", name, "-o", ".", status=2)
+    assert (tmp_path / name).read_bytes() == content
 
 
 def test_manifests(running, tmp_path):

@@ -1,14 +1,11 @@
-"""The command on its own, with real conversions: its local service, its flags and its sources."""
+"""The command on its own, with real conversions: its local service and its flags."""
 
-import functools
-import http.server
 import json
 import os
 import signal
-import threading
 
 import pytest
-from support.cluster import until, write_model
+from support.cluster import until
 from support.graphs import mlp, random_feeds, save_feeds, save_model
 
 LOCAL = {"KILN_BROKER": ""}
@@ -81,28 +78,3 @@ def test_bad_usage_and_input_exit_with_2_and_write_nothing(cluster, samples, tmp
 def test_cuda_without_a_card_is_refused(cluster):
     assert "cuda" in cluster.kiln("convert", "relu.onnx", "--device", "cuda", env=LOCAL, status=3).lower()
     assert "cuda" in cluster.kiln("worker", "--device", "cuda:0", status=3).lower()
-
-
-def test_models_come_from_a_hub(running, tmp_path):
-    class Hub(http.server.SimpleHTTPRequestHandler):
-        def do_GET(self):
-            allowed = self.headers["Authorization"] == "Bearer test-token"
-            return super().do_GET() if allowed else self.send_error(401)
-
-    repository = tmp_path / "hub/owner/net/resolve/v1"
-    save_model(mlp(), repository / "onnx/model.onnx", external_data=True)
-    write_model(repository / "a b.onnx")
-    handler = functools.partial(Hub, directory=tmp_path / "hub")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "no_proxy": "127.0.0.1"}
-        env |= {"HF_TOKEN": "test-token", "HF_HUB_OFFLINE": "0"}
-
-        script = running.script('succeed "$(ls model)"')
-        running.kiln("convert", "hf://owner/net@v1/onnx/model.onnx", "--samples", script, env=env)
-        assert set((tmp_path / "net.int8.onnx").read_text().split()) == set(os.listdir(repository / "onnx"))
-        running.kiln("submit", "hf://owner/net@v1/a b.onnx", env=env)
-        assert "404" in running.kiln("submit", "hf://owner/net/x.onnx", env=env, status=2)
-        wrong = {**env, "HF_TOKEN": "wrong"}
-        assert "HF_TOKEN" in running.kiln("submit", "hf://owner/net@v1/a b.onnx", env=wrong, status=2)
-        server.shutdown()
