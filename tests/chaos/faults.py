@@ -102,6 +102,7 @@ def full_disk(cluster):
         assert cluster.json("status")["jobs"]["queued"] == len(kept)
 
         (disk / "filler").unlink()
+        until((cluster.store / "ballast").exists)
         cluster.start_worker()
         assert cluster.submit("succeed 1", model=models[1]).wait()["verdict"] == "verified"
         assert all(job.wait()["verdict"] == "verified" for job in kept)
@@ -129,7 +130,8 @@ def partition(cluster):
         cluster.kiln("keygen", name)
     cluster.endpoint = "tcp://192.0.2.1:7410"
     lists = ("--key", "broker.key", "--clients", "peer.pub", "--workers", "peer.pub")
-    cluster.serve(*lists, "--lease", 2, keys=(cluster.folder / "peer.key", cluster.folder / "broker.pub"))
+    policy = ("--lease", 2, "--attempts", 100)  # On a busy machine so short a lease runs out by itself.
+    cluster.serve(*lists, *policy, keys=(cluster.folder / "peer.key", cluster.folder / "broker.pub"))
     keys = ("--key", "peer.key", "--broker-key", "broker.pub")
     remote = cluster.start_worker(*keys, prefix=there)
     job, gate = cluster.submit_gated("succeed $PPID")

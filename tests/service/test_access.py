@@ -7,7 +7,7 @@ import urllib.request
 import msgpack
 import pytest
 import zmq
-from kiln_client import Connection, KilnError, Status
+from kiln_client import Client, Connection, KilnError, Status
 from support.cluster import free_port, until
 
 
@@ -26,6 +26,9 @@ def test_curve_admits_listed_keys_in_their_own_role(cluster, tmp_path):
     cluster.start_worker(*keys("worker"))
     cluster.kiln("wait", cluster.submit("succeed").id, *keys("client"))
     assert "does not accept this key" in cluster.kiln("status", *keys("unlisted"), status=3)
+    unlisted = Client(cluster.endpoint, tmp_path / "unlisted.key", tmp_path / "broker.pub")
+    with unlisted, pytest.raises(KilnError, match="does not accept this key"):
+        unlisted.status()
     assert "needs a client's key" in cluster.kiln("list", *keys("worker"), status=3)
     assert cluster.start_worker(*keys("client")).wait(60) == 3
     assert "needs --key" in cluster.finish(plain, 3)
@@ -61,7 +64,11 @@ def test_bad_requests_are_refused_and_a_deaf_peer_holds_nobody_up(cluster):
 
 def test_a_repeated_submit_gives_one_job(cluster):
     call = cluster.serve().connection.call
-    empty = {"path": "m", "size": 0, "hash": "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"}
+    empty = {
+        "path": "m",
+        "size": 0,
+        "hash": "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855",
+    }
     spec = {"name": "m", "model": "m", "files": [empty]}
     for _ in range(2):
         call("submit", msgpack.packb(spec), job="a" * 16)

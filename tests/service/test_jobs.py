@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import sys
 
 import pytest
-from kiln_client import KilnError
+from kiln_client import Client, KilnError
 from support.cluster import is_running, kill, until, write_model
 
 
@@ -72,6 +73,38 @@ def test_a_repeat_is_a_cache_hit_unless_its_timing_was_noisy(running):
     assert [is_cached(noisy), is_cached(noisy)] == [False, False]
 
 
+def test_priority_and_memory_decide_who_gets_what(cluster):
+    cluster.serve()
+    large = cluster.submit("succeed", memory_mib=4096, priority=9)
+    jobs = [cluster.submit(f"succeed {priority}", priority=priority) for priority in (-1, 0, 5)]
+    cluster.start_worker("--memory", "1G")
+    for job in jobs:
+        job.wait()
+    started = re.findall(r'job_started job="(\w+)"', cluster.read_log())
+    assert started == [job.id for job in reversed(jobs)]
+    assert (large.status()["state"], large.status()["workers"]) == ("queued", 0)
+
+
+def test_a_log_is_cut_at_its_limit(running):
+    job = running.submit("head -c 17000000 /dev/zero | tr '\\0' x; succeed")
+    assert job.wait()["verdict"] == "verified"
+    log = running.kiln("logs", job.id)
+    assert 15 << 20 < len(log) <= 16 << 20 and log.endswith("at its limit of 16 MiB)\n")
+
+
+def test_python_takes_arrays_and_warns_of_an_unproven_model(cluster, tmp_path):
+    cluster.serve()
+    model = write_model(tmp_path / "net/onnx/model.onnx")
+    job = cluster.client.submit(model, {"file": [[1.0]], "allow_pickle": [[2.0]]})
+    assert job.status()["name"] == "net"
+    job.cancel()
+    cluster.start_worker()
+    job = cluster.submit('succeed; report unproven "${hash%% *}"')
+    job.wait()
+    with pytest.warns(UserWarning, match="is unproven: as scripted"):
+        job.fetch(tmp_path / "out.onnx")
+
+
 def test_tuning_choices_reach_later_jobs(running, tmp_path):
     write = """echo '{"version": 1, "choices": {"%s": "x"}}' >"$results/tuning.json"; """
     running.submit(write % "first" + "succeed").wait()
@@ -91,7 +124,7 @@ def test_cancel_kills_the_child_and_ends_a_followed_log(running):
     assert json.loads(running.finish(follower))["line"].startswith("attempt 1")
 
 
-def test_sigterm_drains_and_a_second_signal_hands_the_job_back(running):
+def test_sigterm_drains(running):
     job, gate = running.submit_gated()
     waiting = running.submit("succeed")
     running.worker.terminate()
@@ -100,11 +133,19 @@ def test_sigterm_drains_and_a_second_signal_hands_the_job_back(running):
     assert running.worker.wait(60) == 0
     assert (job.status()["state"], waiting.status()["state"]) == ("done", "queued")
 
-    worker = running.start_worker("--drain", 1)
-    job, gate = running.submit_gated()
-    worker.terminate()
-    assert worker.wait(60) == 0
-    assert (job.status()["state"], job.status()["attempts"]) == ("queued", 0)
+
+@pytest.mark.parametrize(
+    ("flags", "number"),
+    [(("--drain", 0), signal.SIGTERM), (("--drain", 1), signal.SIGTERM), ((), signal.SIGINT)],
+)
+def test_a_preempted_worker_hands_its_job_back(cluster, flags, number):
+    cluster.serve()
+    worker = cluster.start_worker(*flags)
+    job, gate = cluster.submit_gated()
+    worker.send_signal(number)
+    assert worker.wait(60) == 0 and not is_running(cluster.child_of(gate))
+    until(lambda: job.status()["state"] == "queued")
+    assert job.status()["attempts"] == 0
 
 
 def test_a_killed_worker_takes_its_child_along_and_a_stopped_one_is_fenced(cluster, tmp_path):
@@ -116,14 +157,16 @@ def test_a_killed_worker_takes_its_child_along_and_a_stopped_one_is_fenced(clust
     until(lambda: not is_running(child))
 
     stopped = cluster.start_worker()
-    until(lambda: job.status()["attempts"] > 1 and job.status().get("stage") == "gated")
+    until(lambda: (view := job.status())["attempts"] > 1 and view.get("stage") == "gated")
     stopped.send_signal(signal.SIGSTOP)
     until(lambda: job.status()["state"] == "queued")
     gate.touch()
     heir = cluster.start_worker()
     job.wait()
+    heir.terminate()
+    heir.wait(60)
     stopped.send_signal(signal.SIGCONT)
-    until(lambda: len(cluster.client.status()["workers"]) == 2)
+    cluster.submit("succeed").wait()  # So it has said all that it had to say of its old job.
     assert job.fetch(tmp_path / "result").read_text() == str(heir.pid)
     assert f"finished {stopped.pid}" not in cluster.kiln("logs", job.id)
 
@@ -150,21 +193,24 @@ def test_ctrl_c_cancels_only_what_nobody_else_awaits(running, tmp_path):
     convert, job = start_convert("shared")
     waiter = running.start("wait", job.id)
     waiter.stderr.readline()
-    convert.terminate()
-    running.finish(convert, -signal.SIGTERM)
-    with pytest.raises(TimeoutError):
-        job.wait(3)
+    convert.send_signal(signal.SIGINT)
+    running.finish(convert, -signal.SIGINT)
+    assert job.status()["state"] == "running"
     (tmp_path / "shared").touch()
     running.finish(waiter)
 
+    # Watched with status, since to wait for it would be to keep it alive.
     convert, job = start_convert("alone")
-    convert.terminate()
-    with pytest.raises(KilnError, match="nobody was waiting"):
-        job.wait(20)
+    convert.send_signal(signal.SIGINT)
+    running.finish(convert, -signal.SIGINT)
+    assert "nobody was waiting" in until(lambda: job.status().get("failure"), 20)["message"]
 
 
 def test_a_missing_broker_or_worker_is_named(cluster):
-    assert "no broker answers" in cluster.kiln("status", status=3)
+    command = cluster.start("status")
+    with Client(cluster.endpoint) as client, pytest.raises(KilnError, match="no broker answers"):
+        client.status()
+    assert "no broker answers" in cluster.finish(command, 3)
     cluster.serve()
     worker = cluster.start_worker("--precision", "fp16", "--idle-exit", 1)
     assert "no connected worker" in cluster.kiln("submit", cluster.model, "--precision", "fp8")

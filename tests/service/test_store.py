@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 
+import msgpack
 import pytest
 from chaos import faults
 from kiln_client import KilnError, Status
@@ -42,6 +43,17 @@ def test_an_upload_outlasts_clean_up_and_a_restart(cluster, tmp_path):
     assert call("put", **blob)[0]["received"] == 1 << 20
     cluster.kiln("submit", "m.onnx")
     assert call("put", **blob)[0]["received"] == len(content)
+
+
+def test_a_fetch_outlasts_the_removal_of_its_job(running):
+    job = running.submit("succeed precious")
+    job.wait()
+    call = running.client.connection.call
+    (file,) = (f for f in msgpack.unpackb(call("job", job=job.id)[1])["files"] if f["path"] == "model.onnx")
+    call("get", hash=file["hash"])
+    call("remove", job=job.id)
+    assert call("gc")[0]["blobs"] > 0
+    assert call("get", hash=file["hash"])[1] == b"precious"
 
 
 def test_damage_is_found_and_never_handed_out(running, tmp_path):

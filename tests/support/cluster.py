@@ -1,7 +1,10 @@
 """A broker and workers as real processes. Their jobs are shell scripts, run by scripted_job.sh."""
 
+import contextlib
 import json
 import os
+import secrets
+import signal
 import socket
 import subprocess
 import time
@@ -26,8 +29,11 @@ def until(condition, timeout_s=60):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Below the ephemeral range, where a peer could take it, or connect to itself, between brokers."""
+    while True:
+        port = 20000 + secrets.randbelow(12000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def is_running(pid):
@@ -57,6 +63,8 @@ class Cluster:
         self.processes, self.broker, self.client = [], None, None
         self.script_count = 0
         (self.folder / "tmp").mkdir()
+        # A background shell has SIGINT ignored, and kiln would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def __enter__(self):
         return self
@@ -68,10 +76,12 @@ class Cluster:
         statuses = []
         for process in sorted(self.processes, key=lambda each: each is self.broker):
             if process.poll() is None:
-                process.send_signal(1)
+                process.send_signal(signal.SIGCONT)
+                process.send_signal(signal.SIGINT)
                 statuses.append(process.wait(60))
         self.log.close()
-        assert set(statuses) <= {0, -1}, self.read_log()
+        log = self.read_log()
+        assert set(statuses) <= {0, -signal.SIGINT} and "Sanitizer" not in log, log
 
     def read_log(self):
         return (self.folder / "servers.log").read_text()

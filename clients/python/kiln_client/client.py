@@ -5,6 +5,7 @@ import os
 import secrets
 import tempfile
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import msgpack
 
 from .connection import Connection, KilnError, Message, Status, StrPath, describe
-from .inputs import Samples, model_files, sample_files
+from .inputs import Samples, model_files, model_name, sample_files
 from .provider import open_session
 
 MODEL, REPORT, RECIPE = "model.onnx", "report.json", "recipe.json"
@@ -40,24 +41,27 @@ class Job:
             view, _ = self.connection.call("job", job=self.id, revision=view["revision"])
         return self.report()
 
-    def _outcome(self) -> tuple[str, dict[str, Message]]:
+    def _outcome(self) -> tuple[Message, dict[str, Message]]:
         view, payload = self.connection.call("job", job=self.id)
         if failure := view.get("failure"):
             raise KilnError(failure["status"], failure["message"])
         if view["state"] != "done":
             raise KilnError(Status.USAGE, f"job {self.id} is still {view['state']}")
         outcome = msgpack.unpackb(payload)
-        return outcome.get("reason", ""), {file["path"]: file for file in outcome["files"]}
+        return outcome, {file["path"]: file for file in outcome["files"]}
 
     def report(self) -> Message:
         report: Message = json.loads(b"".join(self.connection.read(self._outcome()[1][REPORT])))
         return report
 
     def fetch(self, path: StrPath) -> Path:
-        """Writes the model, with any weights beside it. A rejected job raises."""
-        reason, files = self._outcome()
+        """Writes the model, with any weights beside it. A rejected job raises; an unproven one warns."""
+        outcome, files = self._outcome()
+        judgement = f"job {self.id} is {outcome['verdict']}: {outcome.get('reason', '')}"
         if MODEL not in files:
-            raise KilnError(Status.NOT_FOUND, f"job {self.id} was rejected: {reason}")
+            raise KilnError(Status.NOT_FOUND, judgement)
+        if outcome["verdict"] != "verified":
+            warnings.warn(judgement, stacklevel=2)
         for name in files.keys() - {MODEL, REPORT, RECIPE}:
             self.connection.download(files[name], Path(path).with_name(Path(name).name))
         self.connection.download(files[MODEL], Path(path))
@@ -108,17 +112,21 @@ class Client:
         name: str | None = None,
         recipe: StrPath | None = None,
         priority: int = 0,
+        memory_mib: int = 0,
+        timeout_s: int = 0,
+        no_cache: bool = False,
         **options: str | float,
     ) -> Job:
         """Returns once the job is durable.
 
-        `samples` is a path, a mapping of input names to arrays with samples along their first axis,
-        or a list of whole feeds. `options` are the job options of the kiln command, as `max_error`.
+        `samples` is a path, an array with samples along its first axis, a mapping of input names to
+        such arrays, or a list of whole feeds. `options` are the job options of the kiln command, as
+        `max_error`. A limit of 0 is the worker's default.
         """
         model = Path(model)
         files = model_files(model)
         spec: Message = {
-            "name": name or model.stem,
+            "name": name or model_name(model),
             "model": f"model/{model.name}",
             "options": {key.replace("_", "-"): str(value) for key, value in options.items()},
         }
@@ -130,13 +138,20 @@ class Client:
                 spec["samples"], more = sample_files(samples, Path(scratch))
                 files |= more
             spec["files"] = [describe(local, place) for place, local in files.items()]
-            return self._submit_spec(spec, files, priority)
+            return self._submit_spec(
+                spec, files, priority=priority, memory_mib=memory_mib, timeout_s=timeout_s, no_cache=no_cache
+            )
 
-    def _submit_spec(self, spec: Message, files: dict[str, Path], priority: int) -> Job:
+    def convert(self, model: StrPath, samples: Samples | None, output: StrPath, **options: Any) -> Any:
+        """`submit` and `Job.session` in one call. The session runs on the job's `device`, if given."""
+        device = "cuda" if options.get("device") == "cuda" else "cpu"
+        return self.submit(model, samples, **options).session(output, device, int(options.get("threads", 0)))
+
+    def _submit_spec(self, spec: Message, files: dict[str, Path], **fields: Any) -> Job:
         job = Job(self.connection, secrets.token_hex(8))
         for _ in range(UPLOAD_TRIES):
             try:
-                self.connection.call("submit", msgpack.packb(spec), job=job.id, priority=priority)
+                self.connection.call("submit", msgpack.packb(spec), job=job.id, **fields)
                 return job
             except KilnError as error:
                 if error.status != Status.NOT_FOUND:

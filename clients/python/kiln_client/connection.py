@@ -11,10 +11,13 @@ from typing import Any
 
 import msgpack
 import zmq
+from zmq.utils.monitor import recv_monitor_message
 
 PROTOCOL_VERSION = 1
 CHUNK_BYTES = 1 << 20
+MAX_PAYLOAD_BYTES = 2 << 20
 FIRST_CONTACT_S = 4.0
+STALL_S = 5.0  # After a partition a TCP connection can look alive for many minutes.
 
 StrPath = str | os.PathLike[str]
 Message = dict[str, Any]
@@ -88,52 +91,86 @@ class Connection:
             else None
         )
         self._last_id = 0
-        self._was_answered = False
-        self._socket = self._open()
+        self._was_up = False
+        self._open()
 
-    def _open(self) -> "zmq.Socket[bytes]":
+    def _open(self) -> None:
         socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        socket.linger = 0
+        socket.linger, socket.reconnect_ivl, socket.reconnect_ivl_max = 0, 20, 500
         socket.ipv6 = "[" in self.endpoint
         if self._keys:
             socket.curve_secretkey, socket.curve_serverkey = self._keys
             socket.curve_publickey = zmq.curve_public(self._keys[0])
-        socket.connect(self.endpoint)
-        return socket
+        events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_DISCONNECTED
+        self._events = socket.get_monitor_socket(events, f"inproc://kiln-{secrets.token_hex(8)}")
+        self._socket, self._is_up = socket, False
+        try:
+            socket.connect(self.endpoint)
+        except zmq.ZMQError as error:
+            self.close()
+            raise KilnError(
+                Status.USAGE, f"'{self.endpoint}' is not an endpoint such as tcp://HOST:PORT or ipc://PATH"
+            ) from error
 
     def close(self) -> None:
-        self._socket.close()
+        if not self._socket.closed:
+            self._socket.disable_monitor()
+            self._events.close(linger=0)
+            self._socket.close()
 
-    def _receive(self, deadline: float) -> tuple[Message, bytes] | None:
-        while self._socket.poll(max(0, int(1000 * (deadline - time.monotonic())))):
-            control, *payload = self._socket.recv_multipart()
-            reply: Message = msgpack.unpackb(control)
-            if reply.pop("id") == self._last_id:
-                return reply, b"".join(payload)
-        return None
+    def _take_events(self) -> bool:
+        """Returns whether the connection came or went, so that a request may have been lost."""
+        has_changed = False
+        while self._events.poll(0):
+            event = recv_monitor_message(self._events)["event"]
+            if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                raise KilnError(Status.DENIED, f"the broker at {self.endpoint} does not accept this key")
+            self._is_up, has_changed = event == zmq.EVENT_HANDSHAKE_SUCCEEDED, True
+            self._was_up |= self._is_up
+        return has_changed
 
-    def call(self, op: str, payload: bytes = b"", **fields: object) -> tuple[Message, bytes]:
-        """Returns the reply and its payload. A refusal is raised."""
-        self._last_id += 1
-        control = msgpack.packb({"v": PROTOCOL_VERSION, "id": self._last_id, "op": op, **fields})
-        end = time.monotonic() + (self._patience_s if self._was_answered else FIRST_CONTACT_S)
-        wait_s = 2.0
+    def _attempt(self, frames: list[bytes], deadline: float) -> tuple[Message, bytes] | None:
+        poller, is_sent = zmq.Poller(), False
+        poller.register(self._socket, zmq.POLLIN)
+        poller.register(self._events, zmq.POLLIN)
         while True:
-            self._socket.send_multipart([control, payload] if payload else [control])
-            if answer := self._receive(min(end, time.monotonic() + wait_s)):
-                break
-            # The old connection may be dead without knowing it, and its queue is stale.
-            self.close()
-            self._socket = self._open()
-            wait_s *= 1.5
-            if time.monotonic() >= end:
+            is_sent &= not self._take_events()
+            if self._is_up and not is_sent:
+                self._socket.send_multipart(frames)
+                is_sent = True
+            ready = dict(poller.poll(max(1, int(1000 * (deadline - time.monotonic())))))
+            if self._socket not in ready and time.monotonic() >= deadline:
+                return None
+            if self._socket in ready:
+                control, *payload = self._socket.recv_multipart()
+                reply: Message = msgpack.unpackb(control)
+                if reply.pop("id") == self._last_id:
+                    return reply, b"".join(payload)
+
+    def _exchange(self, frames: list[bytes]) -> tuple[Message, bytes]:
+        began, stall_s = time.monotonic(), STALL_S
+        while True:
+            end = began + (self._patience_s if self._was_up else FIRST_CONTACT_S)
+            if answer := self._attempt(frames, min(end, time.monotonic() + stall_s)):
+                return answer
+            if time.monotonic() >= began + self._patience_s or not self._was_up:
                 raise KilnError(
                     Status.UNAVAILABLE, f"no broker answers at {self.endpoint}; check it and the keys"
                 )
-        self._was_answered = True
-        if error := answer[0].get("error"):
+            stall_s *= 2 if self._is_up else 1  # It may just be a slow link or a busy broker.
+            self.close()
+            self._open()
+
+    def call(self, op: str, payload: bytes = b"", **fields: object) -> tuple[Message, bytes]:
+        """Returns the reply and its payload. A refusal is raised."""
+        if len(payload) > MAX_PAYLOAD_BYTES:
+            raise KilnError(Status.LIMIT, "a request's payload is limited to 2 MiB; use fewer files")
+        self._last_id += 1
+        control = msgpack.packb({"v": PROTOCOL_VERSION, "id": self._last_id, "op": op, **fields})
+        reply, payload = self._exchange([control, payload] if payload else [control])
+        if error := reply.get("error"):
             raise KilnError(error["status"], error["message"])
-        return answer
+        return reply, payload
 
     def upload(self, file: Message, local: Path) -> None:
         """Sends what the store lacks of a file."""

@@ -1,5 +1,6 @@
 """Gathers a job's files. Each function returns local paths by their place within the job."""
 
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .connection import KilnError, Status, StrPath
 
 Feed = Mapping[str, ArrayLike]
-Samples = StrPath | Feed | Sequence[Feed]
+Samples = StrPath | NDArray[Any] | Feed | Sequence[Feed]
 
 
 def _external_locations(message: Any) -> Iterator[str]:
@@ -38,14 +39,26 @@ def model_files(model: Path) -> dict[str, Path]:
     return files
 
 
+def model_name(model: Path) -> str:
+    """As the kiln command names it: after its file, or after its folder if that is model.onnx."""
+    folder = model.parent.resolve()
+    folder = folder.parent if folder.name == "onnx" else folder
+    return folder.name if model.name == "model.onnx" and folder.name else model.stem
+
+
 def _save(feed: Feed, path: Path) -> None:
-    arrays: dict[str, Any] = {name: np.asarray(value) for name, value in feed.items()}
-    np.savez(path, **arrays)
+    """Not with np.savez, which takes an input called "file" for its own argument."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, value in feed.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.asarray(value), allow_pickle=False)
 
 
 def sample_files(samples: Samples, scratch: Path) -> tuple[str, dict[str, Path]]:
     """Also returns the place of the samples as a whole. Arrays are saved under `scratch`."""
-    if isinstance(samples, Mapping):
+    if isinstance(samples, np.ndarray):
+        np.save(source := scratch / "samples.npy", samples, allow_pickle=False)
+    elif isinstance(samples, Mapping):
         _save(samples, source := scratch / "samples.npz")
     elif isinstance(samples, Sequence) and not isinstance(samples, str):
         source = scratch
@@ -58,4 +71,7 @@ def sample_files(samples: Samples, scratch: Path) -> tuple[str, dict[str, Path]]
         return f"samples/{source.name}", {f"samples/{source.name}": source}
     paths = sorted(source.glob("test_data_set_*/*")) or sorted(source.rglob("*"))
     places = {f"samples/{path.relative_to(source).as_posix()}": path for path in paths if path.is_file()}
-    return "samples", {place: path for place, path in places.items() if "/." not in place}
+    files = {place: path for place, path in places.items() if "/." not in place}
+    if not files:
+        raise KilnError(Status.INPUT, "there are no samples in what was given")
+    return "samples", files
