@@ -41,8 +41,8 @@ const char *kiln_model_scratch(const kiln_model *model);
 /* Runs onnx.checker, with strict shape inference if `full`. */
 kiln_status kiln_model_validate(const kiln_model *model, bool full, kiln_error *err);
 
-/* The part of that on which passes rely: each standard op has the inputs and outputs that it needs.
- */
+/* The part of that on which passes and libonnx rely: each standard op has the inputs, outputs and
+ * attributes that it needs. */
 kiln_status kiln_model_check_operands(const kiln_model *model, kiln_error *err);
 
 /* Fills in the `type` of every value that shape inference can work out, and changes nothing else.

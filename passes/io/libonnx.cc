@@ -52,6 +52,38 @@ template <typename Proto> void parse(const char *text, kiln_buffer *out)
     save(proto, out);
 }
 
+using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+using Imports = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
+
+const onnx::OpSchema *schema_of(const onnx::NodeProto &node, const Imports &imports)
+{
+    const auto plain = [](const std::string &domain) { return domain == "ai.onnx" ? "" : domain; };
+    const onnx::OpSchema *schema = nullptr;
+    for (const auto &import : imports)
+        if (plain(import.domain()) == plain(node.domain()))
+            schema = onnx::OpSchemaRegistry::Schema(
+                node.op_type(), static_cast<int>(import.version()), plain(node.domain()));
+    return schema;
+}
+
+/* Inference and the converter take for granted that a node has what its schema demands. The runtime
+ * applies the same test, so this refuses nothing that runs. */
+void verify_nodes(const Nodes &nodes, const Imports &imports)
+{
+    for (const auto &node : nodes) {
+        if (const onnx::OpSchema *schema = schema_of(node, imports)) {
+            try {
+                schema->Verify(node);
+            } catch (const std::exception &problem) {
+                throw std::runtime_error(node.op_type() + " '" + node.name() +
+                                         "' is malformed: " + problem.what());
+            }
+        }
+        for (const auto &attribute : node.attribute())
+            verify_nodes(attribute.g().node(), imports);
+    }
+}
+
 /* What was inferred before a failure still holds, and the runtime may well run the model. */
 void infer_what_can_be(onnx::ModelProto &model)
 {
@@ -208,6 +240,7 @@ kiln_status kiln_libonnx_inline(kiln_bytes model, kiln_buffer *out, kiln_error *
     return guarded(err, [&] {
         onnx::ModelProto proto = load(model);
         align_function_imports(proto);
+        verify_nodes(proto.graph().node(), proto.opset_import());
         onnx::inliner::InlineLocalFunctions(proto, true);
         if (proto.functions_size())
             throw std::runtime_error("cannot inline the function " + proto.functions(0).name());
@@ -225,6 +258,14 @@ kiln_status kiln_libonnx_convert(kiln_bytes model, int opset, kiln_buffer *out, 
             if (import.domain().empty() || import.domain() == "ai.onnx")
                 import.set_version(opset);
         save(proto, out);
+    });
+}
+
+kiln_status kiln_libonnx_verify_nodes(kiln_bytes model, kiln_error *err)
+{
+    return guarded(err, [&] {
+        const onnx::ModelProto proto = load(model);
+        verify_nodes(proto.graph().node(), proto.opset_import());
     });
 }
 

@@ -16,6 +16,9 @@ kiln_status kiln_libonnx_inline(kiln_bytes model, kiln_buffer *out, kiln_error *
 kiln_status kiln_libonnx_convert(kiln_bytes model, int opset, kiln_buffer *out, kiln_error *err);
 kiln_status kiln_libonnx_check(const char *path, int full, kiln_error *err);
 
+/* Checks each node's operands and attributes against its op's schema, if it has one. */
+kiln_status kiln_libonnx_verify_nodes(kiln_bytes model, kiln_error *err);
+
 /* A bit for each input, or each output, that a standard op cannot do without. */
 uint32_t kiln_libonnx_required_slots(const char *op_type, int opset, int outputs);
 

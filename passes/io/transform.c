@@ -33,7 +33,12 @@ kiln_status kiln_model_check_operands(const kiln_model *model, kiln_error *err)
             KILN_TRY(check_slots(node, true, err));
         }
     }
-    return KILN_OK;
+    kiln_buffer sketch = {0};
+    kiln_status status = kiln_model_pack_sketch(model, true, &sketch, err);
+    if (status == KILN_OK)
+        status = kiln_libonnx_verify_nodes(kiln_buffer_bytes(&sketch), err);
+    kiln_buffer_free(&sketch);
+    return status;
 }
 
 static void take_types(kiln_model *model, Onnx__ValueInfoProto *const infos[], size_t count)

@@ -316,6 +316,13 @@ TEST(a_node_without_its_operands_is_bad_input)
                  "MatMul 'lame' lacks its input 1");
 }
 
+TEST(a_node_without_its_attributes_never_reaches_the_converter)
+{
+    before = test_model(OPSET(9) "g (float[n] x) => (float[n] y) { [lame] y = Slice (x) }");
+    expect_error(kiln_repair(before, kiln_evaluate_constants, &test_error), KILN_ERR_INPUT,
+                 "Slice 'lame' is malformed");
+}
+
 #define CASE(name) cmocka_unit_test_teardown(name, destroy_models)
 
 int main(void)
@@ -350,6 +357,7 @@ int main(void)
         CASE(old_softmax_and_hardmax_span_the_trailing_axes),
         CASE(a_long_old_graph_is_raised_whole),
         CASE(a_node_without_its_operands_is_bad_input),
+        CASE(a_node_without_its_attributes_never_reaches_the_converter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
