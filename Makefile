@@ -48,9 +48,12 @@ test-sanitized: build-sanitized/build.ninja
 	@$(CMAKE) --build build-sanitized --parallel $(JOBS) --target all tests
 	@$(CTEST) --test-dir build-sanitized
 
+# A race in a job's process would only get the job retried, so the reports are gathered in files.
 test-threads: build-threads/build.ninja
 	@$(CMAKE) --build build-threads --parallel $(JOBS) --target all tests
-	@$(CTEST) --test-dir build-threads $(ARGS)
+	@rm -f build-threads/race.*
+	@$(CTEST) --test-dir build-threads $(ARGS); status=$$?; \
+		! grep -h '' build-threads/race.* 2>/dev/null && exit $$status
 
 fuzz: all build-fuzz/build.ninja
 	@$(CMAKE) --build build-fuzz --parallel $(JOBS) --target fuzzers

@@ -20,6 +20,9 @@ kiln_folder(passes SOURCES *.c */*.c */*.cc USES common kernels
             LIBRARIES kiln_onnx_schema dep::onnx dep::onnx_proto dep::protobuf dep::jansson)
 set_source_files_properties(io/libonnx.cc PROPERTIES
   COMPILE_DEFINITIONS "ONNX_NAMESPACE=onnx;ONNX_ML=1;NDEBUG")
+if(KILN_SANITIZE MATCHES thread) # With it, protobuf's headers disagree with its library on layout.
+  set_source_files_properties(io/libonnx.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+endif()
 
 # These loop over every weight, and need the vectoriser.
 set_source_files_properties(linear/int8.c linear/compensate.c PROPERTIES

@@ -10,6 +10,7 @@ target_link_libraries(kiln_test_support PUBLIC ${folders} dep::cmocka)
 set(test_environment
   KILN_BUILD_DIR=${PROJECT_BINARY_DIR}
   LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/leaks.supp:print_suppressions=0
+  TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/races.supp:log_path=${PROJECT_BINARY_DIR}/race
   UBSAN_OPTIONS=print_stacktrace=1)
 
 # Each unit/FOLDER/NAME_test.c is the CMocka program FOLDER_NAME_test.

@@ -104,11 +104,44 @@ static OrtStatus *gather_inputs(fused_node *node, const OrtKernelContext *contex
     return NULL;
 }
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+
+/* ThreadSanitizer cannot see inside the runtime's pool, so it is told that tasks come after the
+ * call's start and before its return. They stay unordered among themselves. */
+typedef struct {
+    kiln_task *task;
+    void *context;
+} annotated_tasks;
+
+static void run_annotated(void *context, size_t index)
+{
+    annotated_tasks *tasks = context;
+    __tsan_acquire(&tasks->task);
+    tasks->task(tasks->context, index);
+    __tsan_release(&tasks->context);
+}
+
+static OrtStatus *run_on_pool(const kiln_call *call, kiln_task *task, void *context, size_t count)
+{
+    annotated_tasks tasks = {task, context};
+    __tsan_release(&tasks.task);
+    OrtStatus *status =
+        kiln_ort->KernelContext_ParallelFor(call->runtime, run_annotated, count, 0, &tasks);
+    __tsan_acquire(&tasks.context);
+    return status;
+}
+#else
+static OrtStatus *run_on_pool(const kiln_call *call, kiln_task *task, void *context, size_t count)
+{
+    return kiln_ort->KernelContext_ParallelFor(call->runtime, task, count, 0, context);
+}
+#endif
+
 static void parallel_for(const kiln_call *call, kiln_task *task, void *context, size_t count)
 {
     /* The runtime fails only before it has started any task. */
-    if (count > 1 &&
-        kiln_ort_ok(kiln_ort->KernelContext_ParallelFor(call->runtime, task, count, 0, context)))
+    if (count > 1 && kiln_ort_ok(run_on_pool(call, task, context, count)))
         return;
     for (size_t i = 0; i < count; i++)
         task(context, i);
