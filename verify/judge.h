@@ -55,6 +55,7 @@ typedef struct {
 
     bool passed;
     char reason[512]; /* Of the worst output, as a clause. */
+    char doubt[400];  /* What the measure hides of this candidate's error, as a clause; or "". */
     KILN_VECTOR(kiln_output_score) outputs;
 } kiln_score;
 

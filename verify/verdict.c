@@ -1,5 +1,6 @@
 #include "verify/verdict.h"
 
+#include <onnx-ml.pb-c.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -81,6 +82,11 @@ static kiln_status run_fused(trial *t, kiln_error *err)
 static bool plan_fused_run(trial *t, kiln_model *model)
 {
     bool applies = t->machine->device != KILN_DEVICE_CPU;
+    for (size_t i = 0; model->origin && i < model->origin->n_functions; i++) {
+        const char *domain =
+            model->origin->functions[i]->domain; /* Another function may call it. */
+        applies |= domain && strcmp(domain, KILN_OP_DOMAIN) == 0;
+    }
     kiln_model_prune(model);
     KILN_EACH_NODE (node, model) {
         applies |= node->fused || strcmp(node->domain, KILN_OP_DOMAIN) == 0;
@@ -115,15 +121,19 @@ static void decide(const trial *t)
             worst = run;
     const kiln_score *score = &result->runs[worst].score;
     const kiln_judge *judge = t->judge;
+    const char *doubt = judge->doubt;
+    for (int run = 0; !doubt && run < KILN_RUN_COUNT; run++)
+        if (*result->runs[run].score.doubt)
+            doubt = result->runs[run].score.doubt;
 
     if (!score->passed) {
         snprintf(result->reason, sizeof result->reason, "Over the budget of %g %s: %s.%s",
                  judge->budget, run_phrases[worst], score->reason,
                  judge->is_random ? " The original is random, so it differs from itself too." : "");
-    } else if (judge->doubt) {
+    } else if (doubt) {
         result->verdict = KILN_UNPROVEN;
         snprintf(result->reason, sizeof result->reason, "Within the budget of %g (%s), but %.400s.",
-                 judge->budget, score->reason, judge->doubt);
+                 judge->budget, score->reason, doubt);
     } else {
         result->verdict = KILN_VERIFIED;
         snprintf(result->reason, sizeof result->reason,

@@ -7,28 +7,11 @@ import pytest
 from onnx import TensorProto, helper
 from support import kiln
 from support.graphs import Graph
-from support.verify import verify
+from support.verify import judge, pair, verify
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((16, 10)).astype(np.float32)
 NOISE = RNG.standard_normal((16, 10)).astype(np.float32)
-
-
-def pair(finish=lambda g, y: y, dtype=np.float32):
-    """y = finish(want) and y = finish(got), so that the samples dictate both models' outputs."""
-    models = []
-    for side in ("want", "got"):
-        g = Graph()
-        for name in ("want", "got"):
-            g.input(name, None)
-        g.output(g.Identity(finish(g, side)), None, dtype, name="y")
-        models.append(g.model())
-    return models
-
-
-def judge(folder, want, got, *options, budget=0.05, models=None, **extras):
-    samples = {"want": want, "got": got} | extras
-    return verify(folder, *(models or pair()), samples, "--max-error", budget, *options)
 
 
 def test_relative_l2_and_the_report(tmp_path):
@@ -80,13 +63,23 @@ def test_a_new_nan_or_infinity_fails_any_budget(tmp_path, value, options):
     assert result.verdict == "rejected" and "NaN or infinity on sample 5" in result.reason
 
 
-@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min, -1e9])
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min, -1e20, -1e9, -1e5, -65504])
 def test_masked_logits_hide_nothing(tmp_path, mask):
     want, wrong = X.copy(), NOISE.copy()
     want[:, 0] = wrong[:, 0] = mask
     assert judge(tmp_path, want, want).verdict == "verified"
     assert judge(tmp_path, want, wrong).verdict == "rejected"
     assert judge(tmp_path, want, X).verdict == "rejected"
+
+
+@pytest.mark.parametrize("options", [(), ("--metric", "psnr")])
+def test_one_lost_mask_is_not_averaged_away(tmp_path, options):
+    want = RNG.standard_normal((64, 10)).astype(np.float32)
+    want[:, :5] = -1e9
+    got = want.copy()
+    got[7, 0] = 9
+    result = judge(tmp_path, want, got, *options)
+    assert result.verdict == "rejected" and "sample 7" in result.reason
 
 
 def test_too_few_distinct_samples_prove_nothing(tmp_path):
@@ -197,8 +190,23 @@ def test_task_measures(tmp_path):
     for metric, error in expected.items():
         result = judge(tmp_path, X, got, "--metric", metric, budget=0.9, truth=labels)
         assert error > 0 and result.output["error"] == pytest.approx(error, rel=1e-5), metric
-        assert result.verdict == "verified" and metric.endswith(result.output["measure"])
+        assert result.verdict != "rejected" and metric.endswith(result.output["measure"])
         assert result.output["rel_l2"] > 0.5
+
+
+def test_classes_may_lie_along_any_axis(tmp_path):
+    want = RNG.standard_normal((16, 4, 5, 6)).astype(np.float32)
+    got = want + np.float32([0, 0, 0, 0, 0, 9])
+    assert "along axis 1" in judge(tmp_path, want, got, "--metric", "top1").reason
+    for metric in ("top1@-1", "y=top1@3"):
+        result = judge(tmp_path, want, got, "--metric", metric)
+        assert result.output["error"] == pytest.approx(np.mean(want.argmax(3) != 5))
+    cosines = (want * got).sum(2) / np.linalg.norm(want, axis=2) / np.linalg.norm(got, axis=2)
+    result = judge(tmp_path, want, got, "--metric", "cosine@2")
+    assert result.output["error"] == pytest.approx(1 - cosines.mean(), rel=1e-5)
+
+    result = judge(tmp_path, want, got, "--metric", "top1", models=pair(lambda g, y: g.Softmax(y)))
+    assert result.status == 2 and "top1@3" in result.stderr
 
 
 def test_ctc_compares_decoded_lines(tmp_path):
@@ -218,7 +226,14 @@ def test_measures_that_cannot_fail_prove_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     ("metric", "words"),
-    [("top10", "only 10 values"), ("z=top1", "'y'"), ("best", "no measure"), ("accuracy", "'labels'")],
+    [
+        ("top1@2", "no axis 2"),
+        ("iou@1", "no measure"),
+        ("top10", "only 10 values"),
+        ("z=top1", "'y'"),
+        ("best", "no measure"),
+        ("accuracy", "'labels'"),
+    ],
 )
 def test_bad_metrics_are_named(tmp_path, metric, words):
     result = judge(tmp_path, X, X, "--metric", metric)
@@ -268,3 +283,55 @@ def test_half_precision_inputs_and_outputs_are_judged_through_casts(tmp_path):
 def test_a_model_that_cannot_stand_in_is_rejected(tmp_path, candidate, words):
     result = verify(tmp_path, relu(), candidate, {"x": X})
     assert result.verdict == "rejected" and words in result.reason
+
+
+def two_outputs(*names_and_ops):
+    g = Graph()
+    x = g.input("x", ["batch", 10])
+    for name, op in names_and_ops:
+        g.output(g.op(op, x), ["batch", 10], name=name)
+    return g.model()
+
+
+@pytest.mark.parametrize(
+    ("outputs", "verdict"),
+    [
+        ([("b", "Tanh"), ("a", "Relu")], "verified"),
+        ([("b", "Relu"), ("a", "Tanh")], "rejected"),
+        ([("a", "Relu")], "rejected"),
+        ([("a", "Relu"), ("c", "Tanh")], "rejected"),
+    ],
+)
+def test_outputs_are_matched_by_name(tmp_path, outputs, verdict):
+    original = two_outputs(("a", "Relu"), ("b", "Tanh"))
+    assert verify(tmp_path, original, two_outputs(*outputs), {"x": X}).verdict == verdict
+
+
+def calling(domain, name, body, **attributes):
+    """A model whose one node calls a function of these nodes, from x to y."""
+    model = relu()
+    model.ir_version = 10
+    model.graph.node[0].CopyFrom(helper.make_node(name, ["x"], ["y"], domain=domain, **attributes))
+    model.opset_import.extend(helper.make_opsetid(each, 1) for each in {domain, "ai.kiln"})
+    model.functions.append(helper.make_function(domain, name, ["x"], ["y"], body, model.opset_import))
+    return model
+
+
+@pytest.mark.parametrize(("op", "verdict"), [("Relu", "verified"), ("Abs", "rejected")])
+@pytest.mark.parametrize("nested", [False, True])
+def test_whatever_claims_to_be_kilns_op_is_run_with_the_provider_too(tmp_path, op, verdict, nested):
+    model = calling("ai.kiln", "Norm_1", [helper.make_node(op, ["x"], ["y"])])
+    if nested:
+        inner, model = model, calling("other", "Outer", model.graph.node)
+        model.functions.extend(inner.functions)
+    result = verify(tmp_path, relu(), model, {"x": X})
+    assert result.verdict == verdict
+    assert [run["name"] for run in result.report["runs"]] == ["portable", "fused"]
+
+
+def test_overflow_inside_a_function_is_found(tmp_path):
+    steps = [("Cast", ["x"], "h", {"to": 10}), ("Mul", ["h", "h"], "s", {}), ("Div", ["s", "h"], "q", {})]
+    body = [helper.make_node(op, inputs, [out], **more) for op, inputs, out, more in steps]
+    model = calling("other", "Half", [*body, helper.make_node("Cast", ["q"], ["y"], to=1)])
+    result = verify(tmp_path, relu(op="Identity"), model, {"x": 300 * X}, "--max-error", 0.01)
+    assert result.verdict == "rejected" and "really rounded" in result.reason

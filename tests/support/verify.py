@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from support import kiln
-from support.graphs import save_feeds, save_model
+from support.graphs import Graph, save_feeds, save_model
 
 
 @dataclass
@@ -51,3 +51,20 @@ def verify(folder, original, converted, samples=None, *options, **run_options):
     done = kiln.run("verify", *models, *options, "--threads", "1", "--report", report, **run_options)
     parsed = json.loads(report.read_text()) if report.exists() else None
     return Verification(done.returncode, done.stdout, done.stderr, parsed)
+
+
+def pair(finish=lambda g, y: y, dtype=np.float32):
+    """y = finish(want) and y = finish(got), so that the samples dictate both models' outputs."""
+    models = []
+    for side in ("want", "got"):
+        g = Graph()
+        for name in ("want", "got"):
+            g.input(name, None)
+        g.output(g.Identity(finish(g, side)), None, dtype, name="y")
+        models.append(g.model())
+    return models
+
+
+def judge(folder, want, got, *options, budget=0.05, models=None, **extras):
+    samples = {"want": want, "got": got} | extras
+    return verify(folder, *(models or pair()), samples, "--max-error", budget, *options)

@@ -5,7 +5,13 @@
 #include "verify/judge/tally.h"
 #include "verify/quantile.h"
 
-enum { RESAMPLES = 400, SAMPLE_ALLOWANCE = 10 };
+enum { RESAMPLES = 400, SAMPLE_ALLOWANCE = 10, TYPICAL_ALLOWANCE = 4 };
+
+/* The best constant answer has half the error of another sample's answer, or 0.71 of it in L2. */
+#define BLIND_SHARE 0.4
+
+/* Channels with this relative error have lost their meaning. */
+#define LOST_ERROR 0.5
 
 /* A sample far quieter than the typical one is measured against this share of that. */
 #define QUIET_SHARE 0.01
@@ -67,6 +73,13 @@ static kiln_tally sum_all(const series *s)
     return sum;
 }
 
+double kiln_tallies_error(const kiln_judged_output *output, const kiln_tally *tallies, size_t count)
+{
+    series s = {output, tallies, count};
+    kiln_tally sum = sum_all(&s);
+    return figure_of(&s, &sum, KILN_FIGURE_MEASURE, KILN_ABSOLUTE_FLOOR);
+}
+
 /* The figure on each of many seeded draws, with replacement, of `size` samples. */
 static void bootstrap(const series *s, kiln_figure figure, size_t size, double values[RESAMPLES])
 {
@@ -124,9 +137,14 @@ static double upper_bound(const series *s, size_t held_out_count)
     return kiln_quantile(values, RESAMPLES, 0.95);
 }
 
+static double sample_floor(const series *s)
+{
+    return KILN_MAX(KILN_ABSOLUTE_FLOOR, QUIET_SHARE * s->output->typical_rms);
+}
+
 static void find_worst(const series *s, kiln_output_score *score)
 {
-    double floor = KILN_MAX(KILN_ABSOLUTE_FLOOR, QUIET_SHARE * s->output->typical_rms);
+    double floor = sample_floor(s);
     for (const kiln_tally *tally = s->tallies; tally < s->tallies + s->count; tally++) {
         double error =
             tally->new_non_finite ? INFINITY : figure_of(s, tally, KILN_FIGURE_MEASURE, floor);
@@ -142,15 +160,21 @@ static void find_worst(const series *s, kiln_output_score *score)
     }
 }
 
-/* The sample with the largest L2 error. A different shape counts in the overall figure alone. */
+/* What one sample is held to. A different shape counts in the overall figure alone. */
+static double sample_error(const series *s, const kiln_tally *tally)
+{
+    double error =
+        s->output->measure.kind == KILN_MEASURE_L2 ? relative_l2(tally, sample_floor(s)) : 0;
+    return fmax(error, tally->lost_mask);
+}
+
 static const kiln_tally *find_outlier(const series *s, double *error)
 {
-    double floor = KILN_MAX(KILN_ABSOLUTE_FLOOR, QUIET_SHARE * s->output->typical_rms);
     const kiln_tally *outlier = s->tallies;
     for (const kiln_tally *tally = s->tallies; tally < s->tallies + s->count; tally++)
-        if (relative_l2(tally, floor) > relative_l2(outlier, floor))
+        if (sample_error(s, tally) > sample_error(s, outlier))
             outlier = tally;
-    *error = s->output->measure.kind == KILN_MEASURE_L2 ? relative_l2(outlier, floor) : 0;
+    *error = sample_error(s, outlier);
     return outlier;
 }
 
@@ -189,14 +213,49 @@ static double judge_output(const series *s, kiln_output_score *score, kiln_buffe
     double outlier_error;
     const kiln_tally *outlier = find_outlier(s, &outlier_error);
     describe_measure(s, score->error.value, reason);
+    if (s->output->guessed_axis)
+        kiln_buffer_printf(reason, " along axis %d", s->output->guessed_axis);
     if (other_shapes)
         kiln_buffer_printf(reason, ", counting another shape on %zu of %zu samples", other_shapes,
                            s->count);
     if (outlier_error / SAMPLE_ALLOWANCE <= score->error.value)
         return score->error.value;
-    kiln_buffer_printf(reason, ", and of %.3g on sample %zu, which may have ten times the budget",
-                       outlier_error, outlier->sample);
+    if (outlier->lost_mask)
+        kiln_buffer_printf(reason, ", and loses a masked value on sample %zu", outlier->sample);
+    else
+        kiln_buffer_printf(
+            reason, ", and of %.3g on sample %zu, where one sample may have ten times the budget",
+            outlier_error, outlier->sample);
     return outlier_error / SAMPLE_ALLOWANCE;
+}
+
+/* Says so if this error could be within the budget while the output is of no use. */
+static void doubt_output(const series *s, double error, double budget, char *doubt, size_t size)
+{
+    const kiln_judged_output *output = s->output;
+    double quiet_error = sqrt(share(sum_all(s).ratios[KILN_FIGURE_QUIET]));
+    size_t poor_count = 0;
+    for (size_t i = 0; i < s->count; i++)
+        poor_count += sample_error(s, &s->tallies[i]) > TYPICAL_ALLOWANCE * budget;
+
+    if (!kiln_output_is_constant(output) && error > BLIND_SHARE * output->blind_error)
+        snprintf(
+            doubt, size,
+            "output '%.100s' varies too little for that budget: another sample's answer would "
+            "score %.3g, and the model scores %.3g; give more varied samples, or --max-error %.2g",
+            output->name, output->blind_error, error, output->blind_error / 10);
+    else if (quiet_error > LOST_ERROR)
+        snprintf(doubt, size,
+                 "output '%.100s' has small channels that its large ones hide: %zu of %zu along "
+                 "axis %d, "
+                 "whose own error is %.3g; lower --max-error, or make them an output of their own",
+                 output->name, output->quiet.count, output->quiet.width, output->quiet.axis,
+                 quiet_error);
+    else if (!output->is_probability && 2 * poor_count >= s->count)
+        snprintf(doubt, size,
+                 "output '%.100s' has %d times that error on half of the samples or more, which a "
+                 "few with large values hide; lower --max-error",
+                 output->name, TYPICAL_ALLOWANCE);
 }
 
 void kiln_score_add_output(const kiln_judge *judge, const kiln_judged_output *output,
@@ -221,6 +280,8 @@ void kiln_score_add_output(const kiln_judge *judge, const kiln_judged_output *ou
         snprintf(score->reason, sizeof score->reason, "%s", reason.data);
     }
     kiln_buffer_free(&reason);
+    if (!*score->doubt)
+        doubt_output(&s, added.error.value, judge->budget, score->doubt, sizeof score->doubt);
 
     double bound = upper_bound(&s, kiln_samples_describe(judge->samples)->held_out.count);
     score->bound = fmax(score->bound, fmax(bound, error));

@@ -5,63 +5,6 @@
 
 #include "verify/quantile.h"
 
-static bool parse_number(const char *text, double *number)
-{
-    char *end;
-    *number = strtod(text, &end);
-    return end != text && !*end && isfinite(*number);
-}
-
-static bool argument_is_valid(const kiln_measure *measure)
-{
-    double value = measure->argument;
-    switch (measure->kind) {
-    case KILN_MEASURE_TOP_K:
-        return value >= 1 && value <= 1e6 && value == floor(value);
-    case KILN_MEASURE_CTC:
-        return value >= 0 && value <= 1e9 && value == floor(value);
-    case KILN_MEASURE_PSNR:
-        return value > 0;
-    default:
-        return measure->kind == KILN_MEASURE_IOU;
-    }
-}
-
-kiln_status kiln_measure_parse(const char *text, kiln_arena *arena, kiln_measure *measure,
-                               kiln_error *err)
-{
-    static const kiln_measure known[] = {
-        {KILN_MEASURE_L2, "rel_l2", 0, NULL},     {KILN_MEASURE_L2, "l2", 0, NULL},
-        {KILN_MEASURE_TOP_K, "topk", 5, NULL},    {KILN_MEASURE_TOP_K, "top", 1, NULL},
-        {KILN_MEASURE_COSINE, "cosine", 0, NULL}, {KILN_MEASURE_IOU, "iou", 0.5, NULL},
-        {KILN_MEASURE_PSNR, "psnr", NAN, NULL},   {KILN_MEASURE_ACCURACY, "accuracy", 0, "labels"},
-        {KILN_MEASURE_CTC, "ctc", 0, NULL},
-    };
-    for (size_t i = 0; i < KILN_COUNT(known); i++) {
-        if (strncmp(text, known[i].name, strlen(known[i].name)) != 0)
-            continue;
-        *measure = known[i];
-        const char *copy = kiln_arena_strdup(arena, text), *rest = copy + strlen(known[i].name);
-        measure->name = measure->kind == KILN_MEASURE_L2 ? known[0].name : copy;
-        if (!*rest)
-            return KILN_OK;
-        if (*rest == ':' || (*rest == '-' && measure->kind == KILN_MEASURE_TOP_K))
-            rest++;
-        else if (measure->kind != KILN_MEASURE_TOP_K)
-            break;
-        if (measure->labels && *rest) {
-            measure->labels = rest;
-            return KILN_OK;
-        }
-        if (parse_number(rest, &measure->argument) && argument_is_valid(measure))
-            return KILN_OK;
-    }
-    return kiln_fail(err, KILN_ERR_USAGE,
-                     "--metric: '%s' is no measure; use top1, topK, cosine, iou[:THRESHOLD], "
-                     "psnr[:PEAK], accuracy[:LABELS], ctc[:BLANK] or l2",
-                     text);
-}
-
 static inline double element(const kiln_tensor *tensor, size_t index)
 {
     return tensor->dtype == KILN_FLOAT32 ? ((const float *)tensor->data)[index]
@@ -104,9 +47,23 @@ kiln_rows kiln_rows_along(const kiln_tensor *tensor, int axis)
     return rows;
 }
 
-kiln_rows kiln_class_rows(const kiln_tensor *tensor)
+bool kiln_measure_reads_rows(const kiln_measure *measure)
 {
-    return kiln_rows_along(tensor, tensor->rank == 4 ? 1 : tensor->rank - 1);
+    return measure->kind == KILN_MEASURE_TOP_K || measure->kind == KILN_MEASURE_ACCURACY ||
+           measure->kind == KILN_MEASURE_COSINE || measure->kind == KILN_MEASURE_CTC;
+}
+
+int kiln_measure_axis(const kiln_measure *measure, const kiln_tensor *tensor)
+{
+    if (measure->has_axis)
+        return measure->axis + (measure->axis < 0 ? tensor->rank : 0);
+    bool reads_classes = measure->kind != KILN_MEASURE_COSINE && measure->kind != KILN_MEASURE_CTC;
+    return reads_classes && tensor->rank == 4 ? 1 : tensor->rank - 1;
+}
+
+kiln_rows kiln_measure_rows(const kiln_measure *measure, const kiln_tensor *tensor)
+{
+    return kiln_rows_along(tensor, kiln_measure_axis(measure, tensor));
 }
 
 static double score_at(const kiln_tensor *tensor, kiln_rows rows, size_t row, size_t column)
@@ -171,8 +128,8 @@ static bool is_in_top(const kiln_pair *pair, kiln_rows rows, size_t row, size_t 
 static double cosine_distance(const kiln_pair *pair, kiln_rows rows, size_t row)
 {
     double dot = 0, want_squares = 0, got_squares = 0;
-    for (size_t i = row * rows.width; i < (row + 1) * rows.width; i++) {
-        double a = element(pair->want, i), b = element(pair->got, i);
+    for (size_t i = 0, at = kiln_row_start(rows, row); i < rows.width; i++, at += rows.stride) {
+        double a = element(pair->want, at), b = element(pair->got, at);
         if (isnan(a) || kiln_is_marker(a))
             continue;
         dot += a * b;
@@ -205,10 +162,11 @@ static bool same_line(const kiln_pair *pair, kiln_rows rows, size_t first, size_
     return same;
 }
 
-size_t kiln_count_correct(const kiln_tensor *tensor, const kiln_tensor *labels)
+size_t kiln_count_correct(const kiln_measure *measure, const kiln_tensor *tensor,
+                          const kiln_tensor *labels)
 {
     size_t correct = 0;
-    kiln_rows rows = kiln_class_rows(tensor);
+    kiln_rows rows = kiln_measure_rows(measure, tensor);
     for (size_t i = 0, count = kiln_tensor_count(labels); i < count; i++) {
         int64_t answer = kiln_dtype_is_float(tensor->dtype)
                              ? (int64_t)best_column(tensor, rows, i, SIZE_MAX)
@@ -252,11 +210,10 @@ static kiln_ratio element_ratio(const kiln_pair *pair)
 static kiln_ratio ratio_of(const kiln_measure *measure, const kiln_pair *pair)
 {
     const kiln_tensor *want = pair->want;
-    kiln_rows rows = kiln_rows_along(want, want->rank - 1);
+    kiln_rows rows = kiln_measure_rows(measure, want);
     kiln_ratio ratio = {0};
     switch (measure->kind) {
     case KILN_MEASURE_TOP_K:
-        rows = kiln_class_rows(want);
         for (size_t row = 0; row < rows.count; row++, ratio.whole++)
             ratio.part += !pair->got || !is_in_top(pair, rows, row, (size_t)measure->argument);
         return ratio;
@@ -273,8 +230,8 @@ static kiln_ratio ratio_of(const kiln_measure *measure, const kiln_pair *pair)
     }
     case KILN_MEASURE_ACCURACY:
         ratio.whole = (double)kiln_tensor_count(pair->labels);
-        ratio.part = (double)kiln_count_correct(want, pair->labels) -
-                     (double)(pair->got ? kiln_count_correct(pair->got, pair->labels) : 0);
+        ratio.part = (double)kiln_count_correct(measure, want, pair->labels) -
+                     (double)(pair->got ? kiln_count_correct(measure, pair->got, pair->labels) : 0);
         return ratio;
     case KILN_MEASURE_IOU:
         return threshold_ratio(pair, measure->argument);

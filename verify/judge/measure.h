@@ -26,9 +26,17 @@ typedef struct {
     const char *name;
     double argument;    /* k, the threshold, the peak or the blank; NaN for a default peak. */
     const char *labels; /* The array that ACCURACY compares with. */
+    bool has_axis;      /* Did the user say where the vectors lie? */
+    int axis;
 } kiln_measure;
 
-/* Parses one item of --metric, such as "top5" or "iou:0.3". */
+/* Does it read vectors along an axis, and not single elements? */
+bool kiln_measure_reads_rows(const kiln_measure *measure);
+
+/* That axis, from 0: the user's; for classes, the channels of a rank-4 map; otherwise the last. */
+int kiln_measure_axis(const kiln_measure *measure, const kiln_tensor *tensor);
+
+/* Parses one item of --metric, such as "top5", "iou:0.3" or "top1@-1". */
 kiln_status kiln_measure_parse(const char *text, kiln_arena *arena, kiln_measure *measure,
                                kiln_error *err);
 
@@ -46,10 +54,14 @@ typedef struct {
     size_t *excused;   /* Counts them. */
 } kiln_pair;
 
-/* Is it infinite, or one of the values that models mask with? */
+/* Is it infinite, or one of the values that models mask with: fp16's least, or a power of ten
+ * from −10⁴ down? */
 static inline bool kiln_is_marker(double value)
 {
-    return fabs(value) >= 1e30 || value == -1e9 || value == -1e4;
+    if (!(value <= -1e4))
+        return value >= 1e30;
+    return value <= -1e30 || value == -65504 ||
+           (float)-value == (float)pow(10, round(log10(-value)));
 }
 
 typedef struct {
@@ -74,8 +86,7 @@ typedef struct {
 
 kiln_rows kiln_rows_along(const kiln_tensor *tensor, int axis);
 
-/* Along the classes: the channels of a rank-4 map, and otherwise the last axis. */
-kiln_rows kiln_class_rows(const kiln_tensor *tensor);
+kiln_rows kiln_measure_rows(const kiln_measure *measure, const kiln_tensor *tensor);
 
 static inline size_t kiln_row_start(kiln_rows rows, size_t row)
 {
@@ -86,6 +97,7 @@ static inline size_t kiln_row_start(kiln_rows rows, size_t row)
 double kiln_rows_typical_lead(const kiln_tensor *tensor, kiln_rows rows);
 
 /* How many rows' best class is their label. */
-size_t kiln_count_correct(const kiln_tensor *tensor, const kiln_tensor *labels);
+size_t kiln_count_correct(const kiln_measure *measure, const kiln_tensor *tensor,
+                          const kiln_tensor *labels);
 
 #endif

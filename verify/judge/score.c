@@ -3,11 +3,6 @@
 
 #include "verify/judge/tally.h"
 
-typedef struct {
-    size_t sample;
-    kiln_feed inputs, reference, decisions;
-} evidence;
-
 static bool has_non_finite(const kiln_tensor *tensor)
 {
     for (size_t i = 0, count = kiln_tensor_count(tensor); i < count; i++)
@@ -18,7 +13,10 @@ static bool has_non_finite(const kiln_tensor *tensor)
 
 static void add_side_figures(const kiln_judged_output *output, kiln_pair pair, kiln_tally *tally)
 {
-    static const kiln_measure top1 = {.kind = KILN_MEASURE_TOP_K, .argument = 1};
+    kiln_measure top1 = {.kind = KILN_MEASURE_TOP_K,
+                         .argument = 1,
+                         .has_axis = true,
+                         .axis = kiln_measure_axis(&output->measure, pair.want)};
     static const kiln_measure threshold = {.kind = KILN_MEASURE_IOU, .argument = 0.5};
     size_t uncounted = 0;
     pair.excused = &uncounted;
@@ -27,9 +25,10 @@ static void add_side_figures(const kiln_judged_output *output, kiln_pair pair, k
         kiln_measure_add(&top1, &pair, &tally->ratios[KILN_FIGURE_TOP1]);
     if (output->is_probability)
         kiln_measure_add(&threshold, &pair, &tally->ratios[KILN_FIGURE_THRESHOLD]);
+    kiln_quiet_channels_add(&output->quiet, &pair, &tally->ratios[KILN_FIGURE_QUIET]);
 }
 
-static void add_pair(const kiln_judged_output *output, const evidence *seen, kiln_pair pair,
+static void add_pair(const kiln_judged_output *output, const kiln_evidence *seen, kiln_pair pair,
                      kiln_tally *tally, kiln_ratio *stray_integers)
 {
     static const kiln_measure agreement = {.kind = KILN_MEASURE_AGREEMENT};
@@ -44,7 +43,8 @@ static void add_pair(const kiln_judged_output *output, const evidence *seen, kil
         const kiln_tensor *scores = name ? kiln_feed_find(&seen->decisions, name) : NULL;
         kiln_tensor forgiven;
         if (scores && pair.got && kind == KILN_MEASURE_AGREEMENT) {
-            forgiven = kiln_decision_forgive(&output->decision, scores, &pair, seen->inputs.arena);
+            forgiven =
+                kiln_decision_forgive(&output->decision, scores, &pair, seen->reference.arena);
             pair.got = &forgiven;
         }
         kiln_measure_add(&output->measure, &pair, ratio);
@@ -66,29 +66,26 @@ static void finish_tally(const kiln_judged_output *output, const kiln_l2_sums *s
     if (output->measure.kind == KILN_MEASURE_PSNR)
         ratios[KILN_FIGURE_MEASURE] = (kiln_ratio){sums->squares.part, peak * peak * count};
 
-    bool markers_count = output->measure.kind == KILN_MEASURE_L2;
-    double mismatch = tally->other_shape || stray_integers.part > 0 ? 1
-                      : markers_count && sums->wrong_markers
-                          ? (double)sums->wrong_markers / (double)sums->marker_count
-                          : 0;
-    ratios[KILN_FIGURE_MISMATCH] = (kiln_ratio){mismatch, 1};
+    tally->lost_mask = sums->wrong_markers > 0 && (output->measure.kind == KILN_MEASURE_L2 ||
+                                                   output->measure.kind == KILN_MEASURE_PSNR);
+    ratios[KILN_FIGURE_MISMATCH] =
+        (kiln_ratio){tally->other_shape || tally->lost_mask || stray_integers.part > 0, 1};
 }
 
-static kiln_status tally_output(kiln_judge *judge, const kiln_judged_output *output,
-                                const evidence *seen, const kiln_output *got, kiln_tally *tally,
-                                kiln_error *err)
+kiln_status kiln_tally_output(kiln_judge *judge, const kiln_judged_output *output,
+                              const kiln_evidence *seen, const kiln_output *want,
+                              const kiln_output *got, kiln_tally *tally, kiln_error *err)
 {
     kiln_tensor labels = {0};
     if (output->measure.labels)
         KILN_TRY(kiln_samples_read_extra(judge->samples, seen->sample, output->measure.labels,
-                                         seen->inputs.arena, &labels, err));
-    kiln_output want = kiln_record_output(&seen->reference, output->name);
-    *tally = (kiln_tally){.sample = seen->sample, .other_shape = want.count != got->count};
+                                         seen->reference.arena, &labels, err));
+    *tally = (kiln_tally){.sample = seen->sample, .other_shape = want->count != got->count};
 
     kiln_l2_sums sums = {0};
     kiln_ratio stray_integers = {0};
-    for (size_t i = 0; i < want.count; i++) {
-        kiln_pair pair = {&want.items[i], NULL, &labels, output->tie_margin, &tally->excused};
+    for (size_t i = 0; i < want->count; i++) {
+        kiln_pair pair = {&want->items[i], NULL, &labels, output->tie_margin, &tally->excused};
         if (i < got->count && got->items[i].dtype != pair.want->dtype)
             tally->other_type = true;
         else if (i < got->count && kiln_tensor_same_shape(&got->items[i], pair.want))
@@ -107,7 +104,7 @@ static kiln_status tally_output(kiln_judge *judge, const kiln_judged_output *out
 }
 
 /* Writes each output's tally `stride` apart. */
-static kiln_status tally_sample(kiln_judge *judge, kiln_session *session, evidence *seen,
+static kiln_status tally_sample(kiln_judge *judge, kiln_session *session, kiln_evidence *seen,
                                 kiln_tally *tallies, size_t stride, kiln_error *err)
 {
     KILN_TRY(kiln_samples_read(judge->samples, seen->sample, &seen->inputs, err));
@@ -119,9 +116,10 @@ static kiln_status tally_sample(kiln_judge *judge, kiln_session *session, eviden
 
     for (size_t i = 0; i < judge->outputs.count; i++) {
         const kiln_output *got;
+        const kiln_judged_output *output = &judge->outputs.items[i];
+        kiln_output want = kiln_record_output(&seen->reference, output->name);
         KILN_TRY(kiln_session_output(session, i, &got, err));
-        KILN_TRY(
-            tally_output(judge, &judge->outputs.items[i], seen, got, &tallies[i * stride], err));
+        KILN_TRY(kiln_tally_output(judge, output, seen, &want, got, &tallies[i * stride], err));
     }
     return KILN_OK;
 }
@@ -149,7 +147,7 @@ kiln_status kiln_judge_score(kiln_judge *judge, kiln_session *session, kiln_samp
     kiln_tally *tallies = kiln_alloc(judge->outputs.count * set.count, sizeof *tallies);
     kiln_status status = KILN_OK;
     for (size_t i = 0; status == KILN_OK && i < set.count; i++) {
-        evidence seen = {.sample = set.items[i]};
+        kiln_evidence seen = {.sample = set.items[i]};
         status = tally_sample(judge, session, &seen, &tallies[i], set.count, err);
         kiln_feed_free(&seen.inputs);
         kiln_feed_free(&seen.reference);

@@ -3,6 +3,7 @@
 #define KILN_VERIFY_JUDGE_STATE_H
 
 #include "verify/judge.h"
+#include "verify/judge/channels.h"
 #include "verify/judge/measure.h"
 #include "verify/spool.h"
 
@@ -22,6 +23,12 @@ typedef struct {
     /* From the reference, over all the samples. */
     bool has_floats, is_probability, sums_to_one;
     double typical_rms, peak, tie_margin;
+    int guessed_axis; /* Of the measure's rows, if another could have been meant; or 0. */
+    kiln_quiet_channels quiet;
+
+    /* From the held-out ones. */
+    double blind_error; /* Of answering each sample with the reference's answer to another. */
+    bool is_empty;
 } kiln_judged_output;
 
 /* A graph input or output, as the file declares it. */
@@ -53,6 +60,15 @@ kiln_status kiln_judge_run_reference(kiln_judge *judge, const kiln_judge_setup *
 
 /* Reads the reference's outputs, to settle each one's measure and scales and to set `doubt`. */
 kiln_status kiln_judge_survey(kiln_judge *judge, kiln_error *err);
+
+/* Sets each output's `blind_error` and `is_empty`, once its measure is settled. */
+kiln_status kiln_judge_score_blindly(kiln_judge *judge, kiln_error *err);
+
+/* Is the output the same, by its measure and but for rounding, on every held-out sample? */
+static inline bool kiln_output_is_constant(const kiln_judged_output *output)
+{
+    return output->blind_error <= (output->measure.kind == KILN_MEASURE_COSINE ? 1e-12 : 1e-6);
+}
 
 /* The tensors of one output in a record of the reference. */
 kiln_output kiln_record_output(const kiln_feed *record, const char *name);

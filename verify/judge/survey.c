@@ -2,7 +2,6 @@
  * anything. */
 #include <math.h>
 
-#include "common/fingerprint.h"
 #include "verify/judge/state.h"
 #include "verify/quantile.h"
 
@@ -14,7 +13,10 @@ typedef struct {
     KILN_VECTOR(double) rms, leads; /* By sample. */
     double low, high;
     size_t float_count, nan_count, least_width;
-    bool has_floats, sums_to_one;
+    bool has_floats;
+    uint32_t axes_not_summing_to_one;
+    kiln_tensor form; /* Of the last tensor with anything in it. */
+    kiln_channel_peaks channels[2];
     kiln_ratio scale; /* Correct answers for accuracy; otherwise the measure against itself. */
 } findings;
 
@@ -44,9 +46,15 @@ static void look_at_floats(const kiln_tensor *tensor, findings *found)
     found->has_floats = true;
     found->float_count += count;
 
-    kiln_rows rows = kiln_class_rows(tensor);
-    if (rows.count)
-        found->sums_to_one &= row_sums_to_one(tensor, rows, 0);
+    if (!count)
+        return;
+
+    found->form = *tensor;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (!row_sums_to_one(tensor, kiln_rows_along(tensor, axis), 0))
+            found->axes_not_summing_to_one |= 1U << axis;
+    for (size_t i = 0; i < KILN_COUNT(found->channels); i++)
+        kiln_channel_peaks_add(&found->channels[i], tensor);
 }
 
 static kiln_status look_at_labels(kiln_judge *judge, size_t sample,
@@ -56,15 +64,16 @@ static kiln_status look_at_labels(kiln_judge *judge, size_t sample,
     kiln_tensor labels;
     const char *name = output->measure.labels;
     KILN_TRY(kiln_samples_read_extra(judge->samples, sample, name, arena, &labels, err));
-    size_t answers = kiln_dtype_is_float(tensor->dtype) ? kiln_class_rows(tensor).count
-                                                        : kiln_tensor_count(tensor);
+    size_t answers = kiln_dtype_is_float(tensor->dtype)
+                         ? kiln_measure_rows(&output->measure, tensor).count
+                         : kiln_tensor_count(tensor);
     if (kiln_dtype_is_float(labels.dtype) || kiln_tensor_count(&labels) != answers)
         return kiln_fail(err, KILN_ERR_INPUT,
                          "sample %zu: '%s' is %s %s, but output '%s' %s needs %zu integer labels",
                          sample, name, kiln_dtype_name(labels.dtype),
                          kiln_dims_text(labels.dims, labels.rank).text, output->name,
                          kiln_dims_text(tensor->dims, tensor->rank).text, answers);
-    found->scale.part += (double)kiln_count_correct(tensor, &labels);
+    found->scale.part += (double)kiln_count_correct(&output->measure, tensor, &labels);
     found->scale.whole += (double)answers;
     return KILN_OK;
 }
@@ -76,9 +85,12 @@ static kiln_status look_at_tensor(kiln_judge *judge, size_t sample,
     kiln_measure_kind kind = output->measure.kind;
     if (kiln_dtype_is_float(tensor->dtype)) {
         look_at_floats(tensor, found);
-        bool along_last = kind == KILN_MEASURE_COSINE || kind == KILN_MEASURE_CTC;
-        kiln_rows rows =
-            along_last ? kiln_rows_along(tensor, tensor->rank - 1) : kiln_class_rows(tensor);
+        int axis = kiln_measure_axis(&output->measure, tensor);
+        if (output->measure.has_axis && (axis < 0 || axis >= tensor->rank))
+            return kiln_fail(err, KILN_ERR_USAGE, "--metric %s: output '%s' %s has no axis %d",
+                             output->measure.name, output->name,
+                             kiln_dims_text(tensor->dims, tensor->rank).text, output->measure.axis);
+        kiln_rows rows = kiln_rows_along(tensor, axis);
         if (rows.count)
             found->least_width = KILN_MIN(found->least_width, rows.width);
         if (rows.count && (kind == KILN_MEASURE_TOP_K || kind == KILN_MEASURE_CTC))
@@ -108,22 +120,10 @@ static kiln_status look_at_records(kiln_judge *judge, size_t sample, const kiln_
     return KILN_OK;
 }
 
-static uint64_t fingerprint_record(const kiln_feed *record)
-{
-    uint64_t hash = 0;
-    for (size_t i = 0; i < record->count; i++)
-        hash = hash * 31 + kiln_fingerprint(record->tensors[i].data,
-                                            kiln_tensor_size_bytes(&record->tensors[i]));
-    return hash;
-}
-
-/* Sets `varies` unless every sample of the set gives the same outputs. */
-static kiln_status look_at_set(kiln_judge *judge, kiln_sample_set set, findings *all, bool *varies,
+static kiln_status look_at_set(kiln_judge *judge, kiln_sample_set set, findings *all,
                                kiln_error *err)
 {
     kiln_status status = KILN_OK;
-    uint64_t first = 0;
-    *varies = false;
     for (size_t i = 0; status == KILN_OK && i < set.count; i++) {
         kiln_feed record, decisions = {0};
         status = kiln_spool_read(judge->reference, set.items[i], &record, err);
@@ -131,14 +131,45 @@ static kiln_status look_at_set(kiln_judge *judge, kiln_sample_set set, findings 
             status = kiln_spool_read(judge->decisions, set.items[i], &decisions, err);
         if (status == KILN_OK)
             status = look_at_records(judge, set.items[i], &record, &decisions, all, err);
-        if (status == KILN_OK && i == 0)
-            first = fingerprint_record(&record);
-        else if (status == KILN_OK && !*varies)
-            *varies = fingerprint_record(&record) != first;
         kiln_feed_free(&record);
         kiln_feed_free(&decisions);
     }
     return status;
+}
+
+static bool sums_to_one(const kiln_judged_output *output, const findings *found, int axis)
+{
+    return output->is_probability && axis >= 0 && axis < found->form.rank &&
+           !(found->axes_not_summing_to_one >> axis & 1);
+}
+
+/* Ranks along the wrong axis can agree whatever becomes of the classes. */
+static kiln_status check_axis(kiln_judged_output *output, const findings *found, kiln_error *err)
+{
+    const kiln_measure *measure = &output->measure;
+    bool reads_classes =
+        measure->kind == KILN_MEASURE_TOP_K || measure->kind == KILN_MEASURE_ACCURACY;
+    if (measure->has_axis || !kiln_measure_reads_rows(measure) || found->form.rank < 3)
+        return KILN_OK;
+    output->guessed_axis = kiln_measure_axis(measure, &found->form);
+    for (int axis = 0; reads_classes && !output->sums_to_one && axis < found->form.rank; axis++)
+        if (sums_to_one(output, found, axis))
+            return kiln_fail(err, KILN_ERR_USAGE,
+                             "--metric %s looks for classes along axis %d, but output '%s' sums to "
+                             "one along axis %d; say %s@%d",
+                             measure->name, output->guessed_axis, output->name, axis, measure->name,
+                             axis);
+    return KILN_OK;
+}
+
+/* Probabilities are meant to be small where they are. */
+static void find_quiet_channels(kiln_judged_output *output, const findings *found,
+                                kiln_arena *arena)
+{
+    if (output->is_probability || output->measure.kind != KILN_MEASURE_L2)
+        return;
+    for (size_t i = 0; i < KILN_COUNT(found->channels) && !output->quiet.count; i++)
+        output->quiet = kiln_quiet_channels_find(&found->channels[i], arena);
 }
 
 static kiln_status conclude(kiln_judged_output *output, findings *found, kiln_error *err)
@@ -148,7 +179,7 @@ static kiln_status conclude(kiln_judged_output *output, findings *found, kiln_er
         *measure = (kiln_measure){.kind = KILN_MEASURE_AGREEMENT, .name = "agreement"};
     output->has_floats = found->has_floats;
     output->is_probability = found->float_count && found->low >= 0 && found->high <= 1;
-    output->sums_to_one = output->is_probability && found->sums_to_one;
+    output->sums_to_one = sums_to_one(output, found, kiln_measure_axis(measure, &found->form));
     if (found->rms.count)
         output->typical_rms = kiln_quantile(found->rms.items, found->rms.count, 0.5);
     if (found->leads.count)
@@ -158,18 +189,19 @@ static kiln_status conclude(kiln_judged_output *output, findings *found, kiln_er
 
     /* With too few classes, any candidate at all would agree. */
     bool ranks = measure->kind == KILN_MEASURE_TOP_K;
-    if ((ranks || measure->kind == KILN_MEASURE_COSINE || measure->kind == KILN_MEASURE_CTC ||
-         measure->kind == KILN_MEASURE_ACCURACY) &&
+    if (kiln_measure_reads_rows(measure) &&
         (double)found->least_width <= (ranks ? measure->argument : 1))
         return kiln_fail(err, KILN_ERR_USAGE,
                          "--metric %s cannot judge output '%s', whose rows have only %zu values; "
                          "name the outputs that it is for, as in OUTPUT=%s",
                          measure->name, output->name, found->least_width, measure->name);
-    return KILN_OK;
+    return check_axis(output, found, err);
 }
 
 static const char *doubt_output(const kiln_judged_output *output, findings *found)
 {
+    if (output->is_empty)
+        return "is empty on every held-out sample";
     if (found->nan_count * 2 > found->float_count)
         return "is mostly NaN in the reference";
     if (output->measure.kind == KILN_MEASURE_L2 && found->rms.count) {
@@ -183,10 +215,12 @@ static const char *doubt_output(const kiln_judged_output *output, findings *foun
     if (output->measure.kind == KILN_MEASURE_ACCURACY &&
         found->scale.part <= (1 / (double)found->least_width + 0.1) * found->scale.whole)
         return "matches the labels little better than chance in the reference";
+    if (kiln_measure_reads_rows(&output->measure) && kiln_output_is_constant(output))
+        return "has the same answer on every held-out sample; give more varied samples";
     return NULL;
 }
 
-static const char *find_doubt(kiln_judge *judge, findings *all, bool varies)
+static const char *find_doubt(kiln_judge *judge, findings *all)
 {
     const kiln_samples_info *info = kiln_samples_describe(judge->samples);
     if (info->generated)
@@ -200,25 +234,29 @@ static const char *find_doubt(kiln_judge *judge, findings *all, bool varies)
             info->held_out.count, info->distinct_count, KILN_MIN_HELD_OUT);
     if (judge->is_random)
         return "the reference is random: it gives other outputs when run again";
-    if (!varies)
-        return "the reference is constant: it gives the same outputs for every held-out sample";
+    bool varies = false;
     KILN_EACH (output, judge->outputs) {
         const char *doubt = doubt_output(output, &all[output - judge->outputs.items]);
         if (doubt)
             return kiln_arena_format(judge->arena, "output '%s' %s", output->name, doubt);
+        varies |= !kiln_output_is_constant(output);
     }
-    return NULL;
+    return varies
+               ? NULL
+               : "the reference is constant: it gives the same outputs for every held-out sample";
 }
 
 static kiln_status survey(kiln_judge *judge, findings *all, kiln_error *err)
 {
     const kiln_samples_info *info = kiln_samples_describe(judge->samples);
-    bool varies;
-    KILN_TRY(look_at_set(judge, info->tuning, all, &varies, err));
-    KILN_TRY(look_at_set(judge, info->held_out, all, &varies, err));
-    for (size_t i = 0; i < judge->outputs.count; i++)
+    KILN_TRY(look_at_set(judge, info->tuning, all, err));
+    KILN_TRY(look_at_set(judge, info->held_out, all, err));
+    for (size_t i = 0; i < judge->outputs.count; i++) {
         KILN_TRY(conclude(&judge->outputs.items[i], &all[i], err));
-    judge->doubt = find_doubt(judge, all, varies);
+        find_quiet_channels(&judge->outputs.items[i], &all[i], judge->arena);
+    }
+    KILN_TRY(kiln_judge_score_blindly(judge, err));
+    judge->doubt = find_doubt(judge, all);
     return KILN_OK;
 }
 
@@ -226,11 +264,13 @@ kiln_status kiln_judge_survey(kiln_judge *judge, kiln_error *err)
 {
     findings *all = kiln_alloc(judge->outputs.count, sizeof *all);
     for (size_t i = 0; i < judge->outputs.count; i++)
-        all[i] = (findings){.least_width = SIZE_MAX, .sums_to_one = true};
+        all[i] = (findings){.least_width = SIZE_MAX, .channels = {{.axis = 1}, {.axis = -1}}};
     kiln_status status = survey(judge, all, err);
     for (size_t i = 0; i < judge->outputs.count; i++) {
         free(all[i].rms.items);
         free(all[i].leads.items);
+        for (size_t j = 0; j < KILN_COUNT(all[i].channels); j++)
+            free(all[i].channels[j].peaks);
     }
     free(all);
     return status;
