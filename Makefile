@@ -10,7 +10,7 @@ PYTHON := PYTHONPATH=$(CURDIR)/tests:$(CURDIR)/clients/python $(ENV)/bin/python
 ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
-.PHONY: install archive
+.PHONY: install archive fixtures picture
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: bench bench-stack bench-products bench-service chaos fuzz test-threads cuda-bundle
 
@@ -62,6 +62,13 @@ fuzz: all build-fuzz/build.ninja
 
 demo: all
 	@$(PYTHON) -m zoo.demo $(if $(MODEL),--model "$(MODEL)") $(if $(SAMPLES),--samples "$(SAMPLES)") $(ARGS)
+
+fixtures: all
+	@$(PYTHON) -m fixtures.make
+
+picture: all
+	@$(if $(REPORT),,$(PYTHON) -m zoo.demo --max-error 0.05)
+	@scripts/picture.sh "$(or $(REPORT),build/demo/report.json)" docs/report.png
 
 setup-zoo:
 	@scripts/setup.sh environment-zoo.yml $(DEPS)/zoo

@@ -1,8 +1,10 @@
 """The HTML report, as a browser builds it."""
 
+import json
 import re
 import shutil
 import subprocess
+from html import escape
 from html.parser import HTMLParser
 
 import pytest
@@ -59,19 +61,34 @@ def test_the_page_is_whole_and_stands_alone(job):
     assert not re.search(r"https?://|url\(|\bnan\b", page.read_text())
 
 
-@pytest.mark.skipif(not BROWSER, reason="neither Chromium nor Chrome is installed")
+def browse(page, folder):
+    """The document once the browser has loaded it."""
+    if not BROWSER:
+        pytest.skip("neither Chromium nor Chrome is installed")
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    headless = ["--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={folder}"]
+    command = [BROWSER, *headless, *offline, "--dump-dom", page.as_uri()]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+
+
 def test_a_browser_builds_the_same_page(job, tmp_path):
     page, report = job
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    command = [
-        BROWSER,
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        f"--user-data-dir={tmp_path}",
-        *offline,
-    ]
-    done = subprocess.run(
-        [*command, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120, check=True
-    )
-    check(done.stdout, report)
+    check(browse(page, tmp_path), report)
+
+
+MEASURE = """<p id=sizes></p><script>onload = () => sizes.textContent = JSON.stringify(
+    [...document.querySelectorAll("iframe")].map(({contentDocument: page}) => ({
+        overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+        charts: [...page.querySelectorAll("svg")].map(chart => chart.getBoundingClientRect()),
+    })))</script>"""
+
+
+def test_it_fits_a_phone_and_a_desk(job, tmp_path):
+    frames = [f'<iframe width={width} srcdoc="{escape(job[0].read_text())}"></iframe>' for width in (360, 1200)]
+    (tmp_path / "frames.html").write_text("".join(frames) + MEASURE)
+    sizes = Page(browse(tmp_path / "frames.html", tmp_path)).texts["sizes"]
+    phone, desk = json.JSONDecoder().raw_decode(sizes)[0]
+    assert phone["overflow"] == desk["overflow"] == 0
+    assert all(chart["width"] > 300 for chart in phone["charts"] + desk["charts"])
+    assert phone["charts"][0]["bottom"] < phone["charts"][1]["top"]
+    assert desk["charts"][0]["right"] < desk["charts"][1]["left"]

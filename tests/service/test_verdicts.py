@@ -27,6 +27,7 @@ def test_relative_l2_and_the_report(tmp_path):
     for key, name in (("source", "original.onnx"), ("result", "candidate.onnx")):
         assert result.report["hashes"][key] == hashlib.sha256((tmp_path / name).read_bytes()).hexdigest()
     assert result.report["latency"]["speedup"] > 0
+    assert (result.report["samples"]["tuning"], result.report["samples"]["held_out"]) == (0, 16)
     assert judge(tmp_path, X, got, budget=0.99 * expected).verdict == "rejected"
 
 
@@ -244,6 +245,12 @@ def test_probabilities_get_agreement_figures(tmp_path):
     result = judge(tmp_path, *swap_winner(2), budget=0.9, models=pair(lambda g, y: g.Softmax(y)))
     assert result.output["top1_agreement"] == 15 / 16 and result.output["threshold_agreement"] < 1
     assert result.output["top1_agreement_interval"][0] < 0.8
+
+
+def test_few_samples_give_no_certainty_either_way(tmp_path):
+    wilson = 16 / (16 + 1.96**2)
+    assert judge(tmp_path, X, X, "--metric", "top1").output["error_interval"] == pytest.approx([0, 1 - wilson])
+    assert judge(tmp_path, X, -X, "--metric", "top1").output["error_interval"] == pytest.approx([wilson, 1])
 
 
 def test_the_rounded_run_finds_overflow_that_the_cpu_hides(tmp_path):

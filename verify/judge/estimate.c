@@ -114,8 +114,11 @@ static kiln_estimate estimate(const series *s, kiln_figure figure)
     bool is_continuous =
         kind == KILN_MEASURE_L2 || kind == KILN_MEASURE_PSNR || kind == KILN_MEASURE_COSINE;
     bool is_proportion = figure == KILN_FIGURE_MEASURE ? !is_continuous : figure != KILN_FIGURE_L2;
-    if (is_proportion && sum.ratios[figure].whole > 0 && result.value <= 1)
-        result.high = fmax(result.high, wilson_high(result.value, sum.ratios[figure].whole));
+    double count = sum.ratios[figure].whole;
+    if (is_proportion && count > 0 && result.value <= 1) {
+        result.low = fmax(fmin(result.low, 1 - wilson_high(1 - result.value, count)), 0);
+        result.high = fmax(result.high, wilson_high(result.value, count));
+    }
     return result;
 }
 

@@ -3,11 +3,30 @@
 
 #include "verify/render/markup.h"
 
-enum { WIDTH = 880, HEIGHT = 300, LEFT = 64, RIGHT = 860, TOP = 16, BOTTOM = 256, MAX_DECADES = 6 };
+enum { WIDTH = 460, HEIGHT = 240, LEFT = 62, RIGHT = 452, TOP = 10, BOTTOM = 196 };
+
+/* The axis runs between two of the numbers …, 0.5, 1, 2, 5, 10, …, of which 1 is step 0. */
+enum { STEPS_A_DECADE = 3, LEAST_STEPS = 2, MOST_STEPS = 18, MOST_LINES = 7 };
 
 typedef struct {
-    int low, high; /* Powers of ten. */
+    int low, high;
 } log_axis;
+
+static double step_value(int step)
+{
+    static const double firsts[] = {1, 2, 5};
+    int within = (step % STEPS_A_DECADE + STEPS_A_DECADE) % STEPS_A_DECADE;
+    int power = (step - within) / STEPS_A_DECADE;
+    return firsts[within] * pow(10, power);
+}
+
+static int first_step_above(double value)
+{
+    int step = STEPS_A_DECADE * (int)floor(log10(fmax(fmin(value, 1e30), 1e-30)));
+    for (int i = 0; i < STEPS_A_DECADE && step_value(step) <= value; i++)
+        step++;
+    return step;
+}
 
 static log_axis fit_errors(const json_t *items, double also)
 {
@@ -17,19 +36,20 @@ static log_axis fit_errors(const json_t *items, double also)
         double error = kiln_field_number(item, "error");
         if (error > 0) {
             least = fmin(least, error);
-            most = fmax(most, error);
+            most = fmax(most, fmax(error, kiln_field_number(item, "bound")));
         }
     }
     if (most == 0)
-        return (log_axis){-4, 0};
-    int high = (int)floor(log10(most)) + 1, low = (int)ceil(log10(least)) - 1;
-    return (log_axis){KILN_MAX(low, high - MAX_DECADES), high};
+        return (log_axis){-4 * STEPS_A_DECADE, 0};
+    int high = first_step_above(most), low = first_step_above(0.8 * least) - 1;
+    return (log_axis){KILN_MAX(KILN_MIN(low, high - LEAST_STEPS), high - MOST_STEPS), high};
 }
 
 /* Zero and whatever else is below the axis lie on it. */
 static double y_of(log_axis axis, double error)
 {
-    double share = error > 0 ? (log10(error) - axis.low) / (axis.high - axis.low) : 0;
+    double low = step_value(axis.low);
+    double share = error > 0 ? log(error / low) / log(step_value(axis.high) / low) : 0;
     return BOTTOM - fmin(fmax(share, 0), 1) * (BOTTOM - TOP);
 }
 
@@ -41,12 +61,15 @@ static void open_chart(kiln_buffer *html, const char *id, const char *x_label, l
         "<text x=%d y=%d text-anchor=middle>%s</text>"
         "<text transform='translate(12 %d) rotate(-90)' text-anchor=middle>error</text>",
         id, WIDTH, HEIGHT, x_label, (LEFT + RIGHT) / 2, HEIGHT - 6, x_label, (TOP + BOTTOM) / 2);
-    for (int power = axis.low; power <= axis.high; power++) {
-        double y = y_of(axis, pow(10, power));
+    kiln_buffer_printf(html, "<path class=grid d='M%d %dH%d'/>", LEFT, BOTTOM, RIGHT);
+    for (int step = axis.low; step <= axis.high; step++) {
+        if (axis.high - axis.low >= MOST_LINES && step % STEPS_A_DECADE)
+            continue;
+        double y = y_of(axis, step_value(step));
         kiln_buffer_printf(html,
                            "<path class=grid d='M%d %.1fH%d'/>"
                            "<text x=%d y=%.1f text-anchor=end>%g</text>",
-                           LEFT, y, RIGHT, LEFT - 6, y + 4, pow(10, power));
+                           LEFT, y, RIGHT, LEFT - 6, y + 4, step_value(step));
     }
 }
 
@@ -62,7 +85,8 @@ static double x_of(double value, double most)
     return LEFT + value / most * (RIGHT - LEFT);
 }
 
-static void add_plan(kiln_buffer *html, const json_t *plan, double x, log_axis axis, double budget)
+static void add_plan(kiln_buffer *html, const json_t *plan, size_t number, double x, log_axis axis,
+                     double budget)
 {
     double error = kiln_field_number(plan, "error"), bound = kiln_field_number(plan, "bound");
     double y = isnan(error) ? TOP : y_of(axis, error);
@@ -77,9 +101,7 @@ static void add_plan(kiln_buffer *html, const json_t *plan, double x, log_axis a
                        x, y, chosen ? 7 : 5);
     kiln_html_text(html, kiln_field_text(plan, "label"));
     kiln_buffer_printf(html, ": error %s</title></circle>", kiln_figure(error).text);
-    if (chosen)
-        kiln_buffer_printf(html, "<text x=%.1f y=%.1f text-anchor=middle>chosen</text>", x,
-                           y > BOTTOM - 30 ? y - 12 : y + 22);
+    kiln_buffer_printf(html, "<text x=%.1f y=%.1f>%zu</text>", x + 9, y + 4, number);
 }
 
 void kiln_html_plan_plot(kiln_buffer *html, const json_t *report)
@@ -107,15 +129,19 @@ void kiln_html_plan_plot(kiln_buffer *html, const json_t *report)
                            "<path class=limit d='M%d %.1fH%d'/><text x=%d y=%.1f>budget</text>",
                            LEFT, y_of(axis, budget), RIGHT, LEFT + 4, y_of(axis, budget) - 5);
     if (timed && fp32_ms > 0)
-        kiln_buffer_printf(html, "<path class=limit d='M%.1f %dV%d'/><text x=%.1f y=%d>fp32</text>",
-                           x_of(fp32_ms, most), TOP, BOTTOM, x_of(fp32_ms, most) + 5, TOP + 14);
+        kiln_buffer_printf(
+            html,
+            "<path class=limit d='M%.1f %dV%d'/><text x=%.1f y=%d text-anchor=end>fp32</text>",
+            x_of(fp32_ms, most), TOP, BOTTOM, x_of(fp32_ms, most) - 5, BOTTOM - 6);
     KILN_EACH_ITEM (plan, plans) {
         double x =
             timed ? kiln_field_number(plan, "ms") : 100 * kiln_field_number(plan, "lowered_macs");
         if (!isnan(x))
-            add_plan(html, plan, x_of(x, most), axis, budget);
+            add_plan(html, plan, plan_index + 1, x_of(x, most), axis, budget);
     }
-    kiln_buffer_printf(html, "</svg>");
+    kiln_buffer_printf(html,
+                       "</svg><p class=legend><i class=chosen></i>chosen<i class=within></i>"
+                       "within budget<i class=over></i>over &ensp;&#8868;&nbsp;bound</p>");
 }
 
 enum { COLOURS = 6 };
