@@ -70,7 +70,7 @@ def test_a_store_still_has_its_jobs(folder, tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "constant"),
-    [("ops", "KILN_OP_DOMAIN_VERSION"), ("recipe", "RECIPE_VERSION"), ("store", "KILN_STORE_FORMAT")],
+    [("ops", "KILN_OP_DOMAIN_VERSION"), ("recipe", "KILN_RECIPE_VERSION"), ("store", "KILN_STORE_FORMAT")],
 )
 def test_every_version_has_fixtures(kind, constant):
     sources = [path for folder in ("kernels/ops", "workers", "store") for path in (kiln.ROOT / folder).rglob("*.[ch]")]
