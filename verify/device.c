@@ -33,7 +33,8 @@ static kiln_status open_library(const char *path, kiln_provider_library *library
 {
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
-        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "cannot load Kiln's provider (%s); %s", dlerror(),
+        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "cannot load Kiln's provider (%s); %s",
+                         dlerror(),
                          access(path, F_OK) == 0 ? "put what it needs on LD_LIBRARY_PATH"
                                                  : "build it, or set KILN_PROVIDER_DIR");
     __typeof__(kiln_provider_abi) *abi = dlsym(handle, "kiln_provider_abi");

@@ -94,7 +94,8 @@ void kiln_report_set_samples(json_t *report, const kiln_samples *samples)
     SET(report, "samples",
         json_pack("{s:b, s:i, s:i, s:i, s:i}", "generated", info->generated, "count",
                   (int)info->count, "distinct", (int)info->distinct_count, "tuning",
-                  (int)(info->distinct_count - info->held_out.count), "held_out", (int)info->held_out.count));
+                  (int)(info->distinct_count - info->held_out.count), "held_out",
+                  (int)info->held_out.count));
     kiln_report_set_hash(report, "samples", &info->digest);
 }
 

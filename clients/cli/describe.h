@@ -6,7 +6,7 @@
 
 /* Each command that the help lists. `command` is a pointer to its row. */
 #define KILN_EACH_LISTED_COMMAND(command)                                                          \
-    for (const kiln_command *const *command = kiln_commands; *(command); (command)++)              \
+    for (const kiln_command *const *(command) = kiln_commands; *(command); (command)++)            \
         if ((*(command))->summary)
 
 void kiln_describe_man_page(void);

@@ -126,6 +126,11 @@ static kiln_status judge(comparison *c, kiln_error *err)
     KILN_TRY(kiln_verify_file(c->judge, judged_path(c), &c->machine, &c->verification, err));
     c->verification.digest = c->converted.digest;
     kiln_report_set_verification(c->report, &c->verification);
+    if (c->verification.runs[KILN_RUN_PORTABLE].score.passed &&
+        c->verification.runs[KILN_RUN_ROUNDED].was_made &&
+        !c->verification.runs[KILN_RUN_ROUNDED].score.passed)
+        kiln_report_add_advice(c->report, "A CPU hides this by computing in fp32; a GPU will not. "
+                                          "'kiln convert' keeps in fp32 what 16 bits cannot hold.");
     return KILN_OK;
 }
 

@@ -13,9 +13,15 @@ FIXTURES = kiln.ROOT / "tests" / "fixtures"
 
 
 def cases(kind):
-    found = [(folder, name) for folder in sorted(FIXTURES.glob(f"{kind}-*")) for name in np.load(folder / "answers.npz")]
+    found = [
+        (folder, name)
+        for folder in sorted(FIXTURES.glob(f"{kind}-*"))
+        for name in np.load(folder / "answers.npz")
+    ]
     assert found
-    return pytest.mark.parametrize(("folder", "name"), found, ids=[f"{folder.name}/{name}" for folder, name in found])
+    return pytest.mark.parametrize(
+        ("folder", "name"), found, ids=[f"{folder.name}/{name}" for folder, name in found]
+    )
 
 
 def check_answer(session, folder, name):
@@ -57,7 +63,11 @@ def test_a_store_still_has_its_jobs(folder, tmp_path):
         archive.extractall(tmp_path, filter="data")
     run("store", "check")
     jobs = {job["name"]: job for job in json.loads(run("list", "--json"))}
-    assert {name: job["state"] for name, job in jobs.items()} == {"good": "done", "bad": "done", "waiting": "queued"}
+    assert {name: job["state"] for name, job in jobs.items()} == {
+        "good": "done",
+        "bad": "done",
+        "waiting": "queued",
+    }
     assert jobs["waiting"]["precision"] == "fp16"
     run("wait", jobs["bad"]["job"], status=1)
 
@@ -73,6 +83,10 @@ def test_a_store_still_has_its_jobs(folder, tmp_path):
     [("ops", "KILN_OP_DOMAIN_VERSION"), ("recipe", "KILN_RECIPE_VERSION"), ("store", "KILN_STORE_FORMAT")],
 )
 def test_every_version_has_fixtures(kind, constant):
-    sources = [path for folder in ("kernels/ops", "workers", "store") for path in (kiln.ROOT / folder).rglob("*.[ch]")]
+    sources = [
+        path
+        for folder in ("kernels/ops", "workers", "store")
+        for path in (kiln.ROOT / folder).rglob("*.[ch]")
+    ]
     (newest,) = re.findall(rf"{constant} = (\d+)", "".join(path.read_text() for path in sources))
     assert all((FIXTURES / f"{kind}-{version}").is_dir() for version in range(1, int(newest) + 1))

@@ -84,7 +84,9 @@ MEASURE = """<p id=sizes></p><script>onload = () => sizes.textContent = JSON.str
 
 
 def test_it_fits_a_phone_and_a_desk(job, tmp_path):
-    frames = [f'<iframe width={width} srcdoc="{escape(job[0].read_text())}"></iframe>' for width in (360, 1200)]
+    frames = [
+        f'<iframe width={width} srcdoc="{escape(job[0].read_text())}"></iframe>' for width in (360, 1200)
+    ]
     (tmp_path / "frames.html").write_text("".join(frames) + MEASURE)
     sizes = Page(browse(tmp_path / "frames.html", tmp_path)).texts["sizes"]
     phone, desk = json.JSONDecoder().raw_decode(sizes)[0]

@@ -249,7 +249,9 @@ def test_probabilities_get_agreement_figures(tmp_path):
 
 def test_few_samples_give_no_certainty_either_way(tmp_path):
     wilson = 16 / (16 + 1.96**2)
-    assert judge(tmp_path, X, X, "--metric", "top1").output["error_interval"] == pytest.approx([0, 1 - wilson])
+    assert judge(tmp_path, X, X, "--metric", "top1").output["error_interval"] == pytest.approx(
+        [0, 1 - wilson]
+    )
     assert judge(tmp_path, X, -X, "--metric", "top1").output["error_interval"] == pytest.approx([wilson, 1])
 
 
@@ -264,7 +266,7 @@ def test_the_rounded_run_finds_overflow_that_the_cpu_hides(tmp_path):
     models = normalise(TensorProto.FLOAT), normalise(TensorProto.FLOAT16)
     assert verify(tmp_path, *models, {"x": X}).verdict == "verified"
     result = verify(tmp_path, *models, {"x": 300 * X})
-    assert result.verdict == "rejected"
+    assert result.verdict == "rejected" and "A CPU hides this" in result.stdout
     assert {run["name"]: run["passed"] for run in result.report["runs"]} == {
         "portable": True,
         "rounded": False,

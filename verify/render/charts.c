@@ -139,9 +139,8 @@ void kiln_html_plan_plot(kiln_buffer *html, const json_t *report)
         if (!isnan(x))
             add_plan(html, plan, plan_index + 1, x_of(x, most), axis, budget);
     }
-    kiln_buffer_printf(html,
-                       "</svg><p class=legend><i class=chosen></i>chosen<i class=within></i>"
-                       "within budget<i class=over></i>over &ensp;&#8868;&nbsp;bound</p>");
+    kiln_buffer_printf(html, "</svg><p class=legend><i class=chosen></i>chosen<i class=within></i>"
+                             "within budget<i class=over></i>over &ensp;&#8868;&nbsp;bound</p>");
 }
 
 enum { COLOURS = 6 };
