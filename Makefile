@@ -12,6 +12,7 @@ CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAK
 
 .PHONY: install archive fixtures picture
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
+.PHONY: backend-suite random-suite
 .PHONY: bench bench-stack bench-products bench-service chaos fuzz test-threads cuda-bundle
 
 all: build/build.ninja
@@ -81,6 +82,10 @@ zoo: all setup-zoo
 
 zoo-large: all
 	@$(PYTHON) -m zoo.large $(ARGS)
+
+backend-suite random-suite: %-suite: all
+	@$(CMAKE) --build build --target fuse_driver
+	@$(PYTHON) -m support.$*_suite $(ARGS)
 
 bench: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.run $(ARGS)

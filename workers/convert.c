@@ -89,6 +89,9 @@ static kiln_status repair(kiln_job *job, bool *sound, kiln_error *err)
     kiln_sample_set few = kiln_sample_set_first(kiln_job_tuning(job), REPAIR_CHECK_SAMPLES);
     kiln_status status = kiln_judge_score_model(job->judge, job->repaired, KILN_EXECUTOR_REFERENCE,
                                                 &job->machine, few, &score, err);
+    if (status == KILN_ERR_RUNTIME)
+        kiln_fail_within(
+            err, "the original runs but its repaired graph does not, which is a fault of Kiln's");
     *sound = status == KILN_OK && (score.passed || score.l2 <= job->budget);
     if (status == KILN_OK && !*sound)
         kiln_report_reject(job->report,

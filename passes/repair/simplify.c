@@ -139,14 +139,31 @@ static bool keeps_shape(const kiln_match *m, const kiln_node *node)
                              shape_of(m, kiln_node_output(node, 0)));
 }
 
+/* A Slice that runs backwards keeps the shape too. */
+static bool keeps_order(const kiln_match *m, const kiln_node *slice)
+{
+    const kiln_value *given = kiln_node_input(slice, 4);
+    const kiln_shape *steps = shape_of(m, given);
+    for (int i = 0; i < steps->element_count; i++)
+        if (!kiln_term_is_size(steps->elements[i]))
+            return false;
+    return !given || steps->elements;
+}
+
+static bool is_idle(const kiln_match *m, const kiln_node *node)
+{
+    return (kiln_node_is(node, "Expand") ||
+            (kiln_node_is(node, "Slice") && keeps_order(m, node))) &&
+           keeps_shape(m, node);
+}
+
 static bool simplify_arithmetic(kiln_match *m, kiln_node *node)
 {
     kiln_value *y = kiln_node_output(node, 0);
     if (!y || y->is_graph_output || node->outputs.count > 1 || !kiln_node_is_plain(node))
         return false;
     return fold_known_elements(m, y) || reuse_known_elements(m, y) ||
-           (kiln_node_is_among(node, "Expand Slice") && keeps_shape(m, node) &&
-            kiln_node_bypass(node));
+           (is_idle(m, node) && kiln_node_bypass(node));
 }
 
 static bool simplify_reshape(kiln_match *m, kiln_node *node)

@@ -1,15 +1,12 @@
 """Repair and fusion keep a model's meaning, on stock ONNX Runtime and through the provider."""
 
-import os
-
 import numpy as np
 import onnx
 import pytest
-from support import backend_suite
+from support import backend_suite, random_suite
 from support.fusion import Fuser, count_ops
 from support.graphs import Graph
-from support.kiln import provider_session, relative_l2, session_error, session_options, stock_session
-from support.random_graphs import random_graph, random_graph_feeds
+from support.kiln import provider_session, relative_l2, stock_session
 
 # fp32 sums in another order, over a few layers.
 TOLERANCE = 2e-5
@@ -217,21 +214,21 @@ def test_norm(fuse, rms, residual):
 
 
 def test_random_graphs_keep_their_meaning(fuse):
-    unoptimised = session_options()
-    unoptimised.graph_optimization_level = type(unoptimised.graph_optimization_level).ORT_DISABLE_ALL
-    seen = set()
-    for seed in range(int(os.environ.get("KILN_RANDOM_GRAPHS", "40"))):
-        model, feeds = random_graph(seed), random_graph_feeds(seed)
-        fused = fuse(model)
-        onnx.checker.check_model(fused, full_check=True)
-        assert (fused.graph.input, fused.graph.output) == (model.graph.input, model.graph.output), (
-            f"seed {seed}"
-        )
-        reference = stock_session(model, unoptimised)
-        for session in (stock_session(fused), provider_session(fused)):
-            assert session_error(session, reference, feeds) < 1e-4, f"seed {seed}"
-        seen |= set(count_ops(fused))
+    seen = set().union(*(random_suite.check_fusion(seed, fuse) for seed in range(40)))
     assert seen >= {"Attention", "Gelu", "Linear", "Norm"}
+
+
+def test_random_shape_arithmetic_keeps_its_meaning(fuse):
+    assert sum(random_suite.check_layout(seed, fuse) for seed in range(60)) > 60
+
+
+@pytest.mark.parametrize("length", [3, "length"])
+def test_a_slice_that_reverses_is_kept(fuse, length):
+    g = Graph()
+    backwards = g.Slice(g.input("x", [length]), [-1], [-(2**63) + 1], [0], [-1])
+    g.output(g.Neg(backwards), [length])
+    (y,) = stock_session(fuse(g.model())).run(None, {"x": np.array([1, 2, 3], np.float32)})
+    assert y.tolist() == [-3, -2, -1]
 
 
 def test_a_slice_of_the_backend_suite(fuse):

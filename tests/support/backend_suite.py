@@ -1,13 +1,13 @@
 """ONNX's backend test suite through the fp32 passes, with and without the provider.
 
 Every model that stock ONNX Runtime runs correctly must still give the expected outputs.
-
-    python -m support.backend_suite [REGEX]
 """
 
+import argparse
 import collections
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ import onnx
 import onnxruntime as ort
 from onnx import numpy_helper
 from support.fusion import Fuser, FusionError
-from support.kiln import provider_session, stock_session
+from support.kiln import convert, provider_session, stock_session
 
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 
@@ -61,6 +61,15 @@ def _find_fault(open_session, model, original, case):
     return None
 
 
+def convert_as_a_user(path):
+    """The whole of `kiln convert --precision fp32`, with the case's data for samples."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = convert(folder, path, path.parent, "--precision", "fp32", "--threads", 1, "--quiet")
+        if result.status:
+            raise FusionError(result.stderr.strip() or result.report["reason"])
+        return onnx.load(result.output)
+
+
 def check(case, fuser):
     """Returns "passed", "out of scope" if the runtime fails the original, or else the fault."""
     original = onnx.load(case / "model.onnx")
@@ -78,11 +87,16 @@ def check(case, fuser):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the cases' names")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take one case in N")
+    parser.add_argument("--convert", action="store_true", help="run `kiln convert`, not its passes alone")
+    options = parser.parse_args()
     ort.set_default_logger_severity(4)
     totals = collections.Counter()
     with Fuser() as fuser:
-        for case in find_cases(*sys.argv[1:]):
-            outcome = check(case, fuser)
+        for case in find_cases(options.pattern)[:: options.every]:
+            outcome = check(case, convert_as_a_user if options.convert else fuser)
             if outcome not in ("passed", "out of scope"):
                 print(f"{case.name}: {outcome}", flush=True)
                 outcome = "failed"
