@@ -1,14 +1,10 @@
-#include <dirent.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "clients/jobs.h"
 #include "common/files.h"
+#include "common/sample_files.h"
 #include "protocol/transfer.h"
-
-enum { MAX_SAMPLE_DEPTH = 4 };
-
-#define DATA_SET_PREFIX "test_data_set_"
 
 void kiln_parcel_free(kiln_parcel *parcel)
 {
@@ -24,10 +20,11 @@ static kiln_status add_file(kiln_parcel *parcel, const char *local_path, const c
                             const char *name, const char *role, kiln_error *err)
 {
     if (parcel->local_paths.count == KILN_MAX_FILES)
-        return kiln_fail(err, KILN_ERR_LIMIT,
-                         "a job can have %d files; put more samples in each .npz, or the weights "
-                         "in one file",
-                         KILN_MAX_FILES);
+        return kiln_fail(
+            err, KILN_ERR_LIMIT,
+            "a job is limited to %d files; put more samples in each .npz, or the weights "
+            "in one file",
+            KILN_MAX_FILES);
     char *path = kiln_format("%s/%s", folder, name);
     json_t *file;
     kiln_status status = kiln_file_describe(local_path, path, &file, err);
@@ -40,15 +37,30 @@ static kiln_status add_file(kiln_parcel *parcel, const char *local_path, const c
     return KILN_OK;
 }
 
+/* Cuts a real path back to the folder that names a model.onnx in it, and returns that name. */
+static const char *folder_name(char *folder)
+{
+    if (strcmp(kiln_path_name(folder), "onnx") == 0)
+        *strrchr(folder, '/') = '\0';
+
+    /* A Hugging Face cache has models--OWNER--REPOSITORY/snapshots/COMMIT. */
+    char *cached = strstr(folder, "/models--"),
+         *end = cached ? strstr(cached, "/snapshots/") : NULL;
+    char *repository = end ? strstr(cached + strlen("/models--"), "--") : NULL;
+    if (!repository || repository > end || strchr(end + strlen("/snapshots/"), '/'))
+        return kiln_path_name(folder);
+    *end = '\0';
+    return repository + 2;
+}
+
 static char *default_name(const char *path)
 {
     char *parent = kiln_path_parent(path), *folder = realpath(parent, NULL);
-    if (folder && strcmp(kiln_path_name(folder), "onnx") == 0)
-        *strrchr(folder, '/') = '\0';
+    const char *outer = folder ? folder_name(folder) : "";
     const char *name = kiln_path_name(path), *dot = strrchr(name, '.');
     size_t length = dot && dot > name ? (size_t)(dot - name) : strlen(name);
-    if (strcmp(name, "model.onnx") == 0 && folder && *kiln_path_name(folder))
-        length = strlen(name = kiln_path_name(folder));
+    if (strcmp(name, "model.onnx") == 0 && *outer)
+        length = strlen(name = outer);
 
     length = KILN_MIN(length, KILN_MAX_NAME_BYTES);
     while (length > 1 && (name[length] & 0xC0) == 0x80) /* Not within a character. */
@@ -81,62 +93,49 @@ kiln_status kiln_parcel_add_external_file(kiln_parcel *parcel, const char *path,
     return status;
 }
 
-static bool is_folder(const char *path)
+/* The size is checked first, since hashing reads the whole file. */
+static kiln_status add_sample_file(kiln_parcel *parcel, const char *local_path, const char *folder,
+                                   const char *role, uint64_t *total_bytes, kiln_error *err)
 {
     struct stat info;
-    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+    *total_bytes += stat(local_path, &info) == 0 ? (uint64_t)info.st_size : 0;
+    if (*total_bytes > KILN_MAX_SAMPLE_BYTES)
+        return kiln_fail(err, KILN_ERR_LIMIT,
+                         "the samples are past the limit of 64 GiB; a few hundred are enough");
+    return add_file(parcel, local_path, folder, kiln_path_name(local_path), role, err);
 }
 
-static int is_visible(const struct dirent *entry)
+static kiln_status add_sample_folder(kiln_parcel *parcel, const char *folder, kiln_arena *arena,
+                                     kiln_error *err)
 {
-    return entry->d_name[0] != '.';
-}
-
-static int is_data_set(const struct dirent *entry)
-{
-    return strncmp(entry->d_name, DATA_SET_PREFIX, strlen(DATA_SET_PREFIX)) == 0;
-}
-
-static kiln_status add_folder(kiln_parcel *parcel, const char *local_folder, const char *folder,
-                              int depth, kiln_error *err)
-{
-    /* ONNX's test_data_set_N folders lie beside the model, which is no sample. */
-    struct dirent **entries = NULL;
-    int count = scandir(local_folder, &entries, is_data_set, alphasort);
-    if (count == 0) {
-        free(entries);
-        count = scandir(local_folder, &entries, is_visible, alphasort);
+    kiln_sample_files files;
+    uint64_t total_bytes = 0;
+    KILN_TRY(kiln_sample_files_list(folder, arena, &files, err));
+    KILN_EACH (name, files.names) {
+        const char *path = kiln_arena_format(arena, "%s/%s", folder, *name), *input;
+        if (!files.are_data_sets) {
+            KILN_TRY(add_sample_file(parcel, path, "samples", NULL, &total_bytes, err));
+            continue;
+        }
+        const char *place =
+            strcmp(*name, ".") ? kiln_arena_format(arena, "samples/%s", *name) : "samples";
+        if (!kiln_data_set_input(path, 0, arena))
+            return kiln_fail(err, KILN_ERR_INPUT, "%s has no input_0.pb; mend or remove it", path);
+        for (size_t i = 0; (input = kiln_data_set_input(path, i, arena)); i++)
+            KILN_TRY(add_sample_file(parcel, input, place, NULL, &total_bytes, err));
     }
-    if (count < 0)
-        return kiln_fail_errno(err, KILN_ERR_INPUT, "cannot read the folder %s", local_folder);
-
-    kiln_status status = KILN_OK;
-    for (int i = 0; i < count; i++) {
-        const char *name = entries[i]->d_name;
-        char *local_path = kiln_format("%s/%s", local_folder, name);
-        char *path = kiln_format("%s/%s", folder, name);
-        if (status == KILN_OK && !is_folder(local_path))
-            status = add_file(parcel, local_path, folder, name, NULL, err);
-        else if (status == KILN_OK && depth < MAX_SAMPLE_DEPTH)
-            status = add_folder(parcel, local_path, path, depth + 1, err);
-        free(local_path);
-        free(path);
-        free(entries[i]);
-    }
-    free(entries);
-    return status;
+    json_object_set_new(parcel->spec, "samples", json_string("samples"));
+    return KILN_OK;
 }
 
 kiln_status kiln_parcel_add_samples(kiln_parcel *parcel, const char *path, kiln_error *err)
 {
-    if (!is_folder(path))
-        return add_file(parcel, path, "samples", kiln_path_name(path), "samples", err);
-    size_t count_before = parcel->local_paths.count;
-    KILN_TRY(add_folder(parcel, path, "samples", 0, err));
-    if (parcel->local_paths.count == count_before)
-        return kiln_fail(err, KILN_ERR_INPUT, "the folder %s holds no samples", path);
-    json_object_set_new(parcel->spec, "samples", json_string("samples"));
-    return KILN_OK;
+    if (!kiln_path_is_folder(path))
+        return add_sample_file(parcel, path, "samples", "samples", &(uint64_t){0}, err);
+    kiln_arena *arena = kiln_arena_create();
+    kiln_status status = add_sample_folder(parcel, path, arena, err);
+    kiln_arena_destroy(arena);
+    return status;
 }
 
 kiln_status kiln_parcel_add_recipe(kiln_parcel *parcel, const char *path, kiln_error *err)

@@ -66,7 +66,9 @@ static size_t printable_length(const uint8_t *text)
         code = code << 6 | (text[i] & 0x3F);
     }
     int surrogate = code >= 0xD800 && code <= 0xDFFF;
-    return code >= least[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+    /* These break the line, or turn the text after them around. */
+    int moves_text = (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+    return code >= least[length] && code <= 0x10FFFF && !surrogate && !moves_text ? length : 0;
 }
 
 void kiln_buffer_append_printable(kiln_buffer *buffer, const char *text)

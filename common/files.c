@@ -187,6 +187,12 @@ const char *kiln_path_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
+bool kiln_path_is_folder(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
 bool kiln_path_has_suffix(const char *path, const char *suffix)
 {
     size_t length = strlen(path), suffix_length = strlen(suffix);

@@ -43,6 +43,7 @@ char *kiln_path_parent(const char *path);
 /* The part after the last slash. */
 const char *kiln_path_name(const char *path);
 
+bool kiln_path_is_folder(const char *path);
 bool kiln_path_has_suffix(const char *path, const char *suffix);
 
 /* Is it a relative path with no ".." in it, so that it stays under any folder it is joined to? */

@@ -59,7 +59,9 @@ kiln_status kiln_graph_sort(kiln_graph *graph, kiln_error *err)
         reorder(graph, &readers);
     free(readers.items);
     if (!sorted && graph->first->mark)
-        return kiln_fail(err, KILN_ERR_INPUT, "the graph has a cycle, at or before %s '%s'",
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "the graph has a cycle, at or before %s '%s'; a node cannot read its own "
+                         "result, so export the model again",
                          graph->first->op_type, graph->first->name);
     return KILN_OK;
 }

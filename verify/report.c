@@ -281,7 +281,7 @@ void kiln_report_add_advice(json_t *report, const char *format, ...)
 
 kiln_status kiln_report_write(const json_t *report, const char *path, kiln_error *err)
 {
-    char *json = json_dumps(report, JSON_INDENT(2) | JSON_REAL_PRECISION(9));
+    char *json = json_dumps(report, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
     if (!json)
         return kiln_fail(err, KILN_ERR_INTERNAL, "cannot serialise the report");
     char *text = kiln_format("%s\n", json);

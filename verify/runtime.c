@@ -18,7 +18,11 @@ kiln_status kiln_runtime_check(OrtStatus *status, kiln_error *err)
         return KILN_OK;
     const char *message = kiln_runtime->GetErrorMessage(status);
     bool out_of_memory = strstr(message, "bad_alloc") || strstr(message, "Failed to allocate");
-    kiln_fail(err, out_of_memory ? KILN_ERR_FULL : KILN_ERR_RUNTIME, "%s", message);
+    kiln_buffer cause = {0};
+    kiln_runtime_append_cause(&cause, message);
+    kiln_fail(err, out_of_memory ? KILN_ERR_FULL : KILN_ERR_RUNTIME, "%s",
+              kiln_buffer_text(&cause));
+    kiln_buffer_free(&cause);
     kiln_runtime->ReleaseStatus(status);
     return err->status;
 }

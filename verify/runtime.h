@@ -4,6 +4,7 @@
 
 #include <onnxruntime_c_api.h>
 
+#include "common/buffer.h"
 #include "kernels/provider/exports.h"
 #include "verify/session.h"
 
@@ -15,6 +16,9 @@ kiln_status kiln_runtime_start(kiln_error *err);
 
 /* Turns the runtime's status into ours, and releases it. */
 kiln_status kiln_runtime_check(OrtStatus *status, kiln_error *err);
+
+/* Appends a message of the runtime's, without its source lines and C++ signatures. */
+void kiln_runtime_append_cause(kiln_buffer *cause, const char *message);
 
 /* KILN_TRY for a function of the runtime's. It needs `err` in scope. */
 #define KILN_RUNTIME_TRY(call) KILN_TRY(kiln_runtime_check(kiln_runtime->call, err))

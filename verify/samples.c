@@ -6,7 +6,7 @@
 #include "verify/samples/load.h"
 #include "verify/spool.h"
 
-enum { MAX_SAMPLES = 1000000, GENERATED_COUNT = 16, MIN_TUNING = 2 };
+enum { GENERATED_COUNT = 16, MIN_TUNING = 2 };
 
 struct kiln_samples {
     kiln_samples_info info;
@@ -41,10 +41,7 @@ static kiln_status take(void *context, const kiln_feed *feed, kiln_error *err)
     size_t index = in->keys.count;
     for (size_t i = 0; i < feed->count; i++) {
         in->total_bytes += kiln_tensor_size_bytes(&feed->tensors[i]);
-        if (index == MAX_SAMPLES || in->total_bytes > KILN_MAX_SAMPLE_BYTES)
-            return kiln_fail(err, KILN_ERR_LIMIT,
-                             "past the limit of %d samples or 64 GiB; a few hundred are enough",
-                             MAX_SAMPLES);
+        KILN_TRY(kiln_check_sample_limits(index + 1, (double)in->total_bytes, err));
         KILN_TRY(kiln_spool_add(in->samples->spool, index, feed->names[i], &feed->tensors[i], err));
         if (i < in->samples->input_count)
             hash_tensor(in->hash, &feed->tensors[i]);

@@ -13,8 +13,12 @@ static void tell_progress(void *context, const char *stage, double fraction, con
 {
     (void)context;
     dprintf(KILN_CHILD_EVENTS_FD, "progress %.4f %s\n", fraction, stage);
-    if (line)
-        dprintf(STDOUT_FILENO, "%s: %s\n", stage, line);
+    if (!line)
+        return;
+    kiln_buffer printable = {0}; /* A name in it could otherwise start a line of its own. */
+    kiln_buffer_append_printable(&printable, line);
+    dprintf(STDOUT_FILENO, "%s: %s\n", stage, kiln_buffer_text(&printable));
+    kiln_buffer_free(&printable);
 }
 
 static const char *optional_text(const json_t *map, const char *key)

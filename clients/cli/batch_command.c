@@ -222,7 +222,7 @@ static void note_rejection(batch *b, const batch_job *job)
     b->exit_status = KILN_MAX(b->exit_status, KILN_EXIT_REJECTED);
 }
 
-static void note_file(batch_job *job, const char *key, kiln_output output)
+static void note_file(batch_job *job, const char *key, kiln_delivery_part output)
 {
     json_object_set_new(job->row, key, json_string(kiln_path_name(job->delivery.paths[output])));
 }

@@ -201,7 +201,7 @@ const kiln_flag kiln_json_flags[] = {{"json", NULL, "Print JSON", 0}, {0}};
 
 void kiln_command_print_json(const json_t *value)
 {
-    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
     putchar('\n');
 }
 

@@ -15,7 +15,7 @@ typedef enum {
     KILN_OUTPUT_HTML,
     KILN_OUTPUT_REPORT,
     KILN_OUTPUT_COUNT
-} kiln_output;
+} kiln_delivery_part;
 
 /* Owned paths, NULL for what is not wanted. */
 typedef struct {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "clients/cli/command.h"
+#include "clients/cli/delivery.h"
 #include "common/files.h"
 #include "passes/onnx.h"
 #include "protocol/options.h"
@@ -46,6 +46,11 @@ static bool same_file(const char *a, const char *b)
 
 static kiln_status read_options(comparison *c, kiln_error *err)
 {
+    kiln_delivery delivery = kiln_delivery_read(c->arguments, NULL);
+    kiln_status status = kiln_delivery_check(&delivery, NULL, err);
+    kiln_delivery_free(&delivery);
+    KILN_TRY(status);
+
     c->options = kiln_job_options_default();
     KILN_EACH (setting, c->arguments->settings) {
         if (strcmp(setting->name, "report") == 0 || strcmp(setting->name, "html") == 0) {

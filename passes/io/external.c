@@ -97,12 +97,17 @@ kiln_status kiln_external_map(const char *model_path, const Onnx__TensorProto *t
         kiln_fail_within(err, "the external weights of '%s' must be beside it", name_of(tensor));
     else if (!belongs_to_model(path, model_path, folder))
         status = kiln_fail(err, KILN_ERR_INPUT,
-                           "its external data %s is a link to outside the model's folder", path);
+                           "its external data %s is a link to outside the model's folder; copy it "
+                           "there",
+                           path);
+    else if (size_bytes < 1024 && memmem(mapping->data, size_bytes, "version https://git-lfs", 23))
+        status = kiln_fail(err, KILN_ERR_INPUT,
+                           "its external data %s is a Git LFS pointer; run `git lfs pull`", path);
     else if (range->offset > size_bytes || range->size_bytes > size_bytes - range->offset)
         status =
             kiln_fail(err, KILN_ERR_INPUT,
                       "its external data %s is cut short: '%s' needs %zu bytes at %zu, and the "
-                      "file has %zu",
+                      "file has %zu; download or export it again",
                       path, name_of(tensor), range->size_bytes, range->offset, size_bytes);
     else
         *data = (kiln_bytes){mapping->data + range->offset,

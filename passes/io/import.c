@@ -35,6 +35,21 @@ static kiln_status define(scope *s, const char *name, kiln_value **value, kiln_e
     return KILN_OK;
 }
 
+static kiln_status check_rank(const char *name, size_t rank, kiln_error *err)
+{
+    if (rank > KILN_MAX_RANK)
+        return kiln_fail(err, KILN_ERR_LIMIT,
+                         "'%s' has rank %zu, past the limit of %d; merge some of its axes", name,
+                         rank, KILN_MAX_RANK);
+    return KILN_OK;
+}
+
+static size_t declared_rank(const Onnx__ValueInfoProto *info)
+{
+    bool is_tensor = info->type && info->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+    return is_tensor && info->type->tensor_type->shape ? info->type->tensor_type->shape->n_dim : 0;
+}
+
 void kiln_import_type(kiln_value *value, const Onnx__ValueInfoProto *info)
 {
     if (!info->type || info->type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
@@ -83,9 +98,7 @@ static kiln_status import_tensor(kiln_model *model, const Onnx__TensorProto *pro
 {
     size_t count, element_bytes = kiln_dtype_size((kiln_dtype)proto->data_type);
     *result = NULL;
-    if (proto->n_dims > KILN_MAX_RANK)
-        return kiln_fail(err, KILN_ERR_LIMIT, "the tensor '%s' has rank %zu; the limit is %d",
-                         text_of(proto->name), proto->n_dims, KILN_MAX_RANK);
+    KILN_TRY(check_rank(text_of(proto->name), proto->n_dims, err));
     if (!kiln_dims_checked_count(proto->dims, proto->n_dims, &count))
         return kiln_fail(err, KILN_ERR_INPUT, "the tensor '%s' has an impossible shape",
                          text_of(proto->name));
@@ -141,6 +154,7 @@ static kiln_status import_sources(scope *s, Onnx__GraphProto *proto, kiln_error 
     kiln_value *value = NULL;
     for (size_t i = 0; i < proto->n_input; i++) {
         KILN_TRY(define(s, proto->input[i]->name, &value, err));
+        KILN_TRY(check_rank(value->name, declared_rank(proto->input[i]), err));
         value->is_graph_input = true;
         value->info = proto->input[i];
         kiln_import_type(value, value->info);

@@ -26,6 +26,12 @@ ProtobufCMessage *kiln_proto_unpack_trusted(const ProtobufCMessageDescriptor *de
                                             kiln_bytes bytes, kiln_arena *arena);
 void kiln_proto_pack(const ProtobufCMessage *message, kiln_buffer *out);
 
+/* diagnose.c */
+
+/* For a model that would not open or parse: these replace `err` if they know a better cause. */
+kiln_status kiln_diagnose_path(const char *path, kiln_error *err);
+void kiln_diagnose_content(kiln_bytes bytes, kiln_error *err);
+
 /* external.c */
 
 typedef struct {

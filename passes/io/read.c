@@ -6,35 +6,7 @@
 #include "passes/io/proto.h"
 #include "passes/weight_file.h"
 
-enum { MAX_EXTERNAL_FILES = 16384 };
-
-static bool has_at(kiln_bytes bytes, size_t offset, const char *text)
-{
-    size_t length = strlen(text);
-    return bytes.size_bytes >= offset + length && memcmp(bytes.data + offset, text, length) == 0;
-}
-
-/* What a file that failed to parse most likely is, and what to do about it; or NULL. */
-static const char *diagnose(kiln_bytes bytes)
-{
-    size_t blank = has_at(bytes, 0, "\xEF\xBB\xBF") ? 3 : 0;
-    while (blank < bytes.size_bytes && bytes.data[blank] && strchr(" \t\r\n", bytes.data[blank]))
-        blank++;
-    if (!bytes.size_bytes)
-        return "it is empty; download or export it again";
-    if (has_at(bytes, 0, "version https://git-lfs"))
-        return "it is a Git LFS pointer, not the model; run `git lfs pull`";
-    if (has_at(bytes, blank, "<"))
-        return "it is a saved web page, not an ONNX model; download the raw file";
-    if (has_at(bytes, 0, "PK\3\4") || has_at(bytes, 0, "\x80\2"))
-        return "it is a PyTorch checkpoint or other archive, not an ONNX model; export it with "
-               "torch.onnx.export";
-    if (has_at(bytes, 8, "{\""))
-        return "it is a safetensors checkpoint, not an ONNX model; export the model to ONNX";
-    if (has_at(bytes, 0, "\x1F\x8B"))
-        return "it is compressed with gzip, not an ONNX model; unpack it";
-    return NULL;
-}
+enum { MAX_EXTERNAL_FILES = 16384, MAX_EXTERNAL_GIB = 256 };
 
 /* A parsed file, whose large tensors point into the mapping. */
 typedef struct {
@@ -46,12 +18,11 @@ typedef struct {
 static kiln_status parse_file(const char *path, kiln_arena *arena, parsed_file *file,
                               kiln_error *err)
 {
-    KILN_TRY(kiln_file_map(path, &file->mapping, err));
+    if (kiln_file_map(path, &file->mapping, err) != KILN_OK)
+        return kiln_diagnose_path(path, err);
     if (kiln_proto_unpack(file->mapping, arena, &file->proto, &file->tensors, err) == KILN_OK)
         return KILN_OK;
-    const char *diagnosis = diagnose(file->mapping);
-    if (diagnosis)
-        kiln_fail(err, KILN_ERR_INPUT, "%s", diagnosis);
+    kiln_diagnose_content(file->mapping, err);
     return kiln_fail_within(err, "cannot read %s", path);
 }
 
@@ -59,6 +30,60 @@ static void close_file(parsed_file *file)
 {
     kiln_file_unmap(&file->mapping);
     free(file->tensors.items);
+}
+
+typedef struct {
+    kiln_map names;
+    uint64_t size_bytes;
+} files_seen;
+
+/* With a `path`, the model's, it also checks that the tensor's bytes are there. */
+static kiln_status list_file_of(const char *path, const Onnx__TensorProto *tensor, files_seen *seen,
+                                kiln_paths *files, kiln_error *err)
+{
+    kiln_external_range range;
+    kiln_bytes mapping = {0}, data;
+    KILN_TRY(kiln_external_range_of(tensor, &range, err));
+    if (path)
+        KILN_TRY(kiln_external_map(path, tensor, &range, &mapping, &data, err));
+    size_t file_bytes = mapping.size_bytes;
+    kiln_file_unmap(&mapping);
+    if (kiln_map_get(&seen->names, range.location))
+        return KILN_OK;
+    if (seen->names.count == MAX_EXTERNAL_FILES)
+        return kiln_fail(err, KILN_ERR_LIMIT,
+                         "it is past the limit of %d external files; save its weights in one",
+                         MAX_EXTERNAL_FILES);
+    if ((seen->size_bytes += file_bytes) > (uint64_t)MAX_EXTERNAL_GIB << 30)
+        return kiln_fail(err, KILN_ERR_LIMIT,
+                         "its external data is past the limit of %d GiB; split the model",
+                         MAX_EXTERNAL_GIB);
+    char *name = kiln_strdup(range.location);
+    kiln_map_put(&seen->names, name, name);
+    KILN_PUSH(*files, name);
+    return KILN_OK;
+}
+
+static kiln_status list_files_of(const char *path, const parsed_file *file, kiln_paths *files,
+                                 kiln_error *err)
+{
+    files_seen seen = {0};
+    kiln_status status = KILN_OK;
+    KILN_EACH (tensor, file->tensors)
+        if (status == KILN_OK && kiln_tensor_is_external(*tensor))
+            status = list_file_of(path, *tensor, &seen, files, err);
+    kiln_map_free(&seen.names);
+    return status;
+}
+
+static kiln_status check_external_files(const char *path, const parsed_file *file, kiln_error *err)
+{
+    kiln_paths files = {0};
+    kiln_status status = list_files_of(path, file, &files, err);
+    KILN_EACH (name, files)
+        free(*name);
+    free(files.items);
+    return status;
 }
 
 /* `path` is NULL for a sketch, whose external data is the model's own weight file. */
@@ -138,7 +163,8 @@ kiln_status kiln_model_read(const char *path, const char *scratch, kiln_model **
     parsed_file file = {0};
     *model = create_model(scratch);
     kiln_status status = parse_file(path, (*model)->arena, &file, err);
-    if (status == KILN_OK && load(*model, path, &file, err) != KILN_OK)
+    if (status == KILN_OK &&
+        (check_external_files(path, &file, err) || load(*model, path, &file, err)))
         status = kiln_fail_within(err, "cannot read %s", path);
     close_file(&file);
     return keep_if_whole(model, status);
@@ -156,40 +182,13 @@ kiln_status kiln_model_parse(const char *text, const char *scratch, kiln_model *
     return keep_if_whole(model, status);
 }
 
-/* With a `path`, the model's, it also checks that the tensor's bytes are there. */
-static kiln_status list_file_of(const char *path, const Onnx__TensorProto *tensor, kiln_map *seen,
-                                kiln_paths *files, kiln_error *err)
-{
-    kiln_external_range range;
-    kiln_bytes mapping, data;
-    KILN_TRY(kiln_external_range_of(tensor, &range, err));
-    if (path) {
-        KILN_TRY(kiln_external_map(path, tensor, &range, &mapping, &data, err));
-        kiln_file_unmap(&mapping);
-    }
-    if (kiln_map_get(seen, range.location))
-        return KILN_OK;
-    if (seen->count == MAX_EXTERNAL_FILES)
-        return kiln_fail(err, KILN_ERR_LIMIT,
-                         "it has more than %d external files; save its weights in one",
-                         MAX_EXTERNAL_FILES);
-    char *name = kiln_strdup(range.location);
-    kiln_map_put(seen, name, name);
-    KILN_PUSH(*files, name);
-    return KILN_OK;
-}
-
 static kiln_status list_files(const char *path, bool must_exist, kiln_paths *files, kiln_error *err)
 {
     kiln_arena *arena = kiln_arena_create();
     parsed_file file = {0};
-    kiln_map seen = {0};
     kiln_status status = parse_file(path, arena, &file, err);
-    KILN_EACH (tensor, file.tensors)
-        if (status == KILN_OK && kiln_tensor_is_external(*tensor) &&
-            list_file_of(must_exist ? path : NULL, *tensor, &seen, files, err) != KILN_OK)
-            status = kiln_fail_within(err, "cannot read %s", path);
-    kiln_map_free(&seen);
+    if (status == KILN_OK && list_files_of(must_exist ? path : NULL, &file, files, err) != KILN_OK)
+        status = kiln_fail_within(err, "cannot read %s", path);
     close_file(&file);
     kiln_arena_destroy(arena);
     return status;

@@ -69,7 +69,9 @@ static kiln_status read_field(scanner *s, const uint8_t *at, const uint8_t *end,
 
     size_t position = (size_t)(field->start - s->start);
     if (whole && (!field->number || tag > UINT32_MAX))
-        return kiln_fail(s->err, KILN_ERR_INPUT, "it is not an ONNX model: byte %zu is no protobuf",
+        return kiln_fail(s->err, KILN_ERR_INPUT,
+                         "it is damaged or not an ONNX model: byte %zu is no protobuf; download or "
+                         "export it again",
                          position);
     if (!whole || size_bytes > (size_t)(end - at))
         return kiln_fail(
@@ -90,8 +92,9 @@ static kiln_status check_name(scanner *s, const ProtobufCFieldDescriptor *schema
         return KILN_OK;
     size_t size_bytes = (size_t)(field->end - field->content);
     if (size_bytes > MAX_NAME_BYTES)
-        return kiln_fail(s->err, KILN_ERR_LIMIT, "a name has %zu bytes; shorten it to %d at most",
-                         size_bytes, MAX_NAME_BYTES);
+        return kiln_fail(s->err, KILN_ERR_LIMIT,
+                         "a name of %zu bytes is past the limit of %d; shorten it", size_bytes,
+                         MAX_NAME_BYTES);
     if (memchr(field->content, 0, size_bytes))
         return kiln_fail(s->err, KILN_ERR_INPUT, "a name holds a NUL character");
     return KILN_OK;
@@ -115,12 +118,14 @@ static kiln_status scan_child(scanner *s, const ProtobufCMessageDescriptor *desc
                               const wire_field *field, int depth)
 {
     if (depth > MAX_DEPTH)
-        return kiln_fail(s->err, KILN_ERR_LIMIT, "it nests more than %d deep", MAX_DEPTH);
+        return kiln_fail(s->err, KILN_ERR_LIMIT,
+                         "it nests past the limit of %d messages; flatten its subgraphs",
+                         MAX_DEPTH);
     s->node_count += descriptor == &onnx__node_proto__descriptor;
     if (s->node_count > MAX_NODES || ++s->message_count > MAX_MESSAGES)
         return kiln_fail(s->err, KILN_ERR_LIMIT,
-                         "it has more than %d nodes or %d parts; split the model", MAX_NODES,
-                         MAX_MESSAGES);
+                         "it is past the limit of %d nodes or %d messages; split the model",
+                         MAX_NODES, MAX_MESSAGES);
 
     kiln_buffer_append(&s->skeleton, field->start, (size_t)(field->tag_end - field->start));
     kiln_buffer_extend(&s->skeleton, LENGTH_BYTES);
@@ -241,9 +246,12 @@ kiln_status kiln_proto_unpack(kiln_bytes bytes, kiln_arena *arena, Onnx__ModelPr
     kiln_buffer_free(&s.skeleton);
     KILN_TRY(status);
     if (!*model || !(*model)->graph)
-        return kiln_fail(err, KILN_ERR_INPUT, "it is not an ONNX model: it has no graph");
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "it is not an ONNX model: it has no graph; download or export it again");
     if (!(*model)->n_opset_import)
-        return kiln_fail(err, KILN_ERR_INPUT, "it is cut short or too old: it names no opset");
+        return kiln_fail(
+            err, KILN_ERR_INPUT,
+            "it is cut short or too old: it names no opset; download or export it again");
 
     collect_tensors(&(*model)->base, tensors);
     KILN_EACH (tensor, *tensors)

@@ -3,13 +3,15 @@
 import base64
 import io
 import json
+import os
 import pickle
 import zipfile
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support.graphs import Graph, save_model
+from support import kiln
+from support.graphs import Graph, mlp, save_model
 from support.verify import verify
 
 X = np.random.default_rng(0).standard_normal((12, 3, 4)).astype(np.float32)
@@ -64,6 +66,10 @@ def folder_of_npz(folder):
         np.savez(folder / f"{11 - i}.npz", x=X[i : i + 1], ids=IDS[i : i + 1])
     for stray in (".DS_Store", "._0.npz", "README.txt"):
         (folder / stray).write_text("stray")
+    (folder / os.fsdecode(b"caf\xe9.txt")).touch()
+    (folder / "latest").symlink_to("gone")
+    (folder / "old.npz").mkdir()
+    os.mkfifo(folder / "pipe")
     return folder
 
 
@@ -73,6 +79,7 @@ def onnx_test_data(folder):
         tensors = numpy_helper.from_array(X[i : i + 1]), helper.make_tensor("ids", 6, [1, 3], IDS[i])
         for k, tensor in enumerate(tensors):
             (data / f"input_{k}.pb").write_bytes(tensor.SerializeToString())
+    np.savez(folder / "test_data_0.npz", inputs=X)
     return folder
 
 
@@ -92,6 +99,8 @@ FORMS = {
     "one axis more": npz(x=X[:, None], ids=IDS[:, None]),
     "unnamed": npz(np.savez, X, IDS),
     "extras": npz(ids=IDS, names=np.array(["a"] * 12), labels=np.arange(12), loss=[np.nan], x=X),
+    "pickled extra": npz(x=X, ids=IDS, files=np.array([{}] * 12)),
+    "unnamed, with labels": npz(np.savez, X, IDS, np.arange(12)),
     "repeats": npz(x=np.concatenate([X, X]), ids=np.concatenate([IDS, IDS])),
     "zip64": lambda folder: archive(
         folder / "s.npz", [("x.npy", npy_bytes(X, version=(2, 0))), ("ids.npy", npy_bytes(IDS))], True
@@ -100,6 +109,7 @@ FORMS = {
     "folder": folder_of_npz,
     "test data": onnx_test_data,
     "polygraphy": raw(polygraphy_json()),
+    "polygraphy from Windows": raw(b"\xef\xbb\xbf" + polygraphy_json().replace(b"\n", b"\r\n")),
 }
 
 
@@ -117,6 +127,27 @@ def test_every_form_gives_the_same_samples(tmp_path, clean_hash, form):
     assert result.report["hashes"]["samples"] == clean_hash
 
 
+@pytest.mark.parametrize("form", ["compressed", "folder", "test data", "polygraphy"])
+def test_a_job_gets_the_same_samples(tmp_path, clean_hash, form):
+    (folder := tmp_path / "我的 样本").mkdir()
+    result = kiln.convert(tmp_path, model(), FORMS[form](folder), "--precision", "fp32", "--threads", 1)
+    assert result.verdict == "verified", result.stderr
+    assert result.report["hashes"]["samples"] == clean_hash
+
+
+def test_a_model_in_a_hub_cache(tmp_path):
+    cache = tmp_path / "hub 缓存" / "models--owner--tiny-mlp"
+    saved = save_model(mlp(), cache / "blobs" / "model.onnx", external_data=True)
+    (snapshot := cache / "snapshots" / "0a1b" / "onnx").mkdir(parents=True)
+    for blob, file in enumerate(sorted(saved.parent.iterdir())):
+        file.rename(file.with_name(str(blob)))
+        (snapshot / file.name).symlink_to(f"../../../blobs/{blob}")
+    path = snapshot / "model.onnx"
+    result = kiln.convert(tmp_path, path, None, "--precision", "fp32", "--threads", 1)
+    assert result.verdict == "unproven" and result.report["name"] == "tiny-mlp"
+    assert verify(tmp_path, path, result.output).verdict == "unproven"
+
+
 def test_a_lone_array_feeds_a_lone_input(tmp_path):
     named = check(tmp_path, {"x": X}, with_ids=False)
     lone = check(tmp_path, raw(npy_bytes(X))(tmp_path), with_ids=False)
@@ -131,7 +162,14 @@ def test_batches_follow_the_model_or_the_flag(tmp_path):
 
 
 def test_the_three_spellings_of_shapes_agree(tmp_path):
-    spellings = "x:[2,3,4] ids:[2, 3]", "x:2x3x4,ids:2x3", "x:2,3,4,ids:2,3", "ids:2,3", "ids:5,3"
+    spellings = (
+        "x:[2,3,4] ids:[2, 3]",
+        "x:2x3x4,ids:2x3",
+        "x:2,3,4,ids:2,3",
+        "'x': (2, 3, 4);ids:2X3",
+        "ids:2,3",
+        "ids:5,3",
+    )
     results = [check(tmp_path, None, "--input-shapes", spelling) for spelling in spellings]
     assert {result.verdict for result in results} == {"unproven"}
     *same, other = (result.report["hashes"]["samples"] for result in results)

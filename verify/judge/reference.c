@@ -31,14 +31,25 @@ static kiln_status blame_input(kiln_error *err)
     return err->status;
 }
 
+static const char *remedy_for(const char *cause)
+{
+    if (strstr(cause, "opset versions") || strstr(cause, "Unsupported model IR version"))
+        return "export it with an older opset and IR version";
+    if (strstr(cause, "not a registered") || strstr(cause, "No Op registered") ||
+        strstr(cause, "Could not find an implementation"))
+        return "export it in fp32 with standard ops, of opset 7 or newer";
+    return "check it with onnx.checker, and export it again";
+}
+
 static kiln_status reopen(recorder *r, kiln_error *err)
 {
     kiln_session_destroy(r->session);
     kiln_executor executor = KILN_EXECUTOR_REFERENCE;
     if (r->model ? kiln_session_open_model(r->model, executor, &r->machine, &r->session, err)
                  : kiln_session_open(r->path, executor, &r->machine, &r->session, err)) {
-        kiln_fail_within(err, "ONNX Runtime %s cannot load the model, so there is no reference",
-                         kiln_runtime_version());
+        kiln_fail(err, err->status,
+                  "ONNX Runtime %s cannot load the model, so there is no reference (%.800s); %s",
+                  kiln_runtime_version(), err->message, remedy_for(err->message));
         return blame_input(err);
     }
     return KILN_OK;

@@ -3,9 +3,8 @@
 #define KILN_VERIFY_SAMPLES_ARRAY_H
 
 #include "common/arena.h"
+#include "common/sample_files.h"
 #include "common/tensor.h"
-
-#define KILN_MAX_SAMPLE_BYTES ((uint64_t)64 << 30)
 
 typedef struct {
     const char *name; /* "" if it has none. */
@@ -13,6 +12,7 @@ typedef struct {
     /* Its data need not be aligned. KILN_DTYPE_UNKNOWN for text, dates and records. */
     kiln_tensor stored;
     bool big_endian, fortran_order;
+    bool is_pickled; /* Its data is never read. */
     bool is_encoded; /* It is the bytes of a protobuf, for an input that is fed so. */
 } kiln_array;
 

@@ -23,6 +23,11 @@ static bool is_input(const kiln_inputs *inputs, const char *name)
     return false;
 }
 
+static bool is_unnamed(const kiln_array *array)
+{
+    return !*array->name || strncmp(array->name, "arr_", 4) == 0;
+}
+
 /* Arrays that were saved without names go to the inputs in order. */
 static const kiln_array *find_array(const kiln_arrays *arrays, const kiln_inputs *inputs,
                                     size_t position)
@@ -32,9 +37,29 @@ static const kiln_array *find_array(const kiln_arrays *arrays, const kiln_inputs
             return array;
     size_t unnamed = 0;
     KILN_EACH (array, arrays->list)
-        if ((!*array->name || strncmp(array->name, "arr_", 4) == 0) && unnamed++ == position)
+        if (is_unnamed(array) && unnamed++ == position)
             return array;
     return NULL;
+}
+
+/* numpy.savez(file, *samples) gives this. Taking only the first would lose the rest in silence. */
+static kiln_status check_none_left_over(const kiln_arrays *arrays, const cuts *list,
+                                        kiln_error *err)
+{
+    const kiln_array *last = list->count ? list->items[list->count - 1].array : NULL;
+    if (!last || !is_unnamed(last) || strcmp(last->name, list->items[list->count - 1].name) == 0)
+        return KILN_OK;
+    for (const kiln_array *array = last + 1; array < arrays->list.items + arrays->list.count;
+         array++)
+        KILN_EACH (used, *list)
+            if (is_unnamed(array) && array->stored.dtype == used->array->stored.dtype &&
+                array->stored.rank == used->array->stored.rank)
+                return kiln_fail(
+                    err, KILN_ERR_INPUT,
+                    "'%s' and '%s' could both be '%s'; stack the samples in one array, "
+                    "and name it after the input",
+                    used->array->name, array->name, used->name);
+    return KILN_OK;
 }
 
 static kiln_status fail_missing(const kiln_arrays *arrays, const kiln_inputs *inputs,
@@ -97,6 +122,11 @@ static kiln_status cut_input(const kiln_input *input, bool whole, cut *result, k
                          "input '%s' is not a tensor of plain numbers; give its samples as "
                          "test_data_set_N folders",
                          result->name);
+    if (result->array->is_pickled)
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "'%s' holds pickled Python objects, which Kiln never loads; save plain "
+                         "numeric arrays, with one .npz for each sample if their shapes differ",
+                         result->name);
     if (!kiln_dtype_size(stored->dtype))
         return kiln_fail(err, KILN_ERR_INPUT,
                          "'%s' does not hold plain numbers; the model takes %s", result->name,
@@ -109,7 +139,8 @@ static kiln_status cut_input(const kiln_input *input, bool whole, cut *result, k
                          kiln_dims_text(input->form.dims, input->form.rank).text);
     result->piece.dtype = input->form.dtype;
     if (kiln_tensor_size_bytes(&result->piece) > MAX_TENSOR_BYTES)
-        return kiln_fail(err, KILN_ERR_LIMIT, "one sample of '%s' is past the limit of 2 GiB",
+        return kiln_fail(err, KILN_ERR_LIMIT,
+                         "one sample of '%s' is past the limit of 2 GiB; use a smaller one",
                          result->name);
     return KILN_OK;
 }
@@ -135,7 +166,24 @@ static kiln_status cut_inputs(const kiln_inputs *inputs, const kiln_arrays *arra
         counted = next.name;
         *sample_count = next.count;
     }
+    return check_none_left_over(arrays, list, err);
+}
+
+kiln_status kiln_check_sample_limits(size_t count, double size_bytes, kiln_error *err)
+{
+    if (count > KILN_MAX_SAMPLES || size_bytes > (double)KILN_MAX_SAMPLE_BYTES)
+        return kiln_fail(err, KILN_ERR_LIMIT,
+                         "past the limit of %d samples or 64 GiB; a few hundred are enough",
+                         KILN_MAX_SAMPLES);
     return KILN_OK;
+}
+
+static double sample_bytes(const cuts *list)
+{
+    double size_bytes = 0;
+    KILN_EACH (each, *list)
+        size_bytes += (double)kiln_tensor_size_bytes(&each->piece);
+    return size_bytes;
 }
 
 /* Other arrays of integers may be labels. They are kept if they divide as the samples do. */
@@ -186,6 +234,8 @@ kiln_status kiln_cut_samples(const kiln_loader *loader, const kiln_arrays *array
     cuts list = {0};
     size_t count;
     kiln_status status = cut_inputs(loader->inputs, arrays, whole, &list, &count, err);
+    if (status == KILN_OK)
+        status = kiln_check_sample_limits(count, (double)count * sample_bytes(&list), err);
     if (status == KILN_OK)
         cut_extras(loader->inputs, arrays, count, &list);
     for (size_t i = 0; status == KILN_OK && i < count; i++) {

@@ -14,33 +14,43 @@ bool kiln_input_accepts(const kiln_input *input, const kiln_tensor *tensor)
     return true;
 }
 
-/* The input whose name, with a colon, starts `text`. Names may hold colons, so the longest wins. */
+/* The length of "NAME:" or "'NAME':" if `text` starts so, or 0. */
+static size_t label_length(const kiln_input *input, const char *text)
+{
+    size_t length = strlen(input->value->name), quotes = *text == '\'' || *text == '"';
+    if (strncmp(text + quotes, input->value->name, length) != 0 ||
+        (quotes && text[1 + length] != *text))
+        return 0;
+    length += 2 * quotes;
+    return text[length] == ':' ? length + 1 : 0;
+}
+
+/* The input whose label starts `text`. Names may hold colons, so the longest wins. */
 static kiln_input *named_input(const kiln_inputs *inputs, const char *text)
 {
     kiln_input *best = NULL;
-    KILN_EACH (input, *inputs) {
-        size_t length = strlen(input->value->name);
-        if (strncmp(text, input->value->name, length) == 0 && text[length] == ':' &&
-            (!best || length > strlen(best->value->name)))
+    KILN_EACH (input, *inputs)
+        if (label_length(input, text) > (best ? label_length(best, text) : 0))
             best = input;
-    }
     return best;
 }
 
-/* Reads [1,3,8], 1x3x8 or 1,3,8. Returns what follows, or NULL. */
+/* Reads [1,3,8], (1,3,8), 1x3x8 or 1,3,8. Returns what follows, or NULL. */
 static const char *parse_dims(const kiln_inputs *inputs, const char *text, kiln_tensor *shape)
 {
-    bool bracketed = *text == '[';
-    text += bracketed;
+    text += strspn(text, " ");
+    int closing = *text == '[' ? ']' : *text == '(' ? ')' : 0;
+    if (closing)
+        text += 1 + strspn(text + 1, " ");
     while (isdigit((unsigned char)*text) && shape->rank < KILN_MAX_RANK) {
         char *end;
         shape->dims[shape->rank++] = strtoll(text, &end, 10);
-        text = end + (bracketed ? strspn(end, ", ") : *end == 'x' || *end == ',');
-        if (!bracketed && named_input(inputs, text))
+        text = end + (closing ? strspn(end, ", ") : *end == 'x' || *end == 'X' || *end == ',');
+        if (!closing && named_input(inputs, text))
             return text;
     }
-    if (bracketed)
-        return *text == ']' ? text + 1 : NULL;
+    if (closing)
+        return *text == closing ? text + 1 : NULL;
     return shape->rank && (!*text || strchr(" ;", *text) || text[-1] == ',') ? text : NULL;
 }
 
@@ -59,7 +69,7 @@ static kiln_status apply_shapes(kiln_inputs *inputs, const char *text, kiln_erro
 {
     while (*(text += strspn(text, " ,;"))) {
         kiln_input *input = named_input(inputs, text);
-        const char *dims = input ? text + strlen(input->value->name) + 1 : text;
+        const char *dims = input ? text + label_length(input, text) : text;
         if (!input && inputs->count == 1 && !strchr(text, ':'))
             input = inputs->items;
         if (!input)

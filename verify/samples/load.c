@@ -1,10 +1,8 @@
 /* Tells the forms of samples apart: files by their first bytes, folders by what is in them. */
 #include "verify/samples/load.h"
 
-#include <dirent.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "common/files.h"
 #include "verify/encoded.h"
@@ -50,6 +48,10 @@ static kiln_status load_content(const kiln_loader *loader, kiln_arrays *arrays, 
         return load_json(loader, arrays, content, err);
     else if (starts_with(content, "version https://git-lfs"))
         return kiln_fail(err, KILN_ERR_INPUT, "it is a Git LFS pointer; run `git lfs pull`");
+    else if (kiln_path_has_suffix(path, ".pb"))
+        return kiln_fail(
+            err, KILN_ERR_INPUT,
+            "it is one tensor; give the folder that holds the test_data_set_N folders");
     else
         return kiln_fail(err, KILN_ERR_INPUT, "it is %s; save samples with numpy.savez",
                          !content.size_bytes            ? "empty"
@@ -87,8 +89,8 @@ static kiln_status add_test_data(kiln_arrays *arrays, const kiln_inputs *inputs,
                                  kiln_error *err)
 {
     for (size_t i = 0;; i++) {
-        const char *path = kiln_arena_format(arrays->arena, "%s/input_%zu.pb", folder, i);
-        if (access(path, F_OK) != 0)
+        const char *path = kiln_data_set_input(folder, i, arrays->arena);
+        if (!path)
             return KILN_OK;
         kiln_bytes content;
         KILN_TRY(kiln_arrays_map(arrays, path, &content, err));
@@ -118,52 +120,18 @@ static kiln_status load_test_data(const kiln_loader *loader, const char *folder,
     return status;
 }
 
-static bool is_test_data(const char *name)
+static kiln_status load_folder(const kiln_loader *loader, const char *folder, kiln_arena *arena,
+                               kiln_error *err)
 {
-    return strncmp(name, "test_data_set_", 14) == 0;
-}
-
-static int holds_samples(const struct dirent *entry)
-{
-    const char *name = entry->d_name, *dot = strrchr(name, '.');
-    if (name[0] == '.')
-        return false;
-    return dot ? strcasecmp(dot, ".npz") == 0 || strcasecmp(dot, ".npy") == 0 : is_test_data(name);
-}
-
-static kiln_status load_entry(const kiln_loader *loader, const char *folder, const char *name,
-                              kiln_error *err)
-{
-    char *path = kiln_format("%s/%s", folder, name);
-    kiln_status status =
-        strchr(name, '.') ? load_file(loader, path, true, err) : load_test_data(loader, path, err);
-    free(path);
-    return status == KILN_OK ? KILN_OK : kiln_fail_within(err, "%s", name);
-}
-
-static kiln_status load_folder(const kiln_loader *loader, const char *folder, kiln_error *err)
-{
-    struct dirent **entries;
-    int count = scandir(folder, &entries, holds_samples, versionsort);
-    if (count < 0)
-        return kiln_fail_errno(err, KILN_ERR_INPUT, "cannot list the folder");
-    kiln_status status = KILN_OK;
-    for (int i = 0; i < count; i++) {
-        if (status == KILN_OK)
-            status = load_entry(loader, folder, entries[i]->d_name, err);
-        free(entries[i]);
+    kiln_sample_files files;
+    KILN_TRY(kiln_sample_files_list(folder, arena, &files, err));
+    KILN_EACH (name, files.names) {
+        const char *path = kiln_arena_format(arena, "%s/%s", folder, *name);
+        if (files.are_data_sets ? load_test_data(loader, path, err)
+                                : load_file(loader, path, true, err))
+            return kiln_fail_within(err, "samples %s", *name);
     }
-    free(entries);
-    if (count)
-        return status;
-
-    char *first = kiln_format("%s/input_0.pb", folder);
-    bool is_one_set = access(first, F_OK) == 0;
-    free(first);
-    if (is_one_set)
-        return load_test_data(loader, folder, err);
-    return kiln_fail(err, KILN_ERR_INPUT,
-                     "the folder has no samples: no .npz, .npy or test_data_set_N");
+    return KILN_OK;
 }
 
 kiln_status kiln_load_samples(const kiln_loader *loader, const char *path, kiln_error *err)
@@ -171,8 +139,12 @@ kiln_status kiln_load_samples(const kiln_loader *loader, const char *path, kiln_
     struct stat info;
     if (stat(path, &info) != 0)
         return kiln_fail_errno(err, KILN_ERR_INPUT, "cannot open the samples %s", path);
-    if (S_ISDIR(info.st_mode) ? load_folder(loader, path, err)
-                              : load_file(loader, path, false, err))
-        return kiln_fail_within(err, "samples %s", kiln_path_name(path));
-    return KILN_OK;
+    if (!S_ISDIR(info.st_mode))
+        return load_file(loader, path, false, err) == KILN_OK
+                   ? KILN_OK
+                   : kiln_fail_within(err, "samples %s", kiln_path_name(path));
+    kiln_arena *arena = kiln_arena_create();
+    kiln_status status = load_folder(loader, path, arena, err);
+    kiln_arena_destroy(arena);
+    return status;
 }

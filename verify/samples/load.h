@@ -5,6 +5,8 @@
 #include "verify/samples/array.h"
 #include "verify/samples/inputs.h"
 
+enum { KILN_MAX_SAMPLES = 1000000 };
+
 typedef struct {
     const kiln_inputs *inputs;
     const char *scratch;
@@ -13,6 +15,9 @@ typedef struct {
     kiln_status (*take)(void *context, const kiln_feed *feed, kiln_error *err);
     void *context;
 } kiln_loader;
+
+/* Fails if this many samples or bytes are past the limits. */
+kiln_status kiln_check_sample_limits(size_t count, double size_bytes, kiln_error *err);
 
 /* Loads a file or a folder. */
 kiln_status kiln_load_samples(const kiln_loader *loader, const char *path, kiln_error *err);

@@ -71,10 +71,7 @@ static kiln_status parse_header(const char *header, kiln_array *array, kiln_erro
         return KILN_OK; /* Records. */
     array->big_endian = *type == '>';
     type += strspn(type, "<>|=");
-    if (*type == 'O')
-        return kiln_fail(err, KILN_ERR_INPUT,
-                         "it holds pickled Python objects, which Kiln never loads; save plain "
-                         "numeric arrays, with one .npz for each sample if their shapes differ");
+    array->is_pickled = *type == 'O';
     array->stored.dtype = dtype_of(type);
     return KILN_OK;
 }
@@ -169,13 +166,32 @@ static bool is_array_name(const char *name)
            strncmp(name, "__MACOSX/", 9) != 0;
 }
 
-static kiln_status add_members(kiln_arrays *arrays, zip_t *archive, kiln_error *err)
+static kiln_status check_sizes(zip_t *archive, kiln_error *err)
 {
     zip_int64_t count = zip_get_num_entries(archive, 0);
     if (count > MAX_ARRAYS)
-        return kiln_fail(err, KILN_ERR_LIMIT,
-                         "it has over %d arrays; stack the samples along their first axis",
-                         MAX_ARRAYS);
+        return kiln_fail(
+            err, KILN_ERR_LIMIT,
+            "it is past the limit of %d arrays; stack the samples along their first axis",
+            MAX_ARRAYS);
+    uint64_t total_bytes = 0;
+    for (zip_int64_t i = 0; i < count; i++) {
+        zip_stat_t member;
+        if (zip_stat_index(archive, (zip_uint64_t)i, 0, &member) != 0 ||
+            !is_array_name(member.name))
+            continue;
+        if (member.size > KILN_MAX_SAMPLE_BYTES - total_bytes)
+            return kiln_fail(err, KILN_ERR_LIMIT,
+                             "it inflates past the limit of 64 GiB; use fewer samples");
+        total_bytes += member.size;
+    }
+    return KILN_OK;
+}
+
+static kiln_status add_members(kiln_arrays *arrays, zip_t *archive, kiln_error *err)
+{
+    KILN_TRY(check_sizes(archive, err));
+    zip_int64_t count = zip_get_num_entries(archive, 0);
     uint64_t total_bytes = 0;
     for (zip_int64_t i = 0; i < count; i++) {
         zip_stat_t member;
@@ -187,9 +203,6 @@ static kiln_status add_members(kiln_arrays *arrays, zip_t *archive, kiln_error *
         name[strlen(name) - 4] = '\0';
         if (zip_name_locate(archive, member.name, 0) != i)
             return kiln_fail(err, KILN_ERR_INPUT, "it has two arrays named '%s'", name);
-        if (member.size > KILN_MAX_SAMPLE_BYTES - total_bytes)
-            return kiln_fail(err, KILN_ERR_LIMIT,
-                             "it inflates past the limit of 64 GiB; use fewer samples");
         total_bytes += member.size;
 
         kiln_bytes content;

@@ -13,7 +13,9 @@ static kiln_status add_array(kiln_arrays *arrays, const char *name, const json_t
     const json_t *text = json_object_get(value, "array");
     size_t length = json_string_length(text);
     if (!length || length > INT_MAX)
-        return kiln_fail(err, KILN_ERR_INPUT, "it is not an array as Polygraphy saves one");
+        return kiln_fail(
+            err, KILN_ERR_INPUT,
+            "it is not an array as Polygraphy saves one; use its --save-inputs, or numpy.savez");
 
     const char *base64 = json_string_value(text);
     uint8_t *data = kiln_arena_alloc(arrays->arena, length, 1);

@@ -1,5 +1,6 @@
 """Gathers a job's files. Each function returns local paths by their place within the job."""
 
+import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -43,6 +44,9 @@ def model_name(model: Path) -> str:
     """As the kiln command names it: after its file, or after its folder if that is model.onnx."""
     folder = model.parent.resolve()
     folder = folder.parent if folder.name == "onnx" else folder
+    cached = re.search(r"/models--[^/]+?--([^/]+)/snapshots/[^/]+$", folder.as_posix())
+    if cached and model.name == "model.onnx":
+        return cached[1]
     return folder.name if model.name == "model.onnx" and folder.name else model.stem
 
 
@@ -52,6 +56,10 @@ def _save(feed: Feed, path: Path) -> None:
         for name, value in feed.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, np.asarray(value), allow_pickle=False)
+
+
+def _is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in (".npz", ".npy") and not path.name.startswith(".") and not path.is_dir()
 
 
 def sample_files(samples: Samples, scratch: Path) -> tuple[str, dict[str, Path]]:
@@ -69,9 +77,9 @@ def sample_files(samples: Samples, scratch: Path) -> tuple[str, dict[str, Path]]
 
     if not source.is_dir():
         return f"samples/{source.name}", {f"samples/{source.name}": source}
-    paths = sorted(source.glob("test_data_set_*/*")) or sorted(source.rglob("*"))
-    places = {f"samples/{path.relative_to(source).as_posix()}": path for path in paths if path.is_file()}
-    files = {place: path for place, path in places.items() if "/." not in place}
-    if not files:
-        raise KilnError(Status.INPUT, "there are no samples in what was given")
-    return "samples", files
+    paths = sorted(source.glob("test_data_set_*/input_*.pb"))
+    paths = paths or sorted(path for path in source.iterdir() if _is_array_file(path))
+    paths = paths or sorted(source.glob("input_*.pb"))
+    if not paths:
+        raise KilnError(Status.INPUT, "there are no samples: no .npz, .npy or test_data_set_N")
+    return "samples", {f"samples/{path.relative_to(source).as_posix()}": path for path in paths}
