@@ -247,15 +247,41 @@ kiln_status kiln_blobs_append(kiln_blobs *blobs, kiln_blob *blob, uint64_t offse
     return store_chunk(blobs, blob, chunk, err);
 }
 
+typedef struct {
+    const kiln_digest *digest;
+    KILN_VECTOR(chunk_key) keys;
+} chunk_listing;
+
+static bool collect_chunk(void *context, kiln_bytes key, kiln_bytes value)
+{
+    (void)value;
+    chunk_listing *listing = context;
+    chunk_key found;
+    if (key.size_bytes != sizeof found)
+        return true;
+    memcpy(&found, key.data, sizeof found);
+    if (!kiln_digest_equal(&found.digest, listing->digest))
+        return false;
+    KILN_PUSH(listing->keys, found);
+    return true;
+}
+
+/* It goes by the chunks that are there, since a damaged manifest can claim any number. */
 void kiln_blobs_remove(kiln_blobs *blobs, const kiln_digest *digest)
 {
     kiln_blob blob;
     forget_hashes(blobs, digest);
     if (!find(blobs, digest, true, &blob))
         return;
-    chunk_key key;
-    for (uint64_t at = 0; at < blob.received_bytes; at += KILN_BLOB_CHUNK_BYTES)
-        kiln_environment_delete(&blobs->environment, CHUNKS, encode_chunk_key(digest, at, &key));
+    chunk_listing listing = {.digest = digest};
+    kiln_error unreadable;
+    if (kiln_environment_scan(&blobs->environment, CHUNKS, manifest_key(digest), true,
+                              collect_chunk, &listing, &unreadable) != KILN_OK)
+        blobs->environment.failure = MDB_CORRUPTED;
+    KILN_EACH (key, listing.keys)
+        kiln_environment_delete(&blobs->environment, CHUNKS,
+                                (kiln_bytes){(const uint8_t *)key, sizeof *key});
+    free(listing.keys.items);
     kiln_environment_delete(&blobs->environment, MANIFESTS, manifest_key(digest));
     blobs->used_bytes -= blob.received_bytes;
 }
