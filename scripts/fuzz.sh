@@ -13,6 +13,7 @@ targets=("$@")
 TMPDIR=$(mktemp -d -p /dev/shm kiln-fuzz-XXXXXX)
 trap 'rm -rf "$TMPDIR"' EXIT
 export TMPDIR CMOCKA_TEST_ABORT=1 UBSAN_OPTIONS=print_stacktrace=1
+export ASAN_OPTIONS=quarantine_size_mb=32
 export LSAN_OPTIONS=suppressions=$PWD/tests/support/leaks.supp:print_suppressions=0
 
 for target in "${targets[@]}"; do

@@ -22,7 +22,7 @@ static kiln_bytes cut_at(kiln_bytes *rest, const char separator[2])
     return before;
 }
 
-static void encode(kiln_bytes part, kiln_buffer *bytes)
+void script_encode(kiln_bytes part, kiln_buffer *bytes)
 {
     json_t *value = json_loadb((const char *)part.data, part.size_bytes, 0, NULL);
     kiln_buffer_free(bytes);
@@ -38,8 +38,8 @@ bool script_next(kiln_bytes *rest, kiln_buffer parts[2])
     if (!rest->size_bytes)
         return false;
     kiln_bytes entry = cut_at(rest, "\n\n");
-    encode(cut_at(&entry, "\n\t"), &parts[0]);
-    encode(entry, &parts[1]);
+    script_encode(cut_at(&entry, "\n\t"), &parts[0]);
+    script_encode(entry, &parts[1]);
     return true;
 }
 
@@ -71,8 +71,9 @@ static json_t *receive_reply(void *socket)
 }
 
 /* A request may be held, so its own answer is not awaited. The queue and the porter each work in
- * order: once both have answered a probe, they have dealt with it. */
-static void settle(void *socket, kiln_error *refusal)
+ * order: once both have answered a probe, they have dealt with it. Says whether anything else
+ * was answered. */
+static bool settle(void *socket, kiln_error *refusal)
 {
     static const char probes[] =
         PROBE "\"op\": \"status\"}\n\n" PROBE "\"op\": \"get\", \"hash\": "
@@ -80,18 +81,30 @@ static void settle(void *socket, kiln_error *refusal)
     kiln_buffer parts[2] = {0};
     kiln_bytes rest = {(const uint8_t *)probes, sizeof probes - 1};
     int awaited = 0;
+    bool is_answered = false;
     for (; script_next(&rest, parts); awaited++)
         send_request(socket, parts);
     while (awaited) {
         json_t *reply = receive_reply(socket), *error = json_object_get(reply, "error");
-        if (kiln_field_count(reply, "id") == PROBE_ID)
-            awaited--;
-        else if (error && refusal->status == KILN_OK)
+        bool is_probe = kiln_field_count(reply, "id") == PROBE_ID;
+        awaited -= is_probe;
+        is_answered |= !is_probe;
+        if (!is_probe && error && refusal->status == KILN_OK)
             kiln_error_from_json(error, refusal);
         json_decref(reply);
     }
     kiln_buffer_free(&parts[0]);
     kiln_buffer_free(&parts[1]);
+    return is_answered;
+}
+
+static bool may_be_held(const kiln_buffer *request)
+{
+    static const char *const signs[] = {"lease", "revision", "follow"};
+    for (size_t i = 0; i < KILN_COUNT(signs); i++)
+        if (memmem(kiln_buffer_text(request), request->size_bytes, signs[i], strlen(signs[i])))
+            return true;
+    return false;
 }
 
 static void converse(kiln_bytes script, const char *store, kiln_error *refusal)
@@ -107,10 +120,9 @@ static void converse(kiln_bytes script, const char *store, kiln_error *refusal)
     RETRY(zmq_connect(socket, local.text));
 
     kiln_buffer parts[2] = {0};
-    settle(socket, refusal);
     for (int i = 0; i < MAX_REQUESTS && script_next(&script, parts); i++) {
         send_request(socket, parts);
-        settle(socket, refusal);
+        assert_true(settle(socket, refusal) || may_be_held(&parts[0]));
     }
     kiln_buffer_free(&parts[0]);
     kiln_buffer_free(&parts[1]);

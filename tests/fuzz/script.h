@@ -7,6 +7,9 @@
 
 #include "fuzz/target.h"
 
+/* Replaces `bytes` with what one part stands for. */
+void script_encode(kiln_bytes part, kiln_buffer *bytes);
+
 /* Replaces `parts` with those of the next entry, and moves `rest` past it. False at the end. */
 bool script_next(kiln_bytes *rest, kiln_buffer parts[2]);
 

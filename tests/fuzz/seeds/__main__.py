@@ -15,6 +15,7 @@ converted, recipes = conversions.convert(folder / "recipe-model.onnx")
 
 for target, seeds in {
     "manifest": conversions.manifests(),
+    "message": service.messages(),
     "model": [*models.models(), *converted],
     "recipe": recipes,
     "records": service.stores(),

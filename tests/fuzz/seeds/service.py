@@ -4,6 +4,8 @@ import hashlib
 import json
 import struct
 
+import msgpack
+
 CONTENT = b"some bytes"
 DIGEST = hashlib.sha256(CONTENT)
 BLOB = {"hash": DIGEST.hexdigest(), "size": len(CONTENT)}
@@ -31,6 +33,18 @@ def ask(op, *payload, **fields):
     return {"v": 1, "op": op} | fields, *payload
 
 
+def messages():
+    yield "good-spec", script([SPEC | {"samples": "s", "recipe": "m"}])
+    yield "good-outcome", script([OUTCOME])
+    yield "good-failure", script([FAILURE])
+    yield (
+        "good-packed",
+        msgpack.packb(SPEC | {"more": [None, True, -1, -200, 2**40, 0.5, "x" * 40, [0] * 16]}),
+    )
+    yield "bad-binary", msgpack.packb(SPEC | {"more": b""})
+    yield "bad-huge-array", b"\x81\xa1v\xdd\xff\xff\xff\xff"
+
+
 def conversations():
     a, b, *_ = JOBS
     put = ask("put", CONTENT, **BLOB, offset=0)
@@ -48,7 +62,6 @@ def conversations():
     yield "good-blobs", script(put, ask("get", **BLOB, offset=0), ask("gc"))
     yield "good-packed", b"\x83\xa1v\x01\xa2op\xa6status\xa1x\x95\xc0\xcb12345678\xd1ab\xd9\x01a\xde\0\0"
     yield "bad-missing-file", script(start[1])
-    yield "bad-huge-array", b"\x81\xa1v\xdd\xff\xff\xff\xff"
 
 
 def visit():
@@ -121,4 +134,7 @@ def stores():
     ]
     yield "good-store", script(*entries)
     yield "bad-lost-chunk", script(*entries[:-1])
+    yield "bad-verdict", script(*entries).replace(b"verified\0", b"verifie\xff\0")
+    yield "bad-worker", script(*entries).replace(b"1111\0", b"111\xff\0")
+    yield "bad-endless-blob", script(*entries, (b"5" + bytes(range(32)), struct.pack("<QQ", 2**62, 2**62)))
     yield "bad-lost-spec", script(entries[0], *entries[2:])
