@@ -29,11 +29,9 @@ typedef struct {
     kiln_calibration calibration; /* For static scales. */
     bool wide;                    /* int8 weights use all 8 bits, at some cost in speed. */
     float smoothing;              /* SmoothQuant's alpha; 0 for none. */
+    int rotation; /* How many of a linear layer's input channels are mixed; 0 for none. */
     bool correct_bias;
     bool compensate; /* Each weight's rounding makes up for that of the others. */
-
-    /* How many of a linear layer's loudest input channels are multiplied in fp32, beside it. */
-    int spared;
 
     /* For a linear layer's static int8 scale. Bounds make it symmetric; both 0 means none. */
     bool ties_away;

@@ -62,6 +62,8 @@ static const option table[] = {
      TEXT, FIELD(quant_bounds), NULL, 0},
     {{"smooth", "on|off", "Override: SmoothQuant"},
      CHOICE, FIELD(smooth), switch_names, 0},
+    {{"rotate", "on|off", "Override: Hadamard rotation of linear layers' inputs"},
+     CHOICE, FIELD(rotate), switch_names, 0},
     {{"correct-bias", "on|off", "Override: bias correction"},
      CHOICE, FIELD(correct_bias), switch_names, 0},
     {{"compensate", "on|off", "Override: error-compensating rounding of weights"},

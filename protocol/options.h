@@ -31,7 +31,7 @@ typedef struct {
     const char *scaling;      /* row, row-affine, static, tensor or block */
     const char *rounding;     /* even or away */
     const char *quant_bounds; /* MIN,MAX of static int8 activations */
-    kiln_switch smooth, correct_bias, compensate;
+    kiln_switch smooth, rotate, correct_bias, compensate;
 } kiln_job_options;
 
 kiln_job_options kiln_job_options_default(void);

@@ -55,6 +55,8 @@ static void draw_product(trial *t, double scale)
     int64_t depth = ONE_OF(t, int, 1, 3, 4, 7, 15, 16, 17, 33, 64, 100);
     int64_t columns = ONE_OF(t, int, 1, 5, 8, 15, 16, 17, 31, 32, 33, 70);
     const kiln_linear_spec *s = &t->spec.linear;
+    if (s->rotation)
+        depth = s->rotation * (1 + depth % 2);
     bool given = s->scaling == KILN_SCALING_GIVEN;
     /* From weights that suit the largest group to those that are nearly all −128 or 127, against
      * activations of which many are 255. */
@@ -94,6 +96,8 @@ static void draw_quant_linear(trial *t)
     s->has_bias = below(t, 2);
     s->has_residual = below(t, 2);
     s->has_smooth = s->scaling != KILN_SCALING_GIVEN && below(t, 2);
+    if (s->scaling == KILN_SCALING_ROW || s->scaling == KILN_SCALING_ROW_AFFINE)
+        s->rotation = ONE_OF(t, int, 0, 0, 0, 0, 16, 32, 64, 128);
     s->ties_away = below(t, 2);
     s->min = ONE_OF(t, int, -128, -127, -20);
     s->max = ONE_OF(t, int, 127, 50);

@@ -41,7 +41,7 @@ typedef struct {
 } kiln_attention;
 
 typedef struct {
-    /* One row of x · smooth to uint8, for the scalings ROW, ROW_AFFINE and STATIC. `smooth` may be
+    /* One row of v to uint8, for the scalings ROW, ROW_AFFINE and STATIC. `smooth` may be
      * NULL, and only STATIC reads `x_scale`. */
     kiln_row_scale (*quantise)(const kiln_linear_spec *spec, const float *x, const float *smooth,
                                float x_scale, size_t count, uint8_t *q);

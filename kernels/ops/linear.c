@@ -17,6 +17,7 @@ static const kiln_op_field fields[] = {
     KILN_NAMED_FIELD(linear, scaling, kiln_scaling_names),
     KILN_NAMED_FIELD(linear, weight_grain, kiln_grain_names),
     KILN_FIELD(linear, has_smooth, KILN_FIELD_BOOL),
+    KILN_FIELD(linear, rotation, KILN_FIELD_INT),
     KILN_FIELD(linear, wide, KILN_FIELD_BOOL),
     KILN_FIELD(linear, ties_away, KILN_FIELD_BOOL),
     KILN_FIELD(linear, zero, KILN_FIELD_INT),
@@ -67,6 +68,9 @@ static bool quant_linear_is_valid(const kiln_op_spec *spec)
     const kiln_linear_spec *s = &spec->linear;
     if (!kiln_op_dtype_is_valid(s->dtype) || s->scaling == KILN_SCALING_NONE ||
         (s->scaling == KILN_SCALING_GIVEN && s->has_smooth))
+        return false;
+    if (s->rotation && (!kiln_rotation_fits(s->rotation, 0) || s->weight_dtype != KILN_INT8 ||
+                        (s->scaling != KILN_SCALING_ROW && s->scaling != KILN_SCALING_ROW_AFFINE)))
         return false;
     if (s->weight_dtype == KILN_FLOAT8_E4M3)
         return s->scaling != KILN_SCALING_ROW_AFFINE &&
@@ -195,14 +199,40 @@ static void write_int8_product(const kiln_linear_spec *s, kiln_buffer *text)
                              "product = Add (by_row, offset)\n");
 }
 
+/* From `smoothed` to v. The runtime builds the matrix once, when it loads the model. */
+static void write_rotation(int rotation, kiln_buffer *text)
+{
+    kiln_buffer_printf(text, "h1 = Constant <value = float[1, 1] {1}> ()\n");
+    for (int size = 1; size < rotation; size *= 2)
+        kiln_buffer_printf(text,
+                           "h%1$d_opposite = Neg (h%1$d)\n"
+                           "h%1$d_upper = Concat <axis = 1> (h%1$d, h%1$d)\n"
+                           "h%1$d_lower = Concat <axis = 1> (h%1$d, h%1$d_opposite)\n"
+                           "h%2$d = Concat <axis = 0> (h%1$d_upper, h%1$d_lower)\n",
+                           size, 2 * size);
+    kiln_buffer_printf(text,
+                       "run_shape = Constant <value_ints = [-1, %1$d]> ()\n"
+                       "runs = Reshape (smoothed, run_shape)\n"
+                       "rotated = MatMul (runs, h%1$d)\n"
+                       "x_shape = Shape (smoothed)\n"
+                       "v = Reshape <allowzero = 1> (rotated, x_shape)\n",
+                       rotation);
+}
+
+static void write_v(const kiln_linear_spec *s, kiln_buffer *text)
+{
+    kiln_body_cast(text, "rough", KILN_FLOAT32, "x", s->dtype);
+    kiln_buffer_printf(text, "%s = %s\n", s->rotation ? "smoothed" : "v",
+                       s->has_smooth ? "Mul (rough, smooth)" : "Identity (rough)");
+    if (s->rotation)
+        write_rotation(s->rotation, text);
+}
+
 static void write_quant_linear(const kiln_op_spec *spec, kiln_buffer *text)
 {
     const kiln_linear_spec *s = &spec->linear;
-    if (s->scaling != KILN_SCALING_GIVEN) {
-        kiln_body_cast(text, s->has_smooth ? "rough" : "v", KILN_FLOAT32, "x", s->dtype);
-        if (s->has_smooth)
-            kiln_buffer_printf(text, "v = Mul (rough, smooth)\n");
-    }
+    if (s->scaling != KILN_SCALING_GIVEN)
+        write_v(s, text);
     if (s->weight_dtype == KILN_FLOAT8_E4M3)
         kiln_body_fp8_product(s, text);
     else

@@ -3,7 +3,8 @@
  * x is [..., K], W is [K, N] and y is [..., N]. The residual broadcasts as in ONNX's Add. x,
  * residual and y have the type `dtype`; bias, smooth and all scales are fp32, and so is every sum.
  * Linear has fp32, fp16 or bf16 weights. QuantLinear has int8 or e4m3 weights, W = weight · scale,
- * and quantises v = x · smooth (or x alone) as `scaling` says. */
+ * and quantises v = x · smooth (or x alone) as `scaling` says. With a `rotation` of b, each run of
+ * b elements in a row of v is first multiplied by Sylvester's b × b Hadamard matrix of ±1. */
 #ifndef KILN_KERNELS_OPS_LINEAR_H
 #define KILN_KERNELS_OPS_LINEAR_H
 
@@ -16,6 +17,9 @@ enum {
     KILN_SCALE_BLOCK = 128,
     /* Two products of a uint8 and a weight this small fit in 16 bits, so AVX2 cannot saturate. */
     KILN_NARROW_WEIGHT_MAX = 64,
+    KILN_MIN_ROTATION = 16,
+    KILN_MAX_ROTATION = 128,
+    KILN_MAX_ROTATED_DEPTH = 32768,
 };
 
 enum {
@@ -76,10 +80,19 @@ typedef struct {
     kiln_scaling scaling;
     kiln_grain weight_grain;
     bool has_smooth;
-    bool wide; /* int8 weights may exceed ±KILN_NARROW_WEIGHT_MAX. */
+    int rotation; /* 0 for none. Only for int8, with ROW or ROW_AFFINE. */
+    bool wide;    /* int8 weights may exceed ±KILN_NARROW_WEIGHT_MAX. */
     bool ties_away;
     int zero, min, max; /* In int8's terms: a uint8 zero point of 0 is −128. */
 } kiln_linear_spec;
+
+/* Can a row of `depth` elements be rotated in runs of `rotation`? */
+static inline bool kiln_rotation_fits(int rotation, size_t depth)
+{
+    return rotation >= KILN_MIN_ROTATION && rotation <= KILN_MAX_ROTATION &&
+           (rotation & (rotation - 1)) == 0 && depth % (size_t)rotation == 0 &&
+           depth <= KILN_MAX_ROTATED_DEPTH;
+}
 
 extern const char *const kiln_activation_names[];
 extern const char *const kiln_scaling_names[];

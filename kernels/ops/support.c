@@ -26,6 +26,6 @@ bool kiln_op_has_kernel(const kiln_op_spec *spec, kiln_device device)
 {
     /* On any card: one that lacks a mode takes a slower path. */
     if (device == KILN_DEVICE_CUDA)
-        return true;
+        return spec->family != KILN_FAMILY_QUANT_LINEAR || !spec->linear.rotation;
     return device == KILN_DEVICE_CPU && cpu_runs(spec);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "common/numbers.h"
+#include "kernels/quantise/hadamard.h"
 
 static kiln_status check_scales(const kiln_op_spec *spec, const kiln_tensor *inputs,
                                 kiln_error *err)
@@ -57,6 +58,9 @@ kiln_status kiln_linear_resolve(const kiln_op_spec *spec, const kiln_tensor *inp
         return kiln_fail(err, err->status, "%s %s", err->message,
                          kiln_dims_text(weight->dims, 2).text);
     }
+    if (s->rotation && !kiln_rotation_fits(s->rotation, (size_t)weight->dims[0]))
+        return kiln_fail_shape(spec, inputs, KILN_LINEAR_X, "a depth that its rotation allows",
+                               err);
     KILN_TRY(kiln_expect_vector(spec, inputs, KILN_LINEAR_SMOOTH, weight->dims[0], err));
     KILN_TRY(kiln_expect_vector(spec, inputs, KILN_LINEAR_BIAS, weight->dims[1], err));
     if (spec->family == KILN_FAMILY_QUANT_LINEAR)
@@ -215,6 +219,8 @@ static double *round_x(const kiln_linear_spec *s, const kiln_tensor *inputs,
     for (size_t i = 0; i < count; i++)
         v[i] = (float)kiln_tensor_get(&inputs[KILN_LINEAR_X], i) *
                (s->has_smooth ? smooth[i % shape.depth] : 1);
+    for (size_t i = 0; s->rotation && i < count; i += (size_t)s->rotation)
+        kiln_hadamard(v + i, (size_t)s->rotation, 1);
 
     double *rounded = kiln_alloc(count, sizeof *rounded);
     size_t run = s->scaling == KILN_SCALING_TENSOR ? count : shape.depth;

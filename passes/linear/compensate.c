@@ -85,28 +85,46 @@ static void orthonormalise(vector *basis, size_t count)
     free(column);
 }
 
-/* The sampled rows with each channel at unit power, and scaled so that xᵀ·x is their covariance. */
-static float *standardise(const kiln_int8_layer *layer, size_t rows, const float *powers,
-                          bool centred)
+/* The sampled rows of v. Free them. */
+static float *transform_rows(const kiln_int8_layer *layer, size_t rows, bool centred)
 {
-    float *x = kiln_alloc(rows * layer->depth, sizeof *x);
-    float *gains = kiln_alloc(layer->depth, sizeof *gains);
-    for (size_t k = 0; k < layer->depth; k++)
-        gains[k] = layer->smooth[k] / sqrtf(powers[k] * (float)rows);
-    for (size_t i = 0; i < rows; i++)
-        for (size_t k = 0; k < layer->depth; k++)
-            x[i * layer->depth + k] = gains[k] * (layer->input->rows[i * layer->depth + k] -
-                                                  (centred ? layer->input->channel_mean[k] : 0));
-    free(gains);
+    size_t depth = layer->depth;
+    float *x = kiln_alloc(rows * depth, sizeof *x);
+    for (size_t i = 0; i < rows; i++) {
+        float *row = x + i * depth;
+        for (size_t k = 0; k < depth; k++)
+            row[k] =
+                layer->input->rows[i * depth + k] - (centred ? layer->input->channel_mean[k] : 0);
+        kiln_int8_transform_row(layer, row, row);
+    }
     return x;
 }
 
-/* Finds U by subspace iteration, and replaces each channel's power by its d. */
+/* Brings each channel to about unit power, scaled so that xᵀ·x is the covariance. */
+static void standardise(float *x, size_t rows, size_t depth, float *powers)
+{
+    float *gains = kiln_alloc(depth, sizeof *gains), mean_power = KILN_LEAST_RANGE;
+    for (size_t i = 0; i < rows; i++)
+        for (size_t k = 0; k < depth; k++)
+            powers[k] += x[i * depth + k] * x[i * depth + k] / (float)rows;
+    for (size_t k = 0; k < depth; k++)
+        mean_power += powers[k] / (float)depth;
+    /* A channel that was silent in the samples is not free to take everyone's errors. */
+    for (size_t k = 0; k < depth; k++)
+        gains[k] = 1 / sqrtf((powers[k] += damping * mean_power) * (float)rows);
+    for (size_t i = 0; i < rows; i++)
+        for (size_t k = 0; k < depth; k++)
+            x[i * depth + k] *= gains[k];
+    free(gains);
+}
+
+/* Finds U by subspace iteration, and gives each channel's d in `powers`. */
 static void factor_covariance(const kiln_int8_layer *layer, bool centred, vector *u, float *powers)
 {
     size_t depth = layer->depth, rows = KILN_MIN(layer->input->row_count, MAX_ROWS);
     size_t directions = KILN_MIN(KILN_MIN(rows / ROWS_PER_DIRECTION, depth), RANK);
-    float *x = standardise(layer, rows, powers, centred);
+    float *x = transform_rows(layer, rows, centred);
+    standardise(x, rows, depth, powers);
     vector *basis = kiln_alloc(rows, sizeof *basis);
     kiln_random random = {0};
     for (size_t k = 0; k < depth; k++)
@@ -161,7 +179,7 @@ static void round_columns(const kiln_int8_layer *layer, size_t first, vector *u,
         combine(shift, gains[k], 1, errors, RANK);
         for (size_t j = 0; j < count; j++) {
             size_t at = k * layer->width + first + j;
-            float exact = layer->weight[at] / (layer->smooth[k] * layer->scales[first + j]);
+            float exact = layer->weight[at] / layer->scales[first + j];
             float code = kiln_int8_nearest(exact + (isfinite(shift[j]) ? shift[j] : 0),
                                            layer->least_code, layer->greatest_code);
             codes[at] = (int8_t)code;
@@ -176,13 +194,7 @@ void kiln_int8_round_compensating(const kiln_int8_layer *layer, bool corrects_bi
 {
     size_t depth = layer->depth;
     vector *u = kiln_alloc(depth, sizeof *u), *gains = kiln_alloc(depth, sizeof *gains);
-    float *powers = kiln_alloc(depth, sizeof *powers), mean_power = KILN_LEAST_RANGE;
-    for (size_t k = 0; k < depth; k++)
-        mean_power += (powers[k] = kiln_int8_channel_power(layer, k, corrects_bias)) / (float)depth;
-
-    /* A channel that was silent in the samples is not free to take everyone's errors. */
-    for (size_t k = 0; k < depth; k++)
-        powers[k] += damping * mean_power;
+    float *powers = kiln_alloc(depth, sizeof *powers);
     factor_covariance(layer, corrects_bias, u, powers);
     find_gains(depth, u, powers, gains);
     for (size_t first = 0; first < layer->width; first += RANK)

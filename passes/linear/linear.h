@@ -22,12 +22,9 @@ void kiln_retie_weights(kiln_model *model);
 
 void kiln_linear_request_stats(const kiln_model *model, kiln_stats *stats);
 
-/* Is the weight of the Linear `node` read by others too, transposed or not? It can then be neither
- * smoothed nor compensated, since those depend on one layer's input. */
+/* Is the weight of the Linear `node` read by others too, transposed or not? It can then not be
+ * smoothed, rotated or compensated, since those depend on one layer's input. */
 bool kiln_linear_shares_weight(const kiln_node *node);
-
-/* Can some of its input channels be kept in fp32? */
-bool kiln_linear_can_spare(const kiln_node *node);
 
 /* The relative L2 error that an int8 `choice` is expected to add at the layer's own output. It
  * reads the weight and runs nothing. Infinite if the layer cannot be lowered that way. */

@@ -52,7 +52,7 @@ static void round_compensating(kiln_weight_cache *cache, const kiln_node *node,
 {
     size_t count = layer->depth * layer->width;
     const char *key =
-        cache ? kiln_arena_format(cache->arena, "%d %d %d %a %s", choice->wide, choice->spared,
+        cache ? kiln_arena_format(cache->arena, "%d %d %d %a %s", choice->wide, choice->rotation,
                                   choice->correct_bias, choice->smoothing, node->name)
               : NULL;
     const int8_t *known = cache ? kiln_map_get(&cache->codes, key) : NULL;
@@ -99,7 +99,7 @@ static void choose_input(const kiln_choice *choice, const kiln_int8_layer *layer
     kiln_trained_input trained;
     float scale = 0;
     spec->scaling = choice->scaling;
-    if (!layer->is_smoothed && kiln_match_trained_input(inputs[KILN_LINEAR_X], &trained)) {
+    if (!layer->smooth && kiln_match_trained_input(inputs[KILN_LINEAR_X], &trained)) {
         spec->scaling = KILN_SCALING_STATIC;
         spec->zero = trained.zero, spec->min = INT8_MIN, spec->max = INT8_MAX;
         inputs[KILN_LINEAR_X] = trained.input;
@@ -109,36 +109,11 @@ static void choose_input(const kiln_choice *choice, const kiln_int8_layer *layer
     }
     if (spec->scaling == KILN_SCALING_STATIC)
         inputs[KILN_LINEAR_X_SCALE] = derive(weight, "input_scale", KILN_FLOAT32, 0, NULL, &scale);
-    spec->has_smooth = layer->is_smoothed;
+    spec->rotation = (int)layer->rotation;
+    spec->has_smooth = layer->smooth != NULL;
     if (spec->has_smooth)
         inputs[KILN_LINEAR_SMOOTH] =
             derive(weight, "smooth", KILN_FLOAT32, 1, weight->constant->dims, layer->smooth);
-}
-
-/* Adds a thin fp32 Linear over the spared channels, and returns its result. */
-static kiln_value *emit_spared(kiln_node *node, const kiln_int8_layer *layer)
-{
-    kiln_graph *graph = node->graph;
-    const kiln_value *weight = kiln_node_input(node, KILN_LINEAR_WEIGHT);
-    int64_t dims[] = {(int64_t)layer->spared_count, (int64_t)layer->width};
-    kiln_value *rows = derive(weight, "spared", KILN_FLOAT32, 2, dims, NULL);
-    for (size_t i = 0; i < layer->spared_count; i++)
-        memcpy((float *)rows->constant->data + i * layer->width,
-               (const float *)weight->constant->data + layer->spared[i] * layer->width,
-               layer->width * sizeof(float));
-
-    kiln_value *picks[] = {kiln_node_input(node, KILN_LINEAR_X),
-                           derive(weight, "spared_channels", KILN_INT64, 1, dims, layer->spared)};
-    kiln_value *inputs[KILN_LINEAR_INPUT_COUNT] = {
-        [KILN_LINEAR_X] = kiln_node_emit(graph, node, "Gather", KILN_FLOAT32, 2, picks),
-        [KILN_LINEAR_WEIGHT] = rows,
-        [KILN_LINEAR_RESIDUAL] = kiln_node_input(node, KILN_LINEAR_RESIDUAL)};
-    kiln_node_set_int(inputs[KILN_LINEAR_X]->producer, "axis", -1);
-    kiln_value *sum = kiln_node_emit(graph, node, "Spared", KILN_FLOAT32, 0, NULL);
-    kiln_op_spec spec = *node->fused;
-    spec.linear.has_bias = false;
-    kiln_node_become_fused(sum->producer, &spec, inputs);
-    return sum;
 }
 
 static void rewrite(int8_pass *pass, kiln_node *node, const kiln_choice *choice,
@@ -164,10 +139,6 @@ static void rewrite(int8_pass *pass, kiln_node *node, const kiln_choice *choice,
         kiln_int8_correct_bias(layer, coded->codes->constant->data,
                                inputs[KILN_LINEAR_BIAS]->constant->data);
     }
-    if (layer->spared_count) {
-        spec.linear.has_residual = true;
-        inputs[KILN_LINEAR_RESIDUAL] = emit_spared(node, layer);
-    }
     spec.linear.weight_dtype = KILN_INT8;
     spec.linear.wide = coded->wide;
     inputs[KILN_LINEAR_WEIGHT] = coded->codes;
@@ -186,10 +157,10 @@ kiln_status kiln_lower_linear_int8(const kiln_lowering *lowering, kiln_error *er
         /* The last reader of a shared weight looks like its only one, but must take its codes. */
         kiln_choice choice = *planned;
         if (kiln_map_get(&pass.coded, kiln_node_input(node, KILN_LINEAR_WEIGHT)->name))
-            choice.smoothing = 0, choice.spared = 0;
+            choice.smoothing = 0, choice.rotation = 0;
 
         kiln_int8_layer layer;
-        const char *obstacle = kiln_int8_layer_prepare(node, &choice, lowering->stats, &layer);
+        const char *obstacle = kiln_int8_layer_prepare(node, &choice, lowering->stats, 0, &layer);
         if (obstacle)
             kiln_model_note(lowering->model, "lower-int8", node, "%s", obstacle);
         else

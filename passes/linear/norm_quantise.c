@@ -17,8 +17,8 @@ static bool fuse(kiln_match *m, kiln_node *node)
     (void)m;
     kiln_linear_spec *spec = &node->fused->linear;
     kiln_node *norm = kiln_node_input(node, KILN_LINEAR_X)->producer;
-    if (spec->scaling != KILN_SCALING_ROW || !kiln_node_is_fused(norm, KILN_FAMILY_NORM) ||
-        norm->graph != node->graph)
+    if (spec->scaling != KILN_SCALING_ROW || spec->rotation ||
+        !kiln_node_is_fused(norm, KILN_FAMILY_NORM) || norm->graph != node->graph)
         return false;
 
     kiln_dtype codes = spec->weight_dtype == KILN_INT8 ? KILN_UINT8 : KILN_FLOAT8_E4M3;

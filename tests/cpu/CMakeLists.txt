@@ -50,7 +50,7 @@ if(ARM_COMPILER AND ARM_EMULATOR)
   set(has_arm_tools ON)
   set(root ${PROJECT_SOURCE_DIR})
   file(GLOB sources CONFIGURE_DEPENDS ${cpu}/*.c ${cpu}/isa/portable.c ${root}/kernels/ops/*.c
-       ${root}/kernels/reference/*.c)
+       ${root}/kernels/reference/*.c ${root}/kernels/quantise/hadamard.c)
   list(FILTER sources EXCLUDE REGEX "/provider\\.c$")
   file(GLOB headers CONFIGURE_DEPENDS ${cpu}/*.h ${cpu}/*/*.h ${root}/kernels/ops/*.h)
   foreach(name buffer error memory precision tensor)

@@ -67,6 +67,26 @@ def test_quant_linear_gives_the_bits_of_its_body(rng, scaling, bound):
     np.testing.assert_array_equal(op.on_provider()[0], op.on_body()[0])
 
 
+@pytest.mark.parametrize("rotation", [16, 32, 64, 128])
+@pytest.mark.parametrize("scaling", ["row", "row-affine"])
+def test_rotation_is_a_product_with_sylvesters_matrix(rng, scaling, rotation):
+    # Small whole numbers add up exactly in any order, so every side must find the same codes.
+    x, smooth = (rng.integers(-9, 10, shape).astype(np.float32) for shape in [(2, 7, 384), 384])
+    weight = int8_weight(rng, 384, 50)
+    op = quant_linear(x, weight, scaling, 1e-5, {"smooth": smooth}, rotation=rotation)
+    assert_all_agree(op)
+    signs = np.array([[(-1) ** (i & j).bit_count() for j in range(rotation)] for i in range(rotation)])
+    rotated = ((x * smooth).reshape(-1, rotation) @ signs).reshape(x.shape).astype(np.float32)
+    want = quant_linear(rotated, weight, scaling, 1e-5).on_provider()[0]
+    np.testing.assert_array_equal(op.on_provider()[0], want)
+
+
+def test_rotation_takes_no_rows_and_refuses_a_ragged_depth(rng):
+    assert_all_agree(quant_linear(normal(rng, 2, 0, 64), int8_weight(rng, 64, 8), rotation=32))
+    with pytest.raises(Exception, match="rotation"):
+        quant_linear(normal(rng, 2, 48), int8_weight(rng, 48, 8), rotation=32).on_provider()
+
+
 def test_many_blocks_of_rows_give_numpys_integers(rng):
     q, weight = rng.integers(0, 256, (301, 2100), np.uint8), int8_weight(rng, 2100, 70, 127)
     op = quant_linear(q, weight, "given", 1, {"x_scale": np.ones((301, 1), np.float32)})

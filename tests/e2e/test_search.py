@@ -53,23 +53,25 @@ def test_outlier_channels_are_smoothed_rather_than_left_in_fp32(tmp_path):
     done = kiln.convert(tmp_path, model, random_feeds(model), *options)
     assert done.report["lowered"]["macs"] == 1
     assert fresh_error(done, model) < 0.03
-    plain = kiln.convert(tmp_path, model, random_feeds(model), *options, "--smooth", "off", name="plain")
+    options += ("--smooth", "off", "--rotate", "off")
+    plain = kiln.convert(tmp_path, model, random_feeds(model), *options, name="plain")
     assert plain.report["lowered"]["macs"] == 0
 
 
-def test_a_channel_loud_in_input_and_weight_is_spared(tmp_path):
+def test_rows_that_are_each_loud_in_another_channel_are_rotated(tmp_path):
+    """No scale for each channel can help here: all channels are alike."""
     g = Graph()
-    loudness = np.ones(512, np.float32)
-    loudness[9] = 300
-    weight = g.rng.standard_normal((512, 64), np.float32)
-    weight[9] = 0
-    weight[9, 0] = 300
-    product = g.MatMul(g.Mul(g.input("x", ["batch", 512]), loudness), weight)
-    g.output(g.Tanh(g.Mul(product, 0.01)), ["batch", 64], name="y")
-    model = g.model()
-    done = kiln.convert(tmp_path, model, random_feeds(model), "--goal", "size", "--max-error", "0.015")
-    assert "channels in fp32" in done.report["layers"][0]["method"]
-    assert fresh_error(done, model) < 0.015
+    x = g.input("x", ["batch", 1024])
+    spikes = g.Mul(g.Hardmax(x), 64.0)
+    weight = g.rng.standard_normal((1024, 64), np.float32)
+    g.output(g.MatMul(g.Add(x, spikes), weight), ["batch", 64], name="y")
+    model, options = g.model(), ("--goal", "size", "--max-error", "0.03")
+
+    done = kiln.convert(tmp_path, model, random_feeds(model), *options)
+    assert "rotated" in done.report["layers"][0]["method"]
+    assert fresh_error(done, model) < 0.03
+    plain = kiln.convert(tmp_path, model, random_feeds(model), *options, "--rotate", "off", name="plain")
+    assert plain.report["lowered"]["macs"] == 0
 
 
 def test_a_budget_that_nothing_meets_is_rejected_with_one_that_would_do(tmp_path):

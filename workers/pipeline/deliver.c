@@ -97,8 +97,8 @@ static void describe_method(const kiln_choice *choice, kiln_buffer *text)
         kiln_buffer_printf(text, ", 8-bit weights");
     if (choice->smoothing > 0)
         kiln_buffer_printf(text, ", smoothed %.2g", choice->smoothing);
-    if (choice->spared)
-        kiln_buffer_printf(text, ", %d channels in fp32", choice->spared);
+    if (choice->rotation)
+        kiln_buffer_printf(text, ", rotated by %d", choice->rotation);
     if (choice->correct_bias)
         kiln_buffer_printf(text, ", bias corrected");
     if (choice->compensate)

@@ -66,21 +66,21 @@ static json_t *pack_layer(const kiln_plan_entry *entry)
                      kiln_scaling_names[c->scaling], "grain", kiln_grain_names[c->grain],
                      "calibration", kiln_calibration_names[c->calibration], "wide", c->wide,
                      "smoothing", (double)c->smoothing, "correct_bias", c->correct_bias,
-                     "compensate", c->compensate, "ties_away", c->ties_away, "spared", c->spared,
-                     "bounds", c->bound_min, c->bound_max);
+                     "compensate", c->compensate, "ties_away", c->ties_away, "rotation",
+                     c->rotation, "bounds", c->bound_min, c->bound_max);
 }
 
 static bool unpack_layer(json_t *packed, kiln_plan *plan)
 {
     const char *name, *precision, *scaling, *grain, *calibration;
-    int weight_only, wide, correct_bias, compensate, ties_away, spared, low, high;
+    int weight_only, wide, correct_bias, compensate, ties_away, rotation, low, high;
     double smoothing;
     if (json_unpack(
             packed, "{s:s, s:{s:s, s:b, s:s, s:s, s:s, s:b, s:F, s:b, s:b, s:b, s:i, s:[ii]}}",
             "name", &name, "choice", "precision", &precision, "weight_only", &weight_only,
             "scaling", &scaling, "grain", &grain, "calibration", &calibration, "wide", &wide,
             "smoothing", &smoothing, "correct_bias", &correct_bias, "compensate", &compensate,
-            "ties_away", &ties_away, "spared", &spared, "bounds", &low, &high) != 0)
+            "ties_away", &ties_away, "rotation", &rotation, "bounds", &low, &high) != 0)
         return false;
     int named[] = {kiln_name_index(kiln_precision_names, precision),
                    kiln_name_index(kiln_scaling_names, scaling),
@@ -100,7 +100,7 @@ static bool unpack_layer(json_t *packed, kiln_plan *plan)
                                 .smoothing = (float)smoothing,
                                 .correct_bias = correct_bias,
                                 .compensate = compensate,
-                                .spared = spared,
+                                .rotation = rotation,
                                 .ties_away = ties_away,
                                 .bound_min = low,
                                 .bound_max = high});

@@ -9,18 +9,16 @@
 #include "passes/weights/weights.h"
 
 /* A method that costs time in every run must cut the error to this share to be taken. */
-static const double costly_method_share = 0.9;
+static const double costly_method_share = 0.9, rotation_share = 0.96;
 
 /* Of the time that int8 saves, the share left with full 8-bit weights on a CPU. */
 static const double wide_speed_share = 0.4;
-
-enum { SPARED_CHANNELS = 4 };
 
 typedef struct {
     const kiln_job *job;
     kiln_ladder *ladder;
     double total_macs, total_bytes;
-    bool tries_harder;
+    kiln_effort effort;
 } builder;
 
 static bool is_half(kiln_precision precision)
@@ -108,7 +106,7 @@ static kiln_choice int8_start(const builder *b)
                           .scaling = KILN_SCALING_ROW,
                           .correct_bias = options->correct_bias != KILN_SWITCH_OFF,
                           .compensate = options->compensate == KILN_SWITCH_AUTO
-                                            ? b->tries_harder
+                                            ? b->effort == KILN_EFFORT_COMPENSATE
                                             : options->compensate == KILN_SWITCH_ON,
                           .ties_away = options->rounding && strcmp(options->rounding, "away") == 0};
     if (options->calibration)
@@ -140,19 +138,34 @@ static kiln_rung best_int8(const builder *b, kiln_choice start)
     return best;
 }
 
+/* On the stock runtime a rotation costs in proportion to its size, so the smaller goes first. */
+static void choose_rotation(const builder *b, kiln_choice choice, kiln_rung *best)
+{
+    static const int rotations[] = {32, KILN_MAX_ROTATION};
+    const kiln_layer *layer = &b->ladder->layer;
+    kiln_switch wanted = b->job->options->rotate;
+    if (wanted == KILN_SWITCH_OFF ||
+        (wanted == KILN_SWITCH_AUTO && b->effort < KILN_EFFORT_ROTATE) ||
+        layer->kind != KILN_LAYER_LINEAR || choice.scaling == KILN_SCALING_STATIC ||
+        b->job->machine.device != KILN_DEVICE_CPU)
+        return;
+    int64_t depth = kiln_value_dim(kiln_node_input(layer->node, layer->weight_slot), 0);
+    choice.smoothing = b->job->options->smooth == KILN_SWITCH_OFF ? 0 : 0.5F;
+    for (size_t i = 0; i < KILN_COUNT(rotations); i++) {
+        choice.rotation = rotations[i];
+        if (kiln_rotation_fits(choice.rotation, (size_t)depth))
+            consider(b, best, choice,
+                     wanted == KILN_SWITCH_ON && !best->choice.rotation ? INFINITY
+                                                                        : rotation_share);
+    }
+}
+
 static void add_int8(const builder *b)
 {
-    const kiln_layer *layer = &b->ladder->layer;
     bool is_flat = b->job->blank_plan->flat_qdq;
     kiln_choice choice = int8_start(b);
     kiln_rung best = best_int8(b, choice);
-
-    /* Sparing channels adds nodes, so it waits until the cheap methods have been found wanting. */
-    if (b->tries_harder && !is_flat && b->job->options->smooth != KILN_SWITCH_OFF &&
-        layer->kind == KILN_LAYER_LINEAR && kiln_linear_can_spare(layer->node)) {
-        choice.spared = SPARED_CHANNELS;
-        consider(b, &best, best_int8(b, choice).choice, costly_method_share);
-    }
+    choose_rotation(b, choice, &best);
     add(b, best);
     best.choice.wide = true;
     if (!is_flat)
@@ -203,9 +216,9 @@ static void add_lowered_rungs(const builder *b, kiln_precision precision)
         add(b, rung_of(b, (kiln_choice){KILN_PRECISION_FP16, .weight_only = true}));
 }
 
-static builder builder_for(const kiln_job *job, bool tries_harder)
+static builder builder_for(const kiln_job *job, kiln_effort effort)
 {
-    builder b = {job, NULL, 1, kiln_model_fp32_bytes(job->fused) + 1, tries_harder};
+    builder b = {job, NULL, 1, kiln_model_fp32_bytes(job->fused) + 1, effort};
     KILN_EACH_NODE (node, job->fused)
         b.total_macs += kiln_node_macs(node, job->stats);
     return b;
@@ -223,7 +236,7 @@ static void build(builder *b, kiln_ladder *ladder, kiln_layer layer, kiln_precis
 
 void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladders *ladders)
 {
-    builder b = builder_for(job, false);
+    builder b = builder_for(job, KILN_EFFORT_PLAIN);
     kiln_layers layers = {0};
     kiln_layers_find(job->fused, &layers);
     KILN_EACH (layer, layers) {
@@ -234,19 +247,21 @@ void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladd
     free(layers.items);
 }
 
-bool kiln_ladders_try_harder(const kiln_job *job, kiln_ladders *ladders)
+bool kiln_ladders_try_harder(const kiln_job *job, kiln_effort effort, kiln_ladders *ladders)
 {
     bool changed = false;
     if (job->blank_plan->flat_qdq)
         return false;
-    builder b = builder_for(job, true);
+    builder b = builder_for(job, effort);
     KILN_EACH (ladder, *ladders) {
         if (!kiln_ladder_has_kernel(ladder) ||
             ladder->rungs[0].choice.precision != KILN_PRECISION_INT8)
             continue;
-        /* Weights that can bear more change what the best smoothing is, so all is chosen afresh. */
+        /* Each method changes what is best for the others, so all is chosen afresh. */
+        kiln_choice before = ladder->rungs[0].choice;
         build(&b, ladder, ladder->layer, KILN_PRECISION_INT8);
-        changed = true;
+        changed |= ladder->rungs[0].choice.rotation != before.rotation ||
+                   ladder->rungs[0].choice.compensate != before.compensate;
     }
     return changed;
 }
@@ -263,7 +278,7 @@ size_t kiln_ladder_alternatives(const kiln_job *job, const kiln_ladder *ladder, 
         kiln_choice other = *first;
         if (first->scaling == KILN_SCALING_STATIC && !options->calibration)
             other.calibration = (kiln_calibration)(i % KILN_CALIBRATION_COUNT);
-        if (first->scaling == KILN_SCALING_ROW && !options->scaling)
+        if (first->scaling == KILN_SCALING_ROW && !options->scaling && !first->rotation)
             other.scaling = KILN_SCALING_ROW_AFFINE;
         if (first->scaling != KILN_SCALING_STATIC && options->smooth == KILN_SWITCH_AUTO)
             other.smoothing = alphas[i];

@@ -25,8 +25,11 @@ typedef KILN_VECTOR(kiln_ladder) kiln_ladders;
 /* One ladder for each layer of the fused model. Free `ladders->items`. */
 void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladders *ladders);
 
-/* Turns to the int8 methods that take longer to apply. False if no layer is in int8. */
-bool kiln_ladders_try_harder(const kiln_job *job, kiln_ladders *ladders);
+/* Each adds an int8 method that costs more, in every run or in the conversion. */
+typedef enum { KILN_EFFORT_PLAIN, KILN_EFFORT_ROTATE, KILN_EFFORT_COMPENSATE } kiln_effort;
+
+/* False if no layer takes up the new method. */
+bool kiln_ladders_try_harder(const kiln_job *job, kiln_effort effort, kiln_ladders *ladders);
 
 /* Other methods for the first rung that run as fast, and that the options allow. */
 size_t kiln_ladder_alternatives(const kiln_job *job, const kiln_ladder *ladder,

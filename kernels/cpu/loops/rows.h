@@ -53,13 +53,9 @@ static void quantise_static(const kiln_linear_spec *spec, const float *x, const 
     }
 }
 
-static kiln_row_scale quantise(const kiln_linear_spec *spec, const float *x, const float *smooth,
-                               float x_scale, size_t count, uint8_t *q)
+static kiln_row_scale quantise_dynamic(const kiln_linear_spec *spec, const float *x,
+                                       const float *smooth, size_t count, uint8_t *q)
 {
-    if (spec->scaling == KILN_SCALING_STATIC) {
-        quantise_static(spec, x, smooth, x_scale, count, q);
-        return (kiln_row_scale){x_scale, 0};
-    }
     float low, high;
     find_range(x, smooth, count, &low, &high);
     bool is_affine = spec->scaling == KILN_SCALING_ROW_AFFINE;
@@ -69,6 +65,63 @@ static kiln_row_scale quantise(const kiln_linear_spec *spec, const float *x, con
     quantise_within(x, smooth, count, is_affine ? low : 0, steps / range, is_affine ? 0 : 128, q);
     float step = range / steps;
     return (kiln_row_scale){step, is_affine ? low + step * 128 : 0};
+}
+
+/* Pairs the lanes that are WIDTH apart: the first gets their sum, the second their difference. */
+#define BUTTERFLY(v, width)                                                                        \
+    multiply_add(v, choose((lane_numbers() & (width)) == 0, splat(1), splat(-1)),                  \
+                 EXCHANGE(v, width))
+
+INLINE void butterflies(floats *v, int count)
+{
+    UNROLLED_FOR (int apart = 1; apart < count; apart *= 2)
+        UNROLLED_FOR (int i = 0; i < count; i++)
+            if (!(i & apart)) {
+                floats sum = v[i] + v[i + apart];
+                v[i + apart] = v[i] - v[i + apart];
+                v[i] = sum;
+            }
+}
+
+INLINE void rotate_runs(const float *x, const float *smooth, size_t count, int vectors, floats *out)
+{
+    for (size_t at = 0; at < count; out += vectors) {
+        floats run[KILN_MAX_ROTATION / LANES];
+        UNROLLED_FOR (int i = 0; i < vectors; i++, at += LANES) {
+            prefetch_far((uintptr_t)(x + at) + count * sizeof *x); /* The next row. */
+            floats v = load_smoothed(x, smooth, at, at + LANES);
+            v = BUTTERFLY(v, 1);
+            v = BUTTERFLY(v, 2);
+            v = LANES > 4 ? BUTTERFLY(v, 4) : v;
+            run[i] = LANES > 8 ? BUTTERFLY(v, 8) : v;
+        }
+        butterflies(run, vectors);
+        UNROLLED_FOR (int i = 0; i < vectors; i++)
+            out[i] = run[i];
+    }
+}
+
+static __attribute__((noinline)) kiln_row_scale quantise_rotated(const kiln_linear_spec *spec,
+                                                                 const float *x,
+                                                                 const float *smooth, size_t count,
+                                                                 uint8_t *q)
+{
+    floats v[KILN_MAX_ROTATED_DEPTH / LANES];
+    UNROLLED_FOR (int rotation = KILN_MIN_ROTATION; rotation <= KILN_MAX_ROTATION; rotation *= 2)
+        if (spec->rotation == rotation)
+            rotate_runs(x, smooth, count, rotation / LANES, v);
+    return quantise_dynamic(spec, (const float *)v, NULL, count, q);
+}
+
+static kiln_row_scale quantise(const kiln_linear_spec *spec, const float *x, const float *smooth,
+                               float x_scale, size_t count, uint8_t *q)
+{
+    if (spec->rotation)
+        return quantise_rotated(spec, x, smooth, count, q);
+    if (spec->scaling != KILN_SCALING_STATIC)
+        return quantise_dynamic(spec, x, smooth, count, q);
+    quantise_static(spec, x, smooth, x_scale, count, q);
+    return (kiln_row_scale){x_scale, 0};
 }
 
 static void normalise(const kiln_norm_spec *spec, const float *x, const float *residual,

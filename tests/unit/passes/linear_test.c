@@ -219,7 +219,7 @@ TEST(bias_correction_and_compensation_each_cut_the_error_on_fresh_rows)
     x->rows = rows, x->channel_mean = means, x->channel_rms = rms;
 
     kiln_int8_layer layer;
-    assert_null(kiln_int8_layer_prepare(fused->graph->first, &int8_rows, stats, &layer));
+    assert_null(kiln_int8_layer_prepare(fused->graph->first, &int8_rows, stats, 0, &layer));
     kiln_int8_round_nearest(&layer, plain);
     kiln_int8_correct_bias(&layer, plain, plain_bias);
     kiln_int8_round_compensating(&layer, true, compensated);
