@@ -131,20 +131,22 @@ static kiln_job *add_job(kiln_queue *queue, const kiln_job_record *record)
 }
 
 /* Ids and verdicts go into replies as they are, so they must be plain text. */
-static bool is_word(const char *text, size_t room_bytes)
+static bool is_ascii(const char *text, size_t room_bytes)
 {
-    return memchr(text, 0, room_bytes) &&
-           !text[strspn(text, "0123456789abcdefghijklmnopqrstuvwxyz")];
+    for (size_t i = 0; i < room_bytes; i++)
+        if (text[i] < ' ' || text[i] > '~')
+            return !text[i];
+    return false;
 }
 
 #define IS_TERMINATED(text) (memchr(text, 0, sizeof(text)) != NULL)
-#define IS_WORD(text) is_word(text, sizeof(text))
+#define IS_ASCII(text) is_ascii(text, sizeof(text))
 
 static bool is_well_formed(const kiln_job_record *r)
 {
-    return IS_WORD(r->id.text) && IS_WORD(r->worker.text) && IS_WORD(r->owner.text) &&
-           IS_TERMINATED(r->key) && IS_WORD(r->platform.text) && IS_TERMINATED(r->precision) &&
-           IS_TERMINATED(r->device) && IS_WORD(r->verdict) && IS_TERMINATED(r->name) &&
+    return IS_ASCII(r->id.text) && IS_ASCII(r->worker.text) && IS_ASCII(r->owner.text) &&
+           IS_TERMINATED(r->key) && IS_ASCII(r->platform.text) && IS_TERMINATED(r->precision) &&
+           IS_TERMINATED(r->device) && IS_ASCII(r->verdict) && IS_TERMINATED(r->name) &&
            r->state < KILN_JOB_STATE_COUNT && r->ending < KILN_ENDING_COUNT &&
            (!r->is_cacheable || r->state == KILN_JOB_DONE) &&
            kiln_name_index(kiln_precision_names, r->precision) >= 0 &&
