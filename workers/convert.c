@@ -151,10 +151,23 @@ static kiln_status check_recipe_fits(const kiln_job *job, const kiln_recipe *rec
     return KILN_OK;
 }
 
+/* A mistyped name would leave its layer in fp32 without a word. */
+static kiln_status check_layers_exist(const kiln_job *job, const kiln_plan *plan, kiln_error *err)
+{
+    KILN_EACH (entry, plan->entries)
+        if (!kiln_map_get(&job->fused->node_names, entry->layer))
+            return kiln_fail(err, KILN_ERR_INPUT,
+                             "the recipe names the layer '%s', which the model lacks; mend the "
+                             "name, or convert without --recipe",
+                             entry->layer);
+    return KILN_OK;
+}
+
 /* Takes the recipe's plan and, if they suffice, its statistics. */
 static kiln_status replay(kiln_job *job, kiln_recipe *recipe, kiln_proposal *proposal,
                           kiln_error *err)
 {
+    KILN_TRY(check_layers_exist(job, recipe->plan, err));
     *proposal = (kiln_proposal){recipe->precision, 1, .plans = {kiln_plan_clone(recipe->plan)}};
     if (kiln_recipe_needs_samples(recipe))
         return observe(job, recipe->precision, err);

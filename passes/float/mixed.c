@@ -99,8 +99,8 @@ static bool constant_fits(mixed_pass *pass, const kiln_node *node, size_t slot, 
     }
     if (flushed)
         kiln_model_note(pass->model, PASS, node,
-                        "%zu values of '%s', negligible beside the rest, are zero in %s", flushed,
-                        value->name, kiln_dtype_name(dtype));
+                        "'%s' loses %zu of its values, negligible beside the rest, to zero in %s",
+                        value->name, flushed, kiln_dtype_name(dtype));
     return true;
 }
 

@@ -110,9 +110,10 @@ static void note_flushed(const kiln_value *weight, const kiln_tensor *codes)
     for (size_t i = 0, count = kiln_tensor_count(codes); i < count; i++)
         flushed += !(bits[i] & 0x7FFF) && w[i] != 0;
     if (flushed)
-        kiln_model_note(weight->graph->model, KILN_WEIGHTS_PASS, weight->uses.items[0].node,
-                        "%zu values of '%s', far smaller than their neighbours, are zero in %s",
-                        flushed, weight->name, kiln_dtype_name(codes->dtype));
+        kiln_model_note(
+            weight->graph->model, KILN_WEIGHTS_PASS, weight->uses.items[0].node,
+            "'%s' loses %zu of its values, far smaller than their neighbours, to zero in %s",
+            weight->name, flushed, kiln_dtype_name(codes->dtype));
 }
 
 static kiln_stored create_stored(const kiln_value *weight, const kiln_coding *coding)

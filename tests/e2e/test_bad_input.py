@@ -190,6 +190,27 @@ def test_a_report_that_cannot_be_written_stops_verify_at_once(tmp_path):
     assert (done.returncode, done.stdout) == (2, "") and "absent" in done.stderr
 
 
+@pytest.fixture(scope="module")
+def recipe(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recipe")
+    kiln.convert(folder, MODEL, None, "--goal", "size", "--threads", 1, "--save-recipe", folder / "r.json")
+    return (folder / "r.json").read_text()
+
+
+@pytest.mark.parametrize(
+    "old, new, cause",
+    [
+        ('"layer1"', '"layer7"', "'layer7', which the model lacks"),
+        ('"grain": "', '"grain": "fine ', r"layers\[0\]: 'grain' cannot be 'fine "),
+        ('"wide"', '"wdie"', r"layers\[0\].*wide"),
+        ('"kiln_recipe": 1', '"kiln_recipe": 1.0', "'kiln_recipe' must be an integer"),
+    ],
+)
+def test_a_slip_in_an_edited_recipe(tmp_path, recipe, old, new, cause):
+    (tmp_path / "r.json").write_text(recipe.replace(old, new, 1))
+    assert_refused(kiln.convert(tmp_path, MODEL, None, "--recipe", tmp_path / "r.json"), cause)
+
+
 def test_the_output_never_replaces_the_input(tmp_path):
     source = graphs.save_model(MODEL, tmp_path / "converted.onnx")
     result = kiln.convert(tmp_path, source, graphs.random_feeds(MODEL), "--goal", "size")

@@ -64,7 +64,10 @@ def _find_fault(open_session, model, original, case):
 def convert_as_a_user(path):
     """The whole of `kiln convert --precision fp32`, with the case's data for samples."""
     with tempfile.TemporaryDirectory() as folder:
-        result = convert(folder, path, path.parent, "--precision", "fp32", "--threads", 1, "--quiet")
+        options = ("--precision", "fp32", "--threads", 1, "--quiet")
+        result = convert(folder, path, path.parent, *options)
+        if "it holds NaN" in result.stderr:  # No sample may, so the inputs are generated.
+            result = convert(folder, path, None, *options)
         if result.status:
             raise FusionError(result.stderr.strip() or result.report["reason"])
         return onnx.load(result.output)

@@ -70,26 +70,39 @@ static json_t *pack_layer(const kiln_plan_entry *entry)
                      c->rotation, "bounds", c->bound_min, c->bound_max);
 }
 
-static bool unpack_layer(json_t *packed, kiln_plan *plan)
+static kiln_status unpack_choice(const char *field, const char *const names[], const char *text,
+                                 int *index, kiln_error *err)
+{
+    if ((*index = kiln_name_index(names, text)) < 0)
+        return kiln_fail(err, KILN_ERR_INPUT, "'%s' cannot be '%s'", field, text);
+    return KILN_OK;
+}
+
+static kiln_status unpack_layer(json_t *packed, kiln_plan *plan, kiln_error *err)
 {
     const char *name, *precision, *scaling, *grain, *calibration;
     int weight_only, wide, correct_bias, compensate, ties_away, rotation, low, high;
     double smoothing;
-    if (json_unpack(
-            packed, "{s:s, s:{s:s, s:b, s:s, s:s, s:s, s:b, s:F, s:b, s:b, s:b, s:i, s:[ii]}}",
-            "name", &name, "choice", "precision", &precision, "weight_only", &weight_only,
-            "scaling", &scaling, "grain", &grain, "calibration", &calibration, "wide", &wide,
-            "smoothing", &smoothing, "correct_bias", &correct_bias, "compensate", &compensate,
-            "ties_away", &ties_away, "rotation", &rotation, "bounds", &low, &high) != 0)
-        return false;
-    int named[] = {kiln_name_index(kiln_precision_names, precision),
-                   kiln_name_index(kiln_scaling_names, scaling),
-                   kiln_name_index(kiln_grain_names, grain),
-                   kiln_name_index(kiln_calibration_names, calibration)};
-    if (named[0] < 0 || named[0] == KILN_PRECISION_AUTO || named[1] < 0 || named[2] < 0 ||
-        named[3] < 0 || smoothing < 0 || smoothing > 1 || low < INT8_MIN || low > 0 || high < 0 ||
-        high > INT8_MAX)
-        return false;
+    json_error_t problem;
+    if (json_unpack_ex(packed, &problem, 0,
+                       "{s:s, s:{s:s, s:b, s:s, s:s, s:s, s:b, s:F, s:b, s:b, s:b, s:i, s:[ii]}}",
+                       "name", &name, "choice", "precision", &precision, "weight_only",
+                       &weight_only, "scaling", &scaling, "grain", &grain, "calibration",
+                       &calibration, "wide", &wide, "smoothing", &smoothing, "correct_bias",
+                       &correct_bias, "compensate", &compensate, "ties_away", &ties_away,
+                       "rotation", &rotation, "bounds", &low, &high) != 0)
+        return kiln_fail(err, KILN_ERR_INPUT, "%s", problem.text);
+    int named[4];
+    KILN_TRY(unpack_choice("precision", kiln_precision_names, precision, &named[0], err));
+    KILN_TRY(unpack_choice("scaling", kiln_scaling_names, scaling, &named[1], err));
+    KILN_TRY(unpack_choice("grain", kiln_grain_names, grain, &named[2], err));
+    KILN_TRY(unpack_choice("calibration", kiln_calibration_names, calibration, &named[3], err));
+    if (named[0] == KILN_PRECISION_AUTO)
+        return kiln_fail(err, KILN_ERR_INPUT, "'precision' cannot be 'auto'");
+    if (smoothing < 0 || smoothing > 1)
+        return kiln_fail(err, KILN_ERR_INPUT, "'smoothing' must be from 0 to 1");
+    if (low < INT8_MIN || low > 0 || high < 0 || high > INT8_MAX)
+        return kiln_fail(err, KILN_ERR_INPUT, "'bounds' must be from -128 to 0, and from 0 to 127");
     kiln_plan_set(plan, unpack_name(name, plan->arena),
                   (kiln_choice){.precision = (kiln_precision)named[0],
                                 .weight_only = weight_only,
@@ -104,7 +117,7 @@ static bool unpack_layer(json_t *packed, kiln_plan *plan)
                                 .ties_away = ties_away,
                                 .bound_min = low,
                                 .bound_max = high});
-    return true;
+    return KILN_OK;
 }
 
 static json_t *pack_tensor(const kiln_tensor_stats *t)
@@ -204,8 +217,8 @@ static kiln_status unpack_lists(json_t *kept, json_t *layers, json_t *tensors, k
         kiln_plan_keep(recipe->plan, unpack_name(json_string_value(json_array_get(kept, i)),
                                                  recipe->plan->arena));
     for (size_t i = 0; i < json_array_size(layers); i++)
-        if (!unpack_layer(json_array_get(layers, i), recipe->plan))
-            return kiln_fail(err, KILN_ERR_INPUT, "layers[%zu] has a missing or wrong field", i);
+        if (unpack_layer(json_array_get(layers, i), recipe->plan, err) != KILN_OK)
+            return kiln_fail_within(err, "layers[%zu]", i);
     for (size_t i = 0; i < json_array_size(tensors); i++)
         if (!unpack_tensor(json_array_get(tensors, i), recipe->stats))
             return kiln_fail(err, KILN_ERR_INPUT, "tensors[%zu] has a missing or wrong field", i);
@@ -214,7 +227,11 @@ static kiln_status unpack_lists(json_t *kept, json_t *layers, json_t *tensors, k
 
 static kiln_status unpack_recipe(json_t *root, kiln_recipe *recipe, kiln_error *err)
 {
-    json_int_t version = json_integer_value(json_object_get(root, "kiln_recipe"));
+    const json_t *stated = json_object_get(root, "kiln_recipe");
+    json_int_t version = json_integer_value(stated);
+    if (stated && !json_is_integer(stated))
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "'kiln_recipe' must be an integer, with no point or quotes");
     if (version < 1)
         return kiln_fail(err, KILN_ERR_INPUT, "it is not a recipe; save one with --save-recipe");
     if (version > KILN_RECIPE_VERSION)
