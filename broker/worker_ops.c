@@ -34,8 +34,13 @@ static kiln_status greet(kiln_queue *queue, const json_t *fields, kiln_queue_wor
 
 static kiln_status lease(kiln_broker_state *state, kiln_request *request, kiln_error *err)
 {
+    /* Every idle worker's request comes again each turn, so its profile is read only once. */
     kiln_queue_worker *worker = NULL;
-    KILN_TRY(greet(state->queue, request->fields, &worker, err));
+    if (request->was_held)
+        worker =
+            kiln_map_get(&state->queue->workers_by_id, kiln_field_text(request->fields, "worker"));
+    if (!worker)
+        KILN_TRY(greet(state->queue, request->fields, &worker, err));
     const kiln_job *job = kiln_queue_lease(state->queue, worker);
     if (!job) {
         if (!kiln_request_may_be_held(request, state->queue))

@@ -15,7 +15,7 @@ import numpy as np
 import zmq
 from kiln_client import Connection
 from kiln_client.connection import CHUNK_BYTES, describe
-from support.cluster import Cluster, kill
+from support.cluster import Cluster, kill, until
 
 
 def connect(endpoint, keys=None):
@@ -59,7 +59,8 @@ class IdleWorkers:
             self.ask(socket)
 
     def ask(self, socket):
-        send(socket, "lease", worker=self.ids[socket], platform="0" * 16, device="cpu", precisions=["fp8"])
+        profile = {"platform": "0" * 16, "device": "cpu", "precisions": ["fp32", "fp16", "bf16", "fp8"]}
+        send(socket, "lease", worker=self.ids[socket], description="idle", **profile)
 
     def renew(self):
         for socket, _ in self.poller.poll(0):
@@ -121,6 +122,7 @@ def measure(cluster, job_count, worker_count, size_mib):
     show("durable submits, 64 in flight", pipeline(socket, timed, 64, submit), "/s", "3000")
     pipeline(socket, job_count - timed, 64, submit)
     workers = IdleWorkers(local, worker_count)
+    until(lambda: workers.renew() or len(cluster.client.status()["workers"]) == worker_count)
     rate = pipeline(socket, timed, 64, submit, workers.renew)
     assert len(cluster.client.status()["workers"]) == worker_count
     show(f"the same, with {job_count} jobs queued and {worker_count} workers", rate, "/s", "3000")
