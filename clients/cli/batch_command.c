@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "clients/cli/batch_index.h"
 #include "clients/cli/batch_plan.h"
@@ -284,6 +285,21 @@ static kiln_status run_jobs(batch *b, kiln_error *err)
     return KILN_OK;
 }
 
+/* With --no-cache the jobs of earlier runs are forgotten, but not those of a run that had the flag
+ * too and was interrupted: that one left a mark. */
+static kiln_status run_marked(batch *b, bool skips_cache, kiln_error *err)
+{
+    const char *mark = kiln_arena_format(b->plan.arena, "%s/unfinished-no-cache", b->state_folder);
+    KILN_TRY(take_token(b, skips_cache && access(mark, F_OK) != 0, err));
+    if (skips_cache)
+        KILN_TRY(kiln_file_write(mark, (kiln_bytes){0}, err));
+    else
+        remove(mark);
+    KILN_TRY(run_jobs(b, err));
+    remove(mark);
+    return KILN_OK;
+}
+
 static kiln_status run_batch(batch *b, const kiln_arguments *arguments, kiln_error *err)
 {
     if (!(b->folder = kiln_argument(arguments, "output")))
@@ -298,8 +314,7 @@ static kiln_status run_batch(batch *b, const kiln_arguments *arguments, kiln_err
     const char *own_store = kiln_arena_format(b->plan.arena, "%s/store", b->state_folder);
     KILN_TRY(kiln_service_open(arguments, KILN_SERVICE_ANY, own_store, &b->service, err));
     KILN_TRY(kiln_call(kiln_service_connection(b->service), "status", NULL, NULL, err));
-    KILN_TRY(take_token(b, kiln_argument(arguments, "no-cache"), err));
-    KILN_TRY(run_jobs(b, err));
+    KILN_TRY(run_marked(b, kiln_argument(arguments, "no-cache"), err));
     kiln_batch_index_print(b->rows);
     return kiln_batch_index_write(b->rows, b->folder, err);
 }

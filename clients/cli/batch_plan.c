@@ -171,7 +171,12 @@ static kiln_status read_manifest(kiln_batch_plan *plan, json_t *manifest, const 
                                  kiln_error *err)
 {
     json_t *models = json_object_get(manifest, "models"), *entry;
-    if (kiln_field_count(manifest, "version") != MANIFEST_VERSION || !json_array_size(models))
+    json_t *version = json_object_get(manifest, "version");
+    if (version && json_number_value(version) != MANIFEST_VERSION)
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "this Kiln reads manifests whose \"version\" is the number %d",
+                         MANIFEST_VERSION);
+    if (!version || !json_array_size(models))
         return kiln_fail(err, KILN_ERR_INPUT,
                          "a manifest is {\"version\": 1, \"models\": [{\"model\": PATH, ...}]}");
     const char *key;

@@ -10,8 +10,7 @@ MANIFEST = json.dumps({"version": 1, "models": [{"model": "relu.onnx"}]})
 
 def add_model(folder, script):
     write_model(folder / "model.onnx")
-    (folder / "samples").mkdir()
-    (folder / "samples/script.sh").write_text(script + "\n")
+    (folder / "samples.npz").write_text(script + "\n")
 
 
 def test_a_folder_goes_on_past_failures(running, tmp_path):
@@ -33,23 +32,32 @@ def test_a_folder_goes_on_past_failures(running, tmp_path):
     )
 
 
-def test_an_interrupted_batch_resumes_without_redoing_work(running, tmp_path):
+@pytest.mark.parametrize("flags", [(), ("--no-cache",)])
+def test_an_interrupted_batch_resumes_without_redoing_work(running, tmp_path, flags):
     add_model(tmp_path / "zoo/a", "succeed")
     add_model(tmp_path / "zoo/b", f"await '{tmp_path}/gate'; succeed")
-    first = running.start("batch", "zoo", "-o", "out")
+    first = running.start("batch", "zoo", "-o", "out", *flags)
     until((tmp_path / "out/a.int8.json").exists)
     first.send_signal(signal.SIGINT)
     assert "resumes" in running.finish(first, -signal.SIGINT)
     (tmp_path / "gate").touch()
-    running.kiln("batch", "zoo", "-o", "out")
+    running.kiln("batch", "zoo", "-o", "out", *flags)
     assert [row["attempts"] for row in running.json("list")] == [1, 1]
     assert not (tmp_path / "out/.kiln-batch").exists()
+
+
+def test_no_cache_redoes_a_batch_that_ran_to_its_end(running, tmp_path):
+    add_model(tmp_path / "zoo/模型", "reject")
+    for _ in range(2):
+        table = running.kiln("batch", "zoo", "-o", "out", "--no-cache", "-q", status=1)
+    assert [row["attempts"] for row in running.json("list")] == [1, 1]
+    assert "Model  Precision" in table and "模型   int8" in table
 
 
 def test_a_rejection_takes_away_the_model_of_an_earlier_run(running, tmp_path):
     add_model(tmp_path / "zoo/a", "succeed")
     running.kiln("batch", "zoo", "-o", "out")
-    (tmp_path / "zoo/a/samples/script.sh").write_text("reject\n")
+    (tmp_path / "zoo/a/samples.npz").write_text("reject\n")
     running.kiln("batch", "zoo", "-o", "out", status=1)
     assert {path.name for path in (tmp_path / "out").glob("a.*")} == {"a.int8.json", "a.int8.html"}
 
@@ -60,6 +68,7 @@ def test_a_rejection_takes_away_the_model_of_an_earlier_run(running, tmp_path):
         ("index.json", MANIFEST.encode(), "both an input and a result"),
         ("wide.json", MANIFEST.encode("utf-16"), "save it as UTF-8"),
         ("more.json", MANIFEST.replace("{", '{"max-error": 0.01, ', 1).encode(), 'no "max-error"'),
+        ("newer.json", MANIFEST.replace("1", "2").encode(), '"version" is the number 1'),
         ("cut.json", MANIFEST[:-1].encode(), "line 1 is not JSON"),
         ("empty.json", b"", "not JSON"),
     ],

@@ -1,11 +1,15 @@
 """The command on its own, with real conversions: its local service and its flags."""
 
+import contextlib
+import fcntl
 import json
 import os
 import signal
+from pathlib import Path
 
+import onnx
 import pytest
-from support.cluster import until
+from support.cluster import is_running, until
 from support.graphs import mlp, random_feeds, save_feeds, save_model
 
 LOCAL = {"KILN_BROKER": ""}
@@ -26,6 +30,65 @@ def test_each_precision_gets_its_files_and_nothing_is_left_behind(cluster, sampl
         assert (report["precision"], report["verdict"]) == (precision, "verified")
         assert (tmp_path / f"out.{precision}.onnx").exists()
     assert not os.listdir(tmp_path / "tmp")
+
+
+ENDLESS = """
+<ir_version: 10, opset_import: ["" : 21]>
+endless (float[1] x) => (float[1] y) {
+    yes = Constant <value = bool {1}> ()
+    y = Loop ("", yes, x) <body = turn (int64 i, bool more, float[1] a) => (bool again, float[1] b) {
+        again = Identity (more)
+        b = Neg (a)
+    }>
+}"""
+
+
+def children_of(process):
+    """Empty while its threads come and go."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        lists = Path(f"/proc/{process.pid}/task").glob("*/children")
+        return [int(pid) for each in lists for pid in each.read_text().split()]
+    return []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_conversion_dies_with_its_command(cluster, tmp_path, number):
+    onnx.save(onnx.parser.parse_model(ENDLESS), tmp_path / "endless.onnx")
+    command = cluster.start("convert", "endless.onnx", *QUICK, env=LOCAL)
+    (child,) = until(lambda: children_of(command))
+    command.send_signal(number)
+    cluster.finish(command, -number)
+    until(lambda: not is_running(child))
+    assert number == signal.SIGKILL or not os.listdir(tmp_path / "tmp")
+
+
+def test_timing_waits_for_the_device(cluster, samples):
+    path = Path("/tmp/kiln-timing-cpu-0.lock")
+
+    def is_waiting():
+        assert command.poll() is None, "it was timed while the device was taken"
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            files = (each for child in children_of(command) for each in Path(f"/proc/{child}/fd").iterdir())
+            return any(each.readlink() == path for each in files)
+
+    with open(os.open(path, os.O_RDONLY if path.exists() else os.O_CREAT, 0o644)) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        command = cluster.start("convert", "net/model.onnx", *samples, *QUICK, env=LOCAL)
+        until(is_waiting)
+    assert "verified" in cluster.finish(command)
+
+
+def test_a_hub_caches_links_are_followed(running, samples, tmp_path):
+    snapshot, blobs = tmp_path / "models--a--b/snapshots/1", tmp_path / "models--a--b/blobs"
+    snapshot.mkdir(parents=True)
+    blobs.mkdir()
+    contents = b""
+    for index, file in enumerate(sorted((tmp_path / "net").glob("*.*"))):
+        contents += file.rename(blobs / str(index)).read_bytes()
+        (snapshot / file.name).symlink_to(f"../../blobs/{index}")
+    script = running.script('succeed "$(cat model/* | wc -c)"')
+    running.kiln("convert", snapshot / "model.onnx", "--samples", script, "-o", "size")
+    assert index > 0 and (tmp_path / "size").read_text() == str(len(contents))
 
 
 def test_commands_share_a_store_and_outlive_its_broker(cluster, samples, tmp_path):

@@ -95,8 +95,10 @@ def test_a_log_is_cut_at_its_limit(running):
 def test_python_takes_arrays_and_warns_of_an_unproven_model(cluster, tmp_path):
     cluster.serve()
     model = write_model(tmp_path / "net/onnx/model.onnx")
-    job = cluster.client.submit(model, {"file": [[1.0]], "allow_pickle": [[2.0]]})
+    job = cluster.client.submit(model, {"file": [[1.0]], "allow_pickle": [[2.0]]}, smooth=False)
     assert job.status()["name"] == "net"
+    with pytest.raises(KilnError, match="must map input names"):
+        cluster.client.submit(model, [[1.0], [2.0]])
     job.cancel()
     cluster.start_worker()
     job = cluster.submit('succeed; report unproven "${hash%% *}"')

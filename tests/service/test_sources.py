@@ -135,7 +135,7 @@ def converter(tmp_path, monkeypatch):
 
 def test_a_batch_finds_a_paddle_models_samples(running, converter, tmp_path):
     converter('for word; do case $word in --save_file=*) cp relu.onnx "${word#*=}";; esac; done')
-    running.script("succeed").parent.rename(tmp_path / "zoo/net/samples")
+    running.script("succeed").rename(tmp_path / "zoo/net/samples.npz")
     running.kiln("batch", "zoo", "-o", "out")
     assert (tmp_path / "out/net.int8.onnx").read_bytes() == running.model.read_bytes()
 

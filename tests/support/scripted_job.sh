@@ -1,5 +1,5 @@
 #!/bin/sh
-# A worker's --runner that converts nothing: it runs the job's sample, script.sh, in this shell.
+# A worker's --runner that converts nothing: it runs the job's one file of samples in this shell.
 folder=$1
 results=$folder/results
 
@@ -21,4 +21,4 @@ succeed() {
     report verified "${hash%% *}"
 }
 
-. samples/script.sh
+. samples/*

@@ -20,6 +20,10 @@ MODEL, REPORT, RECIPE = "model.onnx", "report.json", "recipe.json"
 UPLOAD_TRIES = 3
 
 
+def _option_text(value: str | float) -> str:
+    return ("on" if value else "off") if isinstance(value, bool) else str(value)
+
+
 @dataclass(frozen=True)
 class Job:
     connection: Connection
@@ -128,7 +132,7 @@ class Client:
         spec: Message = {
             "name": name or model_name(model),
             "model": f"model/{model.name}",
-            "options": {key.replace("_", "-"): str(value) for key, value in options.items()},
+            "options": {key.replace("_", "-"): _option_text(value) for key, value in options.items()},
         }
         if recipe is not None:
             spec["recipe"] = "recipe/recipe.json"

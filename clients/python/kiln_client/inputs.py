@@ -71,6 +71,8 @@ def sample_files(samples: Samples, scratch: Path) -> tuple[str, dict[str, Path]]
     elif isinstance(samples, Sequence) and not isinstance(samples, str):
         source = scratch
         for index, feed in enumerate(samples):
+            if not isinstance(feed, Mapping):
+                raise KilnError(Status.USAGE, "each of a list's samples must map input names to arrays")
             _save(feed, scratch / f"{index:06}.npz")
     else:
         source = Path(samples)

@@ -1,5 +1,8 @@
 #include "store/store.h"
 
+#include <linux/magic.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/files.h"
@@ -9,10 +12,22 @@ enum { CHUNK = KILN_BLOB_CHUNK_BYTES, SIZE = 2 * CHUNK + 5 };
 
 static uint8_t content[SIZE];
 
+static bool pretends_nfs;
+
+/* Takes the place of the C library's. */
+int fstatfs(int fd, struct statfs *info)
+{
+    int code = (int)syscall(SYS_fstatfs, fd, info);
+    if (pretends_nfs)
+        info->f_type = NFS_SUPER_MAGIC;
+    return code;
+}
+
 static kiln_store *open_store(const char *name, uint64_t quota_bytes)
 {
     kiln_store *store;
-    expect_ok(kiln_store_open(test_path(name), KILN_STORE_DURABLE, quota_bytes, &store, &test_error));
+    expect_ok(
+        kiln_store_open(test_path(name), KILN_STORE_DURABLE, quota_bytes, &store, &test_error));
     return store;
 }
 
@@ -89,8 +104,10 @@ TEST(records_last_only_once_committed)
 {
     kiln_store *store = open_store("records", 0);
     kiln_bytes value = {(const uint8_t *)"x", 1};
-    const kiln_record_key keys[] = {
-        {KILN_TABLE_LOGS, 1, 0}, {KILN_TABLE_LOGS, 1, 9}, {KILN_TABLE_LOGS, 2, 0}, {KILN_TABLE_JOBS, 1, 0}};
+    const kiln_record_key keys[] = {{KILN_TABLE_LOGS, 1, 0},
+                                    {KILN_TABLE_LOGS, 1, 9},
+                                    {KILN_TABLE_LOGS, 2, 0},
+                                    {KILN_TABLE_JOBS, 1, 0}};
     for (int i = 0; i < 3; i++)
         kiln_records_put(store->records, keys[i], value);
     kiln_records_delete_owner(store->records, KILN_TABLE_LOGS, 1);
@@ -126,6 +143,27 @@ TEST(a_newer_format_is_refused_untouched)
     assert_int_equal(rmdir(test_path("newer")), 0);
 }
 
+TEST(a_network_file_system_is_refused_untouched)
+{
+    kiln_store *store;
+    pretends_nfs = true;
+    kiln_status status =
+        kiln_store_open(test_path("nfs"), KILN_STORE_DURABLE, 0, &store, &test_error);
+    pretends_nfs = false;
+    expect_error(status, KILN_ERR_INPUT, "network file system");
+    assert_int_equal(rmdir(test_path("nfs")), 0);
+}
+
+TEST(the_ballast_can_be_given_up_once_and_taken_again)
+{
+    kiln_store *store = open_store("ballast", 0);
+    assert_true(kiln_store_drop_ballast(store));
+    assert_false(kiln_store_drop_ballast(store));
+    kiln_store_take_ballast(store);
+    assert_true(kiln_store_drop_ballast(store));
+    kiln_store_destroy(store);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -135,6 +173,8 @@ int main(void)
         cmocka_unit_test(records_last_only_once_committed),
         cmocka_unit_test(a_store_has_one_writer),
         cmocka_unit_test(a_newer_format_is_refused_untouched),
+        cmocka_unit_test(a_network_file_system_is_refused_untouched),
+        cmocka_unit_test(the_ballast_can_be_given_up_once_and_taken_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
