@@ -27,6 +27,7 @@ kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err)
     KILN_TRY(kiln_lower_weights_only(lowering, err));
     KILN_TRY(kiln_lower_mixed_precision(lowering, err));
     KILN_TRY(kiln_fuse_norm_quantise(lowering->model, err));
+    KILN_TRY(kiln_fp8_delay_activations(lowering->model, err));
     kiln_retie_weights(lowering->model);
     kiln_model_release_pages(lowering->model);
     return kiln_model_check(lowering->model, err);

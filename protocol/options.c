@@ -60,6 +60,8 @@ static const option table[] = {
      TEXT, FIELD(rounding), NAMES("even", "away"), 0},
     {{"quant-bounds", "MIN,MAX", "Override: the range of static int8 activations"},
      TEXT, FIELD(quant_bounds), NULL, 0},
+    {{"activations", "NAME", "Override: fp32 or fp16 between int8 or fp8 layers (default: fp16 on a GPU)"},
+     TEXT, FIELD(activations), NAMES("fp32", "fp16"), 0},
     {{"smooth", "on|off", "Override: SmoothQuant"},
      CHOICE, FIELD(smooth), switch_names, 0},
     {{"rotate", "on|off", "Override: Hadamard rotation of linear layers' inputs"},

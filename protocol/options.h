@@ -31,6 +31,7 @@ typedef struct {
     const char *scaling;      /* row, row-affine, static, tensor or block */
     const char *rounding;     /* even or away */
     const char *quant_bounds; /* MIN,MAX of static int8 activations */
+    const char *activations;  /* fp32 or fp16, between int8 and fp8 layers */
     kiln_switch smooth, rotate, correct_bias, compensate;
 } kiln_job_options;
 

@@ -1,6 +1,7 @@
 /* The stages of a conversion, in order. */
 #include "workers/convert.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 #include "common/files.h"
@@ -127,6 +128,8 @@ static kiln_status observe(kiln_job *job, kiln_precision precision, kiln_error *
     for (kiln_precision p = 0; p < KILN_PRECISION_AUTO; p++)
         if (kiln_search_considers(job, precision, p))
             kiln_lower_request_stats(job->fused, p, job->stats);
+    if (job->has_fp16_activations)
+        kiln_lower_request_stats(job->fused, KILN_PRECISION_FP16, job->stats);
     if (job->blank_plan->flat_qdq)
         kiln_qdq_request_stats(job->fused, job->stats);
     return kiln_observe(job->fused, job->samples, kiln_job_tuning(job), &job->machine, job->stats,
@@ -218,6 +221,14 @@ static kiln_status run_stages(kiln_job *job, kiln_recipe *recipe, kiln_error *er
     return status;
 }
 
+/* On a GPU, fp32 between the layers would cost more time than quantising them saves. */
+static bool wants_fp16_activations(const kiln_job *job)
+{
+    const char *asked = job->options->activations;
+    return !job->blank_plan->flat_qdq &&
+           (asked ? strcmp(asked, "fp16") == 0 : job->machine.device == KILN_DEVICE_CUDA);
+}
+
 /* A recipe settles all but the budget. Its seed is kept so that the samples which tuned it are not
  * held out this time. */
 static void configure(kiln_job *job, const kiln_recipe *recipe)
@@ -234,6 +245,8 @@ static void configure(kiln_job *job, const kiln_recipe *recipe)
     job->for_speed = options->goal == KILN_GOAL_DEFAULT
                          ? speed_by_default && !recipe->plan && !job->blank_plan->flat_qdq
                          : options->goal == KILN_GOAL_SPEED;
+    job->has_fp16_activations =
+        recipe->plan ? recipe->plan->precision == KILN_PRECISION_FP16 : wants_fp16_activations(job);
     job->seed = recipe->plan ? recipe->seed : options->seed;
     job->budget = options->max_error >= 0 ? options->max_error
                   : recipe->plan          ? recipe->budget
@@ -257,6 +270,9 @@ kiln_status kiln_convert(const kiln_conversion *c, kiln_error *err)
     const kiln_job_options *options = &c->options;
     if (options->format == KILN_FORMAT_QDQ && options->precision != KILN_PRECISION_INT8)
         return kiln_fail(err, KILN_ERR_USAGE, "--format qdq goes only with --precision int8");
+    if (options->format == KILN_FORMAT_QDQ && options->activations &&
+        strcmp(options->activations, "fp32") != 0)
+        return kiln_fail(err, KILN_ERR_USAGE, "--format qdq goes only with --activations fp32");
 
     char *tuning_path =
         c->device == KILN_DEVICE_CUDA ? kiln_format("%s/" KILN_RESULT_TUNING, c->results) : NULL;

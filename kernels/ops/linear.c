@@ -16,6 +16,7 @@ static const kiln_op_field fields[] = {
     KILN_FIELD(linear, has_residual, KILN_FIELD_BOOL),
     KILN_NAMED_FIELD(linear, scaling, kiln_scaling_names),
     KILN_NAMED_FIELD(linear, weight_grain, kiln_grain_names),
+    KILN_NAMED_FIELD(linear, x_activation, kiln_activation_names),
     KILN_FIELD(linear, has_smooth, KILN_FIELD_BOOL),
     KILN_FIELD(linear, rotation, KILN_FIELD_INT),
     KILN_FIELD(linear, wide, KILN_FIELD_BOOL),
@@ -72,6 +73,8 @@ static bool quant_linear_is_valid(const kiln_op_spec *spec)
     if (s->rotation && (!kiln_rotation_fits(s->rotation, 0) || s->weight_dtype != KILN_INT8 ||
                         (s->scaling != KILN_SCALING_ROW && s->scaling != KILN_SCALING_ROW_AFFINE)))
         return false;
+    if (s->x_activation && (s->weight_dtype != KILN_FLOAT8_E4M3 || s->scaling != KILN_SCALING_ROW))
+        return false;
     if (s->weight_dtype == KILN_FLOAT8_E4M3)
         return s->scaling != KILN_SCALING_ROW_AFFINE &&
                (s->scaling == KILN_SCALING_BLOCK) == (s->weight_grain == KILN_GRAIN_BLOCK);
@@ -82,19 +85,28 @@ static bool quant_linear_is_valid(const kiln_op_spec *spec)
            s->scaling != KILN_SCALING_TENSOR && s->scaling != KILN_SCALING_BLOCK;
 }
 
+static void write_activation(kiln_buffer *text, const char *to, kiln_activation activation,
+                             const char *from)
+{
+    static const char *const ops[] = {
+        [KILN_ACTIVATION_NONE] = "Identity",
+        [KILN_ACTIVATION_RELU] = "Relu",
+        [KILN_ACTIVATION_GELU] = "Gelu",
+        [KILN_ACTIVATION_GELU_TANH] = "Gelu <approximate = \"tanh\">",
+    };
+    if (activation == KILN_ACTIVATION_SILU)
+        kiln_buffer_printf(text, "%s_gate = Sigmoid (%s)\n%s = Mul (%s, %s_gate)\n", to, from, to,
+                           from, to);
+    else
+        kiln_buffer_printf(text, "%s = %s (%s)\n", to, ops[activation], from);
+}
+
 /* From `product` to y. */
 static void write_epilogue(const kiln_linear_spec *s, kiln_buffer *text)
 {
-    static const char *const activations[] = {
-        [KILN_ACTIVATION_NONE] = "active = Identity (biased)\n",
-        [KILN_ACTIVATION_RELU] = "active = Relu (biased)\n",
-        [KILN_ACTIVATION_GELU] = "active = Gelu (biased)\n",
-        [KILN_ACTIVATION_GELU_TANH] = "active = Gelu <approximate = \"tanh\"> (biased)\n",
-        [KILN_ACTIVATION_SILU] = "gate = Sigmoid (biased)\nactive = Mul (biased, gate)\n",
-    };
-    kiln_buffer_printf(text, "biased = %s\n%s",
-                       s->has_bias ? "Add (product, bias)" : "Identity (product)",
-                       activations[s->activation]);
+    kiln_buffer_printf(text, "biased = %s\n",
+                       s->has_bias ? "Add (product, bias)" : "Identity (product)");
+    write_activation(text, "active", s->activation, "biased");
     if (s->has_residual) {
         kiln_body_cast(text, "skip", KILN_FLOAT32, "residual", s->dtype);
         kiln_buffer_printf(text, "sum = Add (active, skip)\n");
@@ -221,7 +233,8 @@ static void write_rotation(int rotation, kiln_buffer *text)
 
 static void write_v(const kiln_linear_spec *s, kiln_buffer *text)
 {
-    kiln_body_cast(text, "rough", KILN_FLOAT32, "x", s->dtype);
+    kiln_body_cast(text, "raw", KILN_FLOAT32, "x", s->dtype);
+    write_activation(text, "rough", s->x_activation, "raw");
     kiln_buffer_printf(text, "%s = %s\n", s->rotation ? "smoothed" : "v",
                        s->has_smooth ? "Mul (rough, smooth)" : "Identity (rough)");
     if (s->rotation)

@@ -79,6 +79,7 @@ typedef struct {
     /* QuantLinear only. */
     kiln_scaling scaling;
     kiln_grain weight_grain;
+    kiln_activation x_activation; /* e4m3 with ROW only: v = x_activation(x) · smooth. */
     bool has_smooth;
     int rotation; /* 0 for none. Only for int8, with ROW or ROW_AFFINE. */
     bool wide;    /* int8 weights may exceed ±KILN_NARROW_WEIGHT_MAX. */

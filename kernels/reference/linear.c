@@ -217,7 +217,7 @@ static double *round_x(const kiln_linear_spec *s, const kiln_tensor *inputs,
     const float *scales = inputs[KILN_LINEAR_X_SCALE].data;
     float *v = kiln_alloc(count, sizeof *v);
     for (size_t i = 0; i < count; i++)
-        v[i] = (float)kiln_tensor_get(&inputs[KILN_LINEAR_X], i) *
+        v[i] = (float)kiln_activate(s->x_activation, kiln_tensor_get(&inputs[KILN_LINEAR_X], i)) *
                (s->has_smooth ? smooth[i % shape.depth] : 1);
     for (size_t i = 0; s->rotation && i < count; i += (size_t)s->rotation)
         kiln_hadamard(v + i, (size_t)s->rotation, 1);

@@ -13,4 +13,7 @@ void kiln_mixed_request_stats(const kiln_model *model, kiln_stats *stats);
 double kiln_fp8_estimate_error(const kiln_node *node, const kiln_choice *choice,
                                const kiln_stats *stats);
 
+/* Moves an activation between two fp8 layers with 16-bit tensors into the second. */
+kiln_status kiln_fp8_delay_activations(kiln_model *model, kiln_error *err);
+
 #endif

@@ -1,8 +1,8 @@
 /* Mixed precision.
  *
- * The plan's fp16 and bf16 layers go first. Any other node follows only if it reads something that
- * is narrow already, so index arithmetic, masks and preprocessing stay fp32, and no cast is added
- * just to be undone. */
+ * The plan's fp16, bf16 and quantised linear layers go first. Any other node follows only if it
+ * reads something that is narrow already, so index arithmetic, masks and preprocessing stay fp32,
+ * and no cast is added just to be undone. */
 #include <math.h>
 
 #include "common/numbers.h"
@@ -172,6 +172,31 @@ static kiln_value *narrow_value(mixed_pass *pass, kiln_value *value, kiln_dtype 
     return narrow;
 }
 
+/* The bias stays fp32, but takes values that `dtype` holds: only then can a GPU's library add it
+ * inside the product. That costs no more than the rounding of the result does. */
+static void round_bias(kiln_node *node, kiln_dtype dtype)
+{
+    const kiln_value *bias = kiln_node_input(node, KILN_LINEAR_BIAS);
+    if (!bias || !kiln_is_float_constant(bias) || node->fused->linear.weight_dtype == KILN_INT8)
+        return;
+    const float *exact = bias->constant->data;
+    size_t count = kiln_tensor_count(bias->constant);
+    bool changes = false;
+    for (size_t i = 0; i < count; i++) {
+        if (!isfinite(round_to(exact[i], dtype)))
+            return;
+        changes |= round_to(exact[i], dtype) != exact[i];
+    }
+    if (!changes)
+        return;
+    const char *name = kiln_arena_format(node->graph->model->arena, "%s_rounded", bias->name);
+    kiln_value *rounded = kiln_constant_create(bias->graph, name, KILN_FLOAT32,
+                                               bias->constant->rank, bias->constant->dims, NULL);
+    for (size_t i = 0; i < count; i++)
+        ((float *)rounded->constant->data)[i] = round_to(exact[i], dtype);
+    kiln_node_set_input(node, KILN_LINEAR_BIAS, rounded);
+}
+
 static kiln_dtype *fused_dtype(const kiln_node *node)
 {
     kiln_op_spec *spec = node->fused;
@@ -194,6 +219,9 @@ static void try_narrowing(mixed_pass *pass, kiln_node *node, kiln_dtype dtype)
         *fused_dtype(node) = dtype;
     if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
         node->fused->linear.weight_dtype = kiln_node_input(node, KILN_LINEAR_WEIGHT)->type.dtype;
+    if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR) ||
+        kiln_node_is_fused(node, KILN_FAMILY_QUANT_LINEAR))
+        round_bias(node, dtype);
 }
 
 static void narrow_layer(mixed_pass *pass, const kiln_layer *layer)
@@ -243,7 +271,8 @@ static void narrow_followers(mixed_pass *pass, kiln_dtype dtype, const kiln_map 
 {
     KILN_EACH_NODE (node, pass->model) {
         bool is_supported = kiln_mixed_supports(node, dtype);
-        if (!reads_narrow(node, dtype, is_supported) || !may_follow(pass, node, decided))
+        bool leads = kiln_node_is_fused(node, KILN_FAMILY_QUANT_LINEAR);
+        if (!(leads || reads_narrow(node, dtype, is_supported)) || !may_follow(pass, node, decided))
             continue;
         if (kiln_mixed_is_blocked(node))
             kiln_model_note(pass->model, PASS, node, "%s is on the block list", node->op_type);

@@ -245,7 +245,8 @@ kiln_status kiln_search(kiln_job *job, kiln_proposal *proposal, kiln_error *err)
             continue;
         search *s = &searches[p];
         double merit = 0;
-        s->state = (kiln_search_state){job, p, p, .deadline_ms = deadline_ms};
+        s->state = (kiln_search_state){job, p, kiln_job_between_layers(job, p),
+                                       .deadline_ms = deadline_ms};
         status = run(s, err);
         if (status == KILN_OK && requested == KILN_PRECISION_AUTO)
             status = merit_of(s, &merit, err);

@@ -58,7 +58,8 @@ kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs,
     bool rounded = false;
     kiln_score score = {0};
     kiln_status status = KILN_OK;
-    if (s->precision == KILN_PRECISION_FP16 || s->precision == KILN_PRECISION_BF16)
+    if (s->precision == KILN_PRECISION_FP16 || s->precision == KILN_PRECISION_BF16 ||
+        (s->between_layers == KILN_PRECISION_FP16 && job->machine.device == KILN_DEVICE_CPU))
         status = kiln_model_make_rounding_explicit(model, &rounded, err);
     if (status == KILN_OK)
         status = kiln_judge_score_model(job->judge, model,
