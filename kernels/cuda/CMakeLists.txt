@@ -31,6 +31,7 @@ endif()
 
 # One unit, since each costs seconds of headers for each card. The flags:
 # - without fused multiply-adds, integer convolution gives the CPU's bits;
+# - sm_89 has its own PTX, since compute_80's converts to fp8 in software;
 # - a kernel that spills registers fails the build.
 file(GLOB sources CONFIGURE_DEPENDS device/*.cu)
 list(TRANSFORM sources REPLACE ".+" "#include \"\\0\"\n")
@@ -41,7 +42,8 @@ add_custom_command(
   OUTPUT ${object}
   COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -c kernels.cu -o ${object} -MD -MF kernels.d
           -std=c++17 -O2 -I${PROJECT_SOURCE_DIR} -fmad=false --threads 2
-          -gencode arch=compute_80,code=[sm_80,sm_89] -gencode arch=compute_90,code=[sm_90,compute_90]
+          -gencode arch=compute_80,code=sm_80 -gencode arch=compute_89,code=sm_89
+          -gencode arch=compute_90,code=[sm_90,compute_90]
           -ccbin ${CMAKE_CXX_COMPILER} -Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics
           -Xptxas=--warn-on-spills,--warning-as-error
   DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu

@@ -46,6 +46,16 @@ target_link_options(kiln_cuda_emulated PRIVATE
 set_target_properties(kiln_cuda_emulated PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(tests kiln_cuda_emulated)
+
+# One that Kiln does load, to meet a faulty card. It can finish no run, so it yields nothing either.
+add_library(kiln_cuda_faulty MODULE EXCLUDE_FROM_ALL faulty.c)
+target_link_libraries(kiln_cuda_faulty PRIVATE
+  kiln_provider kiln_cuda_provider kiln_cuda_host kiln_cuda_emulator)
+target_link_options(kiln_cuda_faulty PRIVATE LINKER:--no-undefined,--wrap=kiln_cuda_check)
+set_target_properties(kiln_cuda_faulty PROPERTIES
+  OUTPUT_NAME kiln_cuda LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/faulty)
+add_dependencies(tests kiln_cuda_faulty)
+
 kiln_cuda_test(cuda_emulated_provider cuda-emulated ${KILN_PYTHON} -m pytest tests/cuda)
 
 # For a real card. Without one, it is skipped.

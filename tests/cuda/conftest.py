@@ -17,8 +17,17 @@ class State(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_int64)
         for name in (
-            *("architecture", "memory_bytes", "launch_error", "allocated_bytes", "allocations"),
-            *("launches", "products", "waits", "last_algorithm", "clock_us"),
+            *("architecture", "memory_bytes", "launch_error"),
+            *("has_no_algorithms", "has_wrong_products", "extra_cards", "allocated_bytes", "allocations"),
+            *(
+                "launches",
+                "products",
+                "wide_products",
+                "waits",
+                "last_algorithm",
+                "clock_us",
+                "started_cards",
+            ),
         )
     ]
 
@@ -40,6 +49,19 @@ class EmulatedGpu:
         options.add_provider_for_devices(self.devices, provider_options)
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
         return ort.InferenceSession(source, options, enable_fallback=False)
+
+    def run_on_device(self, model, feed):
+        """Returns the outputs of a warm run, which must neither leave the device nor wait between nodes."""
+        session = self.session(model)
+        for _ in range(2):
+            session.run(None, feed)
+        waits, allocations = self.state.waits, self.state.allocations
+        outputs = session.run(None, feed)
+        assert self.last_run()["host_ops"] == {}
+        assert self.last_run()["copies"]["to_host"] == 0
+        assert self.state.waits - waits == len(outputs) + 1
+        assert self.state.allocations == allocations
+        return outputs
 
     def last_run(self):
         return json.loads(self.library.kiln_provider_last_run())

@@ -15,6 +15,7 @@
 #include "kernels/cuda/runtime/gemm.h"
 #include "kernels/cuda/runtime/gpu.h"
 #include "kernels/cuda/runtime/tuning.h"
+#include "kernels/reference/linear.h"
 #include "support/test.h"
 
 static kiln_gpu *gpu;
@@ -40,10 +41,13 @@ static kiln_status end(void)
     return status;
 }
 
+/* KILN_CHECK_ROUNDS=30 gives all the cases that a card gets. */
 TEST(every_kernel_matches_its_reference)
 {
+    const char *asked = getenv("KILN_CHECK_ROUNDS");
+    int rounds = asked ? (int)strtol(asked, NULL, 10) : 4;
     kiln_emulated.architecture = 90;
-    expect_ok(kiln_cuda_check(0, 4 * KILN_CUDA_CHECK_ROUND, &test_error));
+    expect_ok(kiln_cuda_check(0, rounds * KILN_CUDA_CHECK_ROUND, &test_error));
     assert_int_equal(kiln_emulated.allocated_bytes, 0);
 }
 
@@ -130,8 +134,78 @@ TEST(the_emulator_refuses_what_the_documentation_forbids)
     gemm.scaling = KILN_GEMM_SCALE_VECTOR;
     gemm.x.scale = gemm.w.scale = kiln_work_scratch(&work, 64);
     assert_false(is_accepted(gemm));
-    kiln_gemm_run(&work, &gemm);
-    expect_error(end(), KILN_ERR_RUNTIME, "no algorithm");
+    expect_ok(end());
+}
+
+TEST(products_that_the_library_refuses_take_a_slow_path)
+{
+    kiln_emulated.has_no_algorithms = true;
+    begin(90, 0);
+    for (trial.number = 0; trial.number < 11; trial.number++) {
+        kiln_check_linear(&trial);
+        kiln_check_quant_linear(&trial);
+        kiln_check_conv(&trial);
+    }
+    kiln_emulated.has_no_algorithms = false;
+    assert_non_null(strstr(work.slow_path, "no algorithm"));
+    expect_ok(end());
+}
+
+TEST(activations_in_place_hold_over_every_fp16_value)
+{
+    enum { COUNT = 1 << 16 };
+    begin(90, 0);
+    kiln_tensor x = kiln_trial_zeros(&trial, KILN_DENSE(KILN_FLOAT16, NULL, COUNT));
+    kiln_tensor y = kiln_trial_zeros(&trial, x);
+    for (size_t i = 0; i < COUNT; i++)
+        ((uint16_t *)x.data)[i] = (uint16_t)i;
+    for (kiln_activation kind = KILN_ACTIVATION_RELU; kind <= KILN_ACTIVATION_SILU; kind++) {
+        void *data = kiln_trial_upload(&trial, &x).data;
+        kiln_device_activate(&work, data, KILN_FLOAT16, COUNT, kind);
+        kiln_work_download(&work, y.data, data, kiln_tensor_size_bytes(&y));
+        for (size_t i = 0; i < COUNT; i++) {
+            double given = kiln_tensor_get(&x, i), got = kiln_tensor_get(&y, i);
+            double want = given == -INFINITY ? 0 : kiln_activate(kind, given);
+            /* Half a step of fp16, and the approximation's own error. */
+            assert_true(isnan(want)
+                            ? isnan(got)
+                            : got == want || fabs(got - want) <= 0x1p-11 * fabs(want) + 5e-7);
+        }
+    }
+    expect_ok(end());
+}
+
+TEST(a_variant_that_the_kernels_do_not_know_is_declined)
+{
+    kiln_op_spec known = {
+        KILN_FAMILY_QUANT_LINEAR,
+        .linear = {.dtype = KILN_FLOAT32, .weight_dtype = KILN_INT8, .scaling = KILN_SCALING_ROW}};
+    kiln_op_spec others[] = {known, known, known};
+    others[0].linear.scaling = KILN_SCALING_BLOCK;
+    others[1].linear.weight_grain = KILN_GRAIN_TENSOR;
+    others[2].linear.weight_dtype = KILN_UINT8;
+    assert_true(kiln_op_has_kernel(&known, KILN_DEVICE_CUDA));
+    for (size_t i = 0; i < KILN_COUNT(others); i++)
+        assert_false(kiln_op_has_kernel(&others[i], KILN_DEVICE_CUDA));
+}
+
+TEST(work_on_one_card_starts_no_other)
+{
+    kiln_emulated.extra_cards = 1;
+    for (int is_in_use = 0; is_in_use < 2; is_in_use++) {
+        expect_ok(kiln_gpu_open(1, &gpu, &test_error));
+        cudaSetDevice(0);
+        kiln_emulated.started_cards = 2 | is_in_use;
+        kiln_work_begin(&work, gpu, NULL);
+        expect_ok(kiln_work_end(&work, &test_error));
+        int device;
+        cudaGetDevice(&device);
+        assert_int_equal(device, is_in_use ? 0 : 1);
+        assert_int_equal(kiln_emulated.started_cards, 2 | is_in_use);
+        kiln_gpu_close(gpu);
+    }
+    cudaSetDevice(0);
+    kiln_emulated.extra_cards = 0;
 }
 
 TEST(a_tall_int8_product_is_cut_up)
@@ -243,6 +317,10 @@ int main(void)
         cmocka_unit_test(each_card_gets_the_products_that_it_has),
         cmocka_unit_test(the_check_reports_a_wrong_result_and_a_device_error),
         cmocka_unit_test(the_emulator_refuses_what_the_documentation_forbids),
+        cmocka_unit_test(products_that_the_library_refuses_take_a_slow_path),
+        cmocka_unit_test(activations_in_place_hold_over_every_fp16_value),
+        cmocka_unit_test(a_variant_that_the_kernels_do_not_know_is_declined),
+        cmocka_unit_test(work_on_one_card_starts_no_other),
         cmocka_unit_test(a_tall_int8_product_is_cut_up),
         cmocka_unit_test(a_deep_gradient_is_carried_past_int32),
         cmocka_unit_test(tuning_finds_the_fastest_and_keeps_it_for_that_card),

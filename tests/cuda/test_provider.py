@@ -36,14 +36,15 @@ def embed(g):
     return ids, length, g.Add(g.Gather(g.weight(50, WIDTH, scale=1), ids), positions)
 
 
-def bert():
+def bert(layers=1):
     g = graphs.Graph()
     ids, _, x = embed(g)
     mask = g.Mul(g.Cast(g.Unsqueeze(g.Equal(ids, 0), [1, 2]), to=1), -10000.0)
     x = g.layer_norm(x, WIDTH)
-    mixed = attention(g, *(g.linear(x, WIDTH, WIDTH) for _ in "qkv"), lambda scores: g.Add(scores, mask))
-    x = g.layer_norm(g.Add(mixed, x), WIDTH)
-    x = g.layer_norm(g.Add(feed_forward(g, x, g.gelu), x), WIDTH)
+    for _ in range(layers):
+        mixed = attention(g, *(g.linear(x, WIDTH, WIDTH) for _ in "qkv"), lambda scores: g.Add(scores, mask))
+        x = g.layer_norm(g.Add(mixed, x), WIDTH)
+        x = g.layer_norm(g.Add(feed_forward(g, x, g.gelu), x), WIDTH)
     g.output(g.Tanh(g.linear(g.Gather(x, 0, axis=1), WIDTH, WIDTH)), ["batch", WIDTH], name="y")
     return g.model(), TOKENS
 
@@ -91,25 +92,11 @@ def resnet():
     return g.model(), graphs.random_feeds(g.model(), 16, batch=2)
 
 
-def run_on_device(gpu, model, feed):
-    """Returns the outputs of a warm run, which must neither leave the device nor wait between nodes."""
-    session = gpu.session(model)
-    for _ in range(2):
-        session.run(None, feed)
-    waits, allocations = gpu.state.waits, gpu.state.allocations
-    outputs = session.run(None, feed)
-    assert gpu.last_run()["host_ops"] == {}
-    assert gpu.last_run()["copies"]["to_host"] == 0
-    assert gpu.state.waits - waits == len(outputs) + 1
-    assert gpu.state.allocations == allocations
-    return outputs
-
-
 @pytest.mark.parametrize("build", [bert, gpt2, vit, resnet])
 def test_unfused_model_stays_on_the_device(gpu, build):
     model, feeds = build()
     wanted = kiln.stock_session(model).run(None, feeds[0])
-    assert kiln.relative_l2(run_on_device(gpu, model, feeds[0]), wanted) < 1e-5
+    assert kiln.relative_l2(gpu.run_on_device(model, feeds[0]), wanted) < 1e-5
 
 
 # Against the same file on the stock runtime. That computes fp16 in fp32, and elsewhere a last bit can
@@ -133,9 +120,39 @@ def test_converted_model_stays_on_the_device(gpu, tmp_path, build, precision, to
     assert done.status == 0, done.stderr
     fused = sum(node.domain == "ai.kiln" for node in onnx.load(done.output).graph.node)
     calls = gpu.fused_calls()
-    outputs = run_on_device(gpu, done.output, feeds[0])
+    outputs = gpu.run_on_device(done.output, feeds[0])
     assert gpu.fused_calls() - calls == 3 * fused > 0
     assert kiln.relative_l2(outputs, kiln.stock_session(done.output).run(None, feeds[0])) < tolerance
+
+
+# Each kernel is a pass over memory, and so is a product that leaves 32-bit sums. Beside its four
+# products, a layer has attention and two norms. fp16 adds GELU. fp8 quantises twice, with GELU on the
+# way. int8 has a kernel on each side of each product.
+@pytest.mark.parametrize(
+    ("precision", "kernels", "wide_products", "tolerance"),
+    [("fp16", 4, 0, 3e-3), ("fp8", 5, 0, 5e-2), ("int8", 11, 4, 2e-2)],
+)
+def test_a_transformer_layer_takes_no_needless_pass(
+    gpu, tmp_path, precision, kernels, wide_products, tolerance
+):
+    options = ("--precision", precision, "--activations", "fp16", "--scaling", "row", "--device", "cpu")
+    fields = ("launches", "products", "wide_products")
+
+    def cost_of(layers):
+        model, feeds = bert(layers)
+        done = kiln.convert(
+            tmp_path, model, feeds, *options, "--goal", "size", "--max-error", "0.5", name=f"{layers}"
+        )
+        assert done.verdict == "verified", done.stderr
+        session = gpu.session(done.output)
+        wanted = kiln.stock_session(done.output).run(None, feeds[0])
+        assert kiln.relative_l2(session.run(None, feeds[0]), wanted) < tolerance
+        before = np.array([getattr(gpu.state, field) for field in fields])
+        session.run(None, feeds[0])
+        assert gpu.last_run()["slow_paths"] == []
+        return [getattr(gpu.state, field) for field in fields] - before
+
+    assert list(cost_of(2) - cost_of(1)) == [kernels, 4, wide_products]
 
 
 def test_what_falls_back_is_listed(gpu):

@@ -46,7 +46,7 @@ void kiln_trial_expect(kiln_trial *trial, const kiln_tensor *device, const kiln_
     kiln_tensor host = kiln_trial_zeros(trial, *device);
     kiln_work_download(trial->work, host.data, device->data, kiln_tensor_size_bytes(device));
     size_t count = kiln_tensor_count(wanted);
-    double largest = 0;
+    double largest = trial->least_scale;
     for (size_t i = 0; i < count; i++)
         largest = fmax(largest, fabs(kiln_tensor_get(wanted, i)));
     for (size_t i = 0; i < count && kiln_work_ok(trial->work); i++) {
@@ -66,8 +66,9 @@ static const struct {
 } kinds[] = {
     {"generic", kiln_check_generic, 6},          {"Linear", kiln_check_linear, 2},
     {"QuantLinear", kiln_check_quant_linear, 1}, {"Norm", kiln_check_norm, 4},
-    {"Attention", kiln_check_attention, 4},      {"convolution", kiln_check_conv, 2},
-    {"QuantConv", kiln_check_quant_conv, 9},     {"stack_quant", kiln_check_stack, 6},
+    {"Attention", kiln_check_attention, 4},      {"layers of halves", kiln_check_halves, 3},
+    {"convolution", kiln_check_conv, 2},         {"QuantConv", kiln_check_quant_conv, 9},
+    {"stack_quant", kiln_check_stack, 6},
 };
 
 kiln_status kiln_cuda_check(int index, int count, kiln_error *err)
@@ -79,7 +80,7 @@ kiln_status kiln_cuda_check(int index, int count, kiln_error *err)
     for (size_t kind = 0; kind < KILN_COUNT(kinds); kind++) {
         for (int number = 0; number < count / kinds[kind].thinning && status == KILN_OK; number++) {
             kiln_work work;
-            kiln_trial trial = {&work, kiln_arena_create(), {(uint64_t)number}, number};
+            kiln_trial trial = {&work, kiln_arena_create(), {(uint64_t)number}, .number = number};
             kiln_work_begin(&work, gpu, tuning);
             kinds[kind].run(&trial);
             if (kiln_work_end(&work, err) != KILN_OK)

@@ -78,6 +78,7 @@ void kiln_check_conv(kiln_trial *trial)
     bool is_float = g.mode == KILN_PRECISION_FP32;
     kiln_dtype dtype = is_float ? kiln_trial_dtype(trial) : KILN_FLOAT32;
     double tolerance = is_float ? kiln_trial_tolerance(dtype) : 0;
+    trial->least_scale = 1; /* A gradient of two elements may have cancelled. */
     exact.mode = is_float ? KILN_PRECISION_INT_WITH_LL : g.mode;
     void *device_x = draw_operand(trial, &x, dtype), *device_y = draw_operand(trial, &y, dtype);
     void *device_weight = draw_operand(trial, &weight, dtype);

@@ -26,6 +26,8 @@ static void compare(kiln_trial *trial, op_case *c,
     for (size_t slot = 0; slot < family->input_count; slot++)
         if (!family->has_input(&c->spec, slot))
             c->inputs[slot] = (kiln_tensor){0};
+    if (!kiln_op_has_kernel(&c->spec, KILN_DEVICE_CUDA))
+        kiln_work_fail(work, KILN_ERR_INTERNAL, "the provider would decline a variant that it has");
     if (kiln_cuda_resolve(&c->spec, c->inputs, c->wanted, &work->error) != KILN_OK)
         return;
     for (size_t slot = 0; slot < family->input_count; slot++) {
@@ -41,6 +43,22 @@ static void compare(kiln_trial *trial, op_case *c,
     kiln_cuda_constants_release(work, &constants);
     reference(&c->spec, c->inputs, c->wanted);
     kiln_trial_expect(trial, &c->got[0], &c->wanted[0], tolerance);
+}
+
+/* A card's sums err in proportion to their terms, and a few results may all have cancelled. Its fp8
+ * tensor cores keep only 14 bits within a short run. */
+static void compare_layer(kiln_trial *trial, op_case *c, int depth)
+{
+    const kiln_linear_spec *s = &c->spec.linear;
+    double tolerance = kiln_trial_tolerance(s->dtype);
+    if (s->weight_dtype == KILN_FLOAT8_E4M3)
+        tolerance += 4e-3;
+    /* A last bit of a smooth function can tip a code by one step. */
+    if (s->x_activation > KILN_ACTIVATION_RELU)
+        tolerance += 2e-2;
+    trial->least_scale = fmax(sqrt(depth) / 4, 1);
+    compare(trial, c, kiln_linear_reference, tolerance);
+    trial->least_scale = 0;
 }
 
 /* A `plain` layer is one that cuBLASLt's own epilogue can finish. */
@@ -75,7 +93,7 @@ void kiln_check_linear(kiln_trial *trial)
     c.inputs[KILN_LINEAR_X] = VALUES(trial, dtype, -2, 2, rows, depth);
     c.inputs[KILN_LINEAR_WEIGHT] = VALUES(trial, weight_dtype, -0.5, 0.5, depth, columns);
     draw_epilogue(trial, &c, rows, columns, plain);
-    compare(trial, &c, kiln_linear_reference, kiln_trial_tolerance(dtype));
+    compare_layer(trial, &c, depth);
 }
 
 static kiln_linear_spec draw_quantisation(kiln_trial *trial)
@@ -139,8 +157,33 @@ void kiln_check_quant_linear(kiln_trial *trial)
                                     : VALUES(trial, KILN_FLOAT32, 0x1p-6, 0x1p-6, 1);
     in[KILN_LINEAR_SMOOTH] = VALUES(trial, KILN_FLOAT32, 0.5, 2, depth);
     draw_epilogue(trial, &c, rows, columns, plain);
-    /* Tensor cores keep fewer bits than fp32 in short runs of fp8 sums. */
-    compare(trial, &c, kiln_linear_reference, kiln_trial_tolerance(s->dtype) + (fp8 ? 2e-3 : 0));
+    compare_layer(trial, &c, depth);
+}
+
+/* The layers of a transformer: whole aligned rows of 16-bit values, and each activation on either
+ * side of the product. */
+void kiln_check_halves(kiln_trial *trial)
+{
+    static const kiln_dtype coded[] = {KILN_FLOAT8_E4M3, KILN_FLOAT8_E4M3, KILN_INT8};
+    kiln_dtype dtype = trial->number % 2 ? KILN_BFLOAT16 : KILN_FLOAT16;
+    kiln_activation activation = (kiln_activation)(1 + trial->number % 4);
+    int kind = trial->number / 4 % 3, rows = KILN_PICK(trial, 3, 8), columns = 16;
+    int depth = KILN_PICK(trial, 48, 1024, 1072, 40);
+    op_case c = {.spec = {KILN_FAMILY_QUANT_LINEAR, .linear = {.dtype = dtype,
+                                                               .weight_dtype = coded[kind],
+                                                               .scaling = KILN_SCALING_ROW,
+                                                               .has_smooth = kiln_trial_flip(trial),
+                                                               .wide = true}}};
+    kiln_linear_spec *s = &c.spec.linear;
+    c.inputs[KILN_LINEAR_X] = VALUES(trial, dtype, -3, 2, rows, depth);
+    c.inputs[KILN_LINEAR_WEIGHT] = VALUES(trial, s->weight_dtype, -128, 127, depth, columns);
+    c.inputs[KILN_LINEAR_WEIGHT_SCALE] = VALUES(trial, KILN_FLOAT32, 1e-4, 2e-3, columns);
+    c.inputs[KILN_LINEAR_SMOOTH] = VALUES(trial, KILN_FLOAT32, 0.5, 2, depth);
+    draw_epilogue(trial, &c, rows, columns, true);
+    s->has_residual = false;
+    s->activation = kind == 0 ? KILN_ACTIVATION_NONE : activation;
+    s->x_activation = kind == 0 ? activation : KILN_ACTIVATION_NONE;
+    compare_layer(trial, &c, depth);
 }
 
 void kiln_check_norm(kiln_trial *trial)
@@ -156,8 +199,13 @@ void kiln_check_norm(kiln_trial *trial)
     s->has_residual = kiln_trial_flip(trial);
     s->has_smooth = s->quantised_dtype && kiln_trial_flip(trial);
     int rows = KILN_PICK(trial, 1, 3), width = KILN_PICK(trial, 7, 64, 301, 1024, 8301);
+    /* The first round reaches the kernel for whole rows of halves, with each kind of code. */
+    bool is_whole = s->dtype != KILN_FLOAT32 && trial->number / 9 % 2 == 0;
+    if (is_whole)
+        width = KILN_PICK(trial, 72, 1024, 1288);
     c.inputs[KILN_NORM_X] = VALUES(trial, s->dtype, 1, 5, rows, width);
-    c.inputs[KILN_NORM_RESIDUAL] = VALUES(trial, s->dtype, -1, 1, KILN_PICK(trial, rows, 1), width);
+    c.inputs[KILN_NORM_RESIDUAL] =
+        VALUES(trial, s->dtype, -1, 1, is_whole ? rows : KILN_PICK(trial, rows, 1), width);
     c.inputs[KILN_NORM_GAIN] = VALUES(trial, KILN_FLOAT32, 0.5, 2, width);
     c.inputs[KILN_NORM_BIAS] = VALUES(trial, KILN_FLOAT32, -1, 1, width);
     c.inputs[KILN_NORM_SMOOTH] = VALUES(trial, KILN_FLOAT32, 0.5, 2, width);

@@ -10,7 +10,8 @@ typedef struct {
     kiln_work *work;
     kiln_arena *arena; /* For the host's tensors. */
     kiln_random random;
-    int number; /* Chooses the main variant. The generator chooses the rest. */
+    double least_scale; /* For kiln_trial_expect. */
+    int number;         /* Chooses the main variant. The generator chooses the rest. */
 } kiln_trial;
 
 #define KILN_PICK(trial, ...)                                                                      \
@@ -32,7 +33,8 @@ kiln_tensor kiln_trial_values(kiln_trial *trial, kiln_tensor like, double low, d
 kiln_tensor kiln_trial_upload(kiln_trial *trial, const kiln_tensor *host);
 
 /* Fails the work unless each element of `device` is within `tolerance` times the largest magnitude
- * of `wanted`, and is NaN just where that is. */
+ * of `wanted`, or times the trial's `least_scale` if that is more, and is NaN just where that is.
+ */
 void kiln_trial_expect(kiln_trial *trial, const kiln_tensor *device, const kiln_tensor *wanted,
                        double tolerance);
 
@@ -41,6 +43,7 @@ double kiln_trial_tolerance(kiln_dtype dtype);
 
 void kiln_check_linear(kiln_trial *trial);
 void kiln_check_quant_linear(kiln_trial *trial);
+void kiln_check_halves(kiln_trial *trial);
 void kiln_check_norm(kiln_trial *trial);
 void kiln_check_attention(kiln_trial *trial);
 void kiln_check_conv(kiln_trial *trial);

@@ -124,16 +124,6 @@ DEVICE void fetch_rows(narrow_row<Size> *to, const void *tensor, int64_t start, 
     }
 }
 
-template <bool Bf16> DEVICE uint32_t narrow_pair(float first, float second)
-{
-    if (Bf16) {
-        __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
-        return pair.x | (uint32_t)pair.y << 16;
-    }
-    __half2_raw pair = __floats2half2_rn(first, second);
-    return pair.x | (uint32_t)pair.y << 16;
-}
-
 /* A lane holds, of each 16×8 tile of sums, rows lane/4 and lane/4 + 8 and columns 2·(lane%4) and
  * the next. Two such tiles side by side are laid out just as a left operand, so the weights go
  * from one product to the next without leaving their registers. */

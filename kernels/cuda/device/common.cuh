@@ -81,6 +81,16 @@ DEVICE uint16_t narrow(float value, bool bf16)
                 : __half_as_ushort(__float2half_rn(value));
 }
 
+template <bool Bf16> DEVICE uint32_t narrow_pair(float first, float second)
+{
+    if (Bf16) {
+        __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
+        return pair.x | (uint32_t)pair.y << 16;
+    }
+    __half2_raw pair = __floats2half2_rn(first, second);
+    return pair.x | (uint32_t)pair.y << 16;
+}
+
 /* Two codes, the first in the low byte. They saturate. */
 DEVICE uint32_t e4m3_pair(float first, float second)
 {
@@ -172,17 +182,6 @@ DEVICE void store_quad(void *data, kiln_dtype dtype, int64_t index, int64_t avai
     EACH_OF_FOUR (i)
         codes.at[i] = narrow(values.at[i], dtype == KILN_BFLOAT16);
     store_packed((uint16_t *)data + index, available, codes);
-}
-
-/* These keep a NaN, which fmaxf would drop, so that a broken row stays visibly broken. */
-DEVICE float larger(float a, float b)
-{
-    return a > b || a != a ? a : b;
-}
-
-DEVICE float smaller(float a, float b)
-{
-    return a < b || a != a ? a : b;
 }
 
 DEVICE float plus(float a, float b)

@@ -26,6 +26,28 @@ __device__ inline float fast_exp(float x)
     return result;
 }
 
+__device__ inline float fast_reciprocal(float x)
+{
+    float result;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
+/* These keep a NaN, which fmaxf would drop, so that a broken row stays visibly broken. */
+__device__ inline float larger(float a, float b)
+{
+    float result;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
+}
+
+__device__ inline float smaller(float a, float b)
+{
+    float result;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
+}
+
 __device__ inline uint32_t shared_address(const void *address)
 {
     return (uint32_t)__cvta_generic_to_shared(address);

@@ -4,7 +4,7 @@
 #ifndef KILN_KERNELS_CUDA_DEVICE_KERNELS_H
 #define KILN_KERNELS_CUDA_DEVICE_KERNELS_H
 
-#include "kernels/cuda/runtime/work.h"
+#include "kernels/cuda/runtime/gemm.h"
 #include "kernels/quantise/stack_quant.h"
 #include "kernels/reference/attention.h"
 #include "kernels/reference/conv.h"
@@ -166,6 +166,16 @@ typedef struct {
 } kiln_epilogue_params;
 
 void kiln_device_epilogue(kiln_work *work, const kiln_epilogue_params *params);
+
+/* half_rows.cu: applies `activation` in place, to aligned fp16 or bf16 whose count is a multiple
+ * of this. */
+enum { KILN_ACTIVATE_MULTIPLE = 8 };
+
+void kiln_device_activate(kiln_work *work, void *data, kiln_dtype dtype, int64_t count,
+                          kiln_activation activation);
+
+/* product.cu: slow, exact for integers, and for no e4m3 and no epilogue. */
+void kiln_device_product(kiln_work *work, const kiln_gemm *gemm);
 
 /* attention.cu */
 

@@ -1,5 +1,5 @@
 /* Norm, the quantisation before a product, and the epilogue after it. */
-#include "kernels/cuda/device/common.cuh"
+#include "kernels/cuda/device/rows.cuh"
 
 /* A block works through a row in several passes, and keeps this much of it in shared memory. What
  * lies beyond is read again. Each thread has its own columns, so this needs no barrier. */
@@ -18,37 +18,6 @@ DEVICE quad &cached(int64_t column)
 #define EACH_QUAD(column, width)                                                                   \
     _Pragma("unroll 1") for (int64_t column = 4 * threadIdx.x; column < (width);                   \
                              column += 4 * blockDim.x)
-
-using code_quad = packed<uint8_t, 4>;
-
-DEVICE code_quad e4m3_codes(quad v)
-{
-    uint32_t low = e4m3_pair(v.at[0], v.at[1]), high = e4m3_pair(v.at[2], v.at[3]);
-    return {{(uint8_t)low, (uint8_t)(low >> 8), (uint8_t)high, (uint8_t)(high >> 8)}};
-}
-
-/* round(v) + zero within the bounds. NaN gives `least`. */
-DEVICE code_quad integer_codes(quad v, float zero, float least, float most)
-{
-    code_quad codes;
-    EACH_OF_FOUR (i)
-        codes.at[i] = (uint8_t)(int)fminf(fmaxf(rintf(v.at[i]) + zero, least), most);
-    return codes;
-}
-
-DEVICE quad times(quad v, float factor)
-{
-    EACH_OF_FOUR (i)
-        v.at[i] *= factor;
-    return v;
-}
-
-DEVICE float quad_absmax(quad v, float found)
-{
-    EACH_OF_FOUR (i)
-        found = larger(found, fabsf(v.at[i]));
-    return found;
-}
 
 /* These two leave `v` as it is if the other operand is NULL. */
 DEVICE quad times_vector(quad v, const float *vector, int64_t column, int64_t width)
@@ -137,14 +106,18 @@ __global__ void kiln_norm(const __grid_constant__ kiln_norm_params p)
 
 void kiln_device_norm(kiln_work *work, const kiln_norm_params *p)
 {
-    launch(work, kiln_norm, p->rows, threads_for_row(p->width), row_shared_bytes(p->width), *p);
+    if (!start_norm_of_halves(work, *p))
+        launch(work, kiln_norm, p->rows, threads_for_row(p->width), row_shared_bytes(p->width), *p);
 }
 
-DEVICE quad load_smoothed(const kiln_quantise_params &p, int64_t column)
+DEVICE quad load_smoothed(const kiln_quantise_params &p, int64_t column,
+                          kiln_activation activation = KILN_ACTIVATION_NONE)
 {
     if (column >= p.width)
         return {};
     quad x = load_quad(p.x, p.spec.dtype, blockIdx.x * p.width + column, p.width - column);
+    EACH_OF_FOUR (i)
+        x.at[i] = activate(x.at[i], activation);
     return times_vector(x, p.smooth, column, p.width);
 }
 
@@ -162,7 +135,7 @@ __global__ void kiln_quantise_dynamic(const __grid_constant__ kiln_quantise_para
     bool fp8 = p.spec.weight_dtype == KILN_FLOAT8_E4M3;
     float low = INFINITY, high = -INFINITY;
     EACH_QUAD (column, p.width) {
-        quad v = load_smoothed(p, column);
+        quad v = load_smoothed(p, column, p.spec.x_activation);
         if (column < CACHED_COLUMNS)
             cached(column) = v;
         EACH_OF_FOUR (i) {
@@ -181,8 +154,9 @@ __global__ void kiln_quantise_dynamic(const __grid_constant__ kiln_quantise_para
     float gain = bound / range, step = range / bound;
 
     EACH_QUAD (column, p.q_width) {
-        quad v =
-            column < KILN_MIN(p.width, CACHED_COLUMNS) ? cached(column) : load_smoothed(p, column);
+        quad v = column < KILN_MIN(p.width, CACHED_COLUMNS)
+                     ? cached(column)
+                     : load_smoothed(p, column, p.spec.x_activation);
         EACH_OF_FOUR (i)
             v.at[i] = (affine ? v.at[i] - low : v.at[i]) * gain;
         store_codes(p, column,
@@ -242,7 +216,7 @@ void kiln_device_quantise(kiln_work *work, const kiln_quantise_params *p)
         launch(work, kiln_quantise_blocks, p->rows, threads, 0, *p);
     else if (p->spec.scaling == KILN_SCALING_STATIC || p->spec.scaling == KILN_SCALING_GIVEN)
         launch(work, kiln_quantise_static, p->rows, threads, 0, *p);
-    else
+    else if (!start_quantise_of_halves(work, *p))
         launch(work, kiln_quantise_dynamic, p->rows, threads, row_shared_bytes(p->width), *p);
 }
 

@@ -1,7 +1,9 @@
 /* Linear and QuantLinear: quantise, multiply, finish.
  *
  * cuBLASLt writes y itself where its epilogue computes just what the op defines. Elsewhere it
- * writes 32-bit sums, and a kernel of ours applies the scales, bias, activation and residual. */
+ * writes 32-bit sums, and a kernel of ours applies the scales, bias, activation and residual. If it
+ * lacks only the activation of a 16-bit y, that is applied in place, at a third less traffic and
+ * one more rounding. */
 #include "kernels/reference/linear.h"
 #include "kernels/cuda/ops/fused.h"
 #include "kernels/cuda/ops/view.h"
@@ -117,17 +119,29 @@ void kiln_cuda_constants_release(kiln_work *work, kiln_cuda_constants *constants
     *constants = (kiln_cuda_constants){0};
 }
 
+static bool is_aligned(const void *address)
+{
+    return (uintptr_t)address % KILN_GEMM_PADDING == 0;
+}
+
 /* Its GELU is the tanh one, it adds the residual before the activation, and it has no activation
  * that NVIDIA vouches for beside vector or block scales. */
-static bool library_can_finish(const layer *l)
+static bool library_can_activate(const layer *l)
 {
     const kiln_epilogue_params *f = &l->finish;
     bool has_activation =
         f->activation == KILN_ACTIVATION_RELU || f->activation == KILN_ACTIVATION_GELU_TANH;
+    return f->activation == KILN_ACTIVATION_NONE ||
+           (has_activation && !f->residual && l->gemm.scaling == KILN_GEMM_SCALE_TENSOR);
+}
+
+static bool library_can_finish(const layer *l)
+{
+    const kiln_epilogue_params *f = &l->finish;
+    bool can_activate_in_place = f->dtype != KILN_FLOAT32 && !f->residual && is_aligned(f->y) &&
+                                 f->width % KILN_ACTIVATE_MULTIPLE == 0;
     return f->dtype == l->spec->dtype && l->gemm.rows == f->rows && l->gemm.columns == f->width &&
-           (!f->bias || l->constants->bias) &&
-           (f->activation == KILN_ACTIVATION_NONE ||
-            (has_activation && !f->residual && l->gemm.scaling == KILN_GEMM_SCALE_TENSOR));
+           (!f->bias || l->constants->bias) && (library_can_activate(l) || can_activate_in_place);
 }
 
 static bool multiply_into_y(const layer *l)
@@ -139,8 +153,13 @@ static bool multiply_into_y(const layer *l)
     gemm.y_dtype = l->finish.dtype;
     gemm.bias = l->constants->bias;
     gemm.addend = l->finish.residual;
-    gemm.activation = l->finish.activation;
-    return kiln_gemm_try(l->work, &gemm);
+    gemm.activation = library_can_activate(l) ? l->finish.activation : KILN_ACTIVATION_NONE;
+    if (!kiln_gemm_try(l->work, &gemm))
+        return false;
+    if (gemm.activation != l->finish.activation)
+        kiln_device_activate(l->work, gemm.y, gemm.y_dtype, gemm.rows * gemm.columns,
+                             l->finish.activation);
+    return true;
 }
 
 static void allocate_sums(layer *l, kiln_dtype dtype)
@@ -172,11 +191,6 @@ static void run_float(layer *l, const kiln_tensor *inputs)
     allocate_sums(l, KILN_FLOAT32);
     multiply_into_sums(l);
     kiln_device_epilogue(l->work, &l->finish);
-}
-
-static bool is_aligned(const void *address)
-{
-    return (uintptr_t)address % KILN_GEMM_PADDING == 0;
 }
 
 /* Sets x in the product, and its scales in the epilogue. */

@@ -6,7 +6,7 @@
 #include "kernels/cuda/runtime/gpu.h"
 #include "kernels/cuda/runtime/tuning.h"
 
-enum { MAX_REPEATS = 1000 };
+enum { MAX_REPEATS = 10000 }; /* As for the option of a job. */
 
 /* Each thread's own. A key, unlike a thread-local variable, can free it when the thread ends. */
 static pthread_key_t last_run;

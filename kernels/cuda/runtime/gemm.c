@@ -1,12 +1,14 @@
 /* cuBLASLt is column-major, so it is asked for yᵀ = wᵀ·xᵀ: its A is our w, and its B our x. */
 #include "kernels/cuda/runtime/gemm.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
 #include <cuda_runtime_api.h>
 
+#include "kernels/cuda/device/kernels.h"
 #include "kernels/cuda/runtime/gpu.h"
 #include "kernels/cuda/runtime/tuning.h"
 
@@ -22,7 +24,7 @@ typedef struct {
     const kiln_gemm *gemm;
     cublasLtMatmulDescOpaque_t operation;
     cublasLtMatrixLayoutOpaque_t w, x, y;
-    uint32_t alignment_bytes;
+    uint32_t w_alignment, x_alignment, y_alignment; /* In bytes. */
 } product;
 
 static bool check(kiln_work *work, cublasStatus_t status, const char *action)
@@ -63,27 +65,28 @@ static cudaDataType_t library_type(kiln_dtype dtype)
                                                &(type){value}, sizeof(type)),                      \
           "set " #name)
 
-/* The library assumes 256 bytes unless it is told less. */
-static void limit_alignment(product *p, uintptr_t bytes)
+/* The library assumes 256 bytes unless it is told less. Each operand is told its own: no algorithm
+ * takes an fp32 result that is only as aligned as an odd row of fp16. */
+static uint32_t alignment_of(uintptr_t bytes)
 {
-    while (bytes % p->alignment_bytes)
-        p->alignment_bytes /= 2;
+    return 1U << __builtin_ctzl(bytes | 256);
 }
 
-static void describe_matrix(product *p, cublasLtMatrixLayout_t layout, kiln_dtype dtype,
-                            const kiln_gemm_matrix *matrix, int64_t rows, int64_t columns)
+/* Returns the matrix's alignment. */
+static uint32_t describe_matrix(product *p, cublasLtMatrixLayout_t layout, kiln_dtype dtype,
+                                const kiln_gemm_matrix *matrix, int64_t rows, int64_t columns)
 {
     int64_t inner = matrix->transposed ? rows : columns;
     int64_t outer = matrix->transposed ? columns : rows;
     int64_t stride = matrix->stride ? matrix->stride : inner;
     check(p->work, cublasLtMatrixLayoutInit(layout, library_type(dtype), inner, outer, stride),
           "describe a matrix");
-    limit_alignment(p, (uintptr_t)matrix->data | stride * kiln_dtype_size(dtype));
     if (p->gemm->batch > 1) {
         SET_LAYOUT(p, layout, BATCH_COUNT, int32_t, (int32_t)p->gemm->batch);
         SET_LAYOUT(p, layout, STRIDED_BATCH_OFFSET, int64_t, matrix->batch_stride);
-        limit_alignment(p, matrix->batch_stride * kiln_dtype_size(dtype));
+        stride |= matrix->batch_stride;
     }
+    return alignment_of((uintptr_t)matrix->data | stride * kiln_dtype_size(dtype));
 }
 
 static void describe_epilogue(product *p)
@@ -97,7 +100,6 @@ static void describe_epilogue(product *p)
     SET_OPERATION(p, EPILOGUE, uint32_t, epilogue);
     if (g->bias)
         SET_OPERATION(p, BIAS_POINTER, const void *, g->bias);
-    limit_alignment(p, (uintptr_t)g->bias | (uintptr_t)g->addend);
 }
 
 static void describe_scales(product *p)
@@ -129,9 +131,10 @@ static void describe(product *p)
         describe_scales(p);
 
     kiln_gemm_matrix y = {.data = g->y, .stride = g->y_stride, .batch_stride = g->y_batch_stride};
-    describe_matrix(p, &p->w, g->dtype, &g->w, g->depth, g->columns);
-    describe_matrix(p, &p->x, g->dtype, &g->x, g->rows, g->depth);
-    describe_matrix(p, &p->y, g->y_dtype, &y, g->rows, g->columns);
+    p->w_alignment = describe_matrix(p, &p->w, g->dtype, &g->w, g->depth, g->columns);
+    p->x_alignment = describe_matrix(p, &p->x, g->dtype, &g->x, g->rows, g->depth);
+    p->y_alignment = describe_matrix(p, &p->y, g->y_dtype, &y, g->rows, g->columns);
+    p->y_alignment = alignment_of(p->y_alignment | (uintptr_t)g->bias | (uintptr_t)g->addend);
 }
 
 static cublasStatus_t multiply(product *p, const cublasLtMatmulAlgo_t *algorithm)
@@ -161,10 +164,10 @@ static int find_candidates(product *p, cublasLtMatmulHeuristicResult_t *candidat
     /* Otherwise partial sums may be added in the output's narrow type. */
     SET_PREFERENCE(p, &wanted, REDUCTION_SCHEME_MASK, uint32_t,
                    CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-    SET_PREFERENCE(p, &wanted, MIN_ALIGNMENT_A_BYTES, uint32_t, p->alignment_bytes);
-    SET_PREFERENCE(p, &wanted, MIN_ALIGNMENT_B_BYTES, uint32_t, p->alignment_bytes);
-    SET_PREFERENCE(p, &wanted, MIN_ALIGNMENT_C_BYTES, uint32_t, p->alignment_bytes);
-    SET_PREFERENCE(p, &wanted, MIN_ALIGNMENT_D_BYTES, uint32_t, p->alignment_bytes);
+    SET_PREFERENCE(p, &wanted, MIN_ALIGNMENT_A_BYTES, uint32_t, p->w_alignment);
+    SET_PREFERENCE(p, &wanted, MIN_ALIGNMENT_B_BYTES, uint32_t, p->x_alignment);
+    SET_PREFERENCE(p, &wanted, MIN_ALIGNMENT_C_BYTES, uint32_t, p->y_alignment);
+    SET_PREFERENCE(p, &wanted, MIN_ALIGNMENT_D_BYTES, uint32_t, p->y_alignment);
 
     int count = 0;
     cublasStatus_t status =
@@ -250,21 +253,21 @@ static kiln_choice *choice_for(const product *p)
     snprintf(key, sizeof key,
              "%s sm_%d|cublasLt %zu|%s>%s|%" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64
              "|x %c%" PRId64 ",%" PRId64 "|w %c%" PRId64 ",%" PRId64 "|y %" PRId64 ",%" PRId64
-             "|%s%s%s|scales %d|align %u|workspace %zu",
+             "|%s%s%s|scales %d|align %u,%u,%u|workspace %zu",
              gpu->info.name, gpu->info.architecture, cublasLtGetVersion(),
              kiln_dtype_name(g->dtype), kiln_dtype_name(g->y_dtype), KILN_MAX(g->batch, 1), g->rows,
              g->columns, g->depth, g->x.transposed ? 'T' : 'N', g->x.stride, g->x.batch_stride,
              g->w.transposed ? 'T' : 'N', g->w.stride, g->w.batch_stride, g->y_stride,
              g->y_batch_stride, kiln_activation_names[g->activation], g->bias ? "+bias" : "",
-             g->addend ? "+addend" : "", g->x.scale ? 1 + (int)g->scaling : 0, p->alignment_bytes,
-             gpu->workspace_bytes);
+             g->addend ? "+addend" : "", g->x.scale ? 1 + (int)g->scaling : 0, p->x_alignment,
+             p->w_alignment, p->y_alignment, gpu->workspace_bytes);
     return kiln_tuning_choice(p->work->tuning, key);
 }
 
 /* To check or choose an algorithm is to run it, so only a known choice needs a run of its own. */
 static bool try_part(kiln_work *work, const kiln_gemm *gemm)
 {
-    product p = {.work = work, .gemm = gemm, .alignment_bytes = 256};
+    product p = {.work = work, .gemm = gemm};
     describe(&p);
     if (!kiln_work_ok(work))
         return true;
@@ -306,12 +309,12 @@ static kiln_gemm part_of(const kiln_gemm *g, int64_t entry, int64_t row)
     part.x.data = advance(g->x.data, g->dtype, x_start);
     part.w.data = advance(g->w.data, g->dtype, entry * g->w.batch_stride);
     part.y = advance(g->y, g->y_dtype, y_start);
-    part.addend = advance(g->addend, g->y_dtype, y_start);
     return part;
 }
 
 void kiln_gemm_run(kiln_work *work, const kiln_gemm *gemm)
 {
+    assert(gemm->dtype != KILN_FLOAT8_E4M3 && !gemm->addend && !gemm->bias && !gemm->activation);
     int64_t batch = KILN_MAX(gemm->batch, 1);
     int64_t batch_step = gemm->dtype == KILN_INT8 ? 1 : MAX_BATCH;
     int64_t row_step = gemm->dtype == KILN_INT8 ? MAX_INT8_ROWS : gemm->rows;
@@ -320,12 +323,10 @@ void kiln_gemm_run(kiln_work *work, const kiln_gemm *gemm)
             kiln_gemm part = part_of(gemm, entry, row);
             part.batch = KILN_MIN(batch_step, batch - entry);
             part.rows = KILN_MIN(row_step, gemm->rows - row);
-            if (!kiln_gemm_try(work, &part))
-                kiln_work_fail(work, KILN_ERR_RUNTIME,
-                               "cuBLASLt has no algorithm on %s for a %s product of [%" PRId64
-                               ", %" PRId64 "] and [%" PRId64 ", %" PRId64 "]",
-                               work->gpu->info.name, kiln_dtype_name(part.dtype), part.rows,
-                               part.depth, part.depth, part.columns);
+            if (kiln_gemm_try(work, &part))
+                continue;
+            kiln_device_product(work, &part);
+            work->slow_path = "cuBLASLt has no algorithm for a product: a plain kernel does it";
         }
     }
 }

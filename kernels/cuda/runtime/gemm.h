@@ -51,7 +51,7 @@ static inline kiln_dtype kiln_gemm_bias_dtype(kiln_dtype dtype, kiln_dtype y_dty
 /* False if this card has no algorithm for it, in which case nothing was written. */
 bool kiln_gemm_try(kiln_work *work, const kiln_gemm *gemm);
 
-/* For products that every card has: to lack an algorithm is a failure. */
+/* For no e4m3, addend, bias or activation. What the library refuses takes a slow path. */
 void kiln_gemm_run(kiln_work *work, const kiln_gemm *gemm);
 
 #endif

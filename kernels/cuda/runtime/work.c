@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
 #include "kernels/cuda/runtime/gpu.h"
@@ -16,12 +17,34 @@ void kiln_work_begin(kiln_work *work, kiln_gpu *gpu, kiln_tuning *tuning)
     kiln_work_check(work, cudaSetDevice(gpu->index), "select the GPU");
 }
 
+enum { DRIVER_API_VERSION = 13000 };
+static PFN_cuDevicePrimaryCtxGetState_v7000 get_context_state;
+
+static void find_driver_function(void)
+{
+    cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", (void **)&get_context_state,
+                                     DRIVER_API_VERSION, cudaEnableDefault, NULL);
+}
+
+/* To select a card is to start it. A thread that never chose one seems to be on card 0, which may
+ * be someone else's. */
+static bool is_started(int device)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_driver_function);
+    unsigned flags;
+    int is_active = 1;
+    if (get_context_state)
+        get_context_state(device, &flags, &is_active);
+    return is_active;
+}
+
 kiln_status kiln_work_end(kiln_work *work, kiln_error *err)
 {
     KILN_EACH (address, work->scratch)
         kiln_work_release(work, *address);
     free(work->scratch.items);
-    if (work->callers_device != work->gpu->index)
+    if (work->callers_device != work->gpu->index && is_started(work->callers_device))
         cudaSetDevice(work->callers_device);
     pthread_mutex_unlock(&work->gpu->lock);
     if (err && !kiln_work_ok(work))

@@ -7,27 +7,41 @@
 
 /* Every attribute that these ops understand, as X(NAME, "name", kind). A node with another is left
  * to the CPU. */
-#define KILN_ATTRIBUTES(X)                                                                         \
-    X(ALLOW_ZERO, "allowzero", INT)                                                                \
-    X(ALPHA, "alpha", FLOAT) X(APPROXIMATE, "approximate", STRING) X(AUTO_PAD, "auto_pad", STRING) \
-        X(AXES, "axes", INTS) X(AXIS, "axis", INT) X(BETA, "beta", FLOAT)                          \
-            X(BLOCK_SIZE, "block_size", INT) X(CEIL_MODE, "ceil_mode", INT)                        \
-                X(COUNT_INCLUDE_PAD, "count_include_pad", INT) X(DILATIONS, "dilations", INTS)     \
-                    X(END, "end", INT) X(EPSILON, "epsilon", FLOAT) X(GROUP, "group", INT)         \
-                        X(KEEP_DIMS, "keepdims", INT) X(KERNEL_SHAPE, "kernel_shape", INTS)        \
-                            X(NOOP_WITH_EMPTY_AXES, "noop_with_empty_axes",                        \
-                              INT) X(NUM_OUTPUTS, "num_outputs", INT)                              \
-                                X(OUTPUT_DTYPE, "output_dtype", INT) X(OUTPUT_PADDING,             \
-                                                                       "output_padding", INTS)     \
-                                    X(OUTPUT_SHAPE, "output_shape", INTS) X(PADS, "pads", INTS)    \
-                                        X(PERM, "perm", INTS) X(SATURATE, "saturate", INT)         \
-                                            X(SPLIT, "split", INTS) X(START, "start", INT)         \
-                                                X(STASH_TYPE, "stash_type", INT)                   \
-                                                    X(STORAGE_ORDER, "storage_order", INT)         \
-                                                        X(STRIDES, "strides", INTS)                \
-                                                            X(TO, "to", INT)                       \
-                                                                X(TRANS_A, "transA", INT)          \
-                                                                    X(TRANS_B, "transB", INT)
+// clang-format off
+#define KILN_ATTRIBUTES(X) \
+    X(ALLOW_ZERO, "allowzero", INT) \
+    X(ALPHA, "alpha", FLOAT) \
+    X(APPROXIMATE, "approximate", STRING) \
+    X(AUTO_PAD, "auto_pad", STRING) \
+    X(AXES, "axes", INTS) \
+    X(AXIS, "axis", INT) \
+    X(BETA, "beta", FLOAT) \
+    X(BLOCK_SIZE, "block_size", INT) \
+    X(CEIL_MODE, "ceil_mode", INT) \
+    X(COUNT_INCLUDE_PAD, "count_include_pad", INT) \
+    X(DILATIONS, "dilations", INTS) \
+    X(END, "end", INT) \
+    X(EPSILON, "epsilon", FLOAT) \
+    X(GROUP, "group", INT) \
+    X(KEEP_DIMS, "keepdims", INT) \
+    X(KERNEL_SHAPE, "kernel_shape", INTS) \
+    X(NOOP_WITH_EMPTY_AXES, "noop_with_empty_axes", INT) \
+    X(NUM_OUTPUTS, "num_outputs", INT) \
+    X(OUTPUT_DTYPE, "output_dtype", INT) \
+    X(OUTPUT_PADDING, "output_padding", INTS) \
+    X(OUTPUT_SHAPE, "output_shape", INTS) \
+    X(PADS, "pads", INTS) \
+    X(PERM, "perm", INTS) \
+    X(SATURATE, "saturate", INT) \
+    X(SPLIT, "split", INTS) \
+    X(START, "start", INT) \
+    X(STASH_TYPE, "stash_type", INT) \
+    X(STORAGE_ORDER, "storage_order", INT) \
+    X(STRIDES, "strides", INTS) \
+    X(TO, "to", INT) \
+    X(TRANS_A, "transA", INT) \
+    X(TRANS_B, "transB", INT)
+// clang-format on
 
 #define KILN_ATTRIBUTE_ID(id, name, kind) KILN_ATTRIBUTE_##id,
 typedef enum { KILN_ATTRIBUTES(KILN_ATTRIBUTE_ID) KILN_ATTRIBUTE_COUNT } kiln_attribute_id;

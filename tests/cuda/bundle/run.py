@@ -101,10 +101,14 @@ def time_pytorch(weights, layout, device):
 
 
 @contextlib.contextmanager
-def background(*words):
-    with subprocess.Popen(command(*words), env=ENVIRONMENT, stderr=subprocess.DEVNULL) as process:
+def background(log, *words):
+    """Shows what the server said if anything fails while it runs."""
+    with log.open("w") as file, subprocess.Popen(command(*words), env=ENVIRONMENT, stderr=file) as process:
         try:
             yield
+        except BaseException:
+            print(f"The end of {log.name}:\n{log.read_text()[-2000:]}", file=sys.stderr)
+            raise
         finally:
             process.kill()
 
@@ -114,10 +118,17 @@ def convert(folder, device):
     endpoint = f"ipc://{folder}/broker"
     broker, models = ("--broker", endpoint), {}
     options = ("--samples", folder / "samples.npz", "--device", device, "--goal", "size", "--max-error", 0.9)
+    options += ("--activations", "fp16", "--scaling", "row")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(background("kiln", "broker", "--store", folder / "store", "--listen", endpoint))
-        for _ in PRECISIONS:
-            stack.enter_context(background("kiln", "worker", *broker, "--device", device))
+        stack.enter_context(
+            background(
+                folder / "broker.log", "kiln", "broker", "--store", folder / "store", "--listen", endpoint
+            )
+        )
+        threads = max(len(os.sched_getaffinity(0)) // len(PRECISIONS), 1)
+        for precision in PRECISIONS:
+            duties = ("--device", device, "--precision", precision, "--threads", threads)
+            stack.enter_context(background(folder / f"{precision}.log", "kiln", "worker", *broker, *duties))
         jobs = {
             precision: run(
                 "kiln", "submit", folder / "model.onnx", "--precision", precision, *options, *broker

@@ -27,7 +27,8 @@ typedef struct {
     const void *bias;
 } problem;
 
-/* The algorithm's first word. Its second is its number, and its third the alignment it assumes. */
+/* The algorithm's first word. Its second is its number, and its third the least alignment that it
+ * assumes of an operand. */
 static const uint64_t ALGORITHM_MARK = 0x656d756c61746564;
 
 static void expect_success(cublasStatus_t status)
@@ -209,6 +210,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     cublasStatus_t status = judge(&p, alignment);
     if (status == CUBLAS_STATUS_INVALID_VALUE)
         emulator_abort("a product's descriptors contradict one another");
+    if (KILN_MIN(a, b) < kiln_dtype_size(p.a.dtype) || d < kiln_dtype_size(p.d.dtype))
+        emulator_abort("no algorithm takes an operand that is less aligned than its elements");
+    if (kiln_emulated.has_no_algorithms)
+        status = CUBLAS_STATUS_NOT_SUPPORTED;
     *returnAlgoCount = status ? 0 : KILN_MIN(requestedAlgoCount, EMULATED_ALGORITHMS);
     for (int i = 0; i < *returnAlgoCount; i++)
         heuristicResultsArray[i] =
@@ -300,6 +305,37 @@ static double finish(const problem *p, const kiln_tensor *bias, uint64_t row, do
     return (p->epilogue & CUBLASLT_EPILOGUE_RELU) && x < 0 ? 0 : x;
 }
 
+/* fp8 tensor cores line up each 32 terms with the largest and cut them to 14 bits, and the library
+ * moves the sum to fp32 after each 128. */
+static float sum_fp8_run(const double *a, const double *b, uint64_t count)
+{
+    double sum = 0;
+    for (uint64_t first = 0; first < count; first += 32) {
+        uint64_t end = KILN_MIN(first + 32, count);
+        double largest = fabs(sum);
+        for (uint64_t k = first; k < end; k++)
+            largest = fmax(largest, fabs(a[k] * b[k]));
+        double unit = largest > 0 && isfinite(largest) ? ldexp(1, ilogb(largest) - 13) : 1;
+        double units = trunc(sum / unit);
+        for (uint64_t k = first; k < end; k++)
+            units += trunc(a[k] * b[k] / unit);
+        sum = units * unit;
+    }
+    return (float)sum;
+}
+
+/* No more exactly than a card does, so that a tolerance which holds here holds there. */
+static double sum_products(const problem *p, const double *a, const double *b)
+{
+    bool is_fp8 = p->a.dtype == KILN_FLOAT8_E4M3;
+    double sum = kiln_emulated.has_wrong_products ? 1 : 0;
+    for (uint64_t k = 0; k < p->k; k += is_fp8 ? 128 : 1) {
+        sum += is_fp8 ? sum_fp8_run(a + k, b + k, KILN_MIN(p->k - k, 128)) : a[k] * b[k];
+        sum = p->compute == CUBLAS_COMPUTE_32F ? (float)sum : sum;
+    }
+    return sum;
+}
+
 static void multiply(const problem *p, double alpha, double beta, const void *const operands[4])
 {
     kiln_tensor c = device_matrix(operands[2], &p->c), d = device_matrix(operands[3], &p->d);
@@ -311,10 +347,7 @@ static void multiply(const problem *p, double alpha, double beta, const void *co
         double *a = widen(p, true, operands[0], entry), *b = widen(p, false, operands[1], entry);
         for (uint64_t column = 0; column < p->n; column++) {
             for (uint64_t row = 0; row < p->m; row++) {
-                double sum = 0;
-                for (uint64_t k = 0; k < p->k; k++)
-                    sum += a[row * p->k + k] * b[column * p->k + k];
-                sum *= alpha;
+                double sum = alpha * sum_products(p, a + row * p->k, b + column * p->k);
                 if (beta != 0)
                     sum += beta *
                            kiln_tensor_get(&c, entry * p->c.batch_stride + column * p->c.ld + row);
@@ -356,6 +389,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
         emulator_abort("the workspace is misaligned, or is not device memory");
     multiply(&p, read_scalar(&p, alpha), read_scalar(&p, beta), (const void *[]){A, B, C, D});
     kiln_emulated.products++;
+    kiln_emulated.wide_products += kiln_dtype_size(p.d.dtype) >= sizeof(float);
     kiln_emulated.last_algorithm = (int64_t)algo->data[1];
     kiln_emulated.clock_us += algo->data[1] == EMULATED_FASTEST ? 10 : 20;
     emulator_leave();

@@ -14,16 +14,19 @@
 
 #include <driver_types.h>
 
-/* Tests set the first three and read the rest. Python reaches it through ctypes. */
+/* Tests set the first group and read the rest. Python reaches it through ctypes. */
 typedef struct {
     int64_t architecture; /* 0 for the environment's. */
     int64_t memory_bytes;
     int64_t launch_error; /* What starting a kernel returns, as a cudaError_t. */
+    int64_t has_no_algorithms, has_wrong_products;
+    int64_t extra_cards; /* They share the first one's memory. */
 
     int64_t allocated_bytes, allocations;
-    int64_t launches, products, waits;
+    int64_t launches, products, wide_products, waits; /* A wide one writes 32 bits or more. */
     int64_t last_algorithm;
     int64_t clock_us;
+    int64_t started_cards; /* A bit for each. */
 } emulated_gpu;
 
 __attribute__((visibility("default"))) extern emulated_gpu kiln_emulated;

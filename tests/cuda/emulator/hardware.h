@@ -71,6 +71,21 @@ inline float fast_exp(float x)
     return exp2f(x * 1.44269504F);
 }
 
+inline float fast_reciprocal(float x)
+{
+    return 1 / x;
+}
+
+inline float larger(float a, float b)
+{
+    return isnan(a) || isnan(b) ? NAN : fmaxf(a, b);
+}
+
+inline float smaller(float a, float b)
+{
+    return isnan(a) || isnan(b) ? NAN : fminf(a, b);
+}
+
 inline void copy_async(void *to, const void *from, bool is_inside)
 {
     emulator_copy_async(to, is_inside ? from : nullptr);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 #include <sanitizer/asan_interface.h>
 
@@ -156,7 +157,7 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, c
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
-    *count = 1;
+    *count = 1 + (int)kiln_emulated.extra_cards;
     return cudaSuccess;
 }
 
@@ -166,17 +167,41 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
                                     .major = emulated_architecture() / 10,
                                     .minor = emulated_architecture() % 10,
                                     .totalGlobalMem = (size_t)kiln_emulated.memory_bytes};
-    return cudaSetDevice(device);
+    return device <= kiln_emulated.extra_cards ? cudaSuccess : cudaErrorInvalidDevice;
 }
+
+static _Thread_local int current_device;
 
 cudaError_t cudaSetDevice(int device)
 {
-    return device == 0 ? cudaSuccess : cudaErrorInvalidDevice;
+    if (device < 0 || device > kiln_emulated.extra_cards)
+        return cudaErrorInvalidDevice;
+    current_device = device;
+    kiln_emulated.started_cards |= (int64_t)1 << device;
+    return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int *device)
 {
-    *device = 0;
+    *device = current_device;
+    return cudaSuccess;
+}
+
+static CUresult get_context_state(CUdevice device, unsigned *flags, int *is_active)
+{
+    *flags = 0;
+    *is_active = (int)(kiln_emulated.started_cards >> device & 1);
+    return CUDA_SUCCESS;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr,
+                                             unsigned int cudaVersion, unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *driverStatus)
+{
+    (void)cudaVersion, (void)flags, (void)driverStatus;
+    if (strcmp(symbol, "cuDevicePrimaryCtxGetState") != 0)
+        emulator_abort("that function of the driver is not emulated");
+    *(PFN_cuDevicePrimaryCtxGetState_v7000 *)funcPtr = get_context_state;
     return cudaSuccess;
 }
 
