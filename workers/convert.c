@@ -99,7 +99,8 @@ static kiln_status repair(kiln_job *job, bool *sound, kiln_error *err)
                            "The model is over budget before anything is lowered: %s. %s",
                            score.reason,
                            kiln_judge_is_random(job->judge)
-                               ? "Its outputs are random; export it without its sampling ops."
+                               ? "Its outputs are random; export it without its sampling ops, or "
+                                 "give samples that turn its noise off."
                                : "It may magnify fp32's own rounding; try a larger --max-error.");
     kiln_score_free(&score);
     return status;

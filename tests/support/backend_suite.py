@@ -65,7 +65,8 @@ def convert_as_a_user(path):
     """The whole of `kiln convert --precision fp32`, with the case's data for samples."""
     with tempfile.TemporaryDirectory() as folder:
         options = ("--precision", "fp32", "--threads", 1, "--quiet")
-        result = convert(folder, path, path.parent, *options)
+        has_inputs = any(path.parent.glob("*/input_0.pb"))
+        result = convert(folder, path, path.parent if has_inputs else None, *options)
         if "it holds NaN" in result.stderr:  # No sample may, so the inputs are generated.
             result = convert(folder, path, None, *options)
         if result.status:
