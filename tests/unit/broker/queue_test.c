@@ -152,6 +152,18 @@ TEST(a_silent_worker_is_not_counted_on_while_its_lease_runs_out)
     assert_int_equal(kiln_queue_count_fitting(queue, job), 0);
 }
 
+/* The count stands in for a million jobs. */
+TEST(a_full_queue_says_so)
+{
+    kiln_job *job;
+    queue->counts[KILN_JOB_RUNNING] = KILN_MAX_UNFINISHED_JOBS - 1;
+    SUBMIT();
+    kiln_job_record record = {.id = {"last"}, .key = "last", .precision = "int8", .device = "any"};
+    assert_int_equal(kiln_queue_submit(queue, &record, &job, &test_error), KILN_ERR_FULL);
+    assert_string_equal(test_error.message,
+                        "the queue is full at 1000000 jobs; wait, or cancel some");
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -160,6 +172,7 @@ int main(void)
         CASE(priority_goes_first_and_then_age),
         CASE(jobs_go_only_to_workers_that_fit),
         CASE(the_third_lost_lease_fails_the_job_and_old_leases_are_fenced),
+        CASE(a_full_queue_says_so),
         CASE(preemption_costs_no_attempt_and_no_place),
         CASE(a_result_serves_only_its_own_platform_and_only_while_it_is_kept),
         CASE(an_attached_job_lasts_while_anyone_waits),
