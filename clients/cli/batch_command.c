@@ -261,7 +261,7 @@ static kiln_status bear_with(batch *b, batch_job *job, kiln_status status, kiln_
     if (kiln_latch_is_raised(kiln_signals_catch(0).stop))
         return kiln_fail(err, KILN_ERR_CANCELLED, "interrupted; the same command resumes");
     if (kiln_connection_is_lost(kiln_service_connection(b->service)))
-        return kiln_fail_within(err, "the same command resumes the batch, which ends here");
+        return kiln_fail_within(err, "the batch stops, and the same command resumes it");
     json_object_update_new(job->row, json_pack("{ss so}", "result", "failed", "reason",
                                                kiln_printable_string(err->message)));
     kiln_fail_within(err, "%s%s", progress_of(b, job).prefix, kiln_argument(job->model, "name"));

@@ -15,11 +15,11 @@ static uint8_t content[SIZE];
 static bool pretends_nfs;
 
 /* Takes the place of the C library's. */
-int fstatfs(int fd, struct statfs *info)
+int fstatfs(int fildes, struct statfs *buf)
 {
-    int code = (int)syscall(SYS_fstatfs, fd, info);
+    int code = (int)syscall(SYS_fstatfs, fildes, buf);
     if (pretends_nfs)
-        info->f_type = NFS_SUPER_MAGIC;
+        buf->f_type = NFS_SUPER_MAGIC;
     return code;
 }
 
