@@ -11,8 +11,6 @@ from support import cost, kiln
 from support.graphs import load_feeds, save_feeds
 from zoo.catalogue import CACHE
 
-from bench.workloads import CONVERSION_SAMPLES
-
 CONVERTERS = ("ort-best", "ort-dynamic", "openvino", "kiln")
 
 
@@ -27,6 +25,16 @@ class Conversion:
     def size_bytes(self):
         return sum(file.stat().st_size for file in self.folder.glob("model.*"))
 
+    @property
+    def outcome(self):
+        path = self.folder / "report.json"
+        if not path.exists():
+            return f"no model; see {self.folder / 'log'}" if self.cost.status else "unchecked"
+        report = json.loads(path.read_text())
+        if self.cost.status:
+            return f"{report['verdict']}: {report['reason']}"
+        return f"{report['verdict']}, {report['lowered']['macs']:.0%} of MACs lowered"
+
 
 def _fingerprint(command, files):
     digest = hashlib.sha256(" ".join(map(str, command)).encode())
@@ -36,7 +44,7 @@ def _fingerprint(command, files):
 
 
 def _convert(command, output, key, again):
-    """Runs `command` unless it has already succeeded under the same key."""
+    """Runs `command` unless it has already run under the same key."""
     folder = output.parent
     record = folder / "cost.json"
     if record.exists() and not again:
@@ -49,20 +57,19 @@ def _convert(command, output, key, again):
     folder.mkdir(parents=True)
     taken = cost.measure(command, folder / "log")
     shutil.rmtree(folder / "store", ignore_errors=True)
-    if taken.status == 0:
-        record.write_text(json.dumps({"key": key, "cost": dataclasses.asdict(taken)}))
+    record.write_text(json.dumps({"key": key, "cost": dataclasses.asdict(taken)}))
     return Conversion(folder, output, taken, cached=False)
 
 
 def _samples(model):
-    folder = CACHE / "bench" / model.name / "samples"
-    return save_feeds(model.feeds("samples", CONVERSION_SAMPLES), folder)
+    folder = CACHE / "bench" / model.label / "samples"
+    return save_feeds(model.feeds("samples", model.sample_count), folder)
 
 
-def with_peer(peer, model, again):
+def with_peer(peer, model, again=False):
     samples = _samples(model)
     output = samples.parent / peer / ("model.xml" if peer == "openvino" else "model.onnx")
-    command = [sys.executable, "-m", "bench.peers", peer, model.name, samples, output]
+    command = [sys.executable, "-m", "bench.peers", peer, model.label, samples, output]
     # The environment's file pins the peers' versions.
     key = _fingerprint([peer], [Path(__file__).with_name("peers.py"), kiln.ROOT / "environment-zoo.yml"])
     return _convert(command, output, key, again)
@@ -77,7 +84,7 @@ def error_on_samples(model, conversion):
     return json.loads(record.read_text())
 
 
-def with_kiln(model, options, again):
+def with_kiln(model, options, again=False):
     samples = _samples(model)
     folder = samples.parent / "kiln"
     command = [kiln.KILN, "convert", model.path, "--samples", samples, *options, "-o", folder / "model.onnx"]

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from support.graphs import load_feeds
 
-from bench.workloads import MODELS
+from bench.workloads import BY_LABEL
 
 # Without a reduced range, the products saturate on a CPU that lacks VNNI.
 ORT_WEIGHTS = {"per_channel": True, "reduce_range": True}
+PER_CHANNEL_OPSET = 13
 
 
 def ort_dynamic(model, feeds, output):
@@ -40,7 +41,7 @@ def ort_best_for_transformer(model, output):
     fused.unlink()
 
 
-def ort_best_for_convolutions(model, feeds, output):
+def _quantize_static(source, feeds, output, **options):
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -49,10 +50,29 @@ def ort_best_for_convolutions(model, feeds, output):
         def get_next(self):
             return next(self.remaining, None)
 
+    quantization.quantize_static(source, output, Reader(), **options)
+
+
+def ort_default(model, feeds, output):
+    """With no options: dynamic for a transformer and otherwise static, as its manual advises."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    if model.transformer:
+        quantize_dynamic(model.path, output)
+    else:
+        _quantize_static(model.path, feeds, output)
+
+
+def ort_best_for_convolutions(model, feeds, output):
+    import onnx
+    from onnxruntime import quantization
+
     prepared = output.with_name("prepared.onnx")
     quantization.quant_pre_process(model.path, prepared, skip_symbolic_shape=True)
-    unsigned = quantization.QuantType.QUInt8
-    quantization.quantize_static(prepared, output, Reader(), activation_type=unsigned, **ORT_WEIGHTS)
+    loaded = onnx.load(prepared)
+    if any(not each.domain and each.version < PER_CHANNEL_OPSET for each in loaded.opset_import):
+        onnx.save(onnx.version_converter.convert_version(loaded, PER_CHANNEL_OPSET), prepared)
+    _quantize_static(prepared, feeds, output, activation_type=quantization.QuantType.QUInt8, **ORT_WEIGHTS)
     prepared.unlink()
 
 
@@ -76,8 +96,13 @@ def openvino_nncf(model, feeds, output):
     openvino.save_model(quantised, output, compress_to_fp16=False)
 
 
-PEERS = {"ort-dynamic": ort_dynamic, "ort-best": ort_best, "openvino": openvino_nncf}
+PEERS = {
+    "ort-default": ort_default,
+    "ort-dynamic": ort_dynamic,
+    "ort-best": ort_best,
+    "openvino": openvino_nncf,
+}
 
 if __name__ == "__main__":
     peer, name, samples, output = sys.argv[1:]
-    PEERS[peer](MODELS[name], load_feeds(samples), Path(output))
+    PEERS[peer](BY_LABEL[name], load_feeds(samples), Path(output))

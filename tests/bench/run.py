@@ -4,12 +4,7 @@ Other options go to `kiln convert`.
 """
 
 import argparse
-import json
-import platform
-import re
 import sys
-from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 from support.kiln import worst_error
@@ -63,16 +58,6 @@ def convert_all(model, options):
     return done
 
 
-def outcome(conversion):
-    if conversion.cost.status != 0:
-        return f"no model; see {conversion.folder / 'log'}"
-    path = conversion.folder / "report.json"
-    if not path.exists():
-        return "unchecked"
-    report = json.loads(path.read_text())
-    return f"{report['verdict']}, {report['lowered']['macs']:.0%} of MACs lowered"
-
-
 def print_conversions(converted):
     columns = {"model": 10, "converter": 11, "seconds": 0, "CPU seconds": 0, "peak MB": 0, "private MB": 0}
     table = Table(columns | {"file MB": 0, "measured": 0, "result": 30})
@@ -84,7 +69,7 @@ def print_conversions(converted):
                 round(each.cost.cpu_s),
                 *(round(size / 1e6) for size in sizes),
             )
-            table.row(model.name, converter, *figures, "earlier" if each.cached else "now", outcome(each))
+            table.row(model.name, converter, *figures, "earlier" if each.cached else "now", each.outcome)
 
 
 def load_all(model, by_converter, contenders, threads):
@@ -114,15 +99,9 @@ def print_speeds(converted, options):
             del runners
 
 
-def describe_machine():
-    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    peers = ", ".join(f"{package} {version(package)}" for package in ("onnxruntime", "openvino", "nncf"))
-    return f"{named[1] if named else platform.machine()}; {peers}"
-
-
 def main():
     options = parse_arguments()
-    print(describe_machine(), flush=True)
+    print(timing.describe_machine(), flush=True)
     models = dict.fromkeys(WORKLOADS[work][0] for work in options.work)
     converted = {model: convert_all(model, options) for model in models}
     print_conversions(converted)

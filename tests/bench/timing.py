@@ -1,11 +1,21 @@
 """Loads converted models, and times them in turns so that the machine's drift falls on all alike."""
 
+import platform
+import re
 import time
+from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 from support import kiln
 
 TURN_S = 0.1
+
+
+def describe_machine():
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    peers = ", ".join(f"{package} {version(package)}" for package in ("onnxruntime", "openvino", "nncf"))
+    return f"{named[1] if named else platform.machine()}; {peers}"
 
 
 def _options(threads):

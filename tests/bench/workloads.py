@@ -8,8 +8,6 @@ from tokenizers import Tokenizer
 from zoo import text
 from zoo.catalogue import Part, fetch
 
-CONVERSION_SAMPLES = 16
-
 
 def _zoo_feeds(model):
     return lambda part, count: load_feeds(fetch(model) / part, count)
@@ -34,10 +32,15 @@ class Model:
     transformer: str | None  # Its kind, in the words of ONNX Runtime's transformer optimiser.
     heads: int = 12
     width: int = 768
+    sample_count: int | None = 16  # How many every converter gets; None for all.
 
     @property
     def path(self):
         return fetch(self.name) / "model.onnx"
+
+    @property
+    def label(self):
+        return f"{self.name}-{self.sample_count or 'all'}"
 
 
 MODELS = {
@@ -50,6 +53,23 @@ MODELS = {
         Model("resnet-50", _zoo_feeds("resnet-50"), None),
     )
 }
+
+# With all of the zoo's own samples.
+ZOO_MODELS = {
+    name: Model(
+        name, _zoo_feeds(name), transformer, width=384 if name == "minilm" else 768, sample_count=None
+    )
+    for name, transformer in [
+        ("minilm", "bert"),
+        ("bert-base", "bert"),
+        ("vit-base", "vit"),
+        ("distilbert-sst2", "bert"),
+        ("resnet-50", None),
+        ("magika", None),
+        ("ppocr-rec", None),
+    ]
+}
+BY_LABEL = {model.label: model for model in (*MODELS.values(), *ZOO_MODELS.values())}
 
 # Each is a model, and the feeds that it is timed and judged on.
 WORKLOADS = {
