@@ -169,7 +169,7 @@ static void draw_attention(trial *t)
     s->has_mask = below(t, 2);
     s->causal = below(t, 2);
     s->zero_empty_rows = below(t, 2);
-    int64_t queries = ONE_OF(t, int, 1, 2, 4, 5, 9, 16, 17, 35, 70);
+    int64_t queries = ONE_OF(t, int, 1, 2, 4, 5, 9, 16, 17, 35, 99);
     int64_t keys = ONE_OF(t, int, 0, 1, 3, 8, 16, 17, 48, 55, 99);
     draw_heads(t, KILN_ATTENTION_Q, &s->q_layout, &s->q_offset, s->heads, queries, s->head_size);
     draw_heads(t, KILN_ATTENTION_K, &s->k_layout, &s->k_offset, s->kv_heads, keys, s->head_size);
