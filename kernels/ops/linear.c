@@ -196,8 +196,14 @@ static void write_int8_product(const kiln_linear_spec *s, kiln_buffer *text)
     else
         kiln_buffer_printf(text, "w_zero = Constant <value = int8 {0}> ()\n"
                                  "sums = MatMulInteger (q, weight, x_zero, w_zero)\n");
-    kiln_buffer_printf(text, "real = Cast <to = 1> (sums)\n"
-                             "by_column = Mul (real, weight_scale)\n");
+    /* ONNX Runtime scales the sums within its product, which saves two passes over them, if the
+     * scale is itself a product that it cannot fold. `unit` is 1 wherever there is a sum. */
+    kiln_buffer_printf(text, "count = Size (step)\n"
+                             "real_count = Cast <to = 1> (count)\n"
+                             "unit = Sign (real_count)\n"
+                             "column_scale = Mul (unit, weight_scale)\n"
+                             "real = Cast <to = 1> (sums)\n"
+                             "by_column = Mul (real, column_scale)\n");
     if (s->scaling != KILN_SCALING_ROW_AFFINE) {
         kiln_buffer_printf(text, "product = Mul (by_column, step)\n");
         return;
