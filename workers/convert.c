@@ -86,6 +86,7 @@ static kiln_status repair(kiln_job *job, bool *sound, kiln_error *err)
     KILN_TRY(kiln_repair(job->repaired, kiln_evaluate_constants, err));
     kiln_model_release_pages(job->repaired);
 
+    kiln_job_enter(job, "check", 0.22);
     kiln_score score = {0};
     kiln_sample_set few = kiln_sample_set_first(kiln_job_tuning(job), REPAIR_CHECK_SAMPLES);
     kiln_status status = kiln_judge_score_model(job->judge, job->repaired, KILN_EXECUTOR_REFERENCE,

@@ -18,7 +18,7 @@ def fresh_error(done, model):
     return kiln.session_error(kiln.provider_session(done.output), kiln.stock_session(model), feeds)
 
 
-def with_a_fragile_layer():
+def with_a_fragile_layer(gated=False):
     """Six parallel layers. One's result is the small difference of two large ones, which the layer's
     own statistics cannot show."""
     g = Graph()
@@ -26,7 +26,8 @@ def with_a_fragile_layer():
     parts = [g.MatMul(x, g.weight(WIDTH, WIDTH), name=f"sturdy{i}") for i in range(5)]
     common, own = (g.rng.standard_normal((WIDTH, WIDTH), np.float32) / 11 for _ in range(2))
     both = g.MatMul(x, np.hstack([40 * common + own, 40 * common]), name="fragile")
-    parts.insert(2, g.Sub(*g.Split(both, axis=1, outputs=2)))
+    difference = g.Sub(*g.Split(both, axis=1, outputs=2))
+    parts.insert(2, g.Mul(difference, g.input("gate", ["batch", 1])) if gated else difference)
     g.output(g.Sum(*parts), ["batch", WIDTH], name="y")
     return g.model()
 
@@ -72,6 +73,21 @@ def test_rows_that_are_each_loud_in_another_channel_are_rotated(tmp_path):
     assert fresh_error(done, model) < 0.03
     plain = kiln.convert(tmp_path, model, random_feeds(model), *options, "--rotate", "off", name="plain")
     assert plain.report["lowered"]["macs"] == 0
+
+
+def test_the_report_marks_the_safer_plan_if_that_is_the_one_handed_out(tmp_path):
+    """The fragile layer counts only on one sample, which some seed holds out."""
+    model = with_a_fragile_layer(gated=True)
+    feeds = random_feeds(model)
+    for i, feed in enumerate(feeds):
+        feed["gate"] = np.full_like(feed["gate"], 1 if i == 0 else 1e-3)
+    options = ("--goal", "size", "--max-error", "0.03", "--seed")
+    runs = (kiln.convert(tmp_path, model, feeds, *options, seed, name=f"s{seed}") for seed in range(20))
+    report = next(done.report for done in runs if done.report.get("attempt", {}).get("number", 1) > 1)
+    (chosen,) = (plan for plan in report["plans"] if plan["chosen"])
+    assert chosen["label"].startswith("safer plan")
+    assert chosen["lowered_macs"] == report["lowered"]["macs"]
+    assert chosen["error"] == report["error"]
 
 
 def test_a_budget_that_nothing_meets_is_rejected_with_one_that_would_do(tmp_path):

@@ -130,6 +130,24 @@ static void report_layers(const kiln_job *job, const kiln_proposal *proposal, co
     free(layers.items);
 }
 
+/* A safer plan was never tried by the search, so its figures are those of the held-out samples. */
+static void report_safer_plan(kiln_job *job, const attempt *a, size_t index)
+{
+    json_t *plans = json_object_get(job->report, "plans");
+    for (size_t i = 0; i < json_array_size(plans); i++)
+        json_object_set_new(json_array_get(plans, i), "chosen", json_false());
+    double error = 0;
+    for (int run = 0; run < KILN_RUN_COUNT; run++)
+        error = fmax(error, a->verification.runs[run].score.error);
+    json_t *ms = json_object_get(json_object_get(job->report, "latency"), "converted_ms");
+    char label[64];
+    snprintf(label, sizeof label, "safer plan %zu, on the held-out samples", index);
+    kiln_report_add_plan(job->report,
+                         &(kiln_report_plan){label, error, NAN,
+                                             json_is_number(ms) ? json_number_value(ms) : NAN,
+                                             a->shares.macs, true});
+}
+
 static void report_attempt(kiln_job *job, const kiln_proposal *proposal, const attempt *a,
                            size_t index)
 {
@@ -204,6 +222,8 @@ kiln_status kiln_job_deliver(kiln_job *job, const kiln_proposal *proposal, bool 
             report_attempt(job, proposal, &a, i);
             if (passed)
                 status = accept(job, proposal, &a, delivered, err);
+            if (i)
+                report_safer_plan(job, &a, i);
             break;
         }
         release(&a, false);

@@ -133,7 +133,8 @@ static kiln_rung best_int8(const builder *b, kiln_choice start)
     choose_smoothing(b, &best);
     kiln_choice affine = best.choice;
     affine.scaling = KILN_SCALING_ROW_AFFINE;
-    if (best.choice.scaling == KILN_SCALING_ROW && !b->job->options->scaling)
+    if (best.choice.scaling == KILN_SCALING_ROW && !b->job->options->scaling &&
+        b->effort >= KILN_EFFORT_SPREAD)
         consider(b, &best, affine, costly_method_share);
     return best;
 }
@@ -145,7 +146,7 @@ static void choose_rotation(const builder *b, kiln_choice choice, kiln_rung *bes
     const kiln_layer *layer = &b->ladder->layer;
     kiln_switch wanted = b->job->options->rotate;
     if (wanted == KILN_SWITCH_OFF ||
-        (wanted == KILN_SWITCH_AUTO && b->effort < KILN_EFFORT_ROTATE) ||
+        (wanted == KILN_SWITCH_AUTO && b->effort < KILN_EFFORT_SPREAD) ||
         layer->kind != KILN_LAYER_LINEAR || choice.scaling == KILN_SCALING_STATIC ||
         b->job->machine.device != KILN_DEVICE_CPU)
         return;
@@ -261,6 +262,7 @@ bool kiln_ladders_try_harder(const kiln_job *job, kiln_effort effort, kiln_ladde
         kiln_choice before = ladder->rungs[0].choice;
         build(&b, ladder, ladder->layer, KILN_PRECISION_INT8);
         changed |= ladder->rungs[0].choice.rotation != before.rotation ||
+                   ladder->rungs[0].choice.scaling != before.scaling ||
                    ladder->rungs[0].choice.compensate != before.compensate;
     }
     return changed;

@@ -25,8 +25,9 @@ typedef KILN_VECTOR(kiln_ladder) kiln_ladders;
 /* One ladder for each layer of the fused model. Free `ladders->items`. */
 void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladders *ladders);
 
-/* Each adds an int8 method that costs more, in every run or in the conversion. */
-typedef enum { KILN_EFFORT_PLAIN, KILN_EFFORT_ROTATE, KILN_EFFORT_COMPENSATE } kiln_effort;
+/* Each adds int8 methods that cost more: rotation and affine rows, which spread the values over
+ * more codes, in every run; compensation in the conversion. */
+typedef enum { KILN_EFFORT_PLAIN, KILN_EFFORT_SPREAD, KILN_EFFORT_COMPENSATE } kiln_effort;
 
 /* False if no layer takes up the new method. */
 bool kiln_ladders_try_harder(const kiln_job *job, kiln_effort effort, kiln_ladders *ladders);

@@ -83,10 +83,11 @@ static kiln_status try_without_promoting(search *s, kiln_error *err)
 {
     kiln_search_state *state = &s->state;
     KILN_TRY(try_boldest(s, "every layer", err));
-    static const char *const efforts[] = {[KILN_EFFORT_ROTATE] = "every layer, rotated",
+    static const char *const efforts[] = {[KILN_EFFORT_SPREAD] =
+                                              "every layer, with costlier methods",
                                           [KILN_EFFORT_COMPENSATE] = "every layer, compensated"};
-    for (kiln_effort effort = KILN_EFFORT_ROTATE; effort < KILN_COUNT(efforts); effort++) {
-        if (is_settled(s) || kiln_search_out_of_time(state))
+    for (kiln_effort effort = KILN_EFFORT_SPREAD; effort < KILN_COUNT(efforts); effort++) {
+        if ((is_settled(s) && !s->boldest.is_doubtful) || kiln_search_out_of_time(state))
             return KILN_OK;
         if (kiln_ladders_try_harder(state->job, effort, &state->ladders))
             KILN_TRY(try_boldest(s, efforts[effort], err));

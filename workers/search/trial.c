@@ -66,6 +66,9 @@ kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs,
                                         rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
                                         &job->machine, samples, &score, err);
     trial->error = score.error, trial->bound = score.bound, trial->l2 = score.l2;
+    trial->is_doubtful = *score.doubt;
+    KILN_EACH (output, score.outputs)
+        trial->is_doubtful |= output->error.high > job->budget;
     note_worst_samples(&score, trial);
     kiln_score_free(&score);
     kiln_model_destroy(model);

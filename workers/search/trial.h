@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     double error, bound, l2;
+    bool is_doubtful; /* The measure hides something, or the samples are too few for the budget. */
     kiln_shares shares;
     size_t worst_count, worst[KILN_WORST_SAMPLES]; /* The samples with the most error. */
 } kiln_trial;
