@@ -13,7 +13,7 @@ CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAK
 .PHONY: install archive fixtures picture
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: backend-suite random-suite
-.PHONY: bench bench-accuracy bench-stack bench-products bench-service chaos fuzz test-threads cuda-bundle
+.PHONY: bench bench-accuracy bench-scaling bench-stack bench-products bench-service chaos fuzz test-threads cuda-bundle
 
 all: build/build.ninja
 	@$(CMAKE) --build build --parallel $(JOBS)
@@ -89,10 +89,13 @@ backend-suite random-suite: %-suite: all
 
 bench: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.run $(ARGS)
-	@$(if $(ARGS),,$(MAKE) --no-print-directory bench-products bench-stack)
+	@$(if $(ARGS),,$(MAKE) --no-print-directory bench-products bench-stack bench-scaling)
 
 bench-accuracy: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.accuracy $(ARGS)
+
+bench-scaling: all
+	@$(PYTHON) -m bench.scaling
 
 bench-stack: build/build.ninja setup-zoo
 	@$(CMAKE) --build build --target stack_library

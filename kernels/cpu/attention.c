@@ -33,29 +33,34 @@ typedef struct {
 static void gather_head(void *context, size_t task)
 {
     const gathering *g = context;
-    const float *from = g->from + kiln_attention_index(&g->strides, task / g->heads, task % g->heads, 0, 0);
+    const float *from =
+        g->from + kiln_attention_index(&g->strides, task / g->heads, task % g->heads, 0, 0);
     for (size_t key = 0; key < g->keys; key++)
-        memcpy(g->to + (task * g->keys + key) * g->size, from + key * g->strides.row, g->size * sizeof *from);
+        memcpy(g->to + (task * g->keys + key) * g->size, from + key * g->strides.row,
+               g->size * sizeof *from);
 }
 
 /* Returns the end of the copy. */
-static float *gather(const kiln_call *call, const kiln_attention_shape *shape, size_t size, const float **operand,
-                     kiln_attention_strides *strides, float *to)
+static float *gather(const kiln_call *call, const kiln_attention_shape *shape, size_t size,
+                     const float **operand, kiln_attention_strides *strides, float *to)
 {
     size_t heads = (size_t)call->spec->attention.kv_heads, head_size = shape->keys * size;
     gathering g = {*operand, *strides, heads, shape->keys, size, to};
     call->parallel_for(call, gather_head, &g, shape->batch * heads);
     *operand = to;
-    *strides = (kiln_attention_strides){.batch = heads * head_size, .head = head_size, .row = size, .column = 1};
+    *strides = (kiln_attention_strides){
+        .batch = heads * head_size, .head = head_size, .row = size, .column = 1};
     return to + shape->batch * heads * head_size;
 }
 
-static kiln_status gather_keys_and_values(const kiln_call *call, kiln_attention *a, void **scratch, kiln_error *err)
+static kiln_status gather_keys_and_values(const kiln_call *call, kiln_attention *a, void **scratch,
+                                          kiln_error *err)
 {
     kiln_attention_shape *shape = &a->shape;
     size_t head_size = (size_t)a->spec->head_size, value_size = (size_t)a->spec->value_size;
     size_t rows = shape->batch * (size_t)a->spec->kv_heads * shape->keys;
-    KILN_TRY(kiln_scratch_take(call->session, rows * (head_size + value_size) * sizeof(float), scratch, err));
+    KILN_TRY(kiln_scratch_take(call->session, rows * (head_size + value_size) * sizeof(float),
+                               scratch, err));
     float *rest = gather(call, shape, head_size, &a->k, &shape->k, *scratch);
     gather(call, shape, value_size, &a->v, &shape->v, rest);
     return KILN_OK;
@@ -77,7 +82,8 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
     };
     const kiln_attention_shape *shape = &j.attention.shape;
     void *scratch = NULL;
-    if (shape->queries >= LEAST_QUERIES_TO_GATHER && shape->keys && shape->k.row > (size_t)j.attention.spec->head_size)
+    if (shape->queries >= LEAST_QUERIES_TO_GATHER && shape->keys &&
+        shape->k.row > (size_t)j.attention.spec->head_size)
         KILN_TRY(gather_keys_and_values(call, &j.attention, &scratch, err));
     j.blocks = KILN_CEIL_DIV(shape->queries, j.loops->attention_queries);
     call->parallel_for(call, attend_block, &j,

@@ -26,11 +26,14 @@ class Conversion:
         return sum(file.stat().st_size for file in self.folder.glob("model.*"))
 
     @property
-    def outcome(self):
+    def report(self):
         path = self.folder / "report.json"
-        if not path.exists():
+        return json.loads(path.read_text()) if path.exists() else None
+
+    @property
+    def outcome(self):
+        if not (report := self.report):
             return f"no model; see {self.folder / 'log'}" if self.cost.status else "unchecked"
-        report = json.loads(path.read_text())
         if self.cost.status:
             return f"{report['verdict']}: {report['reason']}"
         return f"{report['verdict']}, {report['lowered']['macs']:.0%} of MACs lowered"

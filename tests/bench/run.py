@@ -11,6 +11,7 @@ from support.kiln import worst_error
 from support.table import Table
 
 from bench import conversions, timing
+from bench.stages import passes_s
 from bench.workloads import WORKLOADS
 
 # Each is the converter whose output it runs, and what runs it.
@@ -59,13 +60,22 @@ def convert_all(model, options):
 
 
 def print_conversions(converted):
-    columns = {"model": 10, "converter": 11, "seconds": 0, "CPU seconds": 0, "peak MB": 0, "private MB": 0}
+    columns = {
+        "model": 10,
+        "converter": 11,
+        "seconds": 0,
+        "passes alone": 0,
+        "CPU seconds": 0,
+        "peak MB": 0,
+        "private MB": 0,
+    }
     table = Table(columns | {"file MB": 0, "measured": 0, "result": 30})
     for model, by_converter in converted.items():
         for converter, each in by_converter.items():
             sizes = (each.cost.peak_bytes, each.cost.private_peak_bytes, each.size_bytes)
             figures = (
                 round(each.cost.wall_s),
+                f"{passes_s(each.report):.1f}" if each.report else "",
                 round(each.cost.cpu_s),
                 *(round(size / 1e6) for size in sizes),
             )
