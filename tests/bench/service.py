@@ -132,9 +132,10 @@ def measure(cluster, job_count, worker_count, size_mib):
 
     kill(cluster.broker)
     began = time.perf_counter()
-    cluster.serve(*flags)
-    connection = Connection(local)
-    assert connection.call("status")[0]["jobs"]["queued"] == job_count + timed
+    cluster.start_broker(*flags)
+    connection = connect(local)
+    send(connection, "status")
+    assert msgpack.unpackb(connection.recv())["jobs"]["queued"] == job_count + timed
     show("restart after kill -9, until status answers", 1000 * (time.perf_counter() - began), "ms", "2000")
     connection.close()
 
