@@ -53,8 +53,8 @@ static bool cuda_runs_linear(const kiln_op_spec *spec)
                       s->scaling != KILN_SCALING_BLOCK && !s->x_activation
                 : kiln_dtype_is_float(s->weight_dtype)) &&
            sets_only(spec, NAMES("dtype", "weight_dtype", "activation", "has_bias", "has_residual",
-                                 "scaling", "weight_grain", "x_activation", "has_smooth", "wide",
-                                 "ties_away", "zero", "min", "max"));
+                                 "scaling", "weight_grain", "x_activation", "has_smooth",
+                                 "rotation", "wide", "ties_away", "zero", "min", "max"));
 }
 
 /* On any card: one that lacks a mode takes a slower path. Most builds never compile these kernels,

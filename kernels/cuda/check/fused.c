@@ -175,6 +175,10 @@ void kiln_check_halves(kiln_trial *trial)
                                                                .has_smooth = kiln_trial_flip(trial),
                                                                .wide = true}}};
     kiln_linear_spec *s = &c.spec.linear;
+    if (kind == 2 && trial->number % 4 >= 2) {
+        s->rotation = trial->number % 2 ? KILN_MAX_ROTATION : KILN_PICK(trial, 16, 32);
+        depth = 3 * s->rotation;
+    }
     c.inputs[KILN_LINEAR_X] = VALUES(trial, dtype, -3, 2, rows, depth);
     c.inputs[KILN_LINEAR_WEIGHT] = VALUES(trial, s->weight_dtype, -128, 127, depth, columns);
     c.inputs[KILN_LINEAR_WEIGHT_SCALE] = VALUES(trial, KILN_FLOAT32, 1e-4, 2e-3, columns);

@@ -151,6 +151,18 @@ typedef struct {
 
 void kiln_device_quantise(kiln_work *work, const kiln_quantise_params *params);
 
+/* The v of kernels/ops/linear.h, for a layer with a rotation. `smooth` may be NULL. */
+typedef struct {
+    kiln_dtype dtype;
+    int rotation;
+    int64_t rows, width;
+    const void *x;
+    const float *smooth;
+    float *rotated;
+} kiln_rotate_params;
+
+void kiln_device_rotate(kiln_work *work, const kiln_rotate_params *params);
+
 /* From sums[rows, sums_width], int32 or fp32, to y[rows, width]. The pointers from `row_step` on
  * may be NULL. */
 typedef struct {

@@ -220,6 +220,31 @@ void kiln_device_quantise(kiln_work *work, const kiln_quantise_params *p)
         launch(work, kiln_quantise_dynamic, p->rows, threads, row_shared_bytes(p->width), *p);
 }
 
+/* A run is at most one warp's quads, and the butterflies go in the order of kiln_hadamard. */
+__global__ void kiln_rotate(const __grid_constant__ kiln_rotate_params p)
+{
+    int64_t index = 4 * thread_index(), row = index, column = split_off(row, p.width);
+    quad v = {};
+    if (row < p.rows)
+        v = times_vector(load_quad(p.x, p.dtype, index, 4), p.smooth, column, p.width);
+    v = {{v.at[0] + v.at[1], v.at[0] - v.at[1], v.at[2] + v.at[3], v.at[2] - v.at[3]}};
+    v = {{v.at[0] + v.at[2], v.at[1] + v.at[3], v.at[0] - v.at[2], v.at[1] - v.at[3]}};
+    for (int apart = 1; 4 * apart < p.rotation; apart *= 2) {
+        EACH_OF_FOUR (i) {
+            float other = __shfl_xor_sync(ALL_LANES, v.at[i], apart);
+            v.at[i] = threadIdx.x & apart ? other - v.at[i] : v.at[i] + other;
+        }
+    }
+    if (row < p.rows)
+        store_packed(p.rotated + index, 4, v);
+}
+
+void kiln_device_rotate(kiln_work *work, const kiln_rotate_params *p)
+{
+    static_assert(KILN_MAX_ROTATION <= 4 * WARP, "a run must lie within a warp");
+    launch_each(work, kiln_rotate, p->rows * p->width / 4, *p);
+}
+
 __global__ void kiln_epilogue(const __grid_constant__ kiln_epilogue_params p)
 {
     int64_t row = thread_index(), column = 4 * split_off(row, KILN_CEIL_DIV(p.width, 4));

@@ -193,12 +193,13 @@ static void convolve(convolution *c)
 static convolution forward(kiln_work *work, const kiln_conv_geometry *g, const kiln_tensor *x,
                            const kiln_tensor *weight, void *y)
 {
-    return (convolution){.work = work,
-                         .channels = {KILN_UNFOLD_WEIGHTS, *g, weight->data, weight->dtype},
-                         .patches = {KILN_UNFOLD_PIXELS, *g, x->data, x->dtype},
-                         .target = {.geometry = *g, .data = y, .dtype = x->dtype},
-                         .lines = pixel_count(g),
-                         .depth = tap_count(g)};
+    return (convolution){
+        .work = work,
+        .channels = {KILN_UNFOLD_WEIGHTS, *g, weight->data, .dtype = weight->dtype},
+        .patches = {KILN_UNFOLD_PIXELS, *g, x->data, .dtype = x->dtype},
+        .target = {.geometry = *g, .data = y, .dtype = x->dtype},
+        .lines = pixel_count(g),
+        .depth = tap_count(g)};
 }
 
 static const float *find_absmax(kiln_work *work, kiln_conv_operand *operand, int64_t count)
@@ -269,8 +270,8 @@ void kiln_cuda_conv_weight_gradient(kiln_work *work, const kiln_conv_geometry *g
         of_y.pad[axis] = 0;
     }
     convolution c = {.work = work,
-                     .channels = {KILN_UNFOLD_TAPS, of_y, y_gradient, dtype},
-                     .patches = {KILN_UNFOLD_TAPS, *g, x, dtype},
+                     .channels = {KILN_UNFOLD_TAPS, of_y, y_gradient, .dtype = dtype},
+                     .patches = {KILN_UNFOLD_TAPS, *g, x, .dtype = dtype},
                      .target = {.geometry = *g, .is_weight_gradient = true, weight_gradient, dtype},
                      .lines = tap_count(g),
                      .depth = pixel_count(g)};

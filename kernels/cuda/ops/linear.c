@@ -193,6 +193,17 @@ static void run_float(layer *l, const kiln_tensor *inputs)
     kiln_device_epilogue(l->work, &l->finish);
 }
 
+/* Makes x the smoothed and rotated fp32 values. */
+static void rotate(kiln_work *work, kiln_quantise_params *p)
+{
+    float *rotated = kiln_work_scratch(work, p->rows * p->width * sizeof *rotated);
+    kiln_device_rotate(work, &(kiln_rotate_params){p->spec.dtype, p->spec.rotation, p->rows,
+                                                   p->width, p->x, p->smooth, rotated});
+    p->spec.dtype = KILN_FLOAT32;
+    p->x = rotated;
+    p->smooth = NULL;
+}
+
 /* Sets x in the product, and its scales in the epilogue. */
 static void quantise(layer *l, const kiln_tensor *inputs)
 {
@@ -206,6 +217,8 @@ static void quantise(layer *l, const kiln_tensor *inputs)
                               .smooth = inputs[KILN_LINEAR_SMOOTH].data,
                               .given = inputs[KILN_LINEAR_X_SCALE].data,
                               .step_stride = l->gemm.rows};
+    if (s->rotation)
+        rotate(l->work, &p);
     if (s->scaling == KILN_SCALING_GIVEN) {
         l->finish.row_step = p.given;
         l->gemm.x.data = p.x;
