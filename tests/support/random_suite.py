@@ -105,7 +105,8 @@ def main():
                     print(f"{kind}, seed {seed}: {' '.join(str(problem).split())[:400]}", flush=True)
                     totals["failed"] += 1
                     failed = True
-            print(f"{kind}: {', '.join(f'{count} {key}' for key, count in totals.items())}", flush=True)
+            if totals:
+                print(f"{kind}: {', '.join(f'{count} {key}' for key, count in totals.items())}", flush=True)
     return int(failed)
 
 
