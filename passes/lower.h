@@ -3,12 +3,7 @@
 #define KILN_PASSES_LOWER_H
 
 #include "passes/plan.h"
-
-typedef struct kiln_weight_cache kiln_weight_cache;
-
-/* A cache serves one model and one set of statistics. */
-kiln_weight_cache *kiln_weight_cache_create(void);
-void kiln_weight_cache_destroy(kiln_weight_cache *cache);
+#include "passes/weight_cache.h"
 
 /* The same inputs always give the same model. Nothing is measured or searched here. */
 typedef struct {

@@ -32,7 +32,7 @@ typedef struct {
     /* The request. */
     const char *name;
     unsigned wanted;
-    int channel_axis; /* For CHANNELS: −1 or 1. */
+    int channel_axis; /* For CHANNELS and ROWS: −1 or 1. */
 
     uint64_t call_count; /* Zero if no sample reached it; nothing below is set then. */
     double elements_per_sample;
@@ -48,7 +48,7 @@ typedef struct {
     size_t channel_count;
     float *channel_min, *channel_max, *channel_mean, *channel_rms;
 
-    /* ROWS: a uniform, seeded sample of bounded size, of vectors along the last axis. */
+    /* ROWS: a uniform, seeded sample of bounded size, of vectors along the channels' axis. */
     size_t row_count, row_width;
     float *rows;
 } kiln_tensor_stats;

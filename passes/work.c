@@ -105,6 +105,8 @@ bool kiln_node_is_lowered(const kiln_node *node)
         return node->fused->linear.weight_dtype != KILN_FLOAT32;
     if (kiln_node_is_fused(node, KILN_FAMILY_ATTENTION))
         return node->fused->attention.dtype != KILN_FLOAT32;
+    if (kiln_node_is_fused(node, KILN_FAMILY_PATCH_CONV))
+        return kiln_patch_is_int8(&node->fused->patch);
     if (!node || node->fused)
         return node && !kiln_node_is_fused(node, KILN_FAMILY_NORM);
     const kiln_value *x = kiln_node_input(node, 0);

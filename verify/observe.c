@@ -153,7 +153,7 @@ static void instrument(kiln_model *model, kiln_stats *stats, observer *o)
         insert_observer(value, o->watches.count);
         KILN_PUSH(o->watches, (kiln_watch){.stats = tensor, .room = &o->room});
 
-        int64_t width = kiln_value_dim(value, -1);
+        int64_t width = kiln_value_dim(value, tensor->channel_axis == 1 ? 1 : -1);
         if (tensor->wanted & KILN_OBSERVE_ROWS)
             row_bytes += sizeof(float) * (width > 0 ? (size_t)width : USUAL_ROW_WIDTH);
     }

@@ -177,10 +177,59 @@ static void draw_attention(trial *t)
     draw_masks(t, queries, keys);
 }
 
+/* Sets the sizes of x and of the weight along one spatial axis, and returns y's. */
+static int64_t draw_window(trial *t, int axis, bool is_pointwise, int64_t *x, int64_t *weight)
+{
+    kiln_patch_conv_spec *s = &t->spec.patch;
+    s->kernel[axis] = is_pointwise ? 1 : 1 + below(t, 3);
+    s->strides[axis] = ONE_OF(t, int, 1, 1, 2, 3);
+    s->dilations[axis] = ONE_OF(t, int, 1, 1, 2);
+    s->pads_before[axis] = is_pointwise ? 0 : below(t, 3);
+    s->pads_after[axis] = is_pointwise ? 0 : below(t, 2);
+    int reach = (s->kernel[axis] - 1) * s->dilations[axis] + 1;
+    int pads = s->pads_before[axis] + s->pads_after[axis], spare = below(t, 12 / s->rank);
+    *x = KILN_MAX(reach - pads, 1) + spare;
+    *weight = s->kernel[axis];
+    return (*x + pads - reach) / s->strides[axis] + 1;
+}
+
+static void draw_patch_conv(trial *t)
+{
+    kiln_patch_conv_spec *s = &t->spec.patch;
+    t->spec.family = KILN_FAMILY_PATCH_CONV;
+    *s = (kiln_patch_conv_spec){.rank = 1 + below(t, KILN_CONV_MAX_RANK)};
+    s->form = (kiln_patch_form)below(t, KILN_PATCH_INT8_BY_PIXEL + 1);
+    s->activation = (kiln_patch_activation)below(t, KILN_PATCH_SILU + 1);
+    s->has_residual = below(t, 2);
+    s->has_gain = below(t, 2);
+    bool is_depthwise = s->form == KILN_PATCH_DEPTHWISE, is_int8 = kiln_patch_is_int8(s);
+    s->rotation = is_int8 ? ONE_OF(t, int, 0, 0, 0, 16, 32) : 0;
+    int64_t inputs = s->rotation ? 32 : ONE_OF(t, int, 1, 3, 8, 17, 33);
+    int64_t outputs = is_depthwise ? inputs : ONE_OF(t, int, 1, 5, 8, 17, 40);
+    s->groups = is_depthwise ? (int)inputs : 1;
+
+    size_t rank = (size_t)s->rank + 2;
+    int64_t x[KILN_MAX_RANK] = {or_one(t, 2)}, residual[KILN_MAX_RANK] = {or_one(t, 2)};
+    int64_t weight[KILN_MAX_RANK] = {outputs, inputs / s->groups};
+    for (int axis = 0; axis < s->rank; axis++)
+        residual[axis + 1] = or_one(t, draw_window(t, axis, s->form == KILN_PATCH_INT8_BY_PIXEL,
+                                                   &x[axis + 1], &weight[axis + 2]));
+    x[rank - 1] = inputs, residual[rank - 1] = outputs;
+    draw(t, KILN_PATCH_X, KILN_FLOAT32, 0.5, 1, rank, x);
+    draw(t, KILN_PATCH_WEIGHT, is_int8 ? KILN_INT8 : KILN_FLOAT32, 0,
+         is_int8 ? ONE_OF(t, int, 14, 60) : 0.3, rank, weight);
+    draw(t, KILN_PATCH_WEIGHT_SCALE, KILN_FLOAT32, 0.01, 0.002, SHAPE(outputs));
+    draw(t, KILN_PATCH_SMOOTH, KILN_FLOAT32, 1, 0.2, SHAPE(inputs));
+    draw(t, KILN_PATCH_BIAS, KILN_FLOAT32, 0, 1, SHAPE(outputs));
+    draw(t, KILN_PATCH_RESIDUAL, KILN_FLOAT32, 0, 1, rank, residual);
+    draw(t, KILN_PATCH_GAIN, KILN_FLOAT32, 1, 0.5, SHAPE(outputs));
+    draw(t, KILN_PATCH_SHIFT, KILN_FLOAT32, 0, 1, SHAPE(outputs));
+}
+
 kiln_status kiln_cpu_check(const kiln_cpu_isa *isa, uint64_t count, kiln_error *err)
 {
     static void (*const kinds[])(trial *) = {draw_integer_product, draw_quant_linear, draw_norm,
-                                             draw_attention};
+                                             draw_attention, draw_patch_conv};
     for (uint64_t seed = 0; seed < count * KILN_COUNT(kinds); seed++) {
         trial t = {.random = {seed}};
         kinds[seed % KILN_COUNT(kinds)](&t);

@@ -5,6 +5,7 @@
 #include "kernels/cpu/kernels.h"
 #include "kernels/reference/linear.h"
 #include "kernels/reference/norm.h"
+#include "kernels/reference/patch_conv.h"
 
 /* Of the largest value, or of 1 where sums of larger terms may have cancelled. The kernels
  * round some tens of times in fp32; a wrong term or index is wrong by far more. */
@@ -17,6 +18,7 @@ static const struct {
     [KILN_FAMILY_QUANT_LINEAR] = {&kiln_cpu_quant_linear, kiln_linear_reference},
     [KILN_FAMILY_ATTENTION] = {&kiln_cpu_attention, kiln_attention_reference},
     [KILN_FAMILY_NORM] = {&kiln_cpu_norm, kiln_norm_reference},
+    [KILN_FAMILY_PATCH_CONV] = {&kiln_cpu_patch_conv, kiln_patch_conv_reference},
 };
 
 static kiln_status run_kernel(const kiln_cpu_isa *isa, const kiln_op_spec *spec,

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/conv_tile.h"
 #include "kernels/cpu/packed.h"
+#include "kernels/cpu/patch_loops.h"
 #include "kernels/reference/attention.h"
 
 /* A quantised row stands for  (q − zero) · step + middle. */
@@ -26,7 +27,8 @@ typedef struct {
 
 typedef struct {
     /* From row-major [depth, columns]. False if memory ran out; free `packed` either way. */
-    bool (*pack)(const int8_t *weight, size_t depth, size_t columns, kiln_slabs *slabs, kiln_packed_weights *packed);
+    bool (*pack)(const int8_t *weight, size_t depth, size_t columns, kiln_slabs *slabs,
+                 kiln_packed_weights *packed);
 
     /* Rows [first_row, end_row) of one panel's columns. */
     void (*multiply)(const kiln_product *product, size_t first_row, size_t end_row, size_t panel);
@@ -54,6 +56,8 @@ typedef struct {
     void (*attend)(const kiln_attention *attention, size_t batch, size_t head, size_t first_query,
                    size_t count);
     size_t attention_queries;
+
+    const kiln_patch_loops *patches;
 } kiln_float_loops;
 
 enum {

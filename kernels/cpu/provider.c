@@ -9,10 +9,8 @@
 enum { SELF_CHECK_CASES = 8 };
 
 static const kiln_kernel *const kernels[] = {
-    &kiln_cpu_quant_linear,
-    &kiln_cpu_attention,
-    &kiln_cpu_norm,
-    &kiln_cpu_int_conv,
+    &kiln_cpu_quant_linear, &kiln_cpu_attention,  &kiln_cpu_norm,
+    &kiln_cpu_int_conv,     &kiln_cpu_patch_conv,
 };
 
 static kiln_status select_isa(int index, const kiln_cpu_isa **isa, kiln_error *err)

@@ -91,7 +91,7 @@ static void write_axes(kiln_buffer *text, const char *opening, int rank, const i
     kiln_buffer_printf(text, "%s", closing);
 }
 
-static void write_attributes(const kiln_conv_spec *s, kiln_buffer *text)
+void kiln_body_conv_attributes(const kiln_conv_spec *s, kiln_buffer *text)
 {
     kiln_buffer_printf(text, "<group = %d", s->groups);
     write_axes(text, ", strides = [", s->rank, s->strides, "]");
@@ -120,7 +120,7 @@ static void write_product(const kiln_conv_spec *s, kiln_buffer *text, const char
                           const char *b)
 {
     kiln_buffer_printf(text, "%s_single = %s ", to, s->transposed ? "ConvTranspose" : "Conv");
-    write_attributes(s, text);
+    kiln_body_conv_attributes(s, text);
     kiln_buffer_printf(text, " (%s, %s)\n%s = Cast <to = 11> (%s_single)\n", a, b, to, to);
 }
 
@@ -236,7 +236,7 @@ static void write_quant_conv(const kiln_op_spec *spec, kiln_buffer *text)
     else
         kiln_buffer_printf(text, "w_zero = Constant <value = int8 {0}> ()\n");
     kiln_buffer_printf(text, "y = QLinearConv ");
-    write_attributes(s, text);
+    kiln_body_conv_attributes(s, text);
     kiln_buffer_printf(text, " (x, x_scale, x_zero, %s, weight_scale, w_zero, y_scale, y_zero%s)\n",
                        s->wide ? "w" : "weight", s->has_bias ? ", bias" : "");
 }

@@ -6,7 +6,7 @@
 
 extern const kiln_op_family kiln_linear_family, kiln_quant_linear_family;
 extern const kiln_op_family kiln_attention_family, kiln_norm_family;
-extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family;
+extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_patch_conv_family;
 
 /* A kiln_op_field for `member` of the spec named `part`. */
 #define KILN_FIELD(part, member, field_kind)                                                       \
@@ -27,13 +27,20 @@ void kiln_body_float(kiln_buffer *text, const char *name, float value);
 void kiln_body_cast(kiln_buffer *text, const char *to, kiln_dtype to_dtype, const char *from,
                     kiln_dtype from_dtype);
 
-/* Appends "to = op(v)", a Reduce op over the last axis that gives [..., 1] even for an empty `v`. */
+/* Appends "to = op(v)", a Reduce op over the last axis that gives [..., 1] even for an empty `v`.
+ */
 void kiln_body_reduce_rows(kiln_buffer *text, const char *to, const char *op, const char *v);
 
 /* Appends the nodes of KILN_SCALING_ROW on the fp32 tensor `v`. They define `q`, as e4m3 or as
  * uint8 with 128 added, and `scale`, of shape [..., 1]. Their other names start with "row_". */
 void kiln_body_quantise_rows(kiln_buffer *text, const char *v, kiln_dtype dtype, const char *q,
                              const char *scale);
+
+/* Appends the nodes that rotate the rows of `smoothed` into `v`. */
+void kiln_body_rotate(int rotation, kiln_buffer *text);
+
+/* Appends the attributes of a standard Conv or ConvTranspose, between angle brackets. */
+void kiln_body_conv_attributes(const kiln_conv_spec *spec, kiln_buffer *text);
 
 /* Appends QuantLinear's e4m3 product, from `v` (or `x`, if that is quantised) to `product`. */
 void kiln_body_fp8_product(const kiln_linear_spec *spec, kiln_buffer *text);

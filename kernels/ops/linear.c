@@ -217,8 +217,8 @@ static void write_int8_product(const kiln_linear_spec *s, kiln_buffer *text)
                              "product = Add (by_row, offset)\n");
 }
 
-/* From `smoothed` to v. The runtime builds the matrix once, when it loads the model. */
-static void write_rotation(int rotation, kiln_buffer *text)
+/* The runtime builds the matrix once, when it loads the model. */
+void kiln_body_rotate(int rotation, kiln_buffer *text)
 {
     kiln_buffer_printf(text, "h1 = Constant <value = float[1, 1] {1}> ()\n");
     for (int size = 1; size < rotation; size *= 2)
@@ -244,7 +244,7 @@ static void write_v(const kiln_linear_spec *s, kiln_buffer *text)
     kiln_buffer_printf(text, "%s = %s\n", s->rotation ? "smoothed" : "v",
                        s->has_smooth ? "Mul (rough, smooth)" : "Identity (rough)");
     if (s->rotation)
-        write_rotation(s->rotation, text);
+        kiln_body_rotate(s->rotation, text);
 }
 
 static void write_quant_linear(const kiln_op_spec *spec, kiln_buffer *text)

@@ -12,6 +12,7 @@ static const kiln_op_family *const families[KILN_FAMILY_COUNT] = {
     [KILN_FAMILY_QUANT_LINEAR] = &kiln_quant_linear_family,
     [KILN_FAMILY_INT_CONV] = &kiln_int_conv_family,
     [KILN_FAMILY_QUANT_CONV] = &kiln_quant_conv_family,
+    [KILN_FAMILY_PATCH_CONV] = &kiln_patch_conv_family,
     [KILN_FAMILY_ATTENTION] = &kiln_attention_family,
     [KILN_FAMILY_NORM] = &kiln_norm_family,
 };

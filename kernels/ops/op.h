@@ -15,6 +15,7 @@
 #include "kernels/ops/conv.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/norm.h"
+#include "kernels/ops/patch_conv.h"
 
 #define KILN_OP_DOMAIN "ai.kiln"
 
@@ -36,6 +37,7 @@ typedef enum {
     KILN_FAMILY_NORM,
     KILN_FAMILY_INT_CONV,
     KILN_FAMILY_QUANT_CONV,
+    KILN_FAMILY_PATCH_CONV,
     KILN_FAMILY_COUNT
 } kiln_family;
 
@@ -46,6 +48,7 @@ typedef struct {
         kiln_attention_spec attention;
         kiln_norm_spec norm;
         kiln_conv_spec conv; /* IntConv and QuantConv. */
+        kiln_patch_conv_spec patch;
     };
 } kiln_op_spec;
 

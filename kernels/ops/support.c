@@ -16,6 +16,7 @@ static bool cpu_runs(const kiln_op_spec *spec)
     case KILN_FAMILY_NORM:
         return spec->norm.dtype == KILN_FLOAT32 && spec->norm.quantised_dtype != KILN_FLOAT8_E4M3;
     case KILN_FAMILY_INT_CONV:
+    case KILN_FAMILY_PATCH_CONV:
         return true;
     default:
         return false;
@@ -85,7 +86,7 @@ static bool cuda_runs(const kiln_op_spec *spec)
 
 bool kiln_op_has_kernel(const kiln_op_spec *spec, kiln_device device)
 {
-    if (device == KILN_DEVICE_CUDA)
-        return cuda_runs(spec);
+    if (device == KILN_DEVICE_CUDA) /* PatchConv is made only for CPUs. */
+        return spec->family != KILN_FAMILY_PATCH_CONV && cuda_runs(spec);
     return device == KILN_DEVICE_CPU && cpu_runs(spec);
 }

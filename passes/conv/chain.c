@@ -3,6 +3,8 @@
 #include "passes/conv/chain.h"
 
 #include "passes/conv/codes.h"
+#include "passes/conv/compensate.h"
+#include "passes/conv/patches.h"
 #include "passes/conv/trained.h"
 
 /* An fp32 value that can also be had as codes. */
@@ -15,6 +17,7 @@ typedef struct {
 typedef struct {
     const kiln_plan *plan;
     const kiln_stats *stats;
+    kiln_weight_cache *cache;
     kiln_arena *arena;
     kiln_map convs;     /* The names of the nodes that become QuantConv. */
     kiln_map wanted;    /* The names of the values whose codes would reach one. */
@@ -44,7 +47,7 @@ static bool is_chosen(const chains *c, kiln_node *node)
     const char *obstacle = kiln_conv_static_obstacle(node, &layer, c->stats);
     if (obstacle)
         kiln_model_note(node->graph->model, KILN_CONV_PASS, node, "it stays fp32: %s", obstacle);
-    return !obstacle;
+    return !obstacle && !kiln_patch_is_chosen(&layer, choice, &(kiln_patch_conv_spec){0});
 }
 
 static kiln_link link_of(const chains *c, const kiln_node *node)
@@ -150,10 +153,10 @@ static void lower_conv(chains *c, kiln_node *node)
         y.gains = output_gains(c, result.value, range, choice);
     }
 
-    kiln_rounding rounding = kiln_rounding_for(
-        &layer.filter, choice, kiln_stats_find(c->stats, layer.x->name), x.grid.scale);
+    const kiln_tensor_stats *x_seen = kiln_stats_find(c->stats, layer.x->name);
+    kiln_rounding rounding = kiln_rounding_for(&layer.filter, choice, x_seen, x.grid.scale);
     rounding.x_gains = x.gains;
-    kiln_rounded_filter weights = kiln_round_filter(&rounding);
+    kiln_rounded_filter weights = kiln_round_filter_for(&rounding, x_seen, c->cache, node);
     kiln_activated_remove(node, &result);
     kiln_become_quant_conv(node, &layer, &weights, &x, &y, &c->constants);
     kiln_rounded_filter_free(&weights);
@@ -227,7 +230,10 @@ static void lower_computation(chains *c, kiln_node *node)
 
 void kiln_lower_conv_chains(const kiln_lowering *lowering)
 {
-    chains c = {.plan = lowering->plan, .stats = lowering->stats, .arena = kiln_arena_create()};
+    chains c = {.plan = lowering->plan,
+                .stats = lowering->stats,
+                .cache = lowering->cache,
+                .arena = kiln_arena_create()};
     KILN_VECTOR(kiln_node *) nodes = {0};
     KILN_EACH_NODE (node, lowering->model) {
         if (is_chosen(&c, node))

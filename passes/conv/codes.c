@@ -59,7 +59,7 @@ void kiln_codes_clip(kiln_codes *codes, kiln_range bounds, kiln_node *before)
     codes->value = kiln_node_emit(before->graph, before, "Clip", KILN_UINT8, 3, inputs);
 }
 
-static bool is_wide(size_t count, const int8_t *codes)
+bool kiln_codes_are_wide(size_t count, const int8_t *codes)
 {
     for (size_t i = 0; i < count; i++)
         if (abs(codes[i]) > KILN_NARROW_WEIGHT_MAX)
@@ -73,7 +73,7 @@ void kiln_become_quant_conv(kiln_node *node, const kiln_conv_layer *layer,
 {
     kiln_op_spec op = layer->op;
     op.family = KILN_FAMILY_QUANT_CONV;
-    op.conv.wide = is_wide(kiln_tensor_count(layer->shape), weights->codes);
+    op.conv.wide = kiln_codes_are_wide(kiln_tensor_count(layer->shape), weights->codes);
     op.conv.has_bias = false;
 
     int64_t count = (int64_t)layer->filter.outputs;

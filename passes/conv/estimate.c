@@ -1,11 +1,16 @@
 /* What planning asks about a convolution: the statistics it needs, its cost and its error. */
 #include <math.h>
 
+#include "passes/conv/compensate.h"
 #include "passes/conv/conv.h"
-#include "passes/conv/layer.h"
+#include "passes/conv/operands.h"
+#include "passes/conv/patches.h"
 
 /* So many output channels, evenly spread, stand for all. */
-enum { SAMPLED_CHANNELS = 48 };
+enum { SAMPLED_CHANNELS = 48, SAMPLED_PIXELS = 256 };
+
+/* About what compensation across channels leaves of the weights' noise power. */
+#define COMPENSATED_SHARE 0.35
 
 /* The correlation assumed between the values under one input's taps. */
 #define TAP_CORRELATION 0.5
@@ -30,7 +35,8 @@ void kiln_conv_request_stats(const kiln_model *model, kiln_precision precision, 
             bool calibrate = may_be_int8 && !layer.is_pretrained;
             unsigned wanted = calibrate ? KILN_OBSERVE_HISTOGRAM | KILN_OBSERVE_CHANNELS : 0;
             kiln_value *y = kiln_activated_output(node).value;
-            kiln_stats_request(stats, layer.x->name, wanted, 1);
+            bool pixels = calibrate && kiln_filter_wants_pixels(&layer.filter);
+            kiln_stats_request(stats, layer.x->name, wanted | (pixels ? KILN_OBSERVE_ROWS : 0), 1);
             kiln_stats_request(stats, y->name, wanted, 1);
             if (calibrate)
                 kiln_map_put(&chained, y->name, y);
@@ -88,15 +94,20 @@ static moments moments_of(const kiln_rounding *rounding, const kiln_tensor_stats
     return (moments){mean, fmax(square(x->channel_rms[c] / gain) - square(mean), 0)};
 }
 
-/* The mean squared error of output channel `m`, from its weights' rounding and its input's. */
-static double channel_noise(const kiln_rounding *rounding, size_t m, const kiln_tensor_stats *x,
-                            double x_noise, kiln_rounded_channel *channel)
+/* Mean squared errors of an output. */
+typedef struct {
+    double from_weights;
+    double input_gain; /* From that of the input's rounding. */
+} noises;
+
+static void add_channel_noise(const kiln_rounding *rounding, size_t m, const kiln_tensor_stats *x,
+                              kiln_rounded_channel *channel, noises *total)
 {
     const kiln_filter *f = &rounding->filter;
     kiln_round_channel(rounding, m, channel);
-    double noise = 0, shift = 0;
+    double noise = 0, shift = 0, power = 0;
     for (size_t i = 0; i < f->inputs; i++) {
-        double sum = 0, squares = 0, power = 0;
+        double sum = 0, squares = 0;
         for (size_t k = i * f->taps; k < (i + 1) * f->taps; k++) {
             double error = channel->codes[k] - (double)channel->exact[k];
             sum += error;
@@ -105,10 +116,30 @@ static double channel_noise(const kiln_rounding *rounding, size_t m, const kiln_
         }
         moments in = moments_of(rounding, x, kiln_filter_channel(f, m, i));
         noise += in.variance * ((1 - TAP_CORRELATION) * squares + TAP_CORRELATION * square(sum));
-        noise += x_noise * power;
         shift += in.mean * sum;
     }
-    return (noise + (rounding->x_means ? 0 : square(shift))) * square(channel->scale);
+    total->from_weights +=
+        (noise + (rounding->x_means ? 0 : square(shift))) * square(channel->scale);
+    total->input_gain += power * square(channel->scale);
+}
+
+/* The mean squared error of an output, from the weights' rounding and from `x_noise`. */
+static double product_noise(kiln_rounding rounding, const kiln_tensor_stats *x, double x_noise)
+{
+    const kiln_filter *f = &rounding.filter;
+    bool across_channels = rounding.compensate && kiln_filter_wants_pixels(f);
+    rounding.compensate &= !across_channels;
+    kiln_rounded_channel channel = {.exact = kiln_alloc(f->inputs * f->taps, sizeof(float)),
+                                    .codes = kiln_alloc(f->inputs, f->taps)};
+    size_t count = KILN_MIN(f->outputs, (size_t)SAMPLED_CHANNELS);
+    noises total = {0};
+    for (size_t i = 0; i < count; i++)
+        add_channel_noise(&rounding, i * f->outputs / count, x, &channel, &total);
+    free(channel.exact);
+    free(channel.codes);
+    return (total.from_weights * (across_channels ? COMPENSATED_SHARE : 1) +
+            total.input_gain * x_noise) /
+           (double)count;
 }
 
 static double mean_square(size_t count, const float *values)
@@ -130,18 +161,43 @@ static double static_noise(const kiln_conv_layer *layer, const kiln_choice *choi
         rounding.x_gains = x_gains = kiln_gains_find(x, range, f, choice->smoothing);
         y_gains = kiln_gains_find(y, y->ranges[choice->calibration], NULL, 1);
     }
-    kiln_rounded_channel channel = {.exact = kiln_alloc(f->inputs * f->taps, sizeof(float)),
-                                    .codes = kiln_alloc(f->inputs, f->taps)};
-    size_t count = KILN_MIN(f->outputs, (size_t)SAMPLED_CHANNELS);
-    double x_noise = grid_noise(x, choice->calibration), noise = 0;
-    for (size_t i = 0; i < count; i++)
-        noise += channel_noise(&rounding, i * f->outputs / count, x, x_noise, &channel);
-    noise = noise / (double)count + grid_noise(y, choice->calibration) *
-                                        (y_gains ? mean_square(y->channel_count, y_gains) : 1);
-    free(channel.exact);
-    free(channel.codes);
+    double noise =
+        product_noise(rounding, x, grid_noise(x, choice->calibration)) +
+        grid_noise(y, choice->calibration) * (y_gains ? mean_square(y->channel_count, y_gains) : 1);
     free(x_gains);
     free(y_gains);
+    return noise;
+}
+
+/* The mean square of the range that v is quantised over. The sampled pixels stand for one image. */
+static double span_power(const kiln_int8_layer *basis, const kiln_tensor_stats *x, bool by_pixel)
+{
+    if (!basis->input)
+        return square((double)x->ranges[0].max - x->ranges[0].min);
+    const float *const extremes[] = {x->channel_min, x->channel_max};
+    size_t pixels = KILN_MIN(x->row_count, (size_t)SAMPLED_PIXELS), count = pixels ? pixels : 2;
+    float *v = kiln_alloc(basis->depth, sizeof *v), least = INFINITY, greatest = -INFINITY;
+    double power = 0;
+    for (size_t i = 0; i < count; i++) {
+        float low = INFINITY, high = -INFINITY;
+        kiln_int8_transform_row(
+            basis, pixels ? x->rows + i * x->row_count / pixels * basis->depth : extremes[i], v);
+        for (size_t c = 0; c < basis->depth; c++)
+            low = KILN_MIN(low, v[c]), high = KILN_MAX(high, v[c]);
+        power += square((double)high - low) / (double)count;
+        least = fminf(least, low), greatest = fmaxf(greatest, high);
+    }
+    free(v);
+    return by_pixel && pixels ? power : square((double)greatest - least);
+}
+
+static double patch_noise(const kiln_filter *f, const kiln_choice *choice,
+                          const kiln_tensor_stats *x, bool by_pixel)
+{
+    kiln_patch_operands operands = kiln_patch_operands_find(f, choice, x, SAMPLED_CHANNELS);
+    double x_noise = span_power(&operands.basis, x, by_pixel) / square(UINT8_MAX) / 12;
+    double noise = product_noise(operands.rounding, &operands.seen, x_noise);
+    kiln_patch_operands_free(&operands);
     return noise;
 }
 
@@ -177,8 +233,11 @@ double kiln_conv_estimate_error(const kiln_node *node, const kiln_choice *choice
     const kiln_tensor_stats *x = kiln_stats_find(stats, layer.x->name);
     const kiln_tensor_stats *y = kiln_stats_find(stats, kiln_activated_output(node).value->name);
     double terms = kiln_conv_macs(node, stats) / fmax(y->elements_per_sample, 1);
-    double noise = kiln_conv_is_dynamic(&layer, choice)
-                       ? dynamic_noise(&layer, choice->precision, x, terms)
-                       : static_noise(&layer, choice, x, y);
+    kiln_patch_conv_spec patch;
+    double noise =
+        kiln_patch_is_chosen(&layer, choice, &patch)
+            ? patch_noise(&layer.filter, choice, x, patch.form == KILN_PATCH_INT8_BY_PIXEL)
+        : kiln_conv_is_dynamic(&layer, choice) ? dynamic_noise(&layer, choice->precision, x, terms)
+                                               : static_noise(&layer, choice, x, y);
     return sqrt(noise) / fmax(y->rms, KILN_LEAST_RANGE);
 }

@@ -2,6 +2,7 @@
 #include "kernels/reference/conv.h"
 #include "passes/conv/chain.h"
 #include "passes/conv/codes.h"
+#include "passes/conv/patches.h"
 #include "passes/conv/trained.h"
 
 static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer, kiln_precision mode,
@@ -88,6 +89,7 @@ kiln_status kiln_lower_convs(const kiln_lowering *lowering, kiln_error *err)
     kiln_map_free(&constants);
 
     kiln_lower_conv_chains(lowering);
+    kiln_lower_patch_convs(lowering);
     KILN_EACH_NODE (node, lowering->model)
         kiln_guard_from_fusion(node);
     kiln_model_prune(lowering->model);

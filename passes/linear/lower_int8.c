@@ -6,27 +6,6 @@
 #include "passes/linear/operand.h"
 #include "passes/lower.h"
 
-struct kiln_weight_cache {
-    kiln_arena *arena;
-    kiln_map codes;
-};
-
-kiln_weight_cache *kiln_weight_cache_create(void)
-{
-    kiln_weight_cache *cache = kiln_alloc(1, sizeof *cache);
-    cache->arena = kiln_arena_create();
-    return cache;
-}
-
-void kiln_weight_cache_destroy(kiln_weight_cache *cache)
-{
-    if (!cache)
-        return;
-    kiln_map_free(&cache->codes);
-    kiln_arena_destroy(cache->arena);
-    free(cache);
-}
-
 /* A weight as codes. Layers that share the weight share these. */
 typedef struct {
     kiln_value *codes, *scales;
@@ -51,18 +30,13 @@ static void round_compensating(kiln_weight_cache *cache, const kiln_node *node,
                                int8_t *codes)
 {
     size_t count = layer->depth * layer->width;
-    const char *key =
-        cache ? kiln_arena_format(cache->arena, "%d %d %d %a %s", choice->wide, choice->rotation,
-                                  choice->correct_bias, choice->smoothing, node->name)
-              : NULL;
-    const int8_t *known = cache ? kiln_map_get(&cache->codes, key) : NULL;
-    if (known) {
-        memcpy(codes, known, count);
-        return;
+    char *key = kiln_format("%d %d %d %a %s", choice->wide, choice->rotation, choice->correct_bias,
+                            choice->smoothing, node->name);
+    if (!kiln_weight_cache_get(cache, key, count, codes)) {
+        kiln_int8_round_compensating(layer, choice->correct_bias, codes);
+        kiln_weight_cache_put(cache, key, count, codes);
     }
-    kiln_int8_round_compensating(layer, choice->correct_bias, codes);
-    if (cache)
-        kiln_map_put(&cache->codes, key, kiln_arena_copy(cache->arena, codes, count, 1));
+    free(key);
 }
 
 static bool exceeds_narrow(const int8_t *codes, size_t count)

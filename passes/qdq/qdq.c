@@ -2,6 +2,7 @@
  * of a residual Add. Everything is symmetric int8. */
 #include "passes/qdq/qdq.h"
 
+#include "passes/conv/compensate.h"
 #include "passes/conv/conv.h"
 #include "passes/conv/layer.h"
 #include "passes/conv/trained.h"
@@ -99,9 +100,9 @@ static float round_input(flattening *f, kiln_node *node, const product *p, kiln_
 }
 
 static void round_weights(flattening *f, kiln_node *node, const product *p,
-                          const kiln_rounding *rounding)
+                          const kiln_rounding *rounding, const kiln_tensor_stats *x)
 {
-    kiln_rounded_filter rounded = kiln_round_filter(rounding);
+    kiln_rounded_filter rounded = kiln_round_filter_for(rounding, x, f->lowering->cache, node);
     const kiln_value *weight = kiln_node_input(node, 1);
     int64_t count = (int64_t)p->filter.outputs;
     int8_t *zeros = kiln_alloc((size_t)count, 1);
@@ -153,7 +154,7 @@ static void lower_product(flattening *f, kiln_node *node, const product *p, kiln
     kiln_rounding rounding =
         kiln_rounding_for(&p->filter, &choice, seen, round_input(f, node, p, range, gains));
     rounding.x_gains = gains;
-    round_weights(f, node, p, &rounding);
+    round_weights(f, node, p, &rounding, seen);
     free(gains);
     kiln_map_put(&f->lowered, node->name, node);
 }

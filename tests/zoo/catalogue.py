@@ -24,6 +24,15 @@ class Entry:
     maker: str
     attention_blocks: int = 0
     arguments: dict = field(default_factory=dict)
+    # The task's own measure and its int8 budget, as --metric and --max-error; None for relative L2.
+    metric: str | None = None
+    max_error: float | None = None
+    # Times SAMPLE_COUNTS. A share of 2% is under one sample of the 16 that 64 leave held out.
+    sample_multiple: int = 1
+
+    @property
+    def task_options(self):
+        return ("--metric", self.metric, "--max-error", self.max_error) if self.metric else ()
 
 
 MODELS = {
@@ -36,12 +45,12 @@ MODELS = {
     "distilgpt2": Entry("exported.distilgpt2", 6),
     "t5-small": Entry("exported.t5_small", 18),
     "vit-base": Entry("exported.vit_base", 12),
-    "resnet-50": Entry("exported.resnet_50"),
-    "ppocr-det": Entry("packaged.ocr_detector"),
-    "ppocr-cls": Entry("packaged.ocr_classifier"),
-    "ppocr-rec": Entry("packaged.ocr_recogniser", 2),
-    "magika": Entry("packaged.magika"),
-    "silero-vad": Entry("packaged.silero_vad"),
+    "resnet-50": Entry("exported.resnet_50", metric="top1", max_error=0.02, sample_multiple=4),
+    "ppocr-det": Entry("packaged.ocr_detector", metric="iou:0.3", max_error=0.02),
+    "ppocr-cls": Entry("packaged.ocr_classifier", metric="top1", max_error=0.02, sample_multiple=8),
+    "ppocr-rec": Entry("packaged.ocr_recogniser", 2, metric="ctc", max_error=0.02, sample_multiple=8),
+    "magika": Entry("packaged.magika", metric="top1", max_error=0.02, sample_multiple=8),
+    "silero-vad": Entry("packaged.silero_vad", sample_multiple=4),
 }
 
 
@@ -72,8 +81,8 @@ def fetch(name):
     unfinished.mkdir(parents=True)
     try:
         feeds_of = make(unfinished / "model.onnx", **entry.arguments)
-        for part in SAMPLE_COUNTS:
-            save_feeds(feeds_of(Part(part)), unfinished / part)
+        for part, count in SAMPLE_COUNTS.items():
+            save_feeds(feeds_of(Part(part, count * entry.sample_multiple)), unfinished / part)
         unfinished.rename(folder)
     finally:
         shutil.rmtree(unfinished, ignore_errors=True)

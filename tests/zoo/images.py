@@ -50,7 +50,18 @@ def pages(part, size):
 
 
 def text_lines(part, size):
-    for sentence in text.sentences(part)[: part.count]:
-        font_size = int(size[1] * part.rng.uniform(0.55, 0.75))
-        lines = textwrap.wrap(sentence, int(1.9 * size[0] / font_size))[:1]
-        yield _scanned(lines, size, (4, 4), font_size, part.rng)
+    """Lines cut close round their text, as a detector gives them: of the height in `size`, and no wider."""
+    width, height = size
+    per_line = int(2.2 * width / height)
+    lines = [line for sentence in text.sentences(part) for line in textwrap.wrap(sentence, per_line)]
+    for i in part.rng.permutation(len(lines))[: part.count]:
+        font_size = int(part.rng.integers(20, 44))
+        font, margin = ImageFont.load_default(font_size), font_size // 5
+        box = (int(font.getlength(lines[i])) + 2 * margin, sum(font.getmetrics()) + margin)
+        image = _scanned([lines[i]], box, (margin, margin // 2), font_size, part.rng)
+        yield image.resize((min(round(box[0] * height / box[1]), width), height), Image.Resampling.BILINEAR)
+
+
+def to_line_tensor(line, width):
+    """With zeros on the right up to `width`, as PaddleOCR batches its lines."""
+    return np.pad(to_tensor(line), [(0, 0), (0, 0), (0, 0), (0, width - line.width)])

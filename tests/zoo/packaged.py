@@ -32,14 +32,16 @@ def ocr_classifier(path):
     """Tells whether a line is upside down, as half of the samples are."""
     shutil.copyfile(_shipped("rapidocr", "models/ch_ppocr_mobile_v2.0_cls_infer.onnx"), path)
     return lambda part: [
-        {"x": images.to_tensor(line.rotate(180 * (i % 2)))}
+        {"x": images.to_line_tensor(line.rotate(180 * (i % 2)), 192)}
         for i, line in enumerate(images.text_lines(part, (192, 48)))
     ]
 
 
 def ocr_recogniser(path):
     shutil.copyfile(_shipped("rapidocr", "models/ch_PP-OCRv4_rec_infer.onnx"), path)
-    return lambda part: [{"x": images.to_tensor(line)} for line in images.text_lines(part, (320, 48))]
+    return lambda part: [
+        {"x": images.to_line_tensor(line, 320)} for line in images.text_lines(part, (320, 48))
+    ]
 
 
 def magika(path):
@@ -59,7 +61,9 @@ def magika(path):
 
     def feeds(part):
         one_of_each = zip_longest(*(part.share(files) for files in by_type.values()))
-        return [ends(file) for file in [file for files in one_of_each for file in files if file][: part.count]]
+        return [
+            ends(file) for file in [file for files in one_of_each for file in files if file][: part.count]
+        ]
 
     return feeds
 

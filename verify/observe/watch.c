@@ -8,6 +8,8 @@ typedef struct {
     size_t count;
 } summary;
 
+enum { LANES = 4, PIECE = 64 };
+
 static const kiln_range empty_range = {INFINITY, -INFINITY};
 
 static inline kiln_range widen(kiln_range range, kiln_range other)
@@ -15,11 +17,43 @@ static inline kiln_range widen(kiln_range range, kiln_range other)
     return (kiln_range){KILN_MIN(range.min, other.min), KILN_MAX(range.max, other.max)};
 }
 
+/* Adds PIECE values in lanes of fp32, which vectorise. False, with nothing added, if one is not
+ * finite or their squares are beyond those lanes. */
+static bool add_piece(const float *values, summary *result)
+{
+    float lows[LANES], highs[LANES], sums[LANES] = {0}, squares[LANES] = {0};
+    memcpy(lows, values, sizeof lows);
+    memcpy(highs, values, sizeof highs);
+    for (const float *end = values + PIECE; values < end; values += LANES) {
+        for (size_t i = 0; i < LANES; i++) {
+            lows[i] = values[i] < lows[i] ? values[i] : lows[i];
+            highs[i] = values[i] > highs[i] ? values[i] : highs[i];
+            sums[i] += values[i];
+            squares[i] += values[i] * values[i];
+        }
+    }
+    summary piece = {.extremes = empty_range};
+    for (size_t i = 0; i < LANES; i++) {
+        piece.extremes = widen(piece.extremes, (kiln_range){lows[i], highs[i]});
+        piece.sum += sums[i];
+        piece.squares += squares[i];
+    }
+    bool is_zero = piece.extremes.min == 0 && piece.extremes.max == 0;
+    if (!isfinite(piece.squares) || (piece.squares < 1e-30 && !is_zero))
+        return false;
+    *result = (summary){widen(result->extremes, piece.extremes), result->sum + piece.sum,
+                        result->squares + piece.squares, result->count + PIECE};
+    return true;
+}
+
 /* Of the finite values. */
 static inline summary summarise(const float *values, size_t count)
 {
     summary result = {.extremes = empty_range};
-    for (size_t i = 0; i < count; i++) {
+    size_t i = 0;
+    while (count - i >= PIECE && add_piece(values + i, &result))
+        i += PIECE;
+    for (; i < count; i++) {
         if (!isfinite(values[i]))
             continue;
         result.extremes = widen(result.extremes, (kiln_range){values[i], values[i]});
@@ -89,26 +123,38 @@ static void start_rows(kiln_watch *watch, size_t width)
     watch->stats->rows = kiln_arena_alloc(room->arena, watch->row_capacity, row_bytes);
 }
 
+static bool row_is_finite(const float *row, size_t width, size_t stride)
+{
+    for (size_t i = 0; i < width; i++)
+        if (!isfinite(row[i * stride]))
+            return false;
+    return true;
+}
+
 /* Reservoir sampling: the nth row takes a random place with probability capacity / n. */
 static void add_rows(kiln_watch *watch, const kiln_tensor *tensor, bool all_finite)
 {
     kiln_tensor_stats *stats = watch->stats;
-    size_t width = tensor->rank ? (size_t)tensor->dims[tensor->rank - 1] : 1;
+    size_t stride = 1, width = 0;
+    if (tensor->rank)
+        width = count_channels(tensor, stats->channel_axis == 1 ? 1 : -1, &stride);
+    width = KILN_MAX(width, 1);
     if (!stats->rows)
         start_rows(watch, width);
     if (width != stats->row_width)
         watch->row_capacity = stats->row_count = 0;
 
-    const float *row = tensor->data, *end = row + kiln_tensor_count(tensor);
-    for (; watch->row_capacity && row < end; row += width) {
-        if (!all_finite && summarise(row, width).count < width)
+    size_t count = kiln_tensor_count(tensor) / width;
+    for (size_t i = 0; watch->row_capacity && i < count; i++) {
+        const float *row = (const float *)tensor->data + i / stride * stride * width + i % stride;
+        if (!all_finite && !row_is_finite(row, width, stride))
             continue;
         watch->rows_seen++;
         size_t place = stats->row_count < watch->row_capacity
                            ? stats->row_count++
                            : kiln_random_below(&watch->random, watch->rows_seen);
-        if (place < watch->row_capacity)
-            memcpy(stats->rows + place * width, row, width * sizeof *row);
+        for (size_t k = 0; place < watch->row_capacity && k < width; k++)
+            stats->rows[place * width + k] = row[k * stride];
     }
 }
 

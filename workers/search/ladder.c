@@ -19,6 +19,7 @@ typedef struct {
     kiln_ladder *ladder;
     double total_macs, total_bytes;
     kiln_effort effort;
+    bool uses_patches; /* int8 convolutions become PatchConv, and not QuantConv. */
 } builder;
 
 static bool is_half(kiln_precision precision)
@@ -98,6 +99,11 @@ static void choose_smoothing(const builder *b, kiln_rung *best)
         *best = smoothed;
 }
 
+static kiln_patch_fit patch_fit(const builder *b)
+{
+    return b->uses_patches ? kiln_conv_patch_fit(b->ladder->layer.node) : KILN_PATCH_FITS_NOT;
+}
+
 /* The first int8 choice to try, as the options leave it. */
 static kiln_choice int8_start(const builder *b)
 {
@@ -122,7 +128,7 @@ static kiln_choice int8_start(const builder *b)
     else if (options->calibration || options->quant_bounds || choice.ties_away)
         choice.scaling = KILN_SCALING_STATIC;
     if (b->job->blank_plan->flat_qdq || (is_conv && choice.scaling != KILN_SCALING_TENSOR))
-        choice.scaling = KILN_SCALING_STATIC;
+        choice.scaling = patch_fit(b) ? KILN_SCALING_ROW_AFFINE : KILN_SCALING_STATIC;
     return choice;
 }
 
@@ -142,19 +148,22 @@ static kiln_rung best_int8(const builder *b, kiln_choice start)
 /* On the stock runtime a rotation costs in proportion to its size, so the smaller goes first. */
 static void choose_rotation(const builder *b, kiln_choice choice, kiln_rung *best)
 {
-    static const int rotations[] = {32, KILN_MAX_ROTATION};
+    static const int rotations[] = {KILN_MIN_ROTATION, 32, 64, KILN_MAX_ROTATION};
     const kiln_layer *layer = &b->ladder->layer;
     kiln_switch wanted = b->job->options->rotate;
     if (wanted == KILN_SWITCH_OFF ||
         (wanted == KILN_SWITCH_AUTO && b->effort < KILN_EFFORT_SPREAD) ||
-        layer->kind != KILN_LAYER_LINEAR || choice.scaling == KILN_SCALING_STATIC ||
+        choice.scaling == KILN_SCALING_STATIC || choice.scaling == KILN_SCALING_TENSOR ||
         b->job->machine.device != KILN_DEVICE_CPU)
         return;
-    int64_t depth = kiln_value_dim(kiln_node_input(layer->node, layer->weight_slot), 0);
+    int64_t depth = kiln_value_dim(kiln_node_input(layer->node, layer->weight_slot),
+                                   layer->kind == KILN_LAYER_CONV);
     choice.smoothing = b->job->options->smooth == KILN_SWITCH_OFF ? 0 : 0.5F;
     for (size_t i = 0; i < KILN_COUNT(rotations); i++) {
         choice.rotation = rotations[i];
-        if (kiln_rotation_fits(choice.rotation, (size_t)depth))
+        /* 32, which is cheap, and the longest that fits. */
+        if (kiln_rotation_fits(choice.rotation, (size_t)depth) &&
+            (choice.rotation == 32 || !kiln_rotation_fits(2 * choice.rotation, (size_t)depth)))
             consider(b, best, choice,
                      wanted == KILN_SWITCH_ON && !best->choice.rotation ? INFINITY
                                                                         : rotation_share);
@@ -210,16 +219,37 @@ static void add_lowered_rungs(const builder *b, kiln_precision precision)
         kiln_model_note(job->fused, "plan", node, "no sample reached it, so it stays in fp32");
         return;
     }
-    add_kernels(b, precision);
+    /* Beside PatchConv, a weight stored narrow would cost two changes of layout. */
+    kiln_patch_fit fit = precision == KILN_PRECISION_INT8 ? patch_fit(b) : KILN_PATCH_FITS_NOT;
+    if (fit != KILN_PATCH_FITS_FP32)
+        add_kernels(b, precision);
+    if (fit && job->for_speed)
+        return;
     if (kiln_storage_dtype(precision))
         add(b, rung_of(b, (kiln_choice){precision, .weight_only = true}));
     if (kiln_dtype_size(kiln_storage_dtype(precision)) == 1 && !job->for_speed)
         add(b, rung_of(b, (kiln_choice){KILN_PRECISION_FP16, .weight_only = true}));
 }
 
+/* Only the CPU's provider has PatchConv, and each convolution that cannot be one interrupts it. */
+static bool uses_patches(const kiln_job *job)
+{
+    enum { FITS_PER_MISFIT = 4 };
+    const kiln_job_options *options = job->options;
+    if (job->blank_plan->flat_qdq || job->machine.device != KILN_DEVICE_CPU)
+        return false;
+    if (options->scaling)
+        return strncmp(options->scaling, "row", strlen("row")) == 0;
+    size_t fits = 0, misfits = 0;
+    KILN_EACH_NODE (node, job->fused)
+        if (kiln_node_is(node, "Conv"))
+            ++*(kiln_conv_patch_fit(node) ? &fits : &misfits);
+    return job->for_speed && !options->calibration && fits >= FITS_PER_MISFIT * misfits;
+}
+
 static builder builder_for(const kiln_job *job, kiln_effort effort)
 {
-    builder b = {job, NULL, 1, kiln_model_fp32_bytes(job->fused) + 1, effort};
+    builder b = {job, NULL, 1, kiln_model_fp32_bytes(job->fused) + 1, effort, uses_patches(job)};
     KILN_EACH_NODE (node, job->fused)
         b.total_macs += kiln_node_macs(node, job->stats);
     return b;

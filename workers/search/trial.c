@@ -31,7 +31,7 @@ kiln_sample_set kiln_search_samples(const kiln_search_state *s)
     kiln_sample_set all = kiln_job_tuning(s->job);
     size_t unseen = s->job->stats->rowless_samples;
     KILN_EACH (ladder, s->ladders)
-        if (unseen && ladder->layer.kind == KILN_LAYER_LINEAR && ladder->rungs[0].choice.compensate)
+        if (unseen && ladder->rungs[0].choice.compensate)
             return (kiln_sample_set){all.items + all.count - unseen, unseen};
     return all;
 }

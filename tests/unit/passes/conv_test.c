@@ -1,12 +1,10 @@
 /* Lowering convolutions, to chains and to the flat Q/DQ format, as stock ONNX Runtime runs them. */
-#include "support/passes.h"
+#include "support/lowering.h"
 
 #include <math.h>
 
 #include "passes/conv/conv.h"
 #include "passes/lower.h"
-#include "passes/qdq/qdq.h"
-#include "verify/observe.h"
 
 /* There are few generated samples, so each is a batch, and fresh ones are seldom clipped. */
 #define X "float[16,8,6,6] x"
@@ -15,73 +13,6 @@
 #define CONV "Conv <pads = [1,1,1,1]> "
 
 static const kiln_choice int8 = {.precision = KILN_PRECISION_INT8};
-
-/* A model, its statistics and plan, and what lowering made of them. */
-typedef struct {
-    kiln_model *source, *model, *lowered;
-    kiln_stats *stats;
-    kiln_plan *plan;
-} trial;
-
-static trial prepare(kiln_model *source, kiln_choice choice, bool flat)
-{
-    trial t = {source, flat ? test_fused(source) : test_repaired(source), NULL, kiln_stats_create(),
-               kiln_plan_create(choice.precision)};
-    t.plan->flat_qdq = flat;
-    if (flat)
-        kiln_qdq_request_stats(t.model, t.stats);
-    else
-        kiln_conv_request_stats(t.model, choice.precision, t.stats);
-
-    kiln_samples *samples;
-    kiln_samples_source generated = {.model = t.model, .scratch = test_folder()};
-    expect_ok(kiln_samples_open(&generated, &samples, &test_error));
-    expect_ok(kiln_observe(t.model, samples, kiln_samples_describe(samples)->tuning,
-                           &(kiln_machine){.threads = 1}, t.stats, &test_error));
-    kiln_samples_destroy(samples);
-
-    kiln_layers layers = {0};
-    kiln_layers_find(t.model, &layers);
-    KILN_EACH (layer, layers)
-        kiln_plan_set(t.plan, layer->node->name, choice);
-    free(layers.items);
-    return t;
-}
-
-static const kiln_node *producer(const trial *t, const char *value)
-{
-    return kiln_model_value(t->model, value)->producer;
-}
-
-static const kiln_model *lower(trial *t)
-{
-    kiln_model_destroy(t->lowered);
-    t->lowered = kiln_model_clone(t->model);
-    kiln_lowering lowering = {t->lowered, t->plan, t->stats, NULL};
-    expect_ok((t->plan->flat_qdq ? kiln_lower_flat_qdq : kiln_lower_convs)(&lowering, &test_error));
-    return t->lowered;
-}
-
-static void finish(trial *t, double tolerance)
-{
-    if (t->lowered)
-        expect_same_outputs(t->lowered, t->source, tolerance);
-    kiln_model_destroy(t->lowered);
-    kiln_model_destroy(t->model);
-    kiln_model_destroy(t->source);
-    kiln_stats_destroy(t->stats);
-    kiln_plan_destroy(t->plan);
-}
-
-/* Multiplies the weights of every other index along axis 0 or 1 by `factor`. */
-static void scale_alternate(kiln_model *model, const char *weight, int axis, float factor)
-{
-    const kiln_tensor *tensor = kiln_model_value(model, weight)->constant;
-    size_t count = kiln_tensor_count(tensor), run = count / (size_t)tensor->dims[0];
-    run /= axis ? (size_t)tensor->dims[1] : 1;
-    for (size_t i = 0; i < count; i++)
-        ((float *)tensor->data)[i] *= i / run % 2 ? factor : 1;
-}
 
 static size_t count_weights(const kiln_model *model, kiln_dtype dtype)
 {
@@ -203,7 +134,7 @@ TEST(every_rank_and_padding_has_a_quant_conv)
     static const char *const graphs[] = {
         "g (float[256,4,9] x, float[6,2,3] w_a) => (float[256,6,3] y) {"
         " y = Conv <group = 2, strides = [2], dilations = [2], pads = [1,0]> (x, w_a) }",
-        "g (float[256,4,h,w] x, float[6,4,2,2] w_a) => (float[256,6,?,?] y) {"
+        "g (float[16,4,5,w] x, float[6,4,2,2] w_a) => (float[16,6,?,?] y) {"
         " y = Conv <auto_pad = \"SAME_LOWER\", strides = [2,1]> (x, w_a) }",
         "g (float[16,4,3,4,5] x, float[6,4,2,2,2] w_a) => (float[16,6,3,4,5] y) {"
         " y = Conv <auto_pad = \"SAME_UPPER\"> (x, w_a) }",

@@ -1,0 +1,29 @@
+/* The nodes after a convolution that a PatchConv can take in. */
+#ifndef KILN_PASSES_CONV_TAIL_H
+#define KILN_PASSES_CONV_TAIL_H
+
+#include "passes/plan.h"
+
+/* Its arrays are the model's arena's. */
+typedef struct {
+    const kiln_plan *plan;
+    size_t channels;
+    int rank;
+    kiln_value *result; /* The last value taken in. */
+    KILN_VECTOR(kiln_node *) nodes;
+
+    kiln_patch_activation activation;
+    float *gain, *shift; /* Both or neither. */
+} kiln_tail;
+
+/* The other operand of the Add that alone reads the result, or NULL. */
+kiln_value *kiln_tail_addend(const kiln_tail *tail);
+void kiln_tail_take_addend(kiln_tail *tail);
+
+/* Takes an activation, in any spelling, and then the products and sums with constants. */
+void kiln_tail_take_the_rest(kiln_tail *tail);
+
+/* Is it an fp32 constant with one number, or one for each channel of a tensor of that rank? */
+bool kiln_is_channel_constant(const kiln_value *value, int rank, size_t channels);
+
+#endif
