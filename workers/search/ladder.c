@@ -219,11 +219,10 @@ static void add_lowered_rungs(const builder *b, kiln_precision precision)
         kiln_model_note(job->fused, "plan", node, "no sample reached it, so it stays in fp32");
         return;
     }
-    /* Beside PatchConv, a weight stored narrow would cost two changes of layout. */
     kiln_patch_fit fit = precision == KILN_PRECISION_INT8 ? patch_fit(b) : KILN_PATCH_FITS_NOT;
     if (fit != KILN_PATCH_FITS_FP32)
         add_kernels(b, precision);
-    if (fit && job->for_speed)
+    if (fit) /* Beside PatchConv, a weight stored narrow would cost two changes of layout. */
         return;
     if (kiln_storage_dtype(precision))
         add(b, rung_of(b, (kiln_choice){precision, .weight_only = true}));
