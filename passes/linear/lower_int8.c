@@ -107,11 +107,13 @@ static void rewrite(int8_pass *pass, kiln_node *node, const kiln_choice *choice,
     choose_input(choice, layer, &spec.linear, inputs);
     if (choice->correct_bias && layer->input && !layer->is_trained) {
         spec.linear.has_bias = true;
+        /* Made empty: given a large bias's data, the new constant would share it. */
         inputs[KILN_LINEAR_BIAS] =
-            derive(weight, "bias", KILN_FLOAT32, 1, &weight->constant->dims[1],
-                   bias ? bias->constant->data : NULL);
-        kiln_int8_correct_bias(layer, coded->codes->constant->data,
-                               inputs[KILN_LINEAR_BIAS]->constant->data);
+            derive(weight, "bias", KILN_FLOAT32, 1, &weight->constant->dims[1], NULL);
+        float *corrected = inputs[KILN_LINEAR_BIAS]->constant->data;
+        if (bias)
+            memcpy(corrected, bias->constant->data, layer->width * sizeof *corrected);
+        kiln_int8_correct_bias(layer, coded->codes->constant->data, corrected);
     }
     spec.linear.weight_dtype = KILN_INT8;
     spec.linear.wide = coded->wide;

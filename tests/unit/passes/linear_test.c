@@ -102,6 +102,30 @@ static void lower_all(kiln_model *fused, kiln_choice choice)
 
 static const kiln_choice int8_rows = {KILN_PRECISION_INT8, .scaling = KILN_SCALING_ROW};
 
+/* A bias this large lives in the weight file, which a clone shares. */
+TEST(correcting_a_large_bias_leaves_the_source_as_it_was)
+{
+    static float ones[] = {1, 1, 1, 1};
+    kiln_model *model = test_model("g (float[n,4] x, float[4,5000] w_w, float[5000] w_b)"
+                                   " => (float[n,5000] y) { y = Gemm(x, w_w, w_b) }");
+    kiln_model *fused = test_fused(model), *lowered = kiln_model_clone(fused);
+    kiln_stats *stats = kiln_stats_create();
+    kiln_tensor_stats *x = kiln_stats_request(stats, "x", KILN_OBSERVE_CHANNELS, -1);
+    x->call_count = 1, x->channel_count = 4, x->channel_mean = x->channel_rms = ones;
+    kiln_plan *plan = kiln_plan_create(KILN_PRECISION_INT8);
+    kiln_choice choice = int8_rows;
+    choice.correct_bias = true;
+    kiln_plan_set(plan, fused->graph->first->name, choice);
+    expect_ok(kiln_lower(&(kiln_lowering){lowered, plan, stats, NULL}, &test_error));
+    expect_ops(lowered, "QuantLinear");
+    expect_same_outputs(fused, model, 1e-6);
+    kiln_plan_destroy(plan);
+    kiln_stats_destroy(stats);
+    kiln_model_destroy(lowered);
+    kiln_model_destroy(fused);
+    kiln_model_destroy(model);
+}
+
 TEST(a_shared_weight_is_lowered_once)
 {
     kiln_model *model =
@@ -245,6 +269,7 @@ int main(void)
         cmocka_unit_test(an_addend_that_would_grow_the_product_is_no_bias),
         cmocka_unit_test(gemm_gives_up_its_transpose_and_factors),
         cmocka_unit_test(a_gemm_that_is_no_layer_says_why),
+        cmocka_unit_test(correcting_a_large_bias_leaves_the_source_as_it_was),
         cmocka_unit_test(a_shared_weight_is_lowered_once),
         cmocka_unit_test(a_tied_weight_that_stays_fp32_stays_one),
         cmocka_unit_test(trained_scales_are_kept_and_other_readers_keep_their_qdq),
