@@ -29,8 +29,8 @@ for target in "${targets[@]}"; do
     time (
         ulimit -S -c 0 -t "$seconds"
         "$build/tests/${target}_fuzz" -timeout=120 -malloc_limit_mb=1024 -rss_limit_mb=4096 \
-            -max_len=32768 -print_final_stats=1 -artifact_prefix="$build/fuzz/$target-" \
-            "${folders[@]}" >"$log" 2>&1
+            -max_len=32768 -entropic_scale_per_exec_time=1 -print_final_stats=1 \
+            -artifact_prefix="$build/fuzz/$target-" "${folders[@]}" >"$log" 2>&1
     ) || status=$?
     if [ $status != 0 ]; then
         grep -v '^#[0-9]' "$log" | tail -n 60
