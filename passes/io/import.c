@@ -281,6 +281,7 @@ static kiln_status import_graph(kiln_model *model, const scope *outer, kiln_node
 
 kiln_status kiln_import(kiln_model *model, Onnx__ModelProto *proto, kiln_error *err)
 {
+    KILN_TRY(kiln_check_calls(proto, err));
     model->origin = proto;
     model->opset = 0;
     for (size_t i = 0; i < proto->n_opset_import; i++)

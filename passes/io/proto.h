@@ -7,6 +7,8 @@
 
 #include "passes/onnx.h"
 
+enum { KILN_MAX_NODES = 1000000 };
+
 typedef KILN_VECTOR(Onnx__TensorProto *) kiln_tensor_protos;
 
 static inline bool kiln_is_standard_domain(const char *domain)
@@ -25,6 +27,11 @@ kiln_status kiln_proto_unpack(kiln_bytes bytes, kiln_arena *arena, Onnx__ModelPr
 ProtobufCMessage *kiln_proto_unpack_trusted(const ProtobufCMessageDescriptor *descriptor,
                                             kiln_bytes bytes, kiln_arena *arena);
 void kiln_proto_pack(const ProtobufCMessage *message, kiln_buffer *out);
+
+/* calls.c */
+
+/* Refuses a model whose functions are recursive, or would take it past the limits once inlined. */
+kiln_status kiln_check_calls(const Onnx__ModelProto *model, kiln_error *err);
 
 /* diagnose.c */
 

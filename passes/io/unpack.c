@@ -9,8 +9,7 @@
 
 enum {
     MAX_DEPTH = 100,
-    MAX_NODES = 1000000,
-    MAX_MESSAGES = 32 * MAX_NODES,
+    MAX_MESSAGES = 32 * KILN_MAX_NODES,
     MAX_NAME_BYTES = 64 * 1024,
 
     FLOAT_DATA_FIELD = 4,
@@ -122,10 +121,10 @@ static kiln_status scan_child(scanner *s, const ProtobufCMessageDescriptor *desc
                          "it nests past the limit of %d messages; flatten its subgraphs",
                          MAX_DEPTH);
     s->node_count += descriptor == &onnx__node_proto__descriptor;
-    if (s->node_count > MAX_NODES || ++s->message_count > MAX_MESSAGES)
+    if (s->node_count > KILN_MAX_NODES || ++s->message_count > MAX_MESSAGES)
         return kiln_fail(s->err, KILN_ERR_LIMIT,
                          "it is past the limit of %d nodes or %d messages; split the model",
-                         MAX_NODES, MAX_MESSAGES);
+                         KILN_MAX_NODES, MAX_MESSAGES);
 
     kiln_buffer_append(&s->skeleton, field->start, (size_t)(field->tag_end - field->start));
     kiln_buffer_extend(&s->skeleton, LENGTH_BYTES);

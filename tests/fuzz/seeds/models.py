@@ -106,6 +106,17 @@ def stored_elsewhere(location):
     return model
 
 
+def calling(last, count, calls):
+    """F0 calls F1 so many times, F1 calls F2, and so on. The last calls `last`."""
+    imports = 'opset_import: ["": 17, "local": 1]'
+    text = f"<ir_version: 10, {imports}> g (float[2] x) => (float[2] y) {{ y = local.F0 (x) }}"
+    for i in range(count):
+        op = f"local.F{i + 1}" if i + 1 < count else last
+        body = " ".join(f"v{k + 1} = {op} (v{k})" for k in range(calls))
+        text += f'<domain: "local", {imports}> F{i} (v0) => (v{calls}) {{ {body} }}'
+    return onnx.parser.parse_model(text).SerializeToString()
+
+
 def models():
     good = {
         "encoder": encoder(width=4, heads=2),
@@ -119,5 +130,9 @@ def models():
     good |= {f"random-{seed}": random_graph(seed) for seed in range(3)}
     for name, model in good.items():
         yield f"good-{name}", model.SerializeToString()
+    yield "good-calls", calling("Relu", 3, 2)
+    yield "bad-recursion", calling("local.F0", 2, 1)
+    yield "bad-doubling-calls", calling("Relu", 40, 2)
+    yield "bad-deep-calls", calling("Relu", 101, 1)
     yield "bad-outside", stored_elsewhere("../weights").SerializeToString()
     yield "bad-cut", good["encoder"].SerializeToString()[:500]
