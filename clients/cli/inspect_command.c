@@ -1,8 +1,12 @@
 /* kiln inspect: what a model holds, and what repair and fusion would make of it. The facts are
  * gathered as JSON, and the text is printed from that. */
 #include <jansson.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "clients/cli/command.h"
 #include "common/files.h"
@@ -128,6 +132,32 @@ static json_t *try_fusion(kiln_model *model)
     return describe_fusion(model);
 }
 
+/* libonnx and the runtime crash on some invalid graphs, such as a Conv with a stride of 0, and no
+ * check short of their own inference finds them all. So they get a process to themselves. */
+static json_t *try_fusion_apart(kiln_model *model)
+{
+    int ends[2], status = 0;
+    if (pipe(ends) != 0)
+        return try_fusion(model);
+    signal(SIGCHLD, SIG_DFL); /* If it was inherited as ignored, the exit status would be lost. */
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        _exit(json_dumpfd(try_fusion(model), ends[1], JSON_COMPACT) != 0);
+    }
+    close(ends[1]);
+    json_t *facts = child < 0 ? try_fusion(model) : json_loadfd(ends[0], 0, NULL);
+    close(ends[0]);
+    if (child > 0)
+        waitpid(child, &status, 0);
+    if (facts)
+        return facts;
+    return json_pack("{so}", "error",
+                     json_sprintf("it crashed ONNX's libraries or Kiln (%s); the likely cause is a "
+                                  "node with impossible shapes or attributes",
+                                  WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "aborted"));
+}
+
 static const char *text_at(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key));
@@ -240,7 +270,7 @@ static int run_inspect(const kiln_arguments *arguments)
         status = kiln_model_read(arguments->operands.items[0], scratch, &model, &err);
     json_t *facts = status == KILN_OK ? describe_model(model) : NULL;
     if (facts)
-        json_object_set_new(facts, "after_fusion", try_fusion(model));
+        json_object_set_new(facts, "after_fusion", try_fusion_apart(model));
 
     /* Before printing, so that a closed pipe leaves nothing behind. */
     kiln_model_destroy(model);

@@ -31,6 +31,14 @@ def test_it_says_why_a_near_match_was_declined_and_escapes_names(tmp_path):
     assert "\x1b" not in done.stdout
 
 
+def test_a_graph_that_crashes_shape_inference_is_still_described(tmp_path):
+    g = Graph()
+    g.output(g.Conv(g.input("x", [1, 1, 4, 4]), g.weight(1, 1, 1, 1), strides=[0, 0]), None)
+    done = kiln.run("inspect", save_model(g.model(), tmp_path / "model.onnx"))
+    assert done.returncode == 0
+    assert "1 Conv" in done.stdout.split("After repair")[0]
+
+
 def test_a_file_that_is_no_model_is_bad_input(tmp_path):
     (tmp_path / "notes.txt").write_text("Not a model.")
     for name in ("notes.txt", "absent.onnx"):
