@@ -16,26 +16,38 @@ export TMPDIR CMOCKA_TEST_ABORT=1 UBSAN_OPTIONS=print_stacktrace=1
 export ASAN_OPTIONS=quarantine_size_mb=32
 export LSAN_OPTIONS=suppressions=$PWD/tests/support/leaks.supp:print_suppressions=0
 
-for target in "${targets[@]}"; do
-    found=$build/fuzz/corpus/$target
-    log=$build/fuzz/$target.log
-    mkdir -p "$found"
-    folders=("$found" "$build/fuzz/seeds/$target")
-    [ ! -d "tests/fuzz/corpus/$target" ] || folders+=("tests/fuzz/corpus/$target")
-
-    # libFuzzer's own limit is on the clock, and so shrinks on a busy machine.
-    TIMEFORMAT="$target: %0U s user, %0S s system"
-    status=0
+# Runs $1 for $2 seconds, and prints how many it took. libFuzzer's own limit is on the clock, and so
+# shrinks on a busy machine.
+run() {
+    local folders=("$build/fuzz/corpus/$1" "$build/fuzz/seeds/$1") TIMEFORMAT='%0U + %0S'
+    mkdir -p "${folders[0]}"
+    [ ! -d "tests/fuzz/corpus/$1" ] || folders+=("tests/fuzz/corpus/$1")
     time (
-        ulimit -S -c 0 -t "$seconds"
-        "$build/tests/${target}_fuzz" -timeout=120 -malloc_limit_mb=1024 -rss_limit_mb=4096 \
+        ulimit -S -c 0 -t "$2"
+        "$build/tests/$1_fuzz" -timeout=120 -malloc_limit_mb=1024 -rss_limit_mb=4096 \
             -max_len=32768 -entropic_scale_per_exec_time=1 -print_final_stats=1 \
-            -artifact_prefix="$build/fuzz/$target-" "${folders[@]}" >"$log" 2>&1
-    ) || status=$?
-    if [ $status != 0 ]; then
-        grep -v '^#[0-9]' "$log" | tail -n 60
-        exit 1
-    fi
-    grep -E '^#[0-9]' "$log" | tail -n 1 | grep -oE 'cov: [0-9]+'
-    grep -F executed_units "$log"
+            -artifact_prefix="$build/fuzz/$1-" "${folders[@]}" >"$log" 2>&1
+    )
+}
+
+# Did it crash in the very code of libonnx or the runtime? See docs/testing.md.
+is_upstream() {
+    grep -aqE 'AddressSanitizer: (SEGV|FPE)' "$log" &&
+        grep -am1 '^ *#0 ' "$log" | grep -qE 'libonnx| onnx::'
+}
+
+for target in "${targets[@]}"; do
+    log=$build/fuzz/$target.log
+    used=0 inputs=0 failed=1
+    while [ $failed = 1 ] && [ $used -lt "$seconds" ]; do
+        took=$(run "$target" $((seconds - used)) 2>&1) && failed=0
+        if [ $failed = 1 ] && ! is_upstream; then
+            grep -av '^#[0-9]' "$log" | tail -n 80
+            exit 1
+        fi
+        [ $failed = 0 ] || echo "$target: crashes ONNX's own code: $(awk '/Test unit/ {print $NF}' "$log")"
+        used=$((used + took))
+        inputs=$((inputs + $(awk '/executed_units/ {print $2}' "$log")))
+    done
+    echo "$target: $used s, $inputs inputs, $(grep -aoE 'cov: [0-9]+' "$log" | tail -n 1)"
 done

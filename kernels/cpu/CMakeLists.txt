@@ -21,6 +21,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/provider\\.c$")
 add_library(kiln_cpu_kernels STATIC ${sources} ${isa_sources})
 target_link_libraries(kiln_cpu_kernels PUBLIC kiln_kernels Threads::Threads m)
+# Unrolling is a hint, but clang warns where it declines, as it does under sanitizers.
+target_compile_options(kiln_cpu_kernels PRIVATE $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 set_property(GLOBAL APPEND PROPERTY KILN_FOLDERS kiln_cpu_kernels)
 
 # It needs the C library alone, so that it loads beside any runtime.
