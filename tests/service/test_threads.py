@@ -39,12 +39,16 @@ def convolutions():
 
 
 @pytest.mark.parametrize(
-    ("make", "precision", "ops"),
-    [(encoder, "int8", {"QuantLinear", "Attention", "Norm"}), (convolutions, "int16", {"IntConv"})],
+    ("make", "flags", "ops"),
+    [
+        (encoder, "--precision int8", {"QuantLinear", "Attention", "Norm"}),
+        (convolutions, "--precision int16", {"IntConv"}),
+        (convolutions, "--scaling row", {"PatchConv"}),
+    ],
 )
-def test_the_provider_is_right_on_two_threads(tmp_path, make, precision, ops):
+def test_the_provider_is_right_on_two_threads(tmp_path, make, flags, ops):
     model = make()
     feeds = random_feeds(model, 10, batch=2, length=160)
-    done = kiln.convert(tmp_path, model, feeds, "--precision", precision, "--goal", "size", "--threads", 2)
+    done = kiln.convert(tmp_path, model, feeds, *flags.split(), "--goal", "size", "--threads", 2)
     assert done.verdict == "verified", done.stderr
     assert ops <= set(done.report["ops"])

@@ -13,6 +13,10 @@ enum { MAX_STOCK_TIMED_BYTES = 1 << 30 };
 
 static const double timing_s = 1.5, close_call_timing_s = 4, close_call_speedup = 1.05;
 
+/* A model with next to nothing lowered runs as fp32 does, so noise alone would pass it half the
+ * time. It must be clearly faster. */
+static const double token_share = 0.05, token_speedup = 1.1;
+
 /* One plan, written into the results folder. */
 typedef struct {
     const kiln_plan *plan;
@@ -54,6 +58,19 @@ static kiln_status write_and_verify(kiln_job *job, attempt *a, kiln_error *err)
     return kiln_verify_file(job->judge, a->path, &job->machine, &a->verification, err);
 }
 
+static double least_speedup(const attempt *a)
+{
+    return a->shares.macs < token_share ? token_speedup : 1;
+}
+
+static bool has_patch_conv(const kiln_model *model)
+{
+    KILN_EACH_NODE (node, model)
+        if (kiln_node_is_fused(node, KILN_FAMILY_PATCH_CONV))
+            return true;
+    return false;
+}
+
 static kiln_status time_result(kiln_job *job, const attempt *a, double *speedup, kiln_error *err)
 {
     kiln_session *sessions[3] = {0};
@@ -67,12 +84,18 @@ static kiln_status time_result(kiln_job *job, const attempt *a, double *speedup,
     if (status == KILN_OK)
         status = kiln_time_sessions(sessions, count, job->samples, &job->machine, timing_s,
                                     latencies, err);
-    if (status == KILN_OK && job->for_speed && latencies[1].speedup < close_call_speedup)
+    if (status == KILN_OK && job->for_speed &&
+        latencies[1].speedup < close_call_speedup * least_speedup(a))
         status = kiln_time_sessions(sessions, count, job->samples, &job->machine,
                                     close_call_timing_s, latencies, err);
     if (status == KILN_OK)
         kiln_report_set_latency(job->report, &latencies[0], &latencies[1],
                                 count == 3 ? &latencies[2] : NULL);
+    if (status == KILN_OK && count == 3 && latencies[1].speedup >= 1 && latencies[2].speedup < 1 &&
+        has_patch_conv(a->model))
+        kiln_report_add_advice(
+            job->report, "These convolutions are fast only through Kiln's provider. For stock "
+                         "ONNX Runtime, try --scaling static.");
     *speedup = latencies[1].speedup;
     for (size_t i = 0; i < count; i++)
         kiln_session_destroy(sessions[i]);
@@ -194,6 +217,15 @@ static kiln_status accept(kiln_job *job, const kiln_proposal *proposal, const at
     }
     double speedup;
     KILN_TRY(time_result(job, a, &speedup, err));
+    if (must_lower && job->for_speed && a->shares.macs < token_share && speedup < token_speedup) {
+        kiln_report_reject(
+            job->report,
+            "Only %.0f%% of the multiply-adds are both within budget and faster in %s "
+            "on this device, which gives %.2f times the speed of fp32. Keep fp32, or "
+            "use --goal size.",
+            100 * a->shares.macs, precision, speedup);
+        return KILN_OK;
+    }
     if (must_lower && job->for_speed && speedup < 1) {
         kiln_report_reject(
             job->report,

@@ -8,7 +8,7 @@
 #include "workers/search/trial.h"
 
 /* After this many trials along the ascent, the search only halves its way to a plan that passes. */
-enum { GUIDED_TRIALS = 6, MAX_RECLIMBS = 3 };
+enum { GUIDED_TRIALS = 6 };
 
 /* It aims a little under the budget, and is content with a plan this close to it. */
 static const double aim = 0.97, close_enough = 0.92;
@@ -101,7 +101,7 @@ static kiln_status try_without_promoting(search *s, kiln_error *err)
 }
 
 /* Finds the first position that passes, guessing from the last trial where the budget is met. */
-static kiln_status climb(search *s, kiln_trial *last, kiln_error *err)
+static kiln_status climb(search *s, kiln_error *err)
 {
     const double budget = s->state.job->budget;
     size_t failing = 0, known = 0;
@@ -127,32 +127,6 @@ static kiln_status climb(search *s, kiln_trial *last, kiln_error *err)
         if (!passes(s, &trial))
             failing = known;
     }
-    *last = trial;
-    return KILN_OK;
-}
-
-/* A climb that finds no plan ends with one layer lowered, which then fails alone. The probes took
- * it for the most harmless, so they were wrong: its gain is set from that trial for another climb.
- */
-static kiln_status climb_until_a_plan(search *s, kiln_error *err)
-{
-    kiln_trial last;
-    KILN_TRY(climb(s, &last, err));
-    for (int i = 0; i < MAX_RECLIMBS && s->ascent.count > 1 && s->position == s->ascent.count;
-         i++) {
-        size_t layer = s->ascent.items[s->ascent.count - 1].layer;
-        kiln_ladder *ladder = &s->state.ladders.items[layer];
-        double as_l2 = s->boldest.l2 * last.bound / s->boldest.bound;
-        double gain = as_l2 * as_l2 / ladder->rungs[s->rungs[layer]].noise;
-        if (!isfinite(gain) || gain <= ladder->gain)
-            break;
-        ladder->gain = gain;
-        kiln_ascent_plan(&s->state.ladders, &s->ascent);
-        s->position = s->ascent.count;
-        if (s->ascent.items[s->ascent.count - 1].layer == layer)
-            break;
-        KILN_TRY(climb(s, &last, err));
-    }
     return KILN_OK;
 }
 
@@ -176,7 +150,7 @@ static kiln_status run(search *s, kiln_error *err)
         close_baseline(s); /* A probe is nearly all fp32, and two such sessions may not fit. */
         KILN_TRY(kiln_search_probe(state, &s->boldest, err));
         KILN_TRY(try_boldest(s, "every layer, the worst refined", err));
-        return climb_until_a_plan(s, err);
+        return climb(s, err);
     }
     /* Nothing was probed, so the error that was measured is shared out as estimated. */
     KILN_EACH (ladder, state->ladders)
