@@ -8,7 +8,7 @@ from support.table import Table
 
 from bench.stages import passes_s
 
-SIZES = {"nodes": [(1000, 16), (10000, 16)], "weights": [(8, 1024), (8, 3240)]}
+SIZES = {"nodes": [(200, 16), (2000, 16)], "weights": [(8, 1024), (8, 3240)]}
 
 
 def residual_stack(layers, width):
