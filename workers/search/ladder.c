@@ -153,8 +153,7 @@ static void choose_rotation(const builder *b, kiln_choice choice, kiln_rung *bes
     kiln_switch wanted = b->job->options->rotate;
     if (wanted == KILN_SWITCH_OFF ||
         (wanted == KILN_SWITCH_AUTO && b->effort < KILN_EFFORT_SPREAD) ||
-        choice.scaling == KILN_SCALING_STATIC || choice.scaling == KILN_SCALING_TENSOR ||
-        b->job->machine.device != KILN_DEVICE_CPU)
+        choice.scaling == KILN_SCALING_STATIC || choice.scaling == KILN_SCALING_TENSOR)
         return;
     int64_t depth = kiln_value_dim(kiln_node_input(layer->node, layer->weight_slot),
                                    layer->kind == KILN_LAYER_CONV);
