@@ -39,11 +39,12 @@ static kiln_status open_library(const char *path, kiln_provider_library *library
                                                  : "build it, or set KILN_PROVIDER_DIR");
     __typeof__(kiln_provider_abi) *abi = dlsym(handle, "kiln_provider_abi");
     library->calls = dlsym(handle, "kiln_provider_calls");
+    library->declines = dlsym(handle, "kiln_provider_declines");
     library->probe = dlsym(handle, "kiln_provider_probe");
     library->self_check = dlsym(handle, "kiln_provider_self_check");
     library->last_run = dlsym(handle, "kiln_provider_last_run");
-    if (abi && abi() == KILN_PROVIDER_ABI && library->calls && library->probe &&
-        library->self_check)
+    if (abi && abi() == KILN_PROVIDER_ABI && library->calls && library->declines &&
+        library->probe && library->self_check)
         return KILN_OK;
     dlclose(handle);
     return kiln_fail(err, KILN_ERR_UNAVAILABLE, "%s is not the provider of this version of Kiln",
@@ -119,6 +120,14 @@ kiln_status kiln_device_probe(kiln_device device, int index, kiln_device_info *i
     if (device == KILN_DEVICE_CPU)
         info->memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     return KILN_OK;
+}
+
+bool kiln_device_declines(kiln_device device, kiln_family family)
+{
+    const kiln_provider_library *library;
+    kiln_error ignored;
+    return kiln_provider_library_load(device, &library, &ignored) == KILN_OK &&
+           library->declines(kiln_op_family_of(family)->name);
 }
 
 kiln_status kiln_device_self_check(kiln_device device, int index, kiln_error *err)

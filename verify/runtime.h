@@ -26,6 +26,7 @@ void kiln_runtime_append_cause(kiln_buffer *cause, const char *message);
 typedef struct {
     char *path;
     __typeof__(kiln_provider_calls) *calls;
+    __typeof__(kiln_provider_declines) *declines;
     __typeof__(kiln_provider_probe) *probe;
     __typeof__(kiln_provider_self_check) *self_check;
     __typeof__(kiln_provider_last_run) *last_run; /* NULL for the CPU. */

@@ -7,6 +7,7 @@
 #include "common/files.h"
 #include "passes/float/rounding.h"
 #include "passes/onnx.h"
+#include "verify/device.h"
 #include "verify/judge/state.h"
 
 const char *const kiln_verdict_names[] = {"rejected", "unproven", "verified", NULL};
@@ -91,7 +92,8 @@ static bool plan_fused_run(trial *t, kiln_model *model)
     KILN_EACH_NODE (node, model) {
         applies |= node->fused || strcmp(node->domain, KILN_OP_DOMAIN) == 0;
         /* A branch or a loop may not run at all. */
-        if (node->graph == model->graph && kiln_node_has_kernel(node, t->machine->device))
+        if (node->graph == model->graph && kiln_node_has_kernel(node, t->machine->device) &&
+            !kiln_device_declines(t->machine->device, node->fused->family))
             t->result->expected_kernel_calls += t->held_out.count;
     }
     return applies;

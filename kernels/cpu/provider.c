@@ -52,6 +52,15 @@ static kiln_status self_check(int index, kiln_error *err)
     return kiln_cpu_check(isa, SELF_CHECK_CASES, err);
 }
 
+/* The runtime has vector code for the CPUs that get plain C here, but no exact IntConv. */
+static bool declines(kiln_family family)
+{
+    const kiln_cpu_isa *isa;
+    kiln_error ignored;
+    return family != KILN_FAMILY_INT_CONV && select_isa(0, &isa, &ignored) == KILN_OK &&
+           !isa->needs;
+}
+
 static kiln_status open_session(int index, const OrtSessionOptions *options, void **session,
                                 kiln_error *err)
 {
@@ -76,4 +85,5 @@ const kiln_provider kiln_this_provider = {
     .self_check = self_check,
     .open = open_session,
     .close = close_session,
+    .declines = declines,
 };

@@ -48,6 +48,14 @@ static bool outputs_fit(const OrtNode *node, const kiln_op_spec *spec)
     return true;
 }
 
+bool kiln_provider_declines(const char *family)
+{
+    for (kiln_family i = 0; family && kiln_this_provider.declines && i < KILN_FAMILY_COUNT; i++)
+        if (strcmp(family, kiln_op_family_of(i)->name) == 0)
+            return kiln_this_provider.declines(i);
+    return false;
+}
+
 static bool takes_fused_node(const OrtNode *node, kiln_bytes model)
 {
     const char *op_type;
@@ -56,6 +64,7 @@ static bool takes_fused_node(const OrtNode *node, kiln_bytes model)
     char body[KILN_BODY_TEXT_BYTES];
     return kiln_ort_ok(kiln_ort->Node_GetOperatorType(node, &op_type)) &&
            kiln_op_family_from_type(op_type, &spec.family) &&
+           !kiln_provider_declines(kiln_op_family_of(spec.family)->name) &&
            kiln_spec_from_node(node, &spec, body) &&
            kiln_op_has_kernel(&spec, kiln_this_provider.device) && inputs_fit(node, &spec) &&
            outputs_fit(node, &spec) && (!model.data || kiln_model_has_body(model, op_type, body));

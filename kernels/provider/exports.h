@@ -3,6 +3,7 @@
 #ifndef KILN_KERNELS_PROVIDER_EXPORTS_H
 #define KILN_KERNELS_PROVIDER_EXPORTS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -31,6 +32,9 @@ KILN_EXPORT int kiln_provider_abi(void);
 /* How often this process has run a kernel of a family, such as "QuantLinear", or of any family if
  * that is NULL. The runtime falls back in silence, so only this shows that a kernel ran. */
 KILN_EXPORT uint64_t kiln_provider_calls(const char *family);
+
+/* Are all nodes of a family left to the runtime on this machine, because it is faster at them? */
+KILN_EXPORT bool kiln_provider_declines(const char *family);
 
 /* Describes device `index`: its model, and the kernels chosen for it. KILN_ERR_UNAVAILABLE, with
  * the reason, if there is none. KILN_ERR_USAGE, for a wrong setting, also fails the loading. */

@@ -29,6 +29,9 @@ typedef struct {
 
     /* The rest may be NULL. */
 
+    /* Is the runtime faster than the kernel that this machine would get? */
+    bool (*declines)(kiln_family family);
+
     /* For device memory: set the factory's allocator and transfer functions, add a device's
      * allocator info, and set the provider's OnRunStart, OnRunEnd and the like. */
     void (*extend_factory)(OrtEpFactory *factory);

@@ -11,6 +11,7 @@ import pytest
 from onnx import TensorProto, helper
 from support import kiln
 from support.fused import Error, Fused, kernel_calls
+from support.graphs import mlp, random_feeds
 
 RNG = np.random.default_rng(3)
 INPUTS = {
@@ -52,6 +53,14 @@ def test_it_describes_and_checks_itself(monkeypatch):
     monkeypatch.setenv("KILN_CPU_ISA", "mmx")
     assert library.kiln_provider_probe(0, text, ctypes.byref(error)) != 0
     assert re.match(rb"KILN_CPU_ISA: 'mmx' is no instruction set.* portable$", error.message)
+
+
+def test_a_cpu_without_fast_kernels_leaves_the_work_to_the_runtime(monkeypatch, tmp_path):
+    monkeypatch.setenv("KILN_CPU_ISA", "portable")
+    assert run_counting(linear().model(), linear().feed)[1] == 0
+    done = kiln.convert(tmp_path, mlp(), random_feeds(mlp()), "--goal", "size")
+    assert done.verdict == "verified", done.stderr
+    assert done.report["runs"][-1]["expected_kernel_calls"] == 0
 
 
 def test_it_packs_at_the_first_run_if_it_may_not_before():

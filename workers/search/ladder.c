@@ -7,6 +7,7 @@
 #include "passes/float/float.h"
 #include "passes/linear/linear.h"
 #include "passes/weights/weights.h"
+#include "verify/device.h"
 
 /* A method that costs time in every run must cut the error to this share to be taken. */
 static const double costly_method_share = 0.9, rotation_share = 0.96;
@@ -234,7 +235,8 @@ static bool uses_patches(const kiln_job *job)
 {
     enum { FITS_PER_MISFIT = 4 };
     const kiln_job_options *options = job->options;
-    if (job->blank_plan->flat_qdq || job->machine.device != KILN_DEVICE_CPU)
+    if (job->blank_plan->flat_qdq || job->machine.device != KILN_DEVICE_CPU ||
+        kiln_device_declines(KILN_DEVICE_CPU, KILN_FAMILY_PATCH_CONV))
         return false;
     if (options->scaling)
         return strncmp(options->scaling, "row", strlen("row")) == 0;
