@@ -9,6 +9,7 @@ extern const kiln_op_family kiln_attention_family, kiln_norm_family;
 extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_patch_conv_family;
 
 /* A kiln_op_field for `member` of the spec named `part`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): offsetof takes no parentheses. */
 #define KILN_FIELD(part, member, field_kind)                                                       \
     {.name = #member, .kind = (field_kind), .offset = offsetof(kiln_op_spec, part.member)}
 #define KILN_NAMED_FIELD(part, member, list)                                                       \
@@ -16,6 +17,7 @@ extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_p
      .kind = KILN_FIELD_NAME,                                                                      \
      .offset = offsetof(kiln_op_spec, part.member),                                                \
      .names = (list)}
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* fp32, fp16 or bf16. */
 bool kiln_op_dtype_is_valid(kiln_dtype dtype);
