@@ -58,3 +58,17 @@ def test_a_nan_spoils_its_own_image_alone(converted):
     spoiled, clean = kiln.provider_session(done.output).run(None, feed)[0]
     assert np.isnan(spoiled).all()
     assert np.isfinite(clean).all()
+
+
+def test_uint8_chains_give_way_to_patches_where_they_lose_too_much(tmp_path):
+    """Images differ in loudness a thousandfold, which no static scale can follow."""
+    g = Graph()
+    x = g.input("x", ["batch", 64, 12, 12])
+    for _ in range(3):
+        x = g.Relu(g.Conv(x, g.weight(64, 64, 3, 3, scale=0.06), pads=[1] * 4))
+    g.output(g.Div(x, g.ReduceMax(x)), ["batch", 64, 12, 12], name="y")
+    model = g.model()
+    feeds = [{"x": feed["x"] * 10 ** (i % 4)} for i, feed in enumerate(random_feeds(model, batch=1))]
+    report = kiln.convert(tmp_path, model, feeds, "--threads", 1).report
+    assert report["ops"] == {"PatchConv": 3}
+    assert report["error"] < 0.05

@@ -231,7 +231,7 @@ static void add_lowered_rungs(const builder *b, kiln_precision precision)
 }
 
 /* Only the CPU's provider has PatchConv, and each convolution that cannot be one interrupts it. */
-static bool uses_patches(const kiln_job *job)
+bool kiln_ladders_suit_patches(const kiln_job *job)
 {
     enum { FITS_PER_MISFIT = 4 };
     const kiln_job_options *options = job->options;
@@ -244,12 +244,12 @@ static bool uses_patches(const kiln_job *job)
     KILN_EACH_NODE (node, job->fused)
         if (kiln_node_is(node, "Conv"))
             ++*(kiln_conv_patch_fit(node) ? &fits : &misfits);
-    return job->for_speed && !options->calibration && fits >= FITS_PER_MISFIT * misfits;
+    return job->for_speed && !options->calibration && fits && fits >= FITS_PER_MISFIT * misfits;
 }
 
-static builder builder_for(const kiln_job *job, kiln_effort effort)
+static builder builder_for(const kiln_job *job, kiln_effort effort, bool uses_patches)
 {
-    builder b = {job, NULL, 1, kiln_model_fp32_bytes(job->fused) + 1, effort, uses_patches(job)};
+    builder b = {job, NULL, 1, kiln_model_fp32_bytes(job->fused) + 1, effort, uses_patches};
     KILN_EACH_NODE (node, job->fused)
         b.total_macs += kiln_node_macs(node, job->stats);
     return b;
@@ -265,9 +265,10 @@ static void build(builder *b, kiln_ladder *ladder, kiln_layer layer, kiln_precis
     kiln_model_release_pages(b->job->fused);
 }
 
-void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladders *ladders)
+void kiln_ladders_build(const kiln_job *job, kiln_precision precision, bool uses_patches,
+                        kiln_ladders *ladders)
 {
-    builder b = builder_for(job, KILN_EFFORT_PLAIN);
+    builder b = builder_for(job, KILN_EFFORT_PLAIN, uses_patches);
     kiln_layers layers = {0};
     kiln_layers_find(job->fused, &layers);
     KILN_EACH (layer, layers) {
@@ -278,12 +279,13 @@ void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladd
     free(layers.items);
 }
 
-bool kiln_ladders_try_harder(const kiln_job *job, kiln_effort effort, kiln_ladders *ladders)
+bool kiln_ladders_try_harder(const kiln_job *job, kiln_effort effort, bool uses_patches,
+                             kiln_ladders *ladders)
 {
     bool changed = false;
     if (job->blank_plan->flat_qdq)
         return false;
-    builder b = builder_for(job, effort);
+    builder b = builder_for(job, effort, uses_patches);
     KILN_EACH (ladder, *ladders) {
         if (!kiln_ladder_has_kernel(ladder) ||
             ladder->rungs[0].choice.precision != KILN_PRECISION_INT8)

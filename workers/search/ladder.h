@@ -22,15 +22,20 @@ typedef struct {
 
 typedef KILN_VECTOR(kiln_ladder) kiln_ladders;
 
+/* May int8 convolutions become PatchConv, and not QuantConv? */
+bool kiln_ladders_suit_patches(const kiln_job *job);
+
 /* One ladder for each layer of the fused model. Free `ladders->items`. */
-void kiln_ladders_build(const kiln_job *job, kiln_precision precision, kiln_ladders *ladders);
+void kiln_ladders_build(const kiln_job *job, kiln_precision precision, bool uses_patches,
+                        kiln_ladders *ladders);
 
 /* Each adds int8 methods that cost more: rotation and affine rows, which spread the values over
  * more codes, in every run; compensation in the conversion. */
 typedef enum { KILN_EFFORT_PLAIN, KILN_EFFORT_SPREAD, KILN_EFFORT_COMPENSATE } kiln_effort;
 
 /* False if no layer takes up the new method. */
-bool kiln_ladders_try_harder(const kiln_job *job, kiln_effort effort, kiln_ladders *ladders);
+bool kiln_ladders_try_harder(const kiln_job *job, kiln_effort effort, bool uses_patches,
+                             kiln_ladders *ladders);
 
 /* Other methods for the first rung that run as fast, and that the options allow. */
 size_t kiln_ladder_alternatives(const kiln_job *job, const kiln_ladder *ladder,

@@ -21,6 +21,8 @@ static const double comfortable = 0.85;
  * lost. */
 static const double safer_shares[KILN_MAX_PLANS] = {0.88, 0.6};
 
+static const double least_patch_gain = 1.1;
+
 typedef struct {
     kiln_search_state state;
     kiln_ascent ascent;
@@ -78,18 +80,57 @@ static bool is_settled(const search *s)
     return !s->position && s->boldest.bound <= comfortable * s->state.job->budget;
 }
 
+static bool is_certain(const search *s)
+{
+    return is_settled(s) && !s->boldest.is_doubtful;
+}
+
+/* QuantConv is as fast without the provider, so it is kept unless it loses too much or PatchConv
+ * measures faster. */
+static kiln_status try_uint8_chains(search *s, kiln_error *err)
+{
+    kiln_search_state *state = &s->state;
+    double by_patches, by_chains;
+    KILN_TRY(kiln_search_time(state, NULL, &by_patches, err));
+    kiln_ladders other = state->ladders;
+    size_t note_count = state->job->fused->notes.count;
+    state->ladders = (kiln_ladders){0};
+    kiln_ladders_build(state->job, state->precision, false, &state->ladders);
+    state->job->fused->notes.count = note_count; /* It makes the same notes again. */
+
+    kiln_status status = kiln_search_time(state, NULL, &by_chains, err);
+    bool is_fast = status == KILN_OK && by_chains * least_patch_gain >= by_patches;
+    if (is_fast)
+        status = try_boldest(s, "every layer, in uint8 chains", err);
+    state->uses_patches = !is_fast || !is_certain(s);
+    if (state->uses_patches) {
+        kiln_ladders chains = state->ladders;
+        state->ladders = other;
+        other = chains;
+    }
+    free(other.items);
+    return status;
+}
+
 /* What can be done for the error while every layer stays lowered. */
 static kiln_status try_without_promoting(search *s, kiln_error *err)
 {
     kiln_search_state *state = &s->state;
+    if (state->uses_patches && !state->job->options->scaling) {
+        KILN_TRY(try_uint8_chains(s, err));
+        if (!state->uses_patches)
+            return KILN_OK;
+    }
+    if (state->job->for_speed)
+        KILN_TRY(kiln_search_drop_slow_layers(state, err));
     KILN_TRY(try_boldest(s, "every layer", err));
     static const char *const efforts[] = {[KILN_EFFORT_SPREAD] =
                                               "every layer, with costlier methods",
                                           [KILN_EFFORT_COMPENSATE] = "every layer, compensated"};
     for (kiln_effort effort = KILN_EFFORT_SPREAD; effort < KILN_COUNT(efforts); effort++) {
-        if ((is_settled(s) && !s->boldest.is_doubtful) || kiln_search_out_of_time(state))
+        if (is_certain(s) || kiln_search_out_of_time(state))
             return KILN_OK;
-        if (kiln_ladders_try_harder(state->job, effort, &state->ladders))
+        if (kiln_ladders_try_harder(state->job, effort, state->uses_patches, &state->ladders))
             KILN_TRY(try_boldest(s, efforts[effort], err));
     }
     if (s->position &&
@@ -140,11 +181,11 @@ static kiln_status run(search *s, kiln_error *err)
 {
     kiln_search_state *state = &s->state;
     kiln_job_enter(state->job, "plan", 0.38);
-    kiln_ladders_build(state->job, state->precision, &state->ladders);
+    state->uses_patches =
+        state->precision == KILN_PRECISION_INT8 && kiln_ladders_suit_patches(state->job);
+    kiln_ladders_build(state->job, state->precision, state->uses_patches, &state->ladders);
     s->rungs = kiln_alloc(state->ladders.count, sizeof *s->rungs);
     kiln_job_enter(state->job, "search", 0.4);
-    if (state->job->for_speed)
-        KILN_TRY(kiln_search_drop_slow_layers(state, err));
     KILN_TRY(try_without_promoting(s, err));
     if (!is_settled(s)) {
         close_baseline(s); /* A probe is nearly all fp32, and two such sessions may not fit. */

@@ -9,6 +9,7 @@ typedef struct {
     kiln_precision precision;
     kiln_precision between_layers;
     kiln_ladders ladders;
+    bool uses_patches;
     uint64_t deadline_ms;
     kiln_session *baseline; /* Opened when first needed. */
     double baseline_ms;
