@@ -43,6 +43,7 @@ for target in "${targets[@]}"; do
         took=$(run "$target" $((seconds - used)) 2>&1) && failed=0
         if [ $failed = 1 ] && ! is_upstream; then
             grep -av '^#[0-9]' "$log" | tail -n 80
+            echo "$target: failed after $((used + took)) s"
             exit 1
         fi
         [ $failed = 0 ] || echo "$target: crashes ONNX's own code: $(awk '/Test unit/ {print $NF}' "$log")"

@@ -284,9 +284,14 @@ kiln_status kiln_import(kiln_model *model, Onnx__ModelProto *proto, kiln_error *
     KILN_TRY(kiln_check_calls(proto, err));
     model->origin = proto;
     model->opset = 0;
-    for (size_t i = 0; i < proto->n_opset_import; i++)
-        if (kiln_is_standard_domain(proto->opset_import[i]->domain))
-            model->opset = proto->opset_import[i]->version;
+    for (size_t i = 0; i < proto->n_opset_import; i++) {
+        const Onnx__OperatorSetIdProto *set = proto->opset_import[i];
+        if (set->version < 0 || set->version > INT32_MAX)
+            return kiln_fail(err, KILN_ERR_INPUT, "there is no opset %lld; export the model again",
+                             (long long)set->version);
+        if (kiln_is_standard_domain(set->domain))
+            model->opset = set->version;
+    }
     KILN_TRY(import_graph(model, NULL, NULL, proto->graph, &model->graph, err));
     kiln_recognise_fused_nodes(model);
     return KILN_OK;

@@ -273,6 +273,8 @@ uint32_t kiln_libonnx_required_slots(const char *op_type, int opset, int outputs
 {
     const onnx::OpSchema *schema = onnx::OpSchemaRegistry::Schema(op_type, opset);
     uint32_t bits = 0, bit = 1;
+    if (!schema) /* Passes know an op by its name, even in an opset from before its time. */
+        schema = onnx::OpSchemaRegistry::Schema(op_type);
     if (!schema)
         return 0;
     for (const auto &slot : outputs ? schema->outputs() : schema->inputs()) {

@@ -134,5 +134,9 @@ def models():
     yield "bad-recursion", calling("local.F0", 2, 1)
     yield "bad-doubling-calls", calling("Relu", 40, 2)
     yield "bad-deep-calls", calling("Relu", 101, 1)
+    lame = "g (float[2,2] x) => (float[2,2] y) { m = Softmax (x)  y = MatMul (m) }"
+    for opset in (0, 21, 2**63 - 1):
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {lame}')
+        yield f"bad-operand-in-opset-{opset}", model.SerializeToString()
     yield "bad-outside", stored_elsewhere("../weights").SerializeToString()
     yield "bad-cut", good["encoder"].SerializeToString()[:500]
