@@ -59,6 +59,16 @@ def test_outlier_channels_are_smoothed_rather_than_left_in_fp32(tmp_path):
     assert plain.report["lowered"]["macs"] == 0
 
 
+def test_a_few_rows_are_not_smoothed_by_their_extremes(tmp_path):
+    g = Graph()
+    x = g.input("x", ["batch", 512])
+    g.output(g.MatMul(g.Mul(g.Mul(x, x), x), g.weight(512, 64)), ["batch", 64], name="y")
+    model = g.model()
+    done = kiln.convert(tmp_path, model, random_feeds(model, 16, batch=1), "--goal", "size")
+    assert done.report["layers"][0]["method"] == "row, bias corrected"
+    assert fresh_error(done, model) < 1.3 * done.report["plans"][0]["error"]
+
+
 def test_rows_that_are_each_loud_in_another_channel_are_rotated(tmp_path):
     """No scale for each channel can help here: all channels are alike."""
     g = Graph()

@@ -84,10 +84,25 @@ static void choose_calibration(const builder *b, kiln_rung *best)
         consider(b, best, choice, 1);
 }
 
+/* The extremes of a few rows are no guide to those of the next, and smoothing by them does harm
+ * that the same rows cannot show. Rotation needs none. */
+static bool must_rotate_to_smooth(const kiln_job *job, const kiln_ladder *ladder)
+{
+    enum { LEAST_ROWS = 32 };
+    const kiln_value *weight = kiln_node_input(ladder->layer.node, ladder->layer.weight_slot);
+    if (ladder->layer.kind != KILN_LAYER_LINEAR || job->options->smooth == KILN_SWITCH_ON ||
+        job->options->rotate == KILN_SWITCH_OFF ||
+        !kiln_rotation_fits(KILN_MIN_ROTATION, (size_t)kiln_value_dim(weight, 0)))
+        return false;
+    double macs = ladder->macs * (double)kiln_job_tuning(job).count;
+    return macs < LEAST_ROWS * (double)kiln_tensor_count(weight->constant);
+}
+
 static void choose_smoothing(const builder *b, kiln_rung *best)
 {
     static const float alphas[] = {0.3F, 0.5F, 0.65F, 0.8F};
-    if (b->job->options->smooth == KILN_SWITCH_OFF || b->job->blank_plan->flat_qdq)
+    if (b->job->options->smooth == KILN_SWITCH_OFF || b->job->blank_plan->flat_qdq ||
+        (best->choice.scaling != KILN_SCALING_STATIC && must_rotate_to_smooth(b->job, b->ladder)))
         return;
     kiln_choice choice = best->choice;
     kiln_rung smoothed = {.noise = INFINITY};
@@ -314,7 +329,8 @@ size_t kiln_ladder_alternatives(const kiln_job *job, const kiln_ladder *ladder, 
             other.calibration = (kiln_calibration)(i % KILN_CALIBRATION_COUNT);
         if (first->scaling == KILN_SCALING_ROW && !options->scaling && !first->rotation)
             other.scaling = KILN_SCALING_ROW_AFFINE;
-        if (first->scaling != KILN_SCALING_STATIC && options->smooth == KILN_SWITCH_AUTO)
+        if (first->scaling != KILN_SCALING_STATIC && options->smooth == KILN_SWITCH_AUTO &&
+            (first->rotation || !must_rotate_to_smooth(job, ladder)))
             other.smoothing = alphas[i];
         const kiln_choice *last = count ? &others[count - 1] : first;
         if (other.calibration != last->calibration || other.scaling != last->scaling ||
