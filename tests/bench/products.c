@@ -15,11 +15,12 @@ static const struct {
     int64_t depth, columns;
     kiln_activation activation;
     bool has_residual;
+    float spread; /* Of the codes, as in bert-base-uncased. It decides how they are grouped. */
 } kinds[] = {
-    {WIDTH, 3 * WIDTH, KILN_ACTIVATION_NONE, false},
-    {WIDTH, WIDTH, KILN_ACTIVATION_NONE, true},
-    {WIDTH, HIDDEN, KILN_ACTIVATION_GELU, false},
-    {HIDDEN, WIDTH, KILN_ACTIVATION_NONE, true},
+    {WIDTH, 3 * WIDTH, KILN_ACTIVATION_NONE, false, 18},
+    {WIDTH, WIDTH, KILN_ACTIVATION_NONE, true, 17},
+    {WIDTH, HIDDEN, KILN_ACTIVATION_GELU, false, 18},
+    {HIDDEN, WIDTH, KILN_ACTIVATION_NONE, true, 11.5F},
 };
 enum { KINDS = KILN_COUNT(kinds) };
 
@@ -96,18 +97,13 @@ static float *gaussian(kiln_random *random, size_t count)
     return values;
 }
 
-/* Gaussian columns, each scaled to the narrow range. */
-static int8_t *narrow_weight(kiln_random *random, size_t depth, size_t columns)
+static int8_t *narrow_weight(kiln_random *random, size_t count, float spread)
 {
-    int8_t *weight = kiln_alloc(depth, columns);
-    for (size_t n = 0; n < columns; n++) {
-        float *column = gaussian(random, depth), largest = 0;
-        for (size_t k = 0; k < depth; k++)
-            largest = fmaxf(largest, fabsf(column[k]));
-        for (size_t k = 0; k < depth; k++)
-            weight[k * columns + n] = (int8_t)rintf(column[k] * KILN_NARROW_WEIGHT_MAX / largest);
-        free(column);
-    }
+    int8_t *weight = kiln_alloc(count, 1);
+    for (size_t i = 0; i < count; i++)
+        weight[i] =
+            (int8_t)fmin(fmax(rint(spread * kiln_random_normal(random)), -KILN_NARROW_WEIGHT_MAX),
+                         KILN_NARROW_WEIGHT_MAX);
     return weight;
 }
 
@@ -123,7 +119,7 @@ static bool pack_all(encoder *e)
     bool ok = true;
     for (size_t kind = 0; kind < KINDS; kind++) {
         size_t depth = (size_t)kinds[kind].depth, columns = (size_t)kinds[kind].columns;
-        int8_t *weight = narrow_weight(&random, depth, columns);
+        int8_t *weight = narrow_weight(&random, depth * columns, kinds[kind].spread);
         double start = cpu_seconds();
         for (size_t layer = 0; layer < LAYERS; layer++)
             ok = ok && e->session->isa->int8->pack(weight, depth, columns, &e->session->slabs,

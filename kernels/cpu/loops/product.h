@@ -2,7 +2,8 @@
  *
  * The instruction set gives add_products(sum, a, b, group): for each lane, `sum` plus the products
  * of the unsigned bytes of a[0..group) with the signed bytes of b[0..group), wrapping. It may take
- * ACTIVATION_SHIFT off each activation first. */
+ * ACTIVATION_SHIFT off each activation first. With FEW_REGISTERS, it gives that function's two
+ * halves as well: pair_products(a, b) in 16 bits, and add_pairs(sum, pairs). */
 #ifndef KILN_KERNELS_CPU_LOOPS_PRODUCT_H
 #define KILN_KERNELS_CPU_LOOPS_PRODUCT_H
 
@@ -41,6 +42,61 @@ INLINE void prefetch_weights(const ints *next, uintptr_t ahead, int quad, int ro
             prefetch_near((uintptr_t)(next + s) + 8 * QUAD_BYTES);
 }
 
+/* Where a tile has got to. Each of the next two functions adds one group of quads to `sum`. */
+typedef struct {
+    const uint8_t *q;
+    const ints *vectors;
+    uintptr_t ahead;
+} cursor;
+
+INLINE void load_quad(const tile *t, cursor *at, int quad, int rows, ints b[STRIPS][MAX_GROUP])
+{
+    UNROLLED_FOR (int s = 0; s < STRIPS; s++)
+        b[s][quad] = *at->vectors++;
+    prefetch_weights(at->vectors, at->ahead, quad, rows);
+    at->ahead += t->ahead_bytes;
+}
+
+INLINE void add_row_by_row(const tile *t, cursor *at, size_t stride, int rows, int group,
+                           ints sum[][STRIPS])
+{
+    ints a[MAX_GROUP], b[STRIPS][MAX_GROUP];
+    UNROLLED_FOR (int g = 0; g < group; g++)
+        load_quad(t, at, g, rows, b);
+    UNROLLED_FOR (int r = 0; r < rows; r++) {
+        UNROLLED_FOR (int g = 0; g < group; g++)
+            a[g] = broadcast_quad(at->q + r * stride + 4 * g);
+        UNROLLED_FOR (int s = 0; s < STRIPS; s++)
+            sum[r][s] = add_products(sum[r][s], a, b[s], group);
+    }
+}
+
+#ifdef FEW_REGISTERS
+/* Four quads' weights would fill the registers, and loading them again for each row takes longer
+ * than the multiplying. So the 16-bit sums get the registers, and the 32-bit ones may spill. */
+INLINE void add_four_quads(const tile *t, cursor *at, size_t stride, int rows, int group,
+                           ints sum[][STRIPS])
+{
+    shorts pairs[TILE_ROWS][STRIPS];
+    ints b[STRIPS][MAX_GROUP];
+    UNROLLED_FOR (int g = 0; g < group; g++) {
+        load_quad(t, at, g, rows, b);
+        UNROLLED_FOR (int r = 0; r < rows; r++) {
+            ints a = broadcast_quad(at->q + r * stride + 4 * g);
+            UNROLLED_FOR (int s = 0; s < STRIPS; s++) {
+                pairs[r][s] = pair_products(a, b[s][g]) + (g ? pairs[r][s] : (shorts){0});
+                if (g < group - 1)
+                    SETTLE(pairs[r][s]);
+                else
+                    sum[r][s] = add_pairs(sum[r][s], pairs[r][s]);
+            }
+        }
+    }
+}
+#else
+#define add_four_quads add_row_by_row
+#endif
+
 INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
 {
     const kiln_packed_weights *w = t->product->weights;
@@ -51,22 +107,12 @@ INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
         UNROLLED_FOR (int s = 0; s < STRIPS; s++)
             sum[r][s] = (ints){0};
 
-    const ints *vectors = strip_start(w, t->panel * STRIPS);
-    uintptr_t ahead = t->ahead;
-    for (const uint8_t *q = first_q, *end = q + 4 * w->quads; q < end; q += 4 * group) {
-        ints a[MAX_GROUP], b[STRIPS][MAX_GROUP];
-        UNROLLED_FOR (int g = 0; g < group; g++) {
-            UNROLLED_FOR (int s = 0; s < STRIPS; s++)
-                b[s][g] = *vectors++;
-            prefetch_weights(vectors, ahead, g, rows);
-            ahead += t->ahead_bytes;
-        }
-        UNROLLED_FOR (int r = 0; r < rows; r++) {
-            UNROLLED_FOR (int g = 0; g < group; g++)
-                a[g] = broadcast_quad(q + r * stride + 4 * g);
-            UNROLLED_FOR (int s = 0; s < STRIPS; s++)
-                sum[r][s] = add_products(sum[r][s], a, b[s], group);
-        }
+    cursor at = {first_q, strip_start(w, t->panel * STRIPS), t->ahead};
+    for (const uint8_t *end = first_q + 4 * w->quads; at.q < end; at.q += 4 * group) {
+        if (group == 4)
+            add_four_quads(t, &at, stride, rows, group, sum);
+        else
+            add_row_by_row(t, &at, stride, rows, group, sum);
     }
 
     UNROLLED_FOR (int s = 0; s < STRIPS; s++) {
