@@ -144,6 +144,21 @@ static json_t *describe_output(const kiln_verification *verification, size_t ind
     return output;
 }
 
+/* The verdict goes by the figure, so a reader must be told when its interval says less. */
+static void advise_on_interval(json_t *report, const kiln_verification *verification)
+{
+    double high = 0;
+    for (int run = 0; run < KILN_RUN_COUNT; run++)
+        KILN_EACH (output, verification->runs[run].score.outputs)
+            high = fmax(high, output->error.high);
+    if (verification->verdict == KILN_VERIFIED &&
+        high > json_number_value(json_object_get(report, "budget")))
+        kiln_report_add_advice(report,
+                               "These samples leave room for an error of up to %.2g on others like "
+                               "them; more would narrow that.",
+                               high);
+}
+
 void kiln_report_set_verification(json_t *report, const kiln_verification *verification)
 {
     SET(report, "verdict", json_string(kiln_verdict_names[verification->verdict]));
@@ -173,6 +188,7 @@ void kiln_report_set_verification(json_t *report, const kiln_verification *verif
         SET(report, "placement", json_loads(verification->placement, 0, NULL));
     for (size_t i = 0; i < verification->runs[KILN_RUN_PORTABLE].score.outputs.count; i++)
         append(report, "outputs", describe_output(verification, i));
+    advise_on_interval(report, verification);
 }
 
 void kiln_report_reject(json_t *report, const char *format, ...)

@@ -174,3 +174,15 @@ def test_more_variants_than_a_provider_registers_still_verify(tmp_path):
     g.output(g.Sum(*norms), ["batch", 8], name="y")
     done = kiln.convert(tmp_path, g.model(), random_feeds(g.model(), 16), "--precision", "fp32")
     assert (done.verdict, done.report["ops"]["Norm"]) == ("verified", 130), done.stderr
+
+
+def test_a_verdict_on_too_few_answers_for_its_budget_says_so(tmp_path):
+    model = mlp()
+    options = ("--goal", "size", "--metric", "top1", "--max-error", "0.1")
+    few, many = (
+        kiln.convert(tmp_path, model, random_feeds(model, 32, batch=rows), *options, name=f"r{rows}")
+        for rows in (1, 64)
+    )
+    assert few.verdict == many.verdict == "verified"
+    assert "leave room" in " ".join(few.report["advice"])
+    assert "leave room" not in " ".join(many.report["advice"])
