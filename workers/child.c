@@ -28,6 +28,7 @@ typedef struct {
     stream streams[STREAM_COUNT];
     kiln_error reported;
     char last_output[256];
+    bool runs_reference; /* In that stage, the stock runtime has the user's file as it came. */
 } supervision;
 
 /* Between fork and exec in a threaded process, only system calls are safe. */
@@ -56,7 +57,9 @@ static void take_line(supervision *s, int which, char *line)
         snprintf(s->last_output, sizeof s->last_output, "%.255s", line);
     } else if (strncmp(line, "progress ", 9) == 0) {
         double fraction = strtod(line + 9, &rest);
-        kiln_heartbeat_set_progress(s->child->heartbeat, rest + strspn(rest, " "), fraction);
+        const char *stage = rest + strspn(rest, " ");
+        s->runs_reference = strcmp(stage, "reference") == 0;
+        kiln_heartbeat_set_progress(s->child->heartbeat, stage, fraction);
     } else if (strncmp(line, "error ", 6) == 0) {
         long status = strtol(line + 6, &rest, 10);
         status = status > KILN_OK && status != KILN_ERR_CANCELLED ? status : KILN_ERR_INTERNAL;
@@ -157,6 +160,12 @@ static kiln_status watch(supervision *s, kiln_error *err)
 static kiln_status explain_exit(const supervision *s, int wait_status, kiln_error *err)
 {
     const char *lead = s->last_output[0] ? "; its last output was: " : "";
+    if (WIFSIGNALED(wait_status) && s->runs_reference &&
+        (WTERMSIG(wait_status) == SIGFPE || WTERMSIG(wait_status) == SIGSEGV))
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "running the original model on ONNX Runtime crashed (%s); look for a node "
+                         "with impossible shapes or attributes, or an integer division by zero",
+                         strsignal(WTERMSIG(wait_status)));
     if (WIFSIGNALED(wait_status))
         return kiln_fail(err, KILN_ERR_RUNTIME, "the job's process died of signal %d (%s)%s%s",
                          WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)), lead,

@@ -24,6 +24,12 @@ def test_a_missing_model(tmp_path):
     assert_refused(kiln.convert(tmp_path, tmp_path / "absent.onnx"), "absent.onnx.*No such file")
 
 
+def test_a_model_that_crashes_the_runtime(tmp_path):
+    g = graphs.Graph()
+    g.output(g.Conv(g.input("x", [1, 1, 4, 4]), g.weight(1, 1, 1, 1), strides=[0, 0]), None)
+    assert_refused(kiln.convert(tmp_path, g.model()), "ONNX Runtime (crashed|.* cannot load)")
+
+
 def safetensors(header_bytes):
     return header_bytes.to_bytes(8, "little") + b'{"w":{}}'.ljust(header_bytes)
 
