@@ -45,8 +45,7 @@ json_t *kiln_ledger_missing_file(kiln_store *store, const json_t *owner)
 {
     size_t index;
     json_t *file;
-    json_array_foreach(json_object_get(owner, "files"), index, file)
-    {
+    json_array_foreach (json_object_get(owner, "files"), index, file) {
         kiln_digest digest = kiln_file_digest(file);
         if (!kiln_blobs_has(store->blobs, &digest, kiln_field_count(file, "size")))
             return file;
@@ -183,8 +182,9 @@ void kiln_ledger_merge_tuning(kiln_store *store, const json_t *tuning)
         return;
     json_t *merged = kiln_ledger_read_tuning(store), *choice;
     const char *key;
-    json_object_foreach(json_object_get(tuning, "choices"), key, choice) if (json_is_string(choice))
-        json_object_set(json_object_get(merged, "choices"), key, choice);
+    json_object_foreach (json_object_get(tuning, "choices"), key, choice)
+        if (json_is_string(choice))
+            json_object_set(json_object_get(merged, "choices"), key, choice);
 
     /* It travels in one frame. Once it is full, new shapes are simply timed by each job. */
     kiln_buffer bytes = {0};

@@ -46,15 +46,14 @@ kiln_status kiln_pins_claim(kiln_pins *pins, kiln_store *store, const json_t *ow
     json_t *files = json_object_get(owner, "files"), *file;
     json_t *missing = kiln_ledger_missing_file(store, owner);
     size_t index;
-    json_array_foreach(files, index,
-                       file) if (json_object_get(pins->doomed, kiln_field_text(file, "hash")))
-        missing = file;
+    json_array_foreach (files, index, file)
+        if (json_object_get(pins->doomed, kiln_field_text(file, "hash")))
+            missing = file;
     if (missing)
         return kiln_fail(err, KILN_ERR_NOT_FOUND, "the store does not have %s; upload it first",
                          kiln_field_text(missing, "path"));
 
-    json_array_foreach(files, index, file)
-    {
+    json_array_foreach (files, index, file) {
         pin *found = kiln_map_get(&pins->by_hash, kiln_field_text(file, "hash"));
         if (found)
             found->until_ms = 0;
@@ -68,7 +67,7 @@ static bool spare_files(json_t *doomed, kiln_store *store, kiln_table table, con
     json_t *owner = kiln_ledger_read(store, table, job), *file;
     bool is_readable = owner != NULL;
     size_t index;
-    json_array_foreach(json_object_get(owner, "files"), index, file)
+    json_array_foreach (json_object_get(owner, "files"), index, file)
         json_object_del(doomed, kiln_field_text(file, "hash"));
     json_decref(owner);
     return is_readable;

@@ -21,8 +21,7 @@ static kiln_status greet(kiln_queue *queue, const json_t *fields, kiln_queue_wor
 
     size_t index;
     json_t *name;
-    json_array_foreach(json_object_get(fields, "precisions"), index, name)
-    {
+    json_array_foreach (json_object_get(fields, "precisions"), index, name) {
         int precision = json_is_string(name)
                             ? kiln_name_index(kiln_precision_names, json_string_value(name))
                             : -1;

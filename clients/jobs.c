@@ -10,7 +10,7 @@ static kiln_status upload_all(kiln_connection *connection, const kiln_parcel *pa
 {
     size_t index;
     json_t *file;
-    json_array_foreach(json_object_get(parcel->spec, "files"), index, file)
+    json_array_foreach (json_object_get(parcel->spec, "files"), index, file)
         KILN_TRY(kiln_upload(connection, file, parcel->local_paths.items[index], err));
     return KILN_OK;
 }
@@ -131,8 +131,7 @@ kiln_status kiln_job_fetch_model(kiln_connection *connection, const json_t *view
     char *folder = kiln_path_parent(path);
     size_t index;
     json_t *file;
-    json_array_foreach(json_object_get(json_object_get(view, "outcome"), "files"), index, file)
-    {
+    json_array_foreach (json_object_get(json_object_get(view, "outcome"), "files"), index, file) {
         const char *name = kiln_path_name(kiln_field_text(file, "path"));
         if (status != KILN_OK || kiln_name_index(not_weights, name) >= 0)
             continue;

@@ -11,8 +11,7 @@ static void append_text(kiln_buffer *line, const char *time, const char *event, 
     kiln_buffer_printf(line, "%s %s", time, event);
     const char *key;
     json_t *value;
-    json_object_foreach(fields, key, value)
-    {
+    json_object_foreach (fields, key, value) {
         char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
         kiln_buffer_printf(line, " %s=", key);
         kiln_buffer_append_printable(line, text ? text : "null");

@@ -57,8 +57,7 @@ kiln_status kiln_spec_read(const json_t *spec, kiln_job_options *options, kiln_e
     *options = kiln_job_options_default();
     const char *name;
     json_t *value;
-    json_object_foreach(json_object_get(spec, "options"), name, value)
-    {
+    json_object_foreach (json_object_get(spec, "options"), name, value) {
         if (!json_is_string(value))
             return kiln_fail(err, KILN_ERR_PROTOCOL, "the option '%s' must be a string", name);
         KILN_TRY(kiln_job_options_set(options, name, json_string_value(value), err));
@@ -83,7 +82,7 @@ kiln_digest kiln_spec_key(const json_t *spec, const kiln_job_options *options)
 {
     json_t *hashes = json_object(), *file;
     size_t index;
-    json_array_foreach(json_object_get(spec, "files"), index, file)
+    json_array_foreach (json_object_get(spec, "files"), index, file)
         json_object_set(hashes, kiln_field_text(file, "path"), json_object_get(file, "hash"));
 
     /* The name counts because the report carries it. */
@@ -118,8 +117,9 @@ json_t *kiln_files_find(const json_t *owner, const char *path)
 {
     size_t index;
     json_t *file;
-    json_array_foreach(json_object_get(owner, "files"), index,
-                       file) if (strcmp(kiln_field_text(file, "path"), path) == 0) return file;
+    json_array_foreach (json_object_get(owner, "files"), index, file)
+        if (strcmp(kiln_field_text(file, "path"), path) == 0)
+            return file;
     return NULL;
 }
 

@@ -76,7 +76,7 @@ static kiln_status prepare(workplace *w, kiln_error *err)
     kiln_heartbeat_set_progress(w->attempt->heartbeat, "download", 0);
     size_t index;
     json_t *file;
-    json_array_foreach(json_object_get(w->spec, "files"), index, file)
+    json_array_foreach (json_object_get(w->spec, "files"), index, file)
         KILN_TRY(fetch_input(w, file, err));
     KILN_TRY(fetch_tuning(w, err));
     return write_json(json_pack("{si sO ss si si}", "version", KILN_JOB_ORDERS_VERSION, "spec",
@@ -168,8 +168,9 @@ static kiln_status hand_in(const workplace *w, kiln_error *err)
     kiln_heartbeat_set_progress(w->attempt->heartbeat, "store", 1);
     size_t index;
     json_t *file;
-    json_array_foreach(json_object_get(w->outcome, "files"), index, file) KILN_TRY(kiln_upload(
-        w->attempt->connection, file, result_path(w, kiln_field_text(file, "path")), err));
+    json_array_foreach (json_object_get(w->outcome, "files"), index, file)
+        KILN_TRY(kiln_upload(w->attempt->connection, file,
+                             result_path(w, kiln_field_text(file, "path")), err));
     return send_finish(w->attempt, w->outcome, "cacheable", !timing_was_noisy(w->report), err);
 }
 

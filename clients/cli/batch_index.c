@@ -30,8 +30,7 @@ void kiln_batch_row_add_report(json_t *row, const json_t *report)
 {
     json_t *worst = NULL, *output;
     size_t index;
-    json_array_foreach(json_object_get(report, "outputs"), index, output)
-    {
+    json_array_foreach (json_object_get(report, "outputs"), index, output) {
         json_t *error = json_object_get(output, "rel_l2");
         if (json_is_number(error) &&
             (!worst || json_number_value(error) > json_number_value(worst)))

@@ -148,8 +148,7 @@ static kiln_status read_entry(kiln_batch_plan *plan, json_t *entry, const char *
     kiln_arguments *model = add_model(plan, resolve(plan->arena, folder, path),
                                       path[0] == '/' ? kiln_path_name(path) : path);
     json_t *value;
-    json_object_foreach(entry, key, value)
-    {
+    json_object_foreach (entry, key, value) {
         char *name = kiln_arena_strdup(plan->arena, key);
         for (char *c = name; (c = strchr(c, '_'));)
             *c = '-';
@@ -180,17 +179,16 @@ static kiln_status read_manifest(kiln_batch_plan *plan, json_t *manifest, const 
         return kiln_fail(err, KILN_ERR_INPUT,
                          "a manifest is {\"version\": 1, \"models\": [{\"model\": PATH, ...}]}");
     const char *key;
-    json_object_foreach(manifest, key,
-                        entry) if (strcmp(key, "version") != 0 &&
-                                   strcmp(key, "models") !=
-                                       0) return kiln_fail(err, KILN_ERR_INPUT,
-                                                           "a manifest has no \"%s\"; give options "
-                                                           "to each model, or to all as flags",
-                                                           key);
+    json_object_foreach (manifest, key, entry)
+        if (strcmp(key, "version") != 0 && strcmp(key, "models") != 0)
+            return kiln_fail(err, KILN_ERR_INPUT,
+                             "a manifest has no \"%s\"; give options "
+                             "to each model, or to all as flags",
+                             key);
     size_t index;
-    json_array_foreach(models, index, entry) if (read_entry(plan, entry, folder, err) !=
-                                                 KILN_OK) return kiln_fail_within(err, "model %zu",
-                                                                                  index + 1);
+    json_array_foreach (models, index, entry)
+        if (read_entry(plan, entry, folder, err) != KILN_OK)
+            return kiln_fail_within(err, "model %zu", index + 1);
     return KILN_OK;
 }
 

@@ -200,7 +200,7 @@ static void print_counts(const char *title, json_t *counts, bool are_bytes)
     KILN_VECTOR(tally) tallies = {0};
     const char *name;
     json_t *count;
-    json_object_foreach(counts, name, count)
+    json_object_foreach (counts, name, count)
         KILN_PUSH(tallies, (tally){name, json_integer_value(count)});
     if (tallies.count)
         qsort(tallies.items, tallies.count, sizeof(tally), compare_tallies);

@@ -69,13 +69,12 @@ static void print_status(const json_t *status)
     const char *state;
     json_t *count, *workers = json_object_get(status, "workers"), *worker;
     printf("jobs    ");
-    json_object_foreach(json_object_get(status, "jobs"), state, count)
+    json_object_foreach (json_object_get(status, "jobs"), state, count)
         printf(" %lld %s ", json_integer_value(count), state);
     printf("\nstore    %.1f MiB\nworkers  %zu\n", kiln_field_count(status, "store_bytes") / 0x1p20,
            json_array_size(workers));
     size_t index;
-    json_array_foreach(workers, index, worker)
-    {
+    json_array_foreach (workers, index, worker) {
         const char *job = kiln_field_text(worker, "job");
         printf("  %s  %-4s  %6" PRIu64 " MiB  %-16s  %s\n", kiln_field_text(worker, "worker"),
                kiln_field_text(worker, "device"), kiln_field_count(worker, "memory_mib"),

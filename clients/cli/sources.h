@@ -1,5 +1,5 @@
-/* Models that are not yet ONNX files on this machine. Both kinds end up in a folder of the caller's,
- * and `*path`, to be freed, is then the model's. */
+/* Models that are not yet ONNX files on this machine. Both kinds end up in a folder of the
+ * caller's, and `*path`, to be freed, is then the model's. */
 #ifndef KILN_CLIENTS_CLI_SOURCES_H
 #define KILN_CLIENTS_CLI_SOURCES_H
 

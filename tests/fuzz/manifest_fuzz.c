@@ -15,7 +15,7 @@ static void expect_options_travel(const kiln_job_options *sent)
     json_t *map = kiln_job_options_to_json(sent), *value;
     kiln_job_options received = kiln_job_options_default();
     const char *name;
-    json_object_foreach(map, name, value)
+    json_object_foreach (map, name, value)
         expect_ok(kiln_job_options_set(&received, name, json_string_value(value), &test_error));
     json_t *again = kiln_job_options_to_json(&received);
     assert_true(json_equal(map, again));

@@ -118,8 +118,7 @@ void kiln_html_members(kiln_buffer *html, const char *id, json_t *object)
     const char *name;
     json_t *value;
     kiln_buffer_printf(html, "<table class=members id=%s>", id);
-    json_object_foreach(object, name, value)
-    {
+    json_object_foreach (object, name, value) {
         kiln_buffer_printf(html, "<tr><th>");
         kiln_html_text(html, name);
         kiln_buffer_printf(html, "<td class=prose>");

@@ -46,8 +46,7 @@ kiln_status kiln_arrays_add_json_feed(kiln_arrays *arrays, kiln_bytes *rest, kil
     kiln_status status = KILN_OK;
     const char *name;
     json_t *value;
-    json_object_foreach(feed, name, value)
-    {
+    json_object_foreach (feed, name, value) {
         if (status == KILN_OK && add_array(arrays, name, value, err) != KILN_OK)
             status = kiln_fail_within(err, "array '%s'", name);
     }

@@ -104,8 +104,7 @@ kiln_status kiln_tuning_read(kiln_tuning *tuning, const char *path, kiln_error *
     json_t *root, *value;
     const char *key;
     KILN_TRY(load(path, &root, err));
-    json_object_foreach(json_object_get(root, "choices"), key, value)
-    {
+    json_object_foreach (json_object_get(root, "choices"), key, value) {
         kiln_choice choice = {.state = KILN_CHOICE_SUGGESTED};
         if (decode(json_string_value(value), &choice.algorithm))
             *kiln_tuning_choice(tuning, key) = choice;

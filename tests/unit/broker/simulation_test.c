@@ -85,14 +85,16 @@ static kiln_job_record request_for(int job)
 static kiln_worker_profile profile_of(message m)
 {
     kiln_worker_profile profile = {.device = (kiln_device)(m.who % 2), .precisions = ~0U};
-    snprintf(profile.id.text, sizeof profile.id.text, "%hd.%hd", (short)m.who, (short)m.incarnation);
+    snprintf(profile.id.text, sizeof profile.id.text, "%hd.%hd", (short)m.who,
+             (short)m.incarnation);
     profile.platform.text[0] = (char)('a' + m.who % 3);
     return profile;
 }
 
 static int by_sequence(const void *a, const void *b)
 {
-    return (int)((const kiln_job_record *)a)->sequence - (int)((const kiln_job_record *)b)->sequence;
+    return (int)((const kiln_job_record *)a)->sequence -
+           (int)((const kiln_job_record *)b)->sequence;
 }
 
 static void restart_broker(world *w)

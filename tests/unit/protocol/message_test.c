@@ -25,14 +25,14 @@ TEST(malformed_messages_are_refused)
 {
     const kiln_bytes cases[] = {
         BYTES(""),
-        BYTES("\x90"),                             /* Not a map. */
-        BYTES("\x80\x00"),                         /* Trailing bytes. */
-        BYTES("\x81\xA1k\xDD\x7F\xFF\xFF\xFF"),    /* Declares two billion elements. */
-        BYTES("\x82\xA1k\x01\xA1k\x02"),           /* A repeated key. */
-        BYTES("\x81\x01\x01"),                     /* A key that is not text. */
-        BYTES("\x81\xA1k\xA1\xFF"),                /* Not UTF-8. */
-        BYTES("\x81\xA1k\xA1\x00"),                /* A NUL in text. */
-        BYTES("\x81\xA1k\xC4\x01\x00"),            /* Binary. */
+        BYTES("\x90"),                          /* Not a map. */
+        BYTES("\x80\x00"),                      /* Trailing bytes. */
+        BYTES("\x81\xA1k\xDD\x7F\xFF\xFF\xFF"), /* Declares two billion elements. */
+        BYTES("\x82\xA1k\x01\xA1k\x02"),        /* A repeated key. */
+        BYTES("\x81\x01\x01"),                  /* A key that is not text. */
+        BYTES("\x81\xA1k\xA1\xFF"),             /* Not UTF-8. */
+        BYTES("\x81\xA1k\xA1\x00"),             /* A NUL in text. */
+        BYTES("\x81\xA1k\xC4\x01\x00"),         /* Binary. */
     };
     for (size_t i = 0; i < KILN_COUNT(cases); i++) {
         json_t *map;
@@ -77,7 +77,8 @@ TEST(the_key_ignores_spelling_and_nothing_else)
 {
     kiln_digest plain, spelled, other;
     expect_ok(key_of("m", "\"max-error\": \"0.1\", \"seed\": \"3\"", &plain));
-    expect_ok(key_of("m", "\"seed\": \"3\", \"precision\": \"int8\", \"max-error\": \"1e-1\"", &spelled));
+    expect_ok(
+        key_of("m", "\"seed\": \"3\", \"precision\": \"int8\", \"max-error\": \"1e-1\"", &spelled));
     assert_true(kiln_digest_equal(&plain, &spelled));
     expect_ok(key_of("m", "\"max-error\": \"0.10000000000000002\", \"seed\": \"3\"", &other));
     assert_false(kiln_digest_equal(&plain, &other));
@@ -85,7 +86,8 @@ TEST(the_key_ignores_spelling_and_nothing_else)
 
 TEST(every_option_prints_what_was_set)
 {
-    static const char *const values[] = {"7", "fp16", "size", "cuda", "qdq", "mse", "block", "away", "on"};
+    static const char *const values[] = {"7",   "fp16",  "size", "cuda", "qdq",
+                                         "mse", "block", "away", "on"};
     for (size_t i = 0; kiln_job_option_at(i); i++) {
         kiln_job_options options = kiln_job_options_default();
         kiln_buffer text = {0};
