@@ -71,7 +71,7 @@ static bool restore_job(void *context, kiln_record_key key, kiln_bytes value)
 {
     loading *load = context;
     kiln_job_record record = {0};
-    if (value.size_bytes == sizeof record)
+    if (key.part == 0 && value.size_bytes == sizeof record)
         memcpy(&record, value.data, sizeof record);
     record.sequence = key.owner;
     load->status = kiln_queue_restore(load->queue, &record, load->err);

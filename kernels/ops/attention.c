@@ -60,7 +60,8 @@ static bool is_valid(const kiln_op_spec *spec)
            operand_is_valid(s->k_layout, s->k_offset, s->kv_heads, s->head_size) &&
            operand_is_valid(s->v_layout, s->v_offset, s->kv_heads, s->value_size) &&
            operand_is_valid(s->y_layout, 0, s->heads, s->value_size) &&
-           s->heads % s->kv_heads == 0 && isfinite(s->scale) && s->fill < INFINITY;
+           s->heads % s->kv_heads == 0 && isfinite(s->scale) && s->fill < INFINITY &&
+           kiln_body_can_hold(s->scale) && kiln_body_can_hold(s->fill);
 }
 
 /* From the input `name` to NAME_ready, which has one entry for each query head along axis 1. Keys

@@ -22,6 +22,9 @@ extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_p
 /* fp32, fp16 or bf16. */
 bool kiln_op_dtype_is_valid(kiln_dtype dtype);
 
+/* ONNX's parser refuses a subnormal number, so no body can hold one. */
+bool kiln_body_can_hold(float value);
+
 /* Appends "name = Constant<…>()" for an fp32 scalar, exactly; infinities too. */
 void kiln_body_float(kiln_buffer *text, const char *name, float value);
 

@@ -41,7 +41,8 @@ static bool has_input(const kiln_op_spec *spec, size_t slot)
 static bool is_valid(const kiln_op_spec *spec)
 {
     const kiln_norm_spec *s = &spec->norm;
-    if (!kiln_op_dtype_is_valid(s->dtype) || !isfinite(s->epsilon) || s->epsilon < 0)
+    if (!kiln_op_dtype_is_valid(s->dtype) || !isfinite(s->epsilon) || s->epsilon < 0 ||
+        !kiln_body_can_hold(s->epsilon))
         return false;
     if (s->quantised_dtype == KILN_DTYPE_UNKNOWN)
         return !s->has_smooth;

@@ -77,6 +77,11 @@ bool kiln_op_dtype_is_valid(kiln_dtype dtype)
     return dtype == KILN_FLOAT32 || dtype == KILN_FLOAT16 || dtype == KILN_BFLOAT16;
 }
 
+bool kiln_body_can_hold(float value)
+{
+    return fpclassify(value) != FP_SUBNORMAL;
+}
+
 void kiln_body_float(kiln_buffer *text, const char *name, float value)
 {
     if (isinf(value))
