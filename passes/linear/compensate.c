@@ -36,10 +36,11 @@ VECTORISED static void combine(vector out, const float *factors, size_t stride, 
 {
     for (size_t first = 0; first < GROUPS; first += HELD_GROUPS) {
         lanes sums[HELD_GROUPS] = {0};
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count; i++) {
 #pragma GCC unroll 8
             for (size_t g = 0; g < HELD_GROUPS; g++)
                 sums[g] += factors[i * stride] * ((const lanes *)vectors[i])[first + g];
+        }
 #pragma GCC unroll 8
         for (size_t g = 0; g < HELD_GROUPS; g++)
             ((lanes *)out)[first + g] = sums[g];

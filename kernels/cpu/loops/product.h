@@ -42,7 +42,7 @@ INLINE void prefetch_weights(const ints *next, uintptr_t ahead, int quad, int ro
             prefetch_near((uintptr_t)(next + s) + 8 * QUAD_BYTES);
 }
 
-/* Where a tile has got to. Each of the next two functions adds one group of quads to `sum`. */
+/* Where a tile has got to. add_group adds one group of quads to `sum`. */
 typedef struct {
     const uint8_t *q;
     const ints *vectors;
@@ -74,9 +74,13 @@ INLINE void add_row_by_row(const tile *t, cursor *at, size_t stride, int rows, i
 #ifdef FEW_REGISTERS
 /* Four quads' weights would fill the registers, and loading them again for each row takes longer
  * than the multiplying. So the 16-bit sums get the registers, and the 32-bit ones may spill. */
-INLINE void add_four_quads(const tile *t, cursor *at, size_t stride, int rows, int group,
-                           ints sum[][STRIPS])
+INLINE void add_group(const tile *t, cursor *at, size_t stride, int rows, int group,
+                      ints sum[][STRIPS])
 {
+    if (group < 4) {
+        add_row_by_row(t, at, stride, rows, group, sum);
+        return;
+    }
     shorts pairs[TILE_ROWS][STRIPS];
     ints b[STRIPS][MAX_GROUP];
     UNROLLED_FOR (int g = 0; g < group; g++) {
@@ -94,7 +98,7 @@ INLINE void add_four_quads(const tile *t, cursor *at, size_t stride, int rows, i
     }
 }
 #else
-#define add_four_quads add_row_by_row
+#define add_group add_row_by_row
 #endif
 
 INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
@@ -108,12 +112,8 @@ INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
             sum[r][s] = (ints){0};
 
     cursor at = {first_q, strip_start(w, t->panel * STRIPS), t->ahead};
-    for (const uint8_t *end = first_q + 4 * w->quads; at.q < end; at.q += 4 * group) {
-        if (group == 4)
-            add_four_quads(t, &at, stride, rows, group, sum);
-        else
-            add_row_by_row(t, &at, stride, rows, group, sum);
-    }
+    for (const uint8_t *end = first_q + 4 * w->quads; at.q < end; at.q += 4 * group)
+        add_group(t, &at, stride, rows, group, sum);
 
     UNROLLED_FOR (int s = 0; s < STRIPS; s++) {
         const size_t *range = w->first_extra + t->panel * STRIPS + s;
