@@ -70,6 +70,9 @@ static bool decode_and_visit(void *context, kiln_bytes key, kiln_bytes value)
     stored_key stored = {0};
     memcpy(&stored, key.data, KILN_MIN(key.size_bytes, sizeof stored));
     kiln_record_key decoded = {scan->table, be64toh(stored.owner), be64toh(stored.part)};
+    if (key.size_bytes != sizeof stored)
+        decoded.part =
+            UINT64_MAX; /* Damaged, so it must not pass for a record that is looked up. */
     return scan->visit(scan->context, decoded, value);
 }
 
