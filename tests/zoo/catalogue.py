@@ -41,7 +41,7 @@ MODELS = {
     "bert-2-sdpa": Entry("exported.bert", 2, {"layers": 2, "attention": "sdpa"}),
     "bert-2-dynamo": Entry("exported.bert", 2, {"layers": 2, "attention": "sdpa", "dynamo": True}),
     "bert-base": Entry("exported.bert", 12),
-    "distilbert-sst2": Entry("exported.distilbert_sst2", 6),
+    "distilbert-sst2": Entry("exported.distilbert_sst2", 6, metric="top1", max_error=0.01, sample_multiple=2),
     "distilgpt2": Entry("exported.distilgpt2", 6),
     "t5-small": Entry("exported.t5_small", 18),
     "vit-base": Entry("exported.vit_base", 12),
