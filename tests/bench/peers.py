@@ -72,7 +72,14 @@ def ort_best_for_convolutions(model, feeds, output):
     loaded = onnx.load(prepared)
     if any(not each.domain and each.version < PER_CHANNEL_OPSET for each in loaded.opset_import):
         onnx.save(onnx.version_converter.convert_version(loaded, PER_CHANNEL_OPSET), prepared)
-    _quantize_static(prepared, feeds, output, activation_type=quantization.QuantType.QUInt8, **ORT_WEIGHTS)
+    _quantize_static(
+        prepared,
+        feeds,
+        output,
+        activation_type=quantization.QuantType.QUInt8,
+        op_types_to_quantize=model.static_ops,
+        **ORT_WEIGHTS,
+    )
     prepared.unlink()
 
 

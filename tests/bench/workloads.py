@@ -1,7 +1,7 @@
 """What the benchmark runs: the zoo's models, on inputs of fixed sizes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from support.graphs import load_feeds
 from tokenizers import Tokenizer
@@ -33,6 +33,7 @@ class Model:
     heads: int = 12
     width: int = 768
     sample_count: int | None = 16  # How many every converter gets; None for all.
+    static_ops: tuple | None = None  # What ONNX Runtime does best to quantise, if not all that it can.
 
     @property
     def path(self):
@@ -69,6 +70,8 @@ ZOO_MODELS = {
         ("ppocr-rec", None),
     ]
 }
+for name in ("magika", "ppocr-rec"):
+    ZOO_MODELS[name] = replace(ZOO_MODELS[name], static_ops=("Conv", "MatMul"))
 BY_LABEL = {model.label: model for model in (*MODELS.values(), *ZOO_MODELS.values())}
 
 # Each is a model, and the feeds that it is timed and judged on.
