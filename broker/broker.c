@@ -44,9 +44,10 @@ static kiln_status start(kiln_broker *b, const kiln_broker_config *config, kiln_
     KILN_TRY(
         kiln_store_open(config->store, config->mode, config->quota_bytes, &b->state.store, err));
     KILN_TRY(load_queue(b, err));
-    if (config->http)
-        KILN_TRY(kiln_monitor_create(config->http, &b->monitor, err));
     KILN_TRY(kiln_gate_open(&b->gate, config, err));
+    b->figures.store_bytes = kiln_blobs_used_bytes(b->state.store->blobs);
+    if (config->http) /* After the gate, so that a healthy broker is one that takes jobs. */
+        KILN_TRY(kiln_monitor_create(config->http, b->state.queue, &b->figures, &b->monitor, err));
     b->porter = kiln_porter_create(b->state.store->blobs, b->porter_has_answers);
     kiln_log(b->log, "broker_started",
              json_pack("{so sI}", "store", kiln_printable_string(config->store), "jobs",

@@ -60,13 +60,16 @@ static struct addrinfo *resolve(const char *address)
     return code == 0 ? found : NULL;
 }
 
-kiln_status kiln_monitor_create(const char *address, kiln_monitor **monitor, kiln_error *err)
+kiln_status kiln_monitor_create(const char *address, const kiln_queue *queue,
+                                const kiln_broker_figures *figures, kiln_monitor **monitor,
+                                kiln_error *err)
 {
     struct addrinfo *where = resolve(address);
     if (!where)
         return kiln_fail(err, KILN_ERR_USAGE, "--http takes PORT or HOST:PORT, not '%s'", address);
     kiln_monitor *m = *monitor = kiln_alloc(1, sizeof *m);
     pthread_mutex_init(&m->lock, NULL);
+    kiln_monitor_publish(m, queue, figures);
     unsigned flags =
         MHD_USE_AUTO_INTERNAL_THREAD | (where->ai_family == AF_INET6 ? MHD_USE_IPv6 : 0);
     m->daemon = MHD_start_daemon(flags, 0, NULL, NULL, answer, m, MHD_OPTION_SOCK_ADDR,

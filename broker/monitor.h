@@ -12,8 +12,11 @@ typedef struct {
 
 typedef struct kiln_monitor kiln_monitor;
 
-/* `address` is HOST:PORT, or a port on loopback. */
-kiln_status kiln_monitor_create(const char *address, kiln_monitor **monitor, kiln_error *err);
+/* `address` is HOST:PORT, or a port on loopback. The figures are published before the port opens.
+ */
+kiln_status kiln_monitor_create(const char *address, const kiln_queue *queue,
+                                const kiln_broker_figures *figures, kiln_monitor **monitor,
+                                kiln_error *err);
 void kiln_monitor_destroy(kiln_monitor *monitor);
 
 /* The broker counts as unhealthy if it stops calling this. */

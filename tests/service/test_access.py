@@ -1,6 +1,8 @@
 """Who may reach a broker, what it makes of bad requests, and what it shows over HTTP."""
 
+import contextlib
 import json
+import socket
 import stat
 import urllib.request
 
@@ -81,17 +83,32 @@ def test_a_repeated_submit_gives_one_job(cluster):
         Connection(cluster.endpoint, key="alone.key")
 
 
+def get(port, path):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return opener.open(f"http://127.0.0.1:{port}{path}").read().decode()
+
+
+@pytest.mark.parametrize(
+    ("path", "words"), [("/metrics", 'kiln_jobs{state="queued"} 0\n'), ("/health", "ok\n")]
+)
+def test_the_first_answer_over_http_is_whole(cluster, path, words):
+    port = free_port()
+    cluster.start_broker("--http", port)
+
+    def is_listening():
+        with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    until(is_listening)
+    assert words in get(port, path)
+
+
 def test_metrics_health_and_structured_logs(cluster):
     port = free_port()
     cluster.serve("--http", port, "--log", "json")
     cluster.submit("succeed", name='a"\nb', device="cuda")
-
-    def get(path):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        return opener.open(f"http://127.0.0.1:{port}{path}").read().decode()
-
-    until(lambda: 'kiln_queued_jobs{device="cuda"} 1\n' in get("/metrics"))
-    assert "kiln_submitted_total 1\n" in get("/metrics")
-    assert get("/health") == "ok\n"
+    until(lambda: 'kiln_queued_jobs{device="cuda"} 1\n' in get(port, "/metrics"))
+    assert "kiln_submitted_total 1\n" in get(port, "/metrics")
+    assert get(port, "/health") == "ok\n"
     events = [json.loads(line) for line in cluster.read_log().splitlines()]
     assert (events[-1]["event"], events[-1]["name"]) == ("job", 'a"\\x0ab')
