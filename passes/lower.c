@@ -3,6 +3,7 @@
 #include "passes/conv/conv.h"
 #include "passes/float/float.h"
 #include "passes/linear/linear.h"
+#include "passes/weights/weights.h"
 #include "passes/work.h"
 
 void kiln_lower_request_stats(const kiln_model *model, kiln_precision precision, kiln_stats *stats)
@@ -13,10 +14,12 @@ void kiln_lower_request_stats(const kiln_model *model, kiln_precision precision,
     if (precision == KILN_PRECISION_FP16 || precision == KILN_PRECISION_BF16)
         kiln_mixed_request_stats(model, stats);
     kiln_conv_request_stats(model, precision, stats);
+    kiln_drift_request_stats(model, stats);
 }
 
 kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err)
 {
+    kiln_lower_correct_drift(lowering);
     if (lowering->plan->flat_qdq) {
         KILN_TRY(kiln_lower_flat_qdq(lowering, err));
     } else {

@@ -22,6 +22,9 @@ kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err);
 /* Each step lowers the layers whose choice is its own, keeps their nodes' names, and notes those
  * that it must leave. A weight that several layers share is lowered once. */
 
+/* Lowers nothing itself: it prepares the weight-only and 16-bit layers that have `correct_bias`. */
+void kiln_lower_correct_drift(const kiln_lowering *lowering);
+
 /* With `flat_qdq`, in place of the next three: standard ops between static Q/DQ pairs. */
 kiln_status kiln_lower_flat_qdq(const kiln_lowering *lowering, kiln_error *err);
 kiln_status kiln_lower_linear_int8(const kiln_lowering *lowering, kiln_error *err);

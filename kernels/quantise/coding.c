@@ -25,6 +25,22 @@ static void find_absmax(const kiln_tensor *weight, kiln_coding *coding)
         }
 }
 
+static float largest_code(kiln_dtype dtype)
+{
+    switch (dtype) {
+    case KILN_INT8:
+        return INT8_MAX;
+    case KILN_INT16:
+        return INT16_MAX;
+    case KILN_FLOAT16:
+        return KILN_FP16_MAX;
+    case KILN_BFLOAT16:
+        return LARGEST_WEIGHT;
+    default:
+        return KILN_E4M3_MAX;
+    }
+}
+
 static float scale_for(kiln_dtype dtype, float absmax)
 {
     if (absmax == 0 || dtype == KILN_BFLOAT16)
@@ -33,8 +49,7 @@ static float scale_for(kiln_dtype dtype, float absmax)
         bool fits = absmax >= FP16_LEAST_NORMAL && absmax <= KILN_FP16_MAX;
         return fits ? 1 : fmaxf(ldexpf(1, ilogbf(absmax) - 14), FLT_MIN);
     }
-    float bound = dtype == KILN_INT8 ? INT8_MAX : dtype == KILN_INT16 ? INT16_MAX : KILN_E4M3_MAX;
-    return fmaxf(absmax / bound, FLT_MIN);
+    return fmaxf(absmax / largest_code(dtype), FLT_MIN);
 }
 
 bool kiln_coding_choose(const kiln_tensor *weight, kiln_dtype dtype, int axis, kiln_coding *coding)
@@ -95,6 +110,29 @@ void kiln_coding_encode(const kiln_coding *coding, const kiln_tensor *weight, vo
         for (size_t channel = 0; channel < c.channel_count; channel++)
             for (size_t end = at + c.run; at < end; at++)
                 set_code(c.dtype, codes, at, w[at] / c.scales[channel]);
+}
+
+/* The grid's value that is `steps` further from zero than the one nearest to `scaled`. */
+static float grid_value(kiln_dtype dtype, float scaled, int steps)
+{
+    switch (dtype) {
+    case KILN_FLOAT16:
+        return kiln_fp16_to_float((uint16_t)(kiln_fp16_from_float(scaled) + steps));
+    case KILN_BFLOAT16:
+        return kiln_bf16_to_float((uint16_t)(kiln_bf16_from_float(scaled) + steps));
+    case KILN_FLOAT8_E4M3:
+        return kiln_e4m3_to_float((uint8_t)(kiln_e4m3_from_float(scaled) + steps));
+    default:
+        return round_to_even(scaled) + (float)(scaled < 0 ? -steps : steps);
+    }
+}
+
+kiln_neighbours kiln_coding_neighbours(kiln_dtype dtype, float scale, float weight)
+{
+    float scaled = weight / scale, nearest = grid_value(dtype, scaled, 0), other = nearest;
+    if (nearest != scaled && fabsf(nearest) < largest_code(dtype))
+        other = grid_value(dtype, scaled, fabsf(scaled) > fabsf(nearest) ? 1 : -1);
+    return (kiln_neighbours){nearest * scale, other * scale};
 }
 
 double kiln_coding_error(const kiln_coding *coding, const kiln_tensor *weight)

@@ -24,6 +24,14 @@ bool kiln_coding_choose(const kiln_tensor *weight, kiln_dtype dtype, int axis, k
 
 void kiln_coding_encode(const kiln_coding *coding, const kiln_tensor *weight, void *codes);
 
+/* The two values on the grid that a weight lies between. */
+typedef struct {
+    float nearest;
+    float other; /* The nearest again if it is exact, or at the grid's end, which sets the scale. */
+} kiln_neighbours;
+
+kiln_neighbours kiln_coding_neighbours(kiln_dtype dtype, float scale, float weight);
+
 /* The relative L2 error of the codes, from a bounded sample of the elements. */
 double kiln_coding_error(const kiln_coding *coding, const kiln_tensor *weight);
 

@@ -125,6 +125,33 @@ bool kiln_conv_is_pretrained_int8(const kiln_node *node)
     return kiln_conv_layer_read(node, &layer) && layer.is_pretrained;
 }
 
+bool kiln_product_read(const kiln_node *node, kiln_product *p)
+{
+    kiln_conv_layer layer;
+    if (kiln_conv_layer_read(node, &layer)) {
+        *p = (kiln_product){layer.filter, 2, layer.op.conv.rank};
+        return !layer.is_pretrained;
+    }
+    if (!kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
+        return false;
+    const kiln_value *weight = kiln_node_input(node, KILN_LINEAR_WEIGHT);
+    const kiln_value *bias = kiln_node_input(node, KILN_LINEAR_BIAS);
+    if (!kiln_is_float_constant(weight) || (bias && !kiln_is_float_constant(bias)))
+        return false;
+    kiln_filter filter = {
+        .weights = weight->constant->data,
+        .bias = bias ? bias->constant->data : NULL,
+        .groups = 1,
+        .outputs = (size_t)weight->constant->dims[1],
+        .inputs = (size_t)weight->constant->dims[0],
+        .taps = 1,
+        .transposed = true,
+        .channel_axis = -1,
+    };
+    *p = (kiln_product){filter, KILN_LINEAR_BIAS, 0};
+    return filter.inputs && filter.outputs;
+}
+
 const char *kiln_conv_static_obstacle(const kiln_node *node, const kiln_conv_layer *layer,
                                       const kiln_stats *stats)
 {

@@ -15,6 +15,16 @@ typedef struct {
 /* False if kiln_conv_is_layer is. */
 bool kiln_conv_layer_read(const kiln_node *node, kiln_conv_layer *layer);
 
+/* What a convolution and a Linear have in common. */
+typedef struct {
+    kiln_filter filter;
+    size_t bias_slot;
+    int spatial_rank;
+} kiln_product;
+
+/* False unless the node is one of those, with fp32 constants for its weight and bias. */
+bool kiln_product_read(const kiln_node *node, kiln_product *p);
+
 /* Why the layer cannot have static scales, or NULL if it can. */
 const char *kiln_conv_static_obstacle(const kiln_node *node, const kiln_conv_layer *layer,
                                       const kiln_stats *stats);

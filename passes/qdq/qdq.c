@@ -18,13 +18,6 @@ typedef struct {
     kiln_map constants; /* For kiln_constant_share. */
 } flattening;
 
-/* What a convolution and a Linear have in common. */
-typedef struct {
-    kiln_filter filter;
-    size_t bias_slot;
-    int spatial_rank;
-} product;
-
 void kiln_qdq_request_stats(const kiln_model *model, kiln_stats *stats)
 {
     kiln_conv_request_stats(model, KILN_PRECISION_INT8, stats);
@@ -32,34 +25,6 @@ void kiln_qdq_request_stats(const kiln_model *model, kiln_stats *stats)
         if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
             kiln_stats_request(stats, kiln_node_input(node, KILN_LINEAR_X)->name,
                                KILN_OBSERVE_HISTOGRAM | KILN_OBSERVE_CHANNELS, -1);
-}
-
-/* False if the node has no plain fp32 weights. */
-static bool read_product(const kiln_node *node, product *p)
-{
-    kiln_conv_layer layer;
-    if (kiln_conv_layer_read(node, &layer)) {
-        *p = (product){layer.filter, 2, layer.op.conv.rank};
-        return !layer.is_pretrained;
-    }
-    if (!kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
-        return false;
-    const kiln_value *weight = kiln_node_input(node, KILN_LINEAR_WEIGHT);
-    const kiln_value *bias = kiln_node_input(node, KILN_LINEAR_BIAS);
-    if (!kiln_is_float_constant(weight) || (bias && !kiln_is_float_constant(bias)))
-        return false;
-    kiln_filter filter = {
-        .weights = weight->constant->data,
-        .bias = bias ? bias->constant->data : NULL,
-        .groups = 1,
-        .outputs = (size_t)weight->constant->dims[1],
-        .inputs = (size_t)weight->constant->dims[0],
-        .taps = 1,
-        .transposed = true,
-        .channel_axis = -1,
-    };
-    *p = (product){filter, KILN_LINEAR_BIAS, 0};
-    return filter.inputs && filter.outputs;
 }
 
 static kiln_value *emit_pair(kiln_node *before, kiln_value *x, float scale)
@@ -80,7 +45,7 @@ static bool has_trained_scale(const kiln_value *x)
 }
 
 /* Rounds the first input of `node`, and returns its scale. Readers without gains share a pair. */
-static float round_input(flattening *f, kiln_node *node, const product *p, kiln_range range,
+static float round_input(flattening *f, kiln_node *node, const kiln_product *p, kiln_range range,
                          const float *gains)
 {
     kiln_value *x = kiln_node_input(node, 0);
@@ -99,7 +64,7 @@ static float round_input(flattening *f, kiln_node *node, const product *p, kiln_
     return (float)kiln_tensor_get(kiln_node_input(rounded->producer, 1)->constant, 0);
 }
 
-static void round_weights(flattening *f, kiln_node *node, const product *p,
+static void round_weights(flattening *f, kiln_node *node, const kiln_product *p,
                           const kiln_rounding *rounding, const kiln_tensor_stats *x)
 {
     kiln_rounded_filter rounded = kiln_round_filter_for(rounding, x, f->lowering->cache, node);
@@ -124,7 +89,7 @@ static void round_weights(flattening *f, kiln_node *node, const product *p,
     kiln_rounded_filter_free(&rounded);
 }
 
-static const char *obstacle_to(const product *p, const kiln_tensor_stats *seen)
+static const char *obstacle_to(const kiln_product *p, const kiln_tensor_stats *seen)
 {
     if (!seen)
         return "no sample reaches it";
@@ -135,7 +100,7 @@ static const char *obstacle_to(const product *p, const kiln_tensor_stats *seen)
     return NULL;
 }
 
-static void lower_product(flattening *f, kiln_node *node, const product *p, kiln_choice choice)
+static void lower_product(flattening *f, kiln_node *node, const kiln_product *p, kiln_choice choice)
 {
     const kiln_tensor_stats *seen =
         kiln_stats_find(f->lowering->stats, kiln_node_input(node, 0)->name);
@@ -219,8 +184,8 @@ static void flatten(flattening *f, kiln_node *node)
     const kiln_plan *plan = f->lowering->plan;
     const kiln_choice *choice = kiln_plan_choice(plan, node->name);
     if (choice && choice->precision == KILN_PRECISION_INT8 && !choice->weight_only) {
-        product p;
-        if (read_product(node, &p))
+        kiln_product p;
+        if (kiln_product_read(node, &p))
             lower_product(f, node, &p, *choice);
         else if (kiln_trained_constant(kiln_node_input(node, 1)))
             kiln_trained_store_codes(kiln_node_input(node, 1));

@@ -3,7 +3,11 @@
 #ifndef KILN_PASSES_WEIGHTS_WEIGHTS_H
 #define KILN_PASSES_WEIGHTS_WEIGHTS_H
 
+#include "kernels/quantise/coding.h"
 #include "passes/plan.h"
+
+/* The grid that `layer`'s weight would be stored on; see kiln_coding_choose. */
+bool kiln_weight_choose_coding(const kiln_layer *layer, kiln_dtype dtype, kiln_coding *coding);
 
 /* The relative L2 error that storing `layer`'s weight as `choice` says would leave in it, which is
  * also what to expect at the layer's output. Infinite if the weight cannot be stored so. */
@@ -14,5 +18,8 @@ kiln_dtype kiln_storage_dtype(kiln_precision precision);
 
 /* Stores narrow the fp32 weights that the plan's fp16 and bf16 layers still have, and prunes. */
 void kiln_weights_store_halves(kiln_model *model, const kiln_plan *plan);
+
+/* drift.c: asks for the means that correcting a bias needs. */
+void kiln_drift_request_stats(const kiln_model *model, kiln_stats *stats);
 
 #endif

@@ -33,7 +33,7 @@ static double estimate(const kiln_job *job, const kiln_layer *layer, const kiln_
     if (choice->weight_only)
         return kiln_weight_only_estimate_error(layer, choice);
     if (is_half(choice->precision)) /* Input, weight and output are each rounded once. */
-        return choice->precision == KILN_PRECISION_FP16 ? 0x1p-11 : 0x1p-8;
+        return choice->precision == KILN_PRECISION_FP16 ? 0x1.8p-12 : 0x1.8p-9;
     if (layer->kind == KILN_LAYER_CONV)
         return kiln_conv_estimate_error(layer->node, choice, job->stats);
     if (choice->precision == KILN_PRECISION_FP8)
@@ -270,12 +270,30 @@ static builder builder_for(const kiln_job *job, kiln_effort effort, bool uses_pa
     return b;
 }
 
+static bool corrects_plain_rungs(const builder *b)
+{
+    kiln_switch wanted = b->job->options->correct_bias;
+    return wanted == KILN_SWITCH_AUTO ? b->effort >= KILN_EFFORT_SPREAD : wanted == KILN_SWITCH_ON;
+}
+
+/* For the rungs that only round: weight-only and 16-bit ones. Returns whether the first changed. */
+static bool choose_correction(const builder *b, kiln_ladder *ladder)
+{
+    bool before = ladder->rungs[0].choice.correct_bias;
+    for (kiln_rung *rung = ladder->rungs; rung < ladder->rungs + ladder->count; rung++)
+        if (ladder->layer.kind != KILN_LAYER_TABLE &&
+            (rung->choice.weight_only || is_half(rung->choice.precision)))
+            rung->choice.correct_bias = corrects_plain_rungs(b);
+    return ladder->rungs[0].choice.correct_bias != before;
+}
+
 static void build(builder *b, kiln_ladder *ladder, kiln_layer layer, kiln_precision precision)
 {
     *ladder = (kiln_ladder){layer, kiln_node_macs(layer.node, b->job->stats), .gain = 1};
     b->ladder = ladder;
     if (!kiln_plan_keeps(b->job->blank_plan, layer.node->name))
         add_lowered_rungs(b, precision);
+    choose_correction(b, ladder);
     ladder->count++; /* A zeroed rung is fp32. */
     kiln_model_release_pages(b->job->fused);
 }
@@ -302,6 +320,7 @@ bool kiln_ladders_try_harder(const kiln_job *job, kiln_effort effort, bool uses_
         return false;
     builder b = builder_for(job, effort, uses_patches);
     KILN_EACH (ladder, *ladders) {
+        changed |= choose_correction(&b, ladder);
         if (!kiln_ladder_has_kernel(ladder) ||
             ladder->rungs[0].choice.precision != KILN_PRECISION_INT8)
             continue;

@@ -29,8 +29,9 @@ bool kiln_ladders_suit_patches(const kiln_job *job);
 void kiln_ladders_build(const kiln_job *job, kiln_precision precision, bool uses_patches,
                         kiln_ladders *ladders);
 
-/* Each adds int8 methods that cost more: rotation and affine rows, which spread the values over
- * more codes, in every run; compensation in the conversion. */
+/* Each adds methods that cost more: rotation and affine rows, which spread int8's values over more
+ * codes, in every run; bias correction of the other formats, and compensation, in the conversion.
+ */
 typedef enum { KILN_EFFORT_PLAIN, KILN_EFFORT_SPREAD, KILN_EFFORT_COMPENSATE } kiln_effort;
 
 /* False if no layer takes up the new method. */

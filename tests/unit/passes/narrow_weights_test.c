@@ -1,6 +1,7 @@
 /* Weight-only storage, and the weights of fp8 layers. */
 #include <math.h>
 
+#include "common/random.h"
 #include "passes/float/float.h"
 #include "passes/lower.h"
 #include "passes/weights/weights.h"
@@ -192,6 +193,36 @@ TEST(fp8_leaves_a_static_layer_that_no_sample_reached)
     expect_stored(model, source, KILN_FLOAT32, 1, 1e-6);
 }
 
+TEST(a_weight_lies_between_its_neighbours_and_each_is_stored_as_it_is)
+{
+    kiln_random random = {0};
+    for (size_t f = 0; f < KILN_COUNT(formats); f++) {
+        float values[2] = {4, 0};
+        kiln_tensor weight = {KILN_FLOAT32, 1, {2}, values};
+        uint16_t storage[2];
+        kiln_tensor codes = {kiln_storage_dtype(formats[f].precision), 1, {2}, storage};
+        kiln_coding coding;
+        assert_true(kiln_coding_choose(&weight, codes.dtype, KILN_WHOLE_TENSOR, &coding));
+        float scale = coding.scales[0];
+        assert_true(kiln_coding_neighbours(codes.dtype, scale, 0).other == 0);
+        assert_float_equal(kiln_coding_neighbours(codes.dtype, scale, 4).other, 4, 1e-6);
+
+        for (int i = 0; i < 2000; i++) {
+            float exact = ldexpf((float)(2 * kiln_random_uniform(&random) - 1), 1 - i % 30);
+            kiln_neighbours grid = kiln_coding_neighbours(codes.dtype, scale, exact);
+            assert_true(((double)grid.nearest - exact) * ((double)grid.other - exact) <=
+                        1e-6 * exact * exact);
+            values[1] = exact;
+            kiln_coding_encode(&coding, &weight, storage);
+            assert_true((float)kiln_tensor_get(&codes, 1) * scale == grid.nearest);
+            values[1] = grid.other;
+            kiln_coding_encode(&coding, &weight, storage);
+            assert_true((float)kiln_tensor_get(&codes, 1) * scale == grid.other);
+        }
+        free(coding.scales);
+    }
+}
+
 TEST(estimates_are_near_the_errors_of_the_formats)
 {
     kiln_model *source = test_model("%s", tied), *model = test_fused(source);
@@ -221,6 +252,7 @@ int main(void)
         cmocka_unit_test(infinities_and_the_lowest_float_are_never_clamped),
         cmocka_unit_test(fp8_experts_keep_their_own_weights_and_a_shared_one_is_coded_once),
         cmocka_unit_test(fp8_leaves_a_static_layer_that_no_sample_reached),
+        cmocka_unit_test(a_weight_lies_between_its_neighbours_and_each_is_stored_as_it_is),
         cmocka_unit_test(estimates_are_near_the_errors_of_the_formats),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
