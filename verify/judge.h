@@ -6,6 +6,9 @@
 
 enum { KILN_WORST_SAMPLES = 3 };
 
+/* The share of the budget under which an erratic error leaves room for rarer samples. */
+#define KILN_ERRATIC_SHARE 0.25
+
 typedef struct kiln_judge kiln_judge;
 
 typedef struct {
@@ -49,6 +52,10 @@ typedef struct {
 
     /* What `error` is unlikely to exceed on other samples, as many as are held out. */
     double bound;
+
+    /* The same, of only the outputs whose error comes from rare samples; or 0. It says less there:
+     * a sample rarer than these may outweigh them all. */
+    double erratic_bound;
 
     /* The worst output's relative L2, whatever the metric: smooth, so good for ranking layers. */
     double l2;

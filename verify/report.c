@@ -147,12 +147,19 @@ static json_t *describe_output(const kiln_verification *verification, size_t ind
 /* The verdict goes by the figure, so a reader must be told when its interval says less. */
 static void advise_on_interval(json_t *report, const kiln_verification *verification)
 {
-    double high = 0;
-    for (int run = 0; run < KILN_RUN_COUNT; run++)
+    double high = 0, erratic = 0, budget = json_number_value(json_object_get(report, "budget"));
+    for (int run = 0; run < KILN_RUN_COUNT; run++) {
+        erratic = fmax(erratic, verification->runs[run].score.erratic_bound);
         KILN_EACH (output, verification->runs[run].score.outputs)
             high = fmax(high, output->error.high);
-    if (verification->verdict == KILN_VERIFIED &&
-        high > json_number_value(json_object_get(report, "budget")))
+    }
+    if (verification->verdict != KILN_VERIFIED)
+        return;
+    if (erratic > KILN_ERRATIC_SHARE * budget)
+        kiln_report_add_advice(report,
+                               "This error comes from rare cases, and a rarer one may exceed the "
+                               "budget. Judge on hundreds of samples, or by the task's --metric.");
+    if (high > budget)
         kiln_report_add_advice(report,
                                "These samples leave room for an error of up to %.2g on others like "
                                "them; more would narrow that.",

@@ -186,3 +186,93 @@ def test_a_verdict_on_too_few_answers_for_its_budget_says_so(tmp_path):
     assert few.verdict == many.verdict == "verified"
     assert "leave room" in " ".join(few.report["advice"])
     assert "leave room" not in " ".join(many.report["advice"])
+
+
+def with_an_offset_input(kind, biased):
+    """One layer whose input has a mean far above its spread, and whose weights cancel that mean."""
+    g = Graph()
+    shape = ["batch", WIDTH] if kind == "linear" else ["batch", WIDTH, 4, 4]
+    x = g.Add(g.input("x", shape), 30.0)
+    weight = g.rng.standard_normal((WIDTH, WIDTH if kind == "linear" else WIDTH // 2), np.float32)
+    weight -= weight.mean(1, keepdims=True)
+    bias = [g.weight(WIDTH)] if biased else []
+    if kind == "linear":
+        y = g.Gemm(x, weight, *bias, transB=1)
+    else:
+        y = g.Conv(x, weight[..., None, None], *bias, group=2)
+    g.output(y, shape, name="y")
+    return g.model()
+
+
+@pytest.mark.parametrize("biased", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "precision"),
+    [("linear", "fp16"), ("linear", "int16"), ("conv", "fp16"), ("conv", "bf16"), ("conv", "fp8")],
+)
+def test_the_drift_that_rounded_weights_cause_is_corrected(tmp_path, kind, precision, biased):
+    model = with_an_offset_input(kind, biased)
+    feeds, fresh = random_feeds(model), random_feeds(model, 64, seed=99)
+    reference = kiln.stock_session(model)
+
+    def convert(name, *options):
+        options = ("--precision", precision, "--goal", "size", "--max-error", "1", *options)
+        done = kiln.convert(tmp_path, model, feeds, *options, name=name)
+        assert done.report["lowered"]["weight_bytes"] > 0.9, done.stderr
+        session = kiln.stock_session(done.output)
+        misses = np.concatenate([session.run(None, feed)[0] - reference.run(None, feed)[0] for feed in fresh])
+        return done, np.linalg.norm(misses.reshape(len(misses), WIDTH, -1).mean((0, 2)))
+
+    _, plain_drift = convert("plain", "--correct-bias", "off")
+    corrected, drift = convert("corrected", "--correct-bias", "on", "--save-recipe", tmp_path / "r.json")
+    assert drift < plain_drift / 5
+    assert "bias corrected" in corrected.report["layers"][0]["method"]
+    replayed, _ = convert("replayed", "--recipe", tmp_path / "r.json")
+    assert replayed.output.read_bytes() == corrected.output.read_bytes()
+
+
+def test_drift_is_corrected_before_a_layer_is_given_up(tmp_path):
+    model = with_an_offset_input("conv", biased=True)
+    done = kiln.convert(tmp_path, model, random_feeds(model), "--precision", "fp8")
+    assert done.report["plans"][0]["error"] > 0.1
+    assert (done.verdict, *precisions(done).values()) == ("verified", "fp8")
+    assert fresh_error(done, model) < 0.1
+
+
+def with_a_small_fragile_layer(softmax):
+    """The fragile layer has 3% of the weights, and causes most of an error that is within budget."""
+    g = Graph()
+    x = g.input("x", ["batch", WIDTH])
+    hidden = g.MatMul(g.MatMul(x, g.weight(WIDTH, 1024), name="sturdy0"), g.weight(1024, 16), name="sturdy1")
+    common, own = (g.rng.standard_normal((WIDTH, 16), np.float32) / 11 for _ in range(2))
+    both = g.MatMul(x, np.hstack([8 * common + own, 8 * common]), name="fragile")
+    y = g.Add(hidden, g.Sub(*g.Split(both, axis=1, outputs=2)))
+    g.output(g.Softmax(y) if softmax else y, ["batch", 16], name="y")
+    return g.model()
+
+
+def test_class_probabilities_get_a_margin_where_it_is_cheap(tmp_path):
+    options = ("--precision", "bf16", "--max-error", "0.04")
+    logits, classes = (
+        kiln.convert(tmp_path, model, random_feeds(model), *options, name=name)
+        for name, model in (("l", with_a_small_fragile_layer(False)), ("c", with_a_small_fragile_layer(True)))
+    )
+    assert set(precisions(logits).values()) == {"bf16"}
+    assert precisions(classes) == {"sturdy0": "bf16", "sturdy1": "bf16", "fragile": "fp32"}
+    assert classes.report["plans"][0]["bound"] < 0.04
+    assert classes.error < classes.report["plans"][0]["error"] / 2
+    assert "margin" in " ".join(classes.report["advice"])
+
+
+def test_an_error_that_few_samples_cause_is_pointed_out(tmp_path):
+    model = with_a_fragile_layer(gated=True)
+    options = ("--precision", "bf16", "--max-error", "0.1", "--keep-nodes", "sturdy")
+    advice = {}
+    for name, period in (("even", 1), ("rare", 4)):
+        feeds = random_feeds(model, 64)
+        for i, feed in enumerate(feeds):
+            feed["gate"] = np.full_like(feed["gate"], 1e-2 if i % period else 1)
+        done = kiln.convert(tmp_path, model, feeds, *options, name=name)
+        assert (done.verdict, precisions(done)["fragile"]) == ("verified", "bf16")
+        advice[name] = " ".join(done.report["advice"])
+    assert "rare cases" in advice["rare"]
+    assert "rare cases" not in advice["even"]

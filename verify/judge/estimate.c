@@ -13,6 +13,9 @@ enum { RESAMPLES = 400, SAMPLE_ALLOWANCE = 10, TYPICAL_ALLOWANCE = 4 };
 /* Channels with this relative error have lost their meaning. */
 #define LOST_ERROR 0.5
 
+/* Gaussian noise on a single number has a root mean square of 1.48 times its median. */
+#define ERRATIC_SPREAD 1.75
+
 /* A sample far quieter than the typical one is measured against this share of that. */
 #define QUIET_SHARE 0.01
 
@@ -181,6 +184,23 @@ static const kiln_tally *find_outlier(const series *s, double *error)
     return outlier;
 }
 
+/* Class probabilities move only where the model is unsure, and the samples may lack such a case. */
+static bool is_erratic(const series *s)
+{
+    if (s->output->measure.kind != KILN_MEASURE_L2)
+        return false;
+    if (s->output->sums_to_one)
+        return true;
+    double *errors = kiln_alloc(s->count, sizeof *errors), squares = 0;
+    for (size_t i = 0; i < s->count; i++) {
+        errors[i] = relative_l2(&s->tallies[i], s->output->typical_rms);
+        squares += errors[i] * errors[i];
+    }
+    double median = kiln_quantile(errors, s->count, 0.5);
+    free(errors);
+    return sqrt(squares / (double)s->count) > ERRATIC_SPREAD * median;
+}
+
 static void describe_measure(const series *s, double error, kiln_buffer *reason)
 {
     const kiln_measure *measure = &s->output->measure;
@@ -288,6 +308,8 @@ void kiln_score_add_output(const kiln_judge *judge, const kiln_judged_output *ou
 
     double bound = upper_bound(&s, kiln_samples_describe(judge->samples)->held_out.count);
     score->bound = fmax(score->bound, fmax(bound, error));
+    if (is_erratic(&s))
+        score->erratic_bound = fmax(score->erratic_bound, fmax(bound, error));
     score->l2 = fmax(score->l2, output->has_floats ? added.rel_l2.value : error);
     KILN_PUSH(score->outputs, added);
 }

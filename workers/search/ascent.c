@@ -6,6 +6,7 @@
 typedef struct {
     kiln_step step;
     double yield, relief; /* Error squared, for each unit of worth and in all. */
+    double cost;
 } priced_step;
 
 /* The rung above `from` with the best yield. Skipping poor rungs makes a ladder's yields fall. */
@@ -14,9 +15,10 @@ static priced_step best_step(const kiln_ladder *ladder, size_t layer, size_t fro
     priced_step best = {.yield = -INFINITY};
     for (size_t to = from + 1; to < ladder->count; to++) {
         double relief = ladder->gain * (ladder->rungs[from].noise - ladder->rungs[to].noise);
-        double yield = relief / fmax(ladder->rungs[from].worth - ladder->rungs[to].worth, 1e-12);
+        double cost = ladder->rungs[from].worth - ladder->rungs[to].worth;
+        double yield = relief / fmax(cost, 1e-12);
         if (yield >= best.yield)
-            best = (priced_step){{layer, to, 0}, yield, relief};
+            best = (priced_step){{.layer = layer, .rung = to}, yield, relief, cost};
     }
     return best;
 }
@@ -44,9 +46,11 @@ void kiln_ascent_plan(const kiln_ladders *ladders, kiln_ascent *ascent)
     if (steps.count)
         qsort(steps.items, steps.count, sizeof *steps.items, by_yield);
 
-    double power = 0;
-    for (size_t i = steps.count; i--;)
+    double power = 0, worth = 0;
+    for (size_t i = steps.count; i--;) {
         steps.items[i].step.error = sqrt(fmax(power += steps.items[i].relief, 0));
+        steps.items[i].step.worth = worth += steps.items[i].cost;
+    }
     ascent->count = 0;
     KILN_EACH (priced, steps)
         KILN_PUSH(*ascent, priced->step);
@@ -64,6 +68,14 @@ void kiln_ascent_rungs(const kiln_ascent *ascent, size_t position, size_t layer_
 size_t kiln_ascent_find(const kiln_ascent *ascent, size_t from, size_t known, double share)
 {
     while (from < ascent->count && ascent->items[from].error > share * ascent->items[known].error)
+        from++;
+    return from;
+}
+
+size_t kiln_ascent_afford(const kiln_ascent *ascent, size_t from, double share)
+{
+    double least = share * ascent->items[from].worth;
+    while (from + 1 < ascent->count && ascent->items[from + 1].worth >= least)
         from++;
     return from;
 }

@@ -7,7 +7,7 @@
 
 typedef struct {
     size_t layer, rung;
-    double error; /* Predicted, before this step. */
+    double error, worth; /* Predicted, before this step. */
 } kiln_step;
 
 typedef KILN_VECTOR(kiln_step) kiln_ascent;
@@ -21,5 +21,8 @@ void kiln_ascent_rungs(const kiln_ascent *ascent, size_t position, size_t layer_
 
 /* The first position from `from` on that is predicted to leave `share` of the error at `known`. */
 size_t kiln_ascent_find(const kiln_ascent *ascent, size_t from, size_t known, double share);
+
+/* The last position that keeps `share` of the worth at `from`. */
+size_t kiln_ascent_afford(const kiln_ascent *ascent, size_t from, double share);
 
 #endif

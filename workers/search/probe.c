@@ -157,7 +157,8 @@ static kiln_status refine_the_worst(prober *p, double enough, kiln_error *err)
     return KILN_OK;
 }
 
-kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, kiln_error *err)
+kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, double target,
+                              kiln_error *err)
 {
     prober p = {.search = s, .rungs = kiln_alloc(s->ladders.count, sizeof(size_t))};
     for (size_t i = 0; i < s->ladders.count; i++)
@@ -166,9 +167,8 @@ kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, kil
     KILN_PUSH(p.groups, (group){0, p.layers.count, power_of(whole->l2), false});
     choose_samples(&p, whole);
 
-    /* Under a metric, the budget is not an L2. This is the L2 that would about meet it. */
-    double allowed =
-        isfinite(whole->bound) ? whole->l2 * s->job->budget / whole->bound : s->job->budget;
+    /* Under a metric, the target is not an L2. This is the L2 that would about meet it. */
+    double allowed = isfinite(whole->bound) ? whole->l2 * target / whole->bound : target;
     double least_power = least_share_of_budget * allowed * allowed;
     kiln_status status = KILN_OK;
     group *g;

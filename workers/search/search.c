@@ -8,7 +8,7 @@
 #include "workers/search/trial.h"
 
 /* After this many trials along the ascent, the search only halves its way to a plan that passes. */
-enum { GUIDED_TRIALS = 6 };
+enum { GUIDED_TRIALS = 6, MARGIN_TRIALS = 3 };
 
 /* It aims a little under the budget, and is content with a plan this close to it. */
 static const double aim = 0.97, close_enough = 0.92;
@@ -20,6 +20,10 @@ static const double comfortable = 0.85;
  * misses on the held-out samples usually misses narrowly; the last is there so that a job is not
  * lost. */
 static const double safer_shares[KILN_MAX_PLANS] = {0.88, 0.6};
+
+/* A margin for an erratic error must keep this share of the plan's worth, and is taken only if it
+ * leaves less than that share of the error. */
+static const double margin_worth_kept = 0.92, margin_error_left = 0.8;
 
 static const double least_patch_gain = 1.1;
 
@@ -85,6 +89,11 @@ static bool is_certain(const search *s)
     return is_settled(s) && !s->boldest.is_doubtful;
 }
 
+static bool wants_margin(const search *s, const kiln_trial *trial)
+{
+    return trial->erratic_bound > KILN_ERRATIC_SHARE * s->state.job->budget;
+}
+
 /* QuantConv is as fast without the provider, so it is kept unless it loses too much or PatchConv
  * measures faster. */
 static kiln_status try_uint8_chains(search *s, kiln_error *err)
@@ -128,12 +137,12 @@ static kiln_status try_without_promoting(search *s, kiln_error *err)
                                               "every layer, with costlier methods",
                                           [KILN_EFFORT_COMPENSATE] = "every layer, compensated"};
     for (kiln_effort effort = KILN_EFFORT_SPREAD; effort < KILN_COUNT(efforts); effort++) {
-        if (is_certain(s) || kiln_search_out_of_time(state))
+        if ((is_certain(s) && !wants_margin(s, &s->boldest)) || kiln_search_out_of_time(state))
             return KILN_OK;
         if (kiln_ladders_try_harder(state->job, effort, state->uses_patches, &state->ladders))
             KILN_TRY(try_boldest(s, efforts[effort], err));
     }
-    if (s->position &&
+    if ((s->position || wants_margin(s, &s->boldest)) &&
         (state->precision == KILN_PRECISION_FP16 || state->precision == KILN_PRECISION_BF16)) {
         state->between_layers = KILN_PRECISION_FP32;
         return try_boldest(s, "every layer, fp32 between them", err);
@@ -171,6 +180,39 @@ static kiln_status climb(search *s, kiln_error *err)
     return KILN_OK;
 }
 
+static bool found_a_plan(const search *s)
+{
+    return s->position < s->ascent.count;
+}
+
+/* No bound covers a sample rarer than those at hand. But a few small layers often cause most of
+ * the error, and promoting them makes room for one at little cost. */
+static kiln_status buy_margin(search *s, kiln_error *err)
+{
+    if (!found_a_plan(s))
+        return KILN_OK;
+    const double target = aim * KILN_ERRATIC_SHARE * s->state.job->budget;
+    const size_t from = s->position, chosen_index = s->chosen_index;
+    const size_t last = kiln_ascent_afford(&s->ascent, from, margin_worth_kept);
+    const kiln_trial before = s->chosen;
+    if (s->ascent.items[last].error >= margin_error_left * s->ascent.items[from].error)
+        return KILN_OK;
+
+    kiln_trial trial = before;
+    size_t at = from;
+    for (int i = 0; i < MARGIN_TRIALS && at < last && wants_margin(s, &trial) &&
+                    !kiln_search_out_of_time(&s->state);
+         i++) {
+        at = KILN_MIN(kiln_ascent_find(&s->ascent, at + 1, at, target / trial.erratic_bound), last);
+        char what[64];
+        snprintf(what, sizeof what, "%zu of %zu promotions, for a margin", at, s->ascent.count);
+        KILN_TRY(try_position(s, at, what, &trial, err));
+    }
+    if (s->chosen.erratic_bound >= margin_error_left * before.erratic_bound)
+        s->position = from, s->chosen = before, s->chosen_index = chosen_index;
+    return KILN_OK;
+}
+
 static void close_baseline(search *s)
 {
     kiln_session_destroy(s->state.baseline);
@@ -187,22 +229,20 @@ static kiln_status run(search *s, kiln_error *err)
     s->rungs = kiln_alloc(state->ladders.count, sizeof *s->rungs);
     kiln_job_enter(state->job, "search", 0.4);
     KILN_TRY(try_without_promoting(s, err));
-    if (!is_settled(s)) {
+    bool has_margin = !wants_margin(s, &s->boldest);
+    if (!is_settled(s) || !has_margin) {
         close_baseline(s); /* A probe is nearly all fp32, and two such sessions may not fit. */
-        KILN_TRY(kiln_search_probe(state, &s->boldest, err));
+        double target = state->job->budget * (has_margin ? 1 : KILN_ERRATIC_SHARE);
+        KILN_TRY(kiln_search_probe(state, &s->boldest, target, err));
         KILN_TRY(try_boldest(s, "every layer, the worst refined", err));
-        return climb(s, err);
+        KILN_TRY(climb(s, err));
+        return buy_margin(s, err);
     }
     /* Nothing was probed, so the error that was measured is shared out as estimated. */
     KILN_EACH (ladder, state->ladders)
         if (s->ascent.count && s->ascent.items[0].error > 0)
             ladder->gain = pow(s->boldest.l2 / s->ascent.items[0].error, 2);
     return KILN_OK;
-}
-
-static bool found_a_plan(const search *s)
-{
-    return s->position < s->ascent.count;
 }
 
 static void propose(search *s, kiln_proposal *proposal)
@@ -241,6 +281,13 @@ static void explain(const search *s)
     }
     if (!s->position || !isfinite(s->boldest.bound))
         return;
+    if (passes(s, &s->boldest)) {
+        kiln_report_add_advice(job->report,
+                               "A few layers were promoted to leave a margin for rare samples; "
+                               "--max-error %.2g would lower them all.",
+                               s->boldest.erratic_bound / KILN_ERRATIC_SHARE * 1.05);
+        return;
+    }
     char speed[64] = "";
     if (isfinite(s->boldest_speedup))
         snprintf(speed, sizeof speed, ", at %.2f times the speed of fp32", s->boldest_speedup);

@@ -66,6 +66,7 @@ kiln_status kiln_search_score(const kiln_search_state *s, const size_t *rungs,
                                         rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
                                         &job->machine, samples, &score, err);
     trial->error = score.error, trial->bound = score.bound, trial->l2 = score.l2;
+    trial->erratic_bound = score.erratic_bound;
     trial->is_doubtful = *score.doubt;
     KILN_EACH (output, score.outputs)
         trial->is_doubtful |= output->error.high > job->budget;

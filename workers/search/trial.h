@@ -16,7 +16,7 @@ typedef struct {
 } kiln_search_state;
 
 typedef struct {
-    double error, bound, l2;
+    double error, bound, erratic_bound, l2;
     bool is_doubtful; /* The measure hides something, or the samples are too few for the budget. */
     kiln_shares shares;
     size_t worst_count, worst[KILN_WORST_SAMPLES]; /* The samples with the most error. */
@@ -44,7 +44,9 @@ bool kiln_search_out_of_time(const kiln_search_state *s);
 /* speed.c: drops the kernels of each kind of layer that the model is faster without. */
 kiln_status kiln_search_drop_slow_layers(kiln_search_state *s, kiln_error *err);
 
-/* probe.c: measures each ladder's gain. `whole` is the trial of all first rungs. */
-kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, kiln_error *err);
+/* probe.c: measures each ladder's gain. `whole` is the trial of all first rungs, and `target`
+ * the bound that promotions are to reach. */
+kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, double target,
+                              kiln_error *err);
 
 #endif
