@@ -13,7 +13,8 @@ CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAK
 .PHONY: install archive fixtures picture
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: backend-suite random-suite
-.PHONY: bench bench-accuracy bench-scaling bench-stack bench-products bench-service chaos fuzz test-threads cuda-bundle
+.PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-products bench-service
+.PHONY: chaos fuzz test-threads cuda-bundle
 
 all: build/build.ninja
 	@$(CMAKE) --build build --parallel $(JOBS)
@@ -93,6 +94,9 @@ bench: all setup-zoo
 
 bench-accuracy: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.accuracy $(ARGS)
+
+bench-search: all setup-zoo
+	@$(ZOO_PYTHON) -m bench.search $(ARGS)
 
 bench-scaling: all
 	@$(PYTHON) -m bench.scaling

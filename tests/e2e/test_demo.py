@@ -72,5 +72,5 @@ def test_minilm_is_verified_and_right_on_fresh_sentences(tmp_path):
     result = check.convert("minilm", "int8", 0.10, 32, tmp_path, "--goal", "size")
     assert result.verdict == "verified", result.stderr
     assert result.report["lowered"]["macs"] >= 0.5
-    _, faults = check.judge("minilm", result, 0.10, 16)
+    _, faults = check.judge("minilm", result, 0.10)
     assert not faults

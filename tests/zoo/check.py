@@ -29,7 +29,7 @@ def fresh_errors(original, converted, feeds):
     return [kiln.worst_error([session.run(None, feed) for feed in feeds], want) for session in sessions]
 
 
-def judge(name, result, budget, fresh_count):
+def judge(name, result, budget):
     """Returns the errors on fresh samples, if a model was handed out, and the faults found."""
     if result.status not in (0, 1) or not result.report:
         return [], [f"exit status {result.status}: {result.stderr.strip()[-400:]}"]
@@ -46,7 +46,7 @@ def judge(name, result, budget, fresh_count):
         faults.append(f"{fused} of {blocks} attention blocks are fused")
     try:
         onnx.checker.check_model(result.output, full_check=True)
-        errors = fresh_errors(folder / "model.onnx", result.output, load_feeds(folder / "fresh", fresh_count))
+        errors = fresh_errors(folder / "model.onnx", result.output, load_feeds(folder / "fresh"))
     except Exception as error:  # ONNX Runtime's errors have no narrower base class.
         return [], [*faults, f"invalid file: {error}"]
     if not all(error <= budget * SCATTER for error in errors):
@@ -102,7 +102,7 @@ def main():
                 start_s = time.monotonic()
                 result = convert(name, precision, budget, options.sample_count, scratch, *others)
                 seconds = round(time.monotonic() - start_s)
-                errors, faults = judge(name, result, budget, options.sample_count)
+                errors, faults = judge(name, result, budget)
                 if result.report:
                     (reports / f"{name}.{precision}.json").write_text(
                         Path(scratch, "converted.json").read_text()
