@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "clients/cli/delivery.h"
+#include "clients/cli/shield.h"
 #include "common/files.h"
 #include "passes/onnx.h"
 #include "protocol/options.h"
@@ -28,7 +29,7 @@ typedef struct {
     const kiln_arguments *arguments;
     kiln_job_options options;
     kiln_machine machine;
-    char *scratch;
+    kiln_shield *shield;
     side original, converted;
     char *adapted_path; /* What is judged in the converted file's place, or NULL. */
     kiln_samples *samples;
@@ -73,7 +74,7 @@ static kiln_status read_options(comparison *c, kiln_error *err)
 
 static kiln_status read_side(const comparison *c, side *s, kiln_error *err)
 {
-    KILN_TRY(kiln_folder_create_temporary(c->scratch, &s->scratch, err));
+    KILN_TRY(kiln_folder_create_temporary(c->shield->scratch, &s->scratch, err));
     KILN_TRY(kiln_model_read(s->path, s->scratch, &s->model, err));
     kiln_model_release_pages(s->model);
     return kiln_model_measure_files(s->path, &s->digest, &s->size_bytes, err);
@@ -101,7 +102,7 @@ static kiln_status set_up_judge(comparison *c, double budget, kiln_error *err)
     kiln_samples_source source = {.model = c->original.model,
                                   .path = kiln_argument(c->arguments, "samples"),
                                   .input_shapes = c->options.input_shapes,
-                                  .scratch = c->scratch,
+                                  .scratch = c->shield->scratch,
                                   .hold_out_all = true};
     KILN_TRY(kiln_samples_open(&source, &c->samples, err));
     kiln_report_set_samples(c->report, c->samples);
@@ -110,7 +111,7 @@ static kiln_status set_up_judge(comparison *c, double budget, kiln_error *err)
                               .samples = c->samples,
                               .metric = c->options.metric,
                               .budget = budget,
-                              .scratch = c->scratch,
+                              .scratch = c->shield->scratch,
                               .threads = c->machine.threads};
     return kiln_judge_create(&setup, &c->judge, err);
 }
@@ -176,20 +177,23 @@ static kiln_status hand_out(const comparison *c, kiln_error *err)
 static kiln_status compare(comparison *c, kiln_error *err)
 {
     KILN_TRY(read_options(c, err));
-    KILN_TRY(kiln_folder_create_temporary(NULL, &c->scratch, err));
     KILN_TRY(read_side(c, &c->original, err));
     KILN_TRY(read_side(c, &c->converted, err));
     double budget = start_report(c);
+    c->shield->suspect = c->original.path;
     KILN_TRY(set_up_judge(c, budget, err));
+    c->shield->suspect = c->converted.path;
     KILN_TRY(judge(c, err));
     if (c->verification.verdict != KILN_REJECTED && time_both(c, err) != KILN_OK)
         kiln_report_add_advice(c->report, "The models could not be timed: %s", err->message);
     return hand_out(c, err);
 }
 
-static int run(const kiln_arguments *arguments)
+static int work(kiln_shield *shield, const void *context)
 {
+    const kiln_arguments *arguments = context;
     comparison c = {.arguments = arguments,
+                    .shield = shield,
                     .original.path = arguments->operands.items[0],
                     .converted.path = arguments->operands.items[1]};
     kiln_error err = {0};
@@ -202,12 +206,15 @@ static int run(const kiln_arguments *arguments)
     kiln_samples_destroy(c.samples);
     kiln_model_destroy(c.converted.model);
     kiln_model_destroy(c.original.model);
-    kiln_folder_remove(c.scratch);
     free(c.adapted_path);
     free(c.converted.scratch);
     free(c.original.scratch);
-    free(c.scratch);
     return status;
+}
+
+static int run(const kiln_arguments *arguments)
+{
+    return kiln_shield_run(work, arguments);
 }
 
 static const kiln_flag flags[] = {

@@ -1,8 +1,11 @@
 """A bad model, bad samples or a bad option end with exit status 2, the cause, and no model."""
 
 import gzip
+import os
 import pickle
+import platform
 import re
+import subprocess
 
 import numpy as np
 import onnx
@@ -28,6 +31,31 @@ def test_a_model_that_crashes_the_runtime(tmp_path):
     g = graphs.Graph()
     g.output(g.Conv(g.input("x", [1, 1, 4, 4]), g.weight(1, 1, 1, 1), strides=[0, 0]), None)
     assert_refused(kiln.convert(tmp_path, g.model()), "ONNX Runtime (crashed|.* cannot load)")
+
+
+def dividing(divisor):
+    g = graphs.Graph()
+    x = g.Cast(g.input("x", ["batch", 64]), to=onnx.TensorProto.INT32)
+    quotient = g.Div(x, g.Add(g.Sub(x, x), np.array(divisor, np.int32)))
+    g.output(g.Cast(quotient, to=onnx.TensorProto.FLOAT), ["batch", 64], name="y")
+    return g.model()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only there does a division by zero trap")
+@pytest.mark.parametrize("order", [1, -1])
+def test_verify_names_the_model_that_crashes_the_runtime(tmp_path, order):
+    paths, scratch = [tmp_path / "sound.onnx", tmp_path / "crashing.onnx"], tmp_path / "scratch"
+    onnx.save(dividing(1), paths[0])
+    onnx.save(dividing(0), paths[1])
+    scratch.mkdir()
+    sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":handle_sigfpe=0"
+    environment = os.environ | {"TMPDIR": str(scratch), "ASAN_OPTIONS": sanitizer}
+    done = subprocess.run(
+        [kiln.KILN, "verify", *paths[::order]], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 2, done.stderr
+    assert "crashing.onnx on ONNX Runtime crashed" in done.stderr
+    assert not list(scratch.iterdir())
 
 
 def safetensors(header_bytes):
