@@ -1,55 +1,12 @@
 #include "workers/host.h"
 
-#include <limits.h>
 #include <onnxruntime_c_api.h>
-#include <sched.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/files.h"
 #include "common/sha256.h"
 #include "verify/device.h"
-
-int kiln_host_processor_count(void)
-{
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
-                                                               : (int)sysconf(_SC_NPROCESSORS_ONLN);
-}
-
-/* The rest of the first line that starts with `label`. */
-static bool read_labelled(const char *path, const char *label, char *value, size_t size_bytes)
-{
-    FILE *file = fopen(path, "re");
-    bool found = false;
-    for (char line[PATH_MAX]; file && !found && fgets(line, sizeof line, file);)
-        if ((found = strncmp(line, label, strlen(label)) == 0))
-            snprintf(value, size_bytes, "%.*s", (int)(strcspn(line, "\n") - strlen(label)),
-                     line + strlen(label));
-    if (file)
-        fclose(file);
-    return found;
-}
-
-uint64_t kiln_host_memory_bytes(void)
-{
-    char text[32], group[PATH_MAX] = "";
-    uint64_t bytes = read_labelled("/proc/meminfo", "MemAvailable:", text, sizeof text)
-                         ? strtoull(text, NULL, 10) << 10
-                         : (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
-
-    /* Any of the groups above this one may set the limit. */
-    read_labelled("/proc/self/cgroup", "0::", group, sizeof group);
-    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        char *path = kiln_format("/sys/fs/cgroup%s/memory.max", group);
-        uint64_t limit = read_labelled(path, "", text, sizeof text) ? strtoull(text, NULL, 10) : 0;
-        bytes = limit ? KILN_MIN(bytes, limit) : bytes;
-        free(path);
-    }
-    return bytes;
-}
 
 kiln_device kiln_host_best_device(void)
 {

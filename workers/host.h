@@ -4,11 +4,6 @@
 
 #include "workers/worker.h"
 
-int kiln_host_processor_count(void);
-
-/* What is available now, within this process's control group. */
-uint64_t kiln_host_memory_bytes(void);
-
 /* CUDA if a card is there and its provider loads, and otherwise the CPU. */
 kiln_device kiln_host_best_device(void);
 

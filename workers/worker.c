@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/clock.h"
+#include "workers/allowance.h"
 #include "workers/attempt.h"
 #include "workers/host.h"
 
@@ -25,9 +26,9 @@ kiln_status kiln_worker_create(const kiln_worker_config *config, kiln_worker **w
     kiln_worker *w = *worker = kiln_alloc(1, sizeof *w);
     w->config = *config;
     if (!config->threads)
-        w->config.threads = kiln_host_processor_count();
+        w->config.threads = kiln_allowance_read("").processors;
     if (!config->memory_bytes)
-        w->config.memory_bytes = kiln_host_memory_bytes() / 5 * 4;
+        w->config.memory_bytes = kiln_allowance_read("").memory_bytes / 5 * 4;
     if (!config->precisions)
         w->config.precisions = ~0U;
     if (kiln_host_profile(&w->config, &w->profile, err) == KILN_OK &&
