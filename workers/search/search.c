@@ -294,6 +294,10 @@ static void explain(const search *s)
     kiln_report_add_advice(job->report,
                            "--max-error %.2g would lower %.0f%% of the multiply-adds%s.",
                            s->boldest.bound * 1.05, 100 * s->boldest.shares.macs, speed);
+    if (s->boldest.erratic_bound > job->budget)
+        kiln_report_add_advice(job->report,
+                               "Rare samples cause most of the error. If only a decision matters, "
+                               "such as the best class, --metric may let more be lowered.");
 }
 
 /* By how much the plan that was found serves the goal. Only `auto` needs to know. */
