@@ -36,6 +36,7 @@ typedef struct {
     KILN_VECTOR(group) groups;
     size_t *rungs;
     size_t sample_count, samples[PROBE_SAMPLES];
+    bool is_refined;
 } prober;
 
 static kiln_ladder *ladder_at(const prober *p, size_t i)
@@ -106,20 +107,20 @@ static group *most_doubtful(const prober *p, double least_power)
 
 /* Measures the one layer of `g` with `choice` on its first rung, and keeps the better of the two.
  */
-static kiln_status try_choice(const prober *p, group *g, kiln_choice choice, kiln_error *err)
+static kiln_status try_choice(prober *p, group *g, kiln_choice choice, kiln_error *err)
 {
     kiln_choice *first = &ladder_at(p, g->begin)->rungs[0].choice, before = *first;
     group tried = *g;
     *first = choice;
     KILN_TRY(measure(p, &tried, err));
     if (tried.power < g->power)
-        *g = tried;
+        *g = tried, p->is_refined = true;
     else
         *first = before;
     return KILN_OK;
 }
 
-static kiln_status refine(const prober *p, group *g, double enough, kiln_error *err)
+static kiln_status refine(prober *p, group *g, double enough, kiln_error *err)
 {
     kiln_ladder *ladder = ladder_at(p, g->begin);
     kiln_choice others[KILN_MAX_ALTERNATIVES];
@@ -158,7 +159,7 @@ static kiln_status refine_the_worst(prober *p, double enough, kiln_error *err)
 }
 
 kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, double target,
-                              kiln_error *err)
+                              bool *is_refined, kiln_error *err)
 {
     prober p = {.search = s, .rungs = kiln_alloc(s->ladders.count, sizeof(size_t))};
     for (size_t i = 0; i < s->ladders.count; i++)
@@ -186,6 +187,7 @@ kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, dou
         for (size_t i = each->begin; i < each->end; i++)
             ladder_at(&p, i)->gain = each->power / noise;
     }
+    *is_refined = p.is_refined;
     free(p.groups.items);
     free(p.layers.items);
     free(p.rungs);

@@ -104,6 +104,12 @@ kiln_status kiln_search_time(kiln_search_state *s, const size_t *rungs, double *
     return status;
 }
 
+void kiln_search_close_baseline(kiln_search_state *s)
+{
+    kiln_session_destroy(s->baseline);
+    s->baseline = NULL;
+}
+
 bool kiln_search_out_of_time(const kiln_search_state *s)
 {
     return s->deadline_ms && kiln_monotonic_ms() >= s->deadline_ms;

@@ -39,14 +39,16 @@ kiln_status kiln_search_open(const kiln_search_state *s, const size_t *rungs,
 kiln_status kiln_search_time(kiln_search_state *s, const size_t *rungs, double *speedup,
                              kiln_error *err);
 
+void kiln_search_close_baseline(kiln_search_state *s);
+
 bool kiln_search_out_of_time(const kiln_search_state *s);
 
 /* speed.c: drops the kernels of each kind of layer that the model is faster without. */
 kiln_status kiln_search_drop_slow_layers(kiln_search_state *s, kiln_error *err);
 
 /* probe.c: measures each ladder's gain. `whole` is the trial of all first rungs, and `target`
- * the bound that promotions are to reach. */
+ * the bound that promotions are to reach. `is_refined` says if a first rung's method changed. */
 kiln_status kiln_search_probe(kiln_search_state *s, const kiln_trial *whole, double target,
-                              kiln_error *err);
+                              bool *is_refined, kiln_error *err);
 
 #endif
