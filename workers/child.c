@@ -157,15 +157,21 @@ static kiln_status watch(supervision *s, kiln_error *err)
     }
 }
 
+kiln_status kiln_child_blame_model(const char *model, int signal_number, kiln_error *err)
+{
+    if (signal_number != SIGFPE && signal_number != SIGSEGV)
+        return KILN_OK;
+    return kiln_fail(err, KILN_ERR_INPUT,
+                     "running %s on ONNX Runtime crashed (%s); look for a node with impossible "
+                     "shapes or attributes, or an integer division by zero",
+                     model, strsignal(signal_number));
+}
+
 static kiln_status explain_exit(const supervision *s, int wait_status, kiln_error *err)
 {
     const char *lead = s->last_output[0] ? "; its last output was: " : "";
-    if (WIFSIGNALED(wait_status) && s->runs_reference &&
-        (WTERMSIG(wait_status) == SIGFPE || WTERMSIG(wait_status) == SIGSEGV))
-        return kiln_fail(err, KILN_ERR_INPUT,
-                         "running the original model on ONNX Runtime crashed (%s); look for a node "
-                         "with impossible shapes or attributes, or an integer division by zero",
-                         strsignal(WTERMSIG(wait_status)));
+    if (WIFSIGNALED(wait_status) && s->runs_reference)
+        KILN_TRY(kiln_child_blame_model("the original model", WTERMSIG(wait_status), err));
     if (WIFSIGNALED(wait_status))
         return kiln_fail(err, KILN_ERR_RUNTIME, "the job's process died of signal %d (%s)%s%s",
                          WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)), lead,

@@ -20,4 +20,8 @@ typedef struct {
 /* KILN_OK only if it exited with 0. KILN_ERR_CANCELLED if it was stopped or its lease revoked. */
 kiln_status kiln_child_run(const kiln_child *child, kiln_error *err);
 
+/* KILN_ERR_INPUT, naming `model`, if a process that dies of that signal while it runs a model is
+ * the model's doing. Otherwise KILN_OK. */
+kiln_status kiln_child_blame_model(const char *model, int signal_number, kiln_error *err);
+
 #endif

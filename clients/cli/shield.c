@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -12,16 +11,14 @@
 #include "clients/cli/command.h"
 #include "clients/cli/signals.h"
 #include "common/files.h"
+#include "workers/child.h"
 
 enum { CHECK_EVERY_MS = 10 };
 
 static kiln_status explain_death(const kiln_shield *shield, int number, kiln_error *err)
 {
-    if (shield->suspect && (number == SIGFPE || number == SIGSEGV))
-        return kiln_fail(err, KILN_ERR_INPUT,
-                         "running %s on ONNX Runtime crashed (%s); look for a node with impossible "
-                         "shapes or attributes, or an integer division by zero",
-                         shield->suspect, strsignal(number));
+    if (shield->suspect)
+        KILN_TRY(kiln_child_blame_model(shield->suspect, number, err));
     return kiln_fail(err, KILN_ERR_RUNTIME, "the work's process died of signal %d (%s)%s", number,
                      strsignal(number), number == SIGKILL ? "; memory may have run out" : "");
 }

@@ -7,8 +7,7 @@
 
 typedef struct {
     const char *scratch; /* A folder that is removed afterwards. */
-    const char
-        *suspect; /* The work sets it to the path, from argv, of the model that is running. */
+    const char *suspect; /* The work sets it to the running model's path, from argv. */
 } kiln_shield;
 
 /* Call it before any thread is started. It returns in both processes, each time with the exit
