@@ -125,11 +125,11 @@ bool kiln_conv_is_pretrained_int8(const kiln_node *node)
     return kiln_conv_layer_read(node, &layer) && layer.is_pretrained;
 }
 
-bool kiln_product_read(const kiln_node *node, kiln_product *p)
+bool kiln_filter_layer_read(const kiln_node *node, kiln_filter_layer *p)
 {
     kiln_conv_layer layer;
     if (kiln_conv_layer_read(node, &layer)) {
-        *p = (kiln_product){layer.filter, 2, layer.op.conv.rank};
+        *p = (kiln_filter_layer){layer.filter, 2, layer.op.conv.rank};
         return !layer.is_pretrained;
     }
     if (!kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
@@ -148,7 +148,7 @@ bool kiln_product_read(const kiln_node *node, kiln_product *p)
         .transposed = true,
         .channel_axis = -1,
     };
-    *p = (kiln_product){filter, KILN_LINEAR_BIAS, 0};
+    *p = (kiln_filter_layer){filter, KILN_LINEAR_BIAS, 0};
     return filter.inputs && filter.outputs;
 }
 

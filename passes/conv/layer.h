@@ -20,10 +20,10 @@ typedef struct {
     kiln_filter filter;
     size_t bias_slot;
     int spatial_rank;
-} kiln_product;
+} kiln_filter_layer;
 
 /* False unless the node is one of those, with fp32 constants for its weight and bias. */
-bool kiln_product_read(const kiln_node *node, kiln_product *p);
+bool kiln_filter_layer_read(const kiln_node *node, kiln_filter_layer *p);
 
 /* Why the layer cannot have static scales, or NULL if it can. */
 const char *kiln_conv_static_obstacle(const kiln_node *node, const kiln_conv_layer *layer,

@@ -45,8 +45,8 @@ static bool has_trained_scale(const kiln_value *x)
 }
 
 /* Rounds the first input of `node`, and returns its scale. Readers without gains share a pair. */
-static float round_input(flattening *f, kiln_node *node, const kiln_product *p, kiln_range range,
-                         const float *gains)
+static float round_input(flattening *f, kiln_node *node, const kiln_filter_layer *p,
+                         kiln_range range, const float *gains)
 {
     kiln_value *x = kiln_node_input(node, 0);
     kiln_value *rounded = gains ? NULL : kiln_map_get(&f->rounded, x->name);
@@ -64,7 +64,7 @@ static float round_input(flattening *f, kiln_node *node, const kiln_product *p, 
     return (float)kiln_tensor_get(kiln_node_input(rounded->producer, 1)->constant, 0);
 }
 
-static void round_weights(flattening *f, kiln_node *node, const kiln_product *p,
+static void round_weights(flattening *f, kiln_node *node, const kiln_filter_layer *p,
                           const kiln_rounding *rounding, const kiln_tensor_stats *x)
 {
     kiln_rounded_filter rounded = kiln_round_filter_for(rounding, x, f->lowering->cache, node);
@@ -89,7 +89,7 @@ static void round_weights(flattening *f, kiln_node *node, const kiln_product *p,
     kiln_rounded_filter_free(&rounded);
 }
 
-static const char *obstacle_to(const kiln_product *p, const kiln_tensor_stats *seen)
+static const char *obstacle_to(const kiln_filter_layer *p, const kiln_tensor_stats *seen)
 {
     if (!seen)
         return "no sample reaches it";
@@ -100,7 +100,8 @@ static const char *obstacle_to(const kiln_product *p, const kiln_tensor_stats *s
     return NULL;
 }
 
-static void lower_product(flattening *f, kiln_node *node, const kiln_product *p, kiln_choice choice)
+static void lower_product(flattening *f, kiln_node *node, const kiln_filter_layer *p,
+                          kiln_choice choice)
 {
     const kiln_tensor_stats *seen =
         kiln_stats_find(f->lowering->stats, kiln_node_input(node, 0)->name);
@@ -184,8 +185,8 @@ static void flatten(flattening *f, kiln_node *node)
     const kiln_plan *plan = f->lowering->plan;
     const kiln_choice *choice = kiln_plan_choice(plan, node->name);
     if (choice && choice->precision == KILN_PRECISION_INT8 && !choice->weight_only) {
-        kiln_product p;
-        if (kiln_product_read(node, &p))
+        kiln_filter_layer p;
+        if (kiln_filter_layer_read(node, &p))
             lower_product(f, node, &p, *choice);
         else if (kiln_trained_constant(kiln_node_input(node, 1)))
             kiln_trained_store_codes(kiln_node_input(node, 1));

@@ -43,8 +43,9 @@ static bool read_layer(const kiln_layer *layer, corrector *c)
 {
     kiln_node *node = layer->node;
     const kiln_value *weight = kiln_node_input(node, layer->weight_slot);
-    kiln_product product;
-    if (!kiln_product_read(node, &product) || weight->uses.count > 1 || weight->is_graph_output ||
+    kiln_filter_layer product;
+    if (!kiln_filter_layer_read(node, &product) || weight->uses.count > 1 ||
+        weight->is_graph_output ||
         (layer->kind == KILN_LAYER_LINEAR ? kiln_linear_shares_weight(node)
                                           : product.filter.transposed))
         return false;
@@ -148,6 +149,11 @@ static void correct_layer(const kiln_lowering *lowering, const kiln_layer *layer
     correct(&c);
     free(c.coding.scales);
     kiln_model_release_pages(lowering->model);
+}
+
+bool kiln_drift_can_correct(const kiln_layer *layer)
+{
+    return read_layer(layer, &(corrector){0});
 }
 
 void kiln_drift_request_stats(const kiln_model *model, kiln_stats *stats)

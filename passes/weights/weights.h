@@ -19,7 +19,8 @@ kiln_dtype kiln_storage_dtype(kiln_precision precision);
 /* Stores narrow the fp32 weights that the plan's fp16 and bf16 layers still have, and prunes. */
 void kiln_weights_store_halves(kiln_model *model, const kiln_plan *plan);
 
-/* drift.c: asks for the means that correcting a bias needs. */
+/* drift.c: which layers can have their bias corrected, and the means that it needs. */
+bool kiln_drift_can_correct(const kiln_layer *layer);
 void kiln_drift_request_stats(const kiln_model *model, kiln_stats *stats);
 
 #endif

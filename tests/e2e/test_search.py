@@ -230,6 +230,18 @@ def test_the_drift_that_rounded_weights_cause_is_corrected(tmp_path, kind, preci
     assert replayed.output.read_bytes() == corrected.output.read_bytes()
 
 
+def test_a_shared_weight_is_not_reported_as_corrected(tmp_path):
+    g = Graph()
+    x, shared = g.input("x", ["batch", WIDTH]), g.weight(WIDTH, WIDTH)
+    hidden = g.MatMul(g.Tanh(g.MatMul(x, shared, name="first")), shared, name="second")
+    g.output(g.MatMul(hidden, g.weight(WIDTH, WIDTH), name="own"), ["batch", WIDTH], name="y")
+    options = ("--precision", "fp16", "--correct-bias", "on")
+    done = kiln.convert(tmp_path, g.model(), random_feeds(g.model()), *options)
+    assert set(precisions(done).values()) == {"fp16"}
+    methods = {layer["name"]: layer["method"] for layer in done.report["layers"]}
+    assert methods == {"first": None, "second": None, "own": "bias corrected"}
+
+
 def test_drift_is_corrected_before_a_layer_is_given_up(tmp_path):
     model = with_an_offset_input("conv", biased=True)
     done = kiln.convert(tmp_path, model, random_feeds(model), "--precision", "fp8")

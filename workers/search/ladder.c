@@ -279,10 +279,11 @@ static bool corrects_plain_rungs(const builder *b)
 /* For the rungs that only round: weight-only and 16-bit ones. Returns whether the first changed. */
 static bool choose_correction(const builder *b, kiln_ladder *ladder)
 {
+    if (!kiln_drift_can_correct(&ladder->layer))
+        return false;
     bool before = ladder->rungs[0].choice.correct_bias;
     for (kiln_rung *rung = ladder->rungs; rung < ladder->rungs + ladder->count; rung++)
-        if (ladder->layer.kind != KILN_LAYER_TABLE &&
-            (rung->choice.weight_only || is_half(rung->choice.precision)))
+        if (rung->choice.weight_only || is_half(rung->choice.precision))
             rung->choice.correct_bias = corrects_plain_rungs(b);
     return ladder->rungs[0].choice.correct_bias != before;
 }
