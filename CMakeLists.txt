@@ -16,5 +16,7 @@ endforeach()
 
 include(cmake/install.cmake)
 
+add_subdirectory(tools)
+
 enable_testing()
 add_subdirectory(tests)

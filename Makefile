@@ -6,14 +6,14 @@ JOBS ?= $(shell nproc)
 ENV := $(DEPS)/env
 CMAKE := $(ENV)/bin/cmake
 CTEST := $(ENV)/bin/ctest --output-on-failure --no-tests=error --parallel $(JOBS)
-PYTHON := PYTHONPATH=$(CURDIR)/tests:$(CURDIR)/clients/python $(ENV)/bin/python
-ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tests $(DEPS)/zoo/bin/python
+PYTHON := PYTHONPATH=$(CURDIR)/tools:$(CURDIR)/tests:$(CURDIR)/clients/python $(ENV)/bin/python
+ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tools:$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
 .PHONY: install archive fixtures picture
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: backend-suite random-suite
-.PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-products bench-service
+.PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-service
 .PHONY: chaos fuzz test-threads cuda-bundle
 
 all: build/build.ninja
@@ -90,7 +90,7 @@ backend-suite random-suite: %-suite: all
 
 bench: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.run $(ARGS)
-	@$(if $(ARGS),,$(MAKE) --no-print-directory bench-products bench-stack bench-scaling)
+	@$(if $(ARGS),,$(MAKE) --no-print-directory bench-gemm bench-stack bench-scaling)
 
 bench-accuracy: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.accuracy $(ARGS)
@@ -105,9 +105,9 @@ bench-stack: build/build.ninja setup-zoo
 	@$(CMAKE) --build build --target stack_library
 	@$(ZOO_PYTHON) -m bench.stack_quant $(ARGS)
 
-bench-products: build/build.ninja
-	@$(CMAKE) --build build --target products_bench
-	@build/tests/products_bench $(or $(ARGS),1 16 128 512)
+bench-gemm: build/build.ninja
+	@$(CMAKE) --build build --target gemm_bench
+	@build/tests/gemm_bench $(or $(ARGS),1 16 128 512)
 
 bench-service: all
 	@$(PYTHON) -m bench.service $(ARGS)
@@ -119,7 +119,7 @@ chaos: all
 
 cuda-bundle: all
 	@$(CMAKE) --build build --target cuda_hardware bundle_timer
-	@$(PYTHON) -m cuda.bundle.pack build/kiln-cuda.tar.xz
+	@$(PYTHON) -m gpu_bundle.pack build/kiln-cuda.tar.xz
 
 lint format: build/build.ninja
 	@scripts/setup.sh environment-lint.yml $(DEPS)/lint

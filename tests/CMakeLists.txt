@@ -39,11 +39,8 @@ foreach(source ${python_tests})
   set_tests_properties(${name} PROPERTIES LABELS python TIMEOUT 600 ENVIRONMENT "${test_environment}")
 endforeach()
 
-# The stack kernels, for ctypes.
-add_library(stack_library MODULE EXCLUDE_FROM_ALL bench/stack_library.c)
-target_link_libraries(stack_library PRIVATE kiln_kernels)
-set_target_properties(stack_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-add_dependencies(tests stack_library)
+# Some tests drive the tools, and the rest must keep building.
+add_dependencies(tests stack_library gemm_bench bundle_timer)
 
 add_subdirectory(cpu)
 

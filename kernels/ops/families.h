@@ -10,10 +10,14 @@ extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_p
 
 /* A kiln_op_field for `member` of the spec named `part`. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): offsetof takes no parentheses. */
-#define KILN_FIELD(part, member, field_kind)                                                       \
-    {.name = #member, .kind = (field_kind), .offset = offsetof(kiln_op_spec, part.member)}
-#define KILN_NAMED_FIELD(part, member, list)                                                       \
-    {.name = #member,                                                                              \
+#define KILN_FIELD(part, member, field_kind) KILN_FIELD_AS(#member, part, member, field_kind)
+#define KILN_NAMED_FIELD(part, member, list) KILN_NAMED_FIELD_AS(#member, part, member, list)
+
+/* For a member whose attribute has another name. */
+#define KILN_FIELD_AS(attribute, part, member, field_kind)                                         \
+    {.name = (attribute), .kind = (field_kind), .offset = offsetof(kiln_op_spec, part.member)}
+#define KILN_NAMED_FIELD_AS(attribute, part, member, list)                                         \
+    {.name = (attribute),                                                                          \
      .kind = KILN_FIELD_NAME,                                                                      \
      .offset = offsetof(kiln_op_spec, part.member),                                                \
      .names = (list)}

@@ -6,10 +6,6 @@ add_library(ops_library MODULE EXCLUDE_FROM_ALL ops_library.c)
 target_link_libraries(ops_library PRIVATE kiln_kernels)
 add_dependencies(tests ops_library)
 
-add_executable(products_bench EXCLUDE_FROM_ALL ../bench/products.c)
-target_link_libraries(products_bench PRIVATE kiln_cpu_kernels)
-add_dependencies(tests products_bench)
-
 # The instruction sets that this machine may lack, under emulation.
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" OR KILN_SANITIZE)
   return()

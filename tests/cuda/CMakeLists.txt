@@ -61,8 +61,3 @@ kiln_cuda_test(cuda_emulated_provider cuda-emulated ${KILN_PYTHON} -m pytest tes
 # For a real card. Without one, it is skipped.
 kiln_cuda_program(cuda_hardware hardware.c kiln_cuda_device)
 kiln_cuda_test(cuda_hardware cuda cuda_hardware check)
-
-add_executable(bundle_timer EXCLUDE_FROM_ALL bundle/timer.c)
-target_link_libraries(bundle_timer PRIVATE kiln_verify)
-set_target_properties(bundle_timer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-add_dependencies(tests bundle_timer)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="it needs PyTorch: m
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported")
-    environment = os.environ | {"PYTHONPATH": str(kiln.ROOT / "tests"), "HF_HUB_OFFLINE": "1"}
+    environment = os.environ | {"PYTHONPATH": kiln.PYTHONPATH, "HF_HUB_OFFLINE": "1"}
     subprocess.run(
         [PYTHON, Path(__file__).with_name("export_models.py"), folder], env=environment, check=True
     )

@@ -78,7 +78,7 @@ print(gpu.state.last_algorithm, gpu.state.products)
 
 def test_tuning_reaches_other_workers_and_production(cluster, gpu, tmp_path):
     def run_on_a_new_worker(repeats):
-        environment = {"PYTHONPATH": str(Path(__file__).parents[1]), "KILN_BUILD_DIR": str(kiln.BUILD)}
+        environment = {"PYTHONPATH": kiln.PYTHONPATH, "KILN_BUILD_DIR": str(kiln.BUILD)}
         worker = cluster.start_worker(env=environment)
         job = cluster.submit(f'succeed "$({sys.executable} -c {shlex.quote(RUN_MODEL)} "$folder" {repeats})"')
         cluster.kiln("wait", job.id)

@@ -21,7 +21,7 @@ print(ctypes.CDLL("build/lib/libkiln_cpu.so").kiln_provider_calls(b"QuantLinear"
 
 def run_demo(folder, *arguments, **variables):
     command = [sys.executable, "-m", "zoo.demo", "--folder", folder, "--goal", "size", *arguments]
-    environment = os.environ | {"PYTHONPATH": str(kiln.ROOT / "tests")} | variables
+    environment = os.environ | {"PYTHONPATH": kiln.PYTHONPATH} | variables
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads((folder / "report.json").read_text())["verdict"] == "verified"

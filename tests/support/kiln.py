@@ -15,6 +15,7 @@ from support.graphs import save_feeds, save_model
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("KILN_BUILD_DIR", ROOT / "build")).resolve()
 KILN = BUILD / "bin" / "kiln"
+PYTHONPATH = f"{ROOT / 'tools'}:{ROOT / 'tests'}"  # For a tool that a test starts.
 CPU_PROVIDER = BUILD / "lib" / "libkiln_cpu.so"
 
 
