@@ -2,10 +2,10 @@
  * answers. So whatever a peer has been told survives a crash, and a busy broker syncs less. */
 #include "broker/broker.h"
 
+#include "broker/blob_thread.h"
 #include "broker/gate.h"
 #include "broker/monitor.h"
 #include "broker/ops.h"
-#include "broker/porter.h"
 #include "common/clock.h"
 
 enum {
@@ -20,8 +20,8 @@ struct kiln_broker {
     kiln_broker_state state;
     kiln_queue_policy policy;
     kiln_gate gate;
-    kiln_porter *porter;
-    kiln_latch porter_has_answers;
+    kiln_blob_thread *blob_thread;
+    kiln_latch blob_thread_has_answers;
     kiln_monitor *monitor;
     kiln_broker_figures figures;
     kiln_log_format log;
@@ -34,7 +34,7 @@ static kiln_status load_queue(kiln_broker *b, kiln_error *err)
 {
     kiln_queue_destroy(b->state.queue);
     KILN_TRY(
-        kiln_ledger_load(b->state.store, b->policy, kiln_monotonic_ms(), &b->state.queue, err));
+        kiln_job_store_load(b->state.store, b->policy, kiln_monotonic_ms(), &b->state.queue, err));
     b->state.queue->unix_ms = kiln_unix_ms();
     return KILN_OK;
 }
@@ -48,7 +48,7 @@ static kiln_status start(kiln_broker *b, const kiln_broker_config *config, kiln_
     b->figures.store_bytes = kiln_blobs_used_bytes(b->state.store->blobs);
     if (config->http) /* After the gate, so that a healthy broker is one that takes jobs. */
         KILN_TRY(kiln_monitor_create(config->http, b->state.queue, &b->figures, &b->monitor, err));
-    b->porter = kiln_porter_create(b->state.store->blobs, b->porter_has_answers);
+    b->blob_thread = kiln_blob_thread_create(b->state.store->blobs, b->blob_thread_has_answers);
     kiln_log(b->log, "broker_started",
              json_pack("{so sI}", "store", kiln_printable_string(config->store), "jobs",
                        (json_int_t)b->state.queue->jobs.count));
@@ -61,7 +61,7 @@ kiln_status kiln_broker_create(const kiln_broker_config *config, kiln_broker **b
     kiln_broker *b = *broker = kiln_alloc(1, sizeof *b);
     b->policy.lease_ms = (uint64_t)(config->lease_ms ? config->lease_ms : KILN_DEFAULT_LEASE_MS);
     b->policy.max_attempts = config->max_attempts ? config->max_attempts : KILN_DEFAULT_ATTEMPTS;
-    b->porter_has_answers = kiln_latch_create();
+    b->blob_thread_has_answers = kiln_latch_create();
     b->figures.quota_bytes = config->quota_bytes;
     b->log = config->log;
     b->keeps_ballast = config->mode == KILN_STORE_DURABLE;
@@ -79,7 +79,7 @@ void kiln_broker_destroy(kiln_broker *b)
     if (!b)
         return;
     kiln_monitor_destroy(b->monitor);
-    kiln_porter_destroy(b->porter);
+    kiln_blob_thread_destroy(b->blob_thread);
     KILN_EACH (request, b->state.requests)
         kiln_request_destroy(*request);
     free(b->state.requests.items);
@@ -87,7 +87,7 @@ void kiln_broker_destroy(kiln_broker *b)
     kiln_pins_free(&b->state.pins);
     kiln_queue_destroy(b->state.queue);
     kiln_store_destroy(b->state.store); /* Last: its lock stands for the socket too. */
-    kiln_latch_destroy(b->porter_has_answers);
+    kiln_latch_destroy(b->blob_thread_has_answers);
     json_decref(b->events);
     free(b);
 }
@@ -115,13 +115,13 @@ static kiln_status pass_transfer(kiln_broker *b, kiln_request *request, kiln_err
     kiln_digest digest;
     if (!kiln_digest_from_hex(kiln_field_text(request->fields, "hash"), &digest))
         return kiln_fail(err, KILN_ERR_PROTOCOL, "a blob is named by its SHA-256 in hexadecimal");
-    if (kiln_porter_is_swamped(b->porter)) {
+    if (kiln_blob_thread_is_swamped(b->blob_thread)) {
         kiln_request_destroy(request); /* Its sender will repeat it. */
         return KILN_OK;
     }
     uint64_t pin_ms = kiln_request_is(request, "put") ? UPLOAD_PIN_MS : DOWNLOAD_PIN_MS;
     kiln_pins_add(&b->state.pins, &digest, b->state.queue->now_ms + pin_ms);
-    kiln_porter_give(b->porter, request);
+    kiln_blob_thread_give(b->blob_thread, request);
     return KILN_OK;
 }
 
@@ -134,11 +134,12 @@ static kiln_status pass_sweep(kiln_broker *b, kiln_request *request, kiln_error 
     json_t *doomed = NULL;
     KILN_TRY(kiln_pins_begin_sweep(&b->state.pins, b->state.store, b->state.queue, &doomed, err));
     json_object_set_new(request->fields, "doomed", doomed);
-    kiln_porter_give(b->porter, request);
+    kiln_blob_thread_give(b->blob_thread, request);
     return KILN_OK;
 }
 
-/* Hands the request to the porter, or adds it to the turn. On failure it stays the caller's. */
+/* Hands the request to the blob thread, or adds it to the turn. On failure it stays the caller's.
+ */
 static kiln_status admit(kiln_broker *b, kiln_request *request, kiln_error *err)
 {
     if (kiln_request_is(request, "put") || kiln_request_is(request, "get"))
@@ -172,11 +173,11 @@ static void receive_requests(kiln_broker *b)
     }
 }
 
-static void answer_for_porter(kiln_broker *b)
+static void answer_for_blob_thread(kiln_broker *b)
 {
     kiln_requests answered = {0};
-    kiln_latch_lower(b->porter_has_answers);
-    kiln_porter_collect(b->porter, &answered);
+    kiln_latch_lower(b->blob_thread_has_answers);
+    kiln_blob_thread_collect(b->blob_thread, &answered);
     KILN_EACH (request, answered) {
         if (kiln_request_is(*request, "gc"))
             kiln_pins_end_sweep(&b->state.pins);
@@ -204,7 +205,7 @@ static void save_changes(kiln_broker *b)
                                             "worker", r->worker.text[0] ? r->worker.text : NULL,
                                             "verdict", r->verdict[0] ? r->verdict : NULL));
     }
-    kiln_ledger_save(b->state.store, b->state.queue);
+    kiln_job_store_save(b->state.store, b->state.queue);
 }
 
 static kiln_status apply_and_commit(kiln_broker *b, kiln_error *err)
@@ -289,12 +290,12 @@ static void tick(kiln_broker *b)
 
 kiln_status kiln_broker_run(kiln_broker *b, kiln_latch stop, kiln_error *err)
 {
-    enum { STOP, PEERS, PORTER, AUTHENTICATOR };
+    enum { STOP, PEERS, BLOB_THREAD, AUTHENTICATOR };
     for (uint64_t settled_revision = 0;;) {
         zmq_pollitem_t items[] = {
             [STOP] = {.fd = stop.fd, .events = ZMQ_POLLIN},
             [PEERS] = {.socket = b->gate.socket, .events = ZMQ_POLLIN},
-            [PORTER] = {.fd = b->porter_has_answers.fd, .events = ZMQ_POLLIN},
+            [BLOB_THREAD] = {.fd = b->blob_thread_has_answers.fd, .events = ZMQ_POLLIN},
             [AUTHENTICATOR] = {.socket = b->gate.authenticator, .fd = -1, .events = ZMQ_POLLIN},
         };
         /* What the last turn changed may be what a held request waits for. */
@@ -304,8 +305,8 @@ kiln_status kiln_broker_run(kiln_broker *b, kiln_latch stop, kiln_error *err)
             return KILN_OK;
         if (items[AUTHENTICATOR].revents)
             kiln_gate_authenticate(&b->gate, b->log);
-        if (items[PORTER].revents)
-            answer_for_porter(b);
+        if (items[BLOB_THREAD].revents)
+            answer_for_blob_thread(b);
 
         b->state.queue->now_ms = kiln_monotonic_ms();
         b->state.queue->unix_ms = kiln_unix_ms();

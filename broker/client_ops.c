@@ -56,7 +56,7 @@ static json_t *describe_failure(kiln_store *store, const kiln_job *job)
 {
     kiln_error err;
     if (job->record.ending == KILN_ENDING_REPORTED) {
-        json_t *outcome = kiln_ledger_read(store, KILN_TABLE_OUTCOMES, job);
+        json_t *outcome = kiln_job_store_read(store, KILN_TABLE_OUTCOMES, job);
         kiln_error_from_json(json_object_get(outcome, "error"), &err);
         json_decref(outcome);
         if (job->record.attempts > 1 && !kiln_status_blames_input(err.status))
@@ -136,7 +136,7 @@ static kiln_status submit_spec(kiln_broker_state *state, kiln_request *request, 
     kiln_job *job;
     KILN_TRY(kiln_queue_submit(state->queue, &record, &job, err));
     if (is_new)
-        kiln_ledger_write(state->store, KILN_TABLE_SPECS, job, spec);
+        kiln_job_store_write(state->store, KILN_TABLE_SPECS, job, spec);
     request->reply = describe_job(state, job);
     return KILN_OK;
 }
@@ -226,7 +226,7 @@ static kiln_status logs(kiln_broker_state *state, kiln_request *request, kiln_er
     if (kiln_field_flag(request->fields, "follow") && offset >= job->record.log_bytes &&
         !finished && kiln_request_may_be_held(request, state->queue))
         return KILN_OK;
-    kiln_ledger_read_log(state->store, job, offset, &request->reply_payload);
+    kiln_job_store_read_log(state->store, job, offset, &request->reply_payload);
     request->reply = json_pack("{sb}", "finished", finished);
     return KILN_OK;
 }
@@ -261,7 +261,7 @@ static kiln_status remove_jobs(kiln_broker_state *state, kiln_request *request, 
             return kiln_fail(err, KILN_ERR_USAGE, "job %s is not finished; cancel it first",
                              job->record.id.text);
         json_array_append_new(removed, json_string(job->record.id.text));
-        kiln_ledger_erase(state->store, queue, job);
+        kiln_job_store_erase(state->store, queue, job);
         return KILN_OK;
     }
 
@@ -273,7 +273,7 @@ static kiln_status remove_jobs(kiln_broker_state *state, kiln_request *request, 
             continue;
         }
         json_array_append_new(removed, json_string(job->record.id.text));
-        kiln_ledger_erase(state->store, queue, job);
+        kiln_job_store_erase(state->store, queue, job);
     }
     return KILN_OK;
 }
@@ -281,7 +281,7 @@ static kiln_status remove_jobs(kiln_broker_state *state, kiln_request *request, 
 static kiln_status tuning(kiln_broker_state *state, kiln_request *request, kiln_error *err)
 {
     (void)err;
-    request->reply = json_pack("{so}", "tuning", kiln_ledger_read_tuning(state->store));
+    request->reply = json_pack("{so}", "tuning", kiln_job_store_read_tuning(state->store));
     return KILN_OK;
 }
 

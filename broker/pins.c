@@ -44,7 +44,7 @@ kiln_status kiln_pins_claim(kiln_pins *pins, kiln_store *store, const json_t *ow
                             kiln_error *err)
 {
     json_t *files = json_object_get(owner, "files"), *file;
-    json_t *missing = kiln_ledger_missing_file(store, owner);
+    json_t *missing = kiln_job_store_missing_file(store, owner);
     size_t index;
     json_array_foreach (files, index, file)
         if (json_object_get(pins->doomed, kiln_field_text(file, "hash")))
@@ -64,7 +64,7 @@ kiln_status kiln_pins_claim(kiln_pins *pins, kiln_store *store, const json_t *ow
 /* False if the document cannot be read. */
 static bool spare_files(json_t *doomed, kiln_store *store, kiln_table table, const kiln_job *job)
 {
-    json_t *owner = kiln_ledger_read(store, table, job), *file;
+    json_t *owner = kiln_job_store_read(store, table, job), *file;
     bool is_readable = owner != NULL;
     size_t index;
     json_array_foreach (json_object_get(owner, "files"), index, file)

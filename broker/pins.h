@@ -1,10 +1,10 @@
 /* What keeps clean-up and transfers out of each other's way. A blob in transfer is pinned for a
  * while, since no job names it yet. One that clean-up has chosen is doomed, and counts as missing
- * from then on, although the porter is yet to remove it. */
+ * from then on, although the blob thread is yet to remove it. */
 #ifndef KILN_BROKER_PINS_H
 #define KILN_BROKER_PINS_H
 
-#include "broker/ledger.h"
+#include "broker/job_store.h"
 
 /* Starts zeroed. */
 typedef struct {

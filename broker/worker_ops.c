@@ -96,8 +96,8 @@ static kiln_status heartbeat(kiln_broker_state *state, kiln_request *request, ki
     uint64_t known_bytes = job->record.log_bytes - job->record.lease_log_start;
     if (offset <= known_bytes && known_bytes - offset < text.size_bytes) {
         size_t skip = known_bytes - offset;
-        kiln_ledger_append_log(state->store, state->queue, job,
-                               (kiln_bytes){text.data + skip, text.size_bytes - skip});
+        kiln_job_store_append_log(state->store, state->queue, job,
+                                  (kiln_bytes){text.data + skip, text.size_bytes - skip});
     }
     return KILN_OK;
 }
@@ -107,9 +107,9 @@ static kiln_status take_outcome(kiln_broker_state *state, kiln_queue_worker *wor
 {
     KILN_TRY(kiln_outcome_check(outcome, err));
     KILN_TRY(kiln_pins_claim(&state->pins, state->store, outcome, err));
-    kiln_ledger_merge_tuning(state->store, json_object_get(outcome, "tuning"));
+    kiln_job_store_merge_tuning(state->store, json_object_get(outcome, "tuning"));
     json_object_del(outcome, "tuning");
-    kiln_ledger_write(state->store, KILN_TABLE_OUTCOMES, worker->job, outcome);
+    kiln_job_store_write(state->store, KILN_TABLE_OUTCOMES, worker->job, outcome);
     if (json_object_get(outcome, "error"))
         kiln_queue_fail(state->queue, worker, kiln_field_flag(fields, "retry"));
     else

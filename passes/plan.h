@@ -25,9 +25,9 @@ typedef struct {
     kiln_precision precision;
     bool weight_only; /* The weight is stored narrow, and the arithmetic stays fp32. */
     kiln_scaling scaling;
-    kiln_grain grain;
+    kiln_granularity granularity;
     kiln_calibration calibration; /* For static scales. */
-    bool wide;                    /* int8 weights use all 8 bits, at some cost in speed. */
+    bool full_range;              /* int8 weights use all 8 bits, at some cost in speed. */
     float smoothing;              /* SmoothQuant's alpha; 0 for none. */
     int rotation; /* How many of a linear layer's input channels are mixed; 0 for none. */
     bool correct_bias;

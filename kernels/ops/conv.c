@@ -26,7 +26,7 @@ static const kiln_op_field int_conv_fields[] = {
 
 static const kiln_op_field quant_conv_fields[] = {
     SHARED_FIELDS,
-    KILN_FIELD(conv, wide, KILN_FIELD_BOOL),
+    KILN_FIELD_AS("wide", conv, full_range, KILN_FIELD_BOOL),
 };
 
 static const kiln_op_input int_conv_inputs[KILN_INT_CONV_INPUT_COUNT] = {
@@ -227,7 +227,7 @@ static void write_quant_conv(const kiln_op_spec *spec, kiln_buffer *text)
     const kiln_conv_spec *s = &spec->conv;
     /* uint8 times full-range int8 saturates on AVX2, and uint8 times uint8 does not. The runtime
      * folds the shift when it loads the model. */
-    if (s->wide)
+    if (s->full_range)
         kiln_buffer_printf(text, "w_signed = Cast <to = 6> (weight)\n"
                                  "w_shift = Constant <value = int32 {128}> ()\n"
                                  "w_shifted = Add (w_signed, w_shift)\n"
@@ -238,7 +238,7 @@ static void write_quant_conv(const kiln_op_spec *spec, kiln_buffer *text)
     kiln_buffer_printf(text, "y = QLinearConv ");
     kiln_body_conv_attributes(s, text);
     kiln_buffer_printf(text, " (x, x_scale, x_zero, %s, weight_scale, w_zero, y_scale, y_zero%s)\n",
-                       s->wide ? "w" : "weight", s->has_bias ? ", bias" : "");
+                       s->full_range ? "w" : "weight", s->has_bias ? ", bias" : "");
 }
 
 const kiln_op_family kiln_int_conv_family = {

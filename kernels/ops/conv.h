@@ -67,7 +67,7 @@ typedef struct {
     bool transposed;
     int output_padding[KILN_CONV_MAX_RANK], output_shape[KILN_CONV_MAX_RANK];
 
-    bool wide; /* QuantConv only: weights may exceed ±KILN_NARROW_WEIGHT_MAX. */
+    bool full_range; /* QuantConv only: weights may exceed ±KILN_REDUCED_RANGE_MAX. */
 } kiln_conv_spec;
 
 static inline bool kiln_conv_mode_is_valid(kiln_precision mode)

@@ -4,7 +4,7 @@
 const char *const kiln_activation_names[] = {"none", "relu", "gelu", "gelu-tanh", "silu", NULL};
 const char *const kiln_scaling_names[] = {"none",   "row",   "row-affine", "static",
                                           "tensor", "block", "given",      NULL};
-const char *const kiln_grain_names[] = {"channel", "tensor", "block", NULL};
+const char *const kiln_granularity_names[] = {"channel", "tensor", "block", NULL};
 
 enum { LINEAR_FIELD_COUNT = 5 };
 
@@ -15,11 +15,11 @@ static const kiln_op_field fields[] = {
     KILN_FIELD(linear, has_bias, KILN_FIELD_BOOL),
     KILN_FIELD(linear, has_residual, KILN_FIELD_BOOL),
     KILN_NAMED_FIELD(linear, scaling, kiln_scaling_names),
-    KILN_NAMED_FIELD(linear, weight_grain, kiln_grain_names),
+    KILN_NAMED_FIELD_AS("weight_grain", linear, weight_granularity, kiln_granularity_names),
     KILN_NAMED_FIELD(linear, x_activation, kiln_activation_names),
     KILN_FIELD(linear, has_smooth, KILN_FIELD_BOOL),
     KILN_FIELD(linear, rotation, KILN_FIELD_INT),
-    KILN_FIELD(linear, wide, KILN_FIELD_BOOL),
+    KILN_FIELD_AS("wide", linear, full_range, KILN_FIELD_BOOL),
     KILN_FIELD(linear, ties_away, KILN_FIELD_BOOL),
     KILN_FIELD(linear, zero, KILN_FIELD_INT),
     KILN_FIELD(linear, min, KILN_FIELD_INT),
@@ -77,11 +77,12 @@ static bool quant_linear_is_valid(const kiln_op_spec *spec)
         return false;
     if (s->weight_dtype == KILN_FLOAT8_E4M3)
         return s->scaling != KILN_SCALING_ROW_AFFINE &&
-               (s->scaling == KILN_SCALING_BLOCK) == (s->weight_grain == KILN_GRAIN_BLOCK);
+               (s->scaling == KILN_SCALING_BLOCK) ==
+                   (s->weight_granularity == KILN_GRANULARITY_BLOCK);
     if (s->scaling == KILN_SCALING_STATIC &&
         !(INT8_MIN <= s->min && s->min <= s->zero && s->zero <= s->max && s->max <= INT8_MAX))
         return false;
-    return s->weight_dtype == KILN_INT8 && s->weight_grain == KILN_GRAIN_CHANNEL &&
+    return s->weight_dtype == KILN_INT8 && s->weight_granularity == KILN_GRANULARITY_CHANNEL &&
            s->scaling != KILN_SCALING_TENSOR && s->scaling != KILN_SCALING_BLOCK;
 }
 
@@ -186,7 +187,7 @@ static void write_int8_product(const kiln_linear_spec *s, kiln_buffer *text)
 
     /* uint8 times full-range int8 saturates on AVX2, and uint8 times uint8 does not. The runtime
      * folds the shift when it loads the model. */
-    if (s->wide)
+    if (s->full_range)
         kiln_buffer_printf(text, "w_signed = Cast <to = 6> (weight)\n"
                                  "w_shift = Constant <value = int32 {128}> ()\n"
                                  "w_shifted = Add (w_signed, w_shift)\n"

@@ -16,7 +16,7 @@
 enum {
     KILN_SCALE_BLOCK = 128,
     /* Two products of a uint8 and a weight this small fit in 16 bits, so AVX2 cannot saturate. */
-    KILN_NARROW_WEIGHT_MAX = 64,
+    KILN_REDUCED_RANGE_MAX = 64,
     KILN_MIN_ROTATION = 16,
     KILN_MAX_ROTATION = 128,
     KILN_MAX_ROTATED_DEPTH = 32768,
@@ -65,10 +65,11 @@ typedef enum {
 } kiln_scaling;
 
 typedef enum {
-    KILN_GRAIN_CHANNEL, /* weight_scale is [N]. int8 has no other. */
-    KILN_GRAIN_TENSOR,  /* A scalar. */
-    KILN_GRAIN_BLOCK,   /* [⌈K/128⌉, ⌈N/128⌉]. Goes with KILN_SCALING_BLOCK, and only with it. */
-} kiln_grain;
+    KILN_GRANULARITY_CHANNEL, /* weight_scale is [N]. int8 has no other. */
+    KILN_GRANULARITY_TENSOR,  /* A scalar. */
+    KILN_GRANULARITY_BLOCK,   /* [⌈K/128⌉, ⌈N/128⌉]. Goes with KILN_SCALING_BLOCK, and only with it.
+                               */
+} kiln_granularity;
 
 typedef struct {
     kiln_dtype dtype;
@@ -78,11 +79,11 @@ typedef struct {
 
     /* QuantLinear only. */
     kiln_scaling scaling;
-    kiln_grain weight_grain;
+    kiln_granularity weight_granularity;
     kiln_activation x_activation; /* e4m3 with ROW only: v = x_activation(x) · smooth. */
     bool has_smooth;
-    int rotation; /* 0 for none. Only for int8, with ROW or ROW_AFFINE. */
-    bool wide;    /* int8 weights may exceed ±KILN_NARROW_WEIGHT_MAX. */
+    int rotation;    /* 0 for none. Only for int8, with ROW or ROW_AFFINE. */
+    bool full_range; /* int8 weights may exceed ±KILN_REDUCED_RANGE_MAX. */
     bool ties_away;
     int zero, min, max; /* In int8's terms: a uint8 zero point of 0 is −128. */
 } kiln_linear_spec;
@@ -97,6 +98,6 @@ static inline bool kiln_rotation_fits(int rotation, size_t depth)
 
 extern const char *const kiln_activation_names[];
 extern const char *const kiln_scaling_names[];
-extern const char *const kiln_grain_names[];
+extern const char *const kiln_granularity_names[];
 
 #endif

@@ -27,7 +27,7 @@ static const kiln_op_field fields[] = {
     KILN_FIELD(patch, has_residual, KILN_FIELD_BOOL),
     KILN_FIELD(patch, has_gain, KILN_FIELD_BOOL),
     KILN_FIELD(patch, rotation, KILN_FIELD_INT),
-    KILN_FIELD(patch, wide, KILN_FIELD_BOOL),
+    KILN_FIELD_AS("wide", patch, full_range, KILN_FIELD_BOOL),
 };
 
 static const kiln_op_input inputs[KILN_PATCH_INPUT_COUNT] = {
@@ -91,7 +91,7 @@ static bool is_valid(const kiln_op_spec *spec)
             return false;
     }
     return (s->groups == 1 || s->form == KILN_PATCH_DEPTHWISE) &&
-           (!(s->wide || s->rotation) || kiln_patch_is_int8(s)) &&
+           (!(s->full_range || s->rotation) || kiln_patch_is_int8(s)) &&
            (!s->rotation || kiln_rotation_fits(s->rotation, 0));
 }
 
@@ -200,13 +200,13 @@ static void write_int8_sum(const kiln_patch_conv_spec *s, kiln_buffer *text)
     kiln_buffer_printf(text, "w_taps = Transpose <perm = [");
     write_run(text, 2, s->rank + 1);
     kiln_buffer_printf(text, ", 1, 0]> (weight)\nw_matrix = Flatten <axis = -1> (w_taps)\n");
-    kiln_buffer_printf(text, s->wide ? "w_signed = Cast <to = 6> (w_matrix)\n"
-                                       "w_shift = Constant <value = int32 {128}> ()\n"
-                                       "w_shifted = Add (w_signed, w_shift)\n"
-                                       "w = Cast <to = 2> (w_shifted)\n"
-                                       "w_zero = Constant <value = uint8 {128}> ()\n"
-                                     : "w = Identity (w_matrix)\n"
-                                       "w_zero = Constant <value = int8 {0}> ()\n");
+    kiln_buffer_printf(text, s->full_range ? "w_signed = Cast <to = 6> (w_matrix)\n"
+                                             "w_shift = Constant <value = int32 {128}> ()\n"
+                                             "w_shifted = Add (w_signed, w_shift)\n"
+                                             "w = Cast <to = 2> (w_shifted)\n"
+                                             "w_zero = Constant <value = uint8 {128}> ()\n"
+                                           : "w = Identity (w_matrix)\n"
+                                             "w_zero = Constant <value = int8 {0}> ()\n");
     kiln_buffer_printf(text,
                        "x_zero = Constant <value = uint8 {128}> ()\n"
                        "sums = MatMulInteger (%s, w, x_zero, w_zero)\n"

@@ -52,9 +52,9 @@ typedef struct {
     int pads_before[KILN_CONV_MAX_RANK], pads_after[KILN_CONV_MAX_RANK];
     kiln_patch_activation activation;
     bool has_residual;
-    bool has_gain; /* And shift. */
-    int rotation;  /* int8 only; 0 for none. */
-    bool wide;     /* int8 weights may exceed ±KILN_NARROW_WEIGHT_MAX. */
+    bool has_gain;   /* And shift. */
+    int rotation;    /* int8 only; 0 for none. */
+    bool full_range; /* int8 weights may exceed ±KILN_REDUCED_RANGE_MAX. */
 } kiln_patch_conv_spec;
 
 static inline bool kiln_patch_is_int8(const kiln_patch_conv_spec *spec)

@@ -49,10 +49,10 @@ static bool cuda_runs_linear(const kiln_op_spec *spec)
     return kiln_name_index(scalings, kiln_scaling_names[s->scaling]) >= 0 &&
            kiln_name_index(activations, kiln_activation_names[s->activation]) >= 0 &&
            kiln_name_index(activations, kiln_activation_names[s->x_activation]) >= 0 &&
-           (s->weight_dtype == KILN_INT8
-                ? s->weight_grain == KILN_GRAIN_CHANNEL && s->scaling != KILN_SCALING_TENSOR &&
-                      s->scaling != KILN_SCALING_BLOCK && !s->x_activation
-                : kiln_dtype_is_float(s->weight_dtype)) &&
+           (s->weight_dtype == KILN_INT8 ? s->weight_granularity == KILN_GRANULARITY_CHANNEL &&
+                                               s->scaling != KILN_SCALING_TENSOR &&
+                                               s->scaling != KILN_SCALING_BLOCK && !s->x_activation
+                                         : kiln_dtype_is_float(s->weight_dtype)) &&
            sets_only(spec, NAMES("dtype", "weight_dtype", "activation", "has_bias", "has_residual",
                                  "scaling", "weight_grain", "x_activation", "has_smooth",
                                  "rotation", "wide", "ties_away", "zero", "min", "max"));

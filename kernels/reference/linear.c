@@ -17,11 +17,12 @@ static kiln_status check_scales(const kiln_op_spec *spec, const kiln_tensor *inp
     kiln_tensor blocks = {.rank = 2,
                           .dims = {KILN_CEIL_DIV(weight_dims[0], KILN_SCALE_BLOCK),
                                    KILN_CEIL_DIV(weight_dims[1], KILN_SCALE_BLOCK)}};
-    if (s->weight_grain == KILN_GRAIN_CHANNEL)
+    if (s->weight_granularity == KILN_GRANULARITY_CHANNEL)
         KILN_TRY(kiln_expect_vector(spec, inputs, KILN_LINEAR_WEIGHT_SCALE, weight_dims[1], err));
-    if (s->weight_grain == KILN_GRAIN_TENSOR && (scale->rank > 1 || kiln_tensor_count(scale) != 1))
+    if (s->weight_granularity == KILN_GRANULARITY_TENSOR &&
+        (scale->rank > 1 || kiln_tensor_count(scale) != 1))
         return kiln_fail_shape(spec, inputs, KILN_LINEAR_WEIGHT_SCALE, "a scalar", err);
-    if (s->weight_grain == KILN_GRAIN_BLOCK && !kiln_tensor_same_shape(scale, &blocks))
+    if (s->weight_granularity == KILN_GRANULARITY_BLOCK && !kiln_tensor_same_shape(scale, &blocks))
         return kiln_fail_shape(spec, inputs, KILN_LINEAR_WEIGHT_SCALE,
                                kiln_dims_text(blocks.dims, 2).text, err);
 
@@ -241,10 +242,10 @@ static double weight_at(const kiln_op_spec *spec, const kiln_tensor *inputs, siz
     if (spec->family == KILN_FAMILY_LINEAR)
         return weight;
     const float *scales = inputs[KILN_LINEAR_WEIGHT_SCALE].data;
-    if (spec->linear.weight_grain == KILN_GRAIN_BLOCK)
+    if (spec->linear.weight_granularity == KILN_GRANULARITY_BLOCK)
         return weight * scales[k / KILN_SCALE_BLOCK * KILN_CEIL_DIV(columns, KILN_SCALE_BLOCK) +
                                n / KILN_SCALE_BLOCK];
-    return weight * scales[spec->linear.weight_grain == KILN_GRAIN_CHANNEL ? n : 0];
+    return weight * scales[spec->linear.weight_granularity == KILN_GRANULARITY_CHANNEL ? n : 0];
 }
 
 void kiln_linear_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,

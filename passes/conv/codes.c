@@ -59,10 +59,10 @@ void kiln_codes_clip(kiln_codes *codes, kiln_range bounds, kiln_node *before)
     codes->value = kiln_node_emit(before->graph, before, "Clip", KILN_UINT8, 3, inputs);
 }
 
-bool kiln_codes_are_wide(size_t count, const int8_t *codes)
+bool kiln_codes_use_full_range(size_t count, const int8_t *codes)
 {
     for (size_t i = 0; i < count; i++)
-        if (abs(codes[i]) > KILN_NARROW_WEIGHT_MAX)
+        if (abs(codes[i]) > KILN_REDUCED_RANGE_MAX)
             return true;
     return false;
 }
@@ -73,7 +73,7 @@ void kiln_become_quant_conv(kiln_node *node, const kiln_conv_layer *layer,
 {
     kiln_op_spec op = layer->op;
     op.family = KILN_FAMILY_QUANT_CONV;
-    op.conv.wide = kiln_codes_are_wide(kiln_tensor_count(layer->shape), weights->codes);
+    op.conv.full_range = kiln_codes_use_full_range(kiln_tensor_count(layer->shape), weights->codes);
     op.conv.has_bias = false;
 
     int64_t count = (int64_t)layer->filter.outputs;

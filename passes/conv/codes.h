@@ -27,8 +27,8 @@ kiln_value *kiln_codes_dequantise(const kiln_codes *codes, kiln_node *before);
 /* Clips `codes->value` before `before`, unless the ends of the grid already keep to `bounds`. */
 void kiln_codes_clip(kiln_codes *codes, kiln_range bounds, kiln_node *before);
 
-/* Does a weight exceed ±KILN_NARROW_WEIGHT_MAX? */
-bool kiln_codes_are_wide(size_t count, const int8_t *codes);
+/* Does a weight exceed ±KILN_REDUCED_RANGE_MAX? */
+bool kiln_codes_use_full_range(size_t count, const int8_t *codes);
 
 /* Turns the layer's node into a QuantConv, and sets `y->value` to its new output. The bias, which
  * is real, must fit int32 in steps of the products. `constants` is as for kiln_constant_share. */

@@ -1,9 +1,9 @@
 /* What planning needs to know of convolutions. passes/lower.h has the pass that lowers them.
  *
  * A choice of int8 makes a Conv a PatchConv if its scaling is ROW_AFFINE and the layer fits, and
- * otherwise a QuantConv. Both heed `wide`, `correct_bias`, `smoothing` and `compensate`, and the
- * second `calibration`. With the scaling TENSOR it makes an IntConv. So does any ConvTranspose, and
- * a choice of int16, int31 or int_with_ll. */
+ * otherwise a QuantConv. Both heed `full_range`, `correct_bias`, `smoothing` and `compensate`, and
+ * the second `calibration`. With the scaling TENSOR it makes an IntConv. So does any ConvTranspose,
+ * and a choice of int16, int31 or int_with_ll. */
 #ifndef KILN_PASSES_CONV_CONV_H
 #define KILN_PASSES_CONV_CONV_H
 

@@ -96,7 +96,7 @@ static void quantise(patch_pass *p, const kiln_node *node, const kiln_conv_layer
     kiln_rounded_filter rounded =
         kiln_round_filter_in(&operands.rounding, &operands.basis, p->lowering->cache, node);
     spec->rotation = (int)operands.basis.rotation;
-    spec->wide = kiln_codes_are_wide(kiln_tensor_count(layer->shape), rounded.codes);
+    spec->full_range = kiln_codes_use_full_range(kiln_tensor_count(layer->shape), rounded.codes);
     inputs[KILN_PATCH_WEIGHT] =
         kiln_constant_share(&p->constants, layer->weight, "int8", KILN_INT8, layer->shape->rank,
                             layer->shape->dims, rounded.codes);

@@ -142,7 +142,7 @@ kiln_rounding kiln_rounding_for(const kiln_filter *filter, const kiln_choice *ch
     bool sees_all_taps = !filter->transposed || filter->taps == 1;
     return (kiln_rounding){
         .filter = *filter,
-        .code_max = choice->wide ? INT8_MAX : KILN_NARROW_WEIGHT_MAX,
+        .code_max = choice->full_range ? INT8_MAX : KILN_REDUCED_RANGE_MAX,
         .x_scale = x_scale,
         .x_means = correct && sees_all_taps ? x_seen->channel_mean : NULL,
         .compensate = choice->compensate && sees_all_taps,

@@ -14,7 +14,7 @@
 
 typedef struct {
     const kiln_value *weight;
-    kiln_grain grain;
+    kiln_granularity granularity;
     kiln_value *codes, *scales;
 } coded_weight;
 
@@ -26,16 +26,16 @@ typedef struct {
 /* Block scales go with each other. Anything that e4m3 does not have means a scale for each row. */
 static kiln_scaling scaling_of(const kiln_choice *choice)
 {
-    if (choice->scaling == KILN_SCALING_BLOCK || choice->grain == KILN_GRAIN_BLOCK)
+    if (choice->scaling == KILN_SCALING_BLOCK || choice->granularity == KILN_GRANULARITY_BLOCK)
         return KILN_SCALING_BLOCK;
     if (choice->scaling == KILN_SCALING_STATIC || choice->scaling == KILN_SCALING_TENSOR)
         return choice->scaling;
     return KILN_SCALING_ROW;
 }
 
-static kiln_grain grain_of(const kiln_choice *choice)
+static kiln_granularity granularity_of(const kiln_choice *choice)
 {
-    return scaling_of(choice) == KILN_SCALING_BLOCK ? KILN_GRAIN_BLOCK : choice->grain;
+    return scaling_of(choice) == KILN_SCALING_BLOCK ? KILN_GRANULARITY_BLOCK : choice->granularity;
 }
 
 static kiln_value *weight_of(const kiln_node *node)
@@ -44,18 +44,19 @@ static kiln_value *weight_of(const kiln_node *node)
 }
 
 /* For block scales, this only vets the weight. */
-static bool choose_coding(const kiln_node *node, kiln_grain grain, kiln_coding *coding)
+static bool choose_coding(const kiln_node *node, kiln_granularity granularity, kiln_coding *coding)
 {
     const kiln_value *weight = weight_of(node);
     return kiln_is_float_constant(weight) &&
            kiln_coding_choose(weight->constant, KILN_FLOAT8_E4M3,
-                              grain == KILN_GRAIN_CHANNEL ? 1 : KILN_WHOLE_TENSOR, coding);
+                              granularity == KILN_GRANULARITY_CHANNEL ? 1 : KILN_WHOLE_TENSOR,
+                              coding);
 }
 
 static bool can_be_coded(const kiln_node *node)
 {
     kiln_coding coding;
-    if (!choose_coding(node, KILN_GRAIN_TENSOR, &coding))
+    if (!choose_coding(node, KILN_GRANULARITY_TENSOR, &coding))
         return false;
     free(coding.scales);
     return true;
@@ -78,30 +79,32 @@ static const kiln_choice *fp8_choice(const fp8_pass *pass, const kiln_node *node
                                                                                      : NULL;
 }
 
-static const coded_weight *find_coded(fp8_pass *pass, const kiln_node *node, kiln_grain grain)
+static const coded_weight *find_coded(fp8_pass *pass, const kiln_node *node,
+                                      kiln_granularity granularity)
 {
     KILN_EACH (coded, pass->coded)
-        if (coded->weight == weight_of(node) && coded->grain == grain)
+        if (coded->weight == weight_of(node) && coded->granularity == granularity)
             return coded;
     return NULL;
 }
 
 /* Adds the two constants for `node`'s weight, zeroed. */
-static coded_weight add_coded(fp8_pass *pass, const kiln_node *node, kiln_grain grain)
+static coded_weight add_coded(fp8_pass *pass, const kiln_node *node, kiln_granularity granularity)
 {
     const kiln_value *weight = weight_of(node);
     const int64_t *dims = weight->constant->dims;
     const int64_t blocks[] = {KILN_CEIL_DIV(dims[0], KILN_SCALE_BLOCK),
                               KILN_CEIL_DIV(dims[1], KILN_SCALE_BLOCK)};
-    int scale_rank = grain == KILN_GRAIN_BLOCK ? 2 : grain == KILN_GRAIN_CHANNEL;
+    int scale_rank =
+        granularity == KILN_GRANULARITY_BLOCK ? 2 : granularity == KILN_GRANULARITY_CHANNEL;
     kiln_arena *arena = pass->lowering->model->arena;
-    coded_weight coded = {.weight = weight, .grain = grain};
+    coded_weight coded = {.weight = weight, .granularity = granularity};
     coded.codes =
         kiln_constant_create(weight->graph, kiln_arena_format(arena, "%s_e4m3", weight->name),
                              KILN_FLOAT8_E4M3, 2, dims, NULL);
     coded.scales = kiln_constant_create(
         weight->graph, kiln_arena_format(arena, "%s_scale", weight->name), KILN_FLOAT32, scale_rank,
-        grain == KILN_GRAIN_BLOCK ? blocks : dims + 1, NULL);
+        granularity == KILN_GRANULARITY_BLOCK ? blocks : dims + 1, NULL);
     KILN_PUSH(pass->coded, coded);
     return coded;
 }
@@ -109,10 +112,10 @@ static coded_weight add_coded(fp8_pass *pass, const kiln_node *node, kiln_grain 
 static bool is_fellow_expert(fp8_pass *pass, const kiln_node *first, const kiln_node *other)
 {
     const kiln_choice *choice = fp8_choice(pass, other);
-    return choice && grain_of(choice) == KILN_GRAIN_BLOCK &&
+    return choice && granularity_of(choice) == KILN_GRANULARITY_BLOCK &&
            kiln_is_float_constant(weight_of(other)) &&
            kiln_tensor_same_shape(weight_of(first)->constant, weight_of(other)->constant) &&
-           !find_coded(pass, other, KILN_GRAIN_BLOCK) && can_be_coded(other);
+           !find_coded(pass, other, KILN_GRANULARITY_BLOCK) && can_be_coded(other);
 }
 
 /* Quantises `node`'s weight in one stack with those of the equal-shaped layers that read the same
@@ -124,7 +127,7 @@ static void code_experts(fp8_pass *pass, const kiln_node *node)
     KILN_EACH (use, kiln_node_input(node, KILN_LINEAR_X)->uses)
         if (use->slot == KILN_LINEAR_X && is_fellow_expert(pass, node, use->node))
             KILN_PUSH(matrices,
-                      add_coded(pass, use->node, KILN_GRAIN_BLOCK).weight->constant->data);
+                      add_coded(pass, use->node, KILN_GRANULARITY_BLOCK).weight->constant->data);
     if (!matrices.count)
         return;
 
@@ -150,27 +153,28 @@ static void code_experts(fp8_pass *pass, const kiln_node *node)
     free(matrices.items);
 }
 
-static void code_alone(fp8_pass *pass, const kiln_node *node, kiln_grain grain)
+static void code_alone(fp8_pass *pass, const kiln_node *node, kiln_granularity granularity)
 {
     kiln_coding coding;
-    if (!choose_coding(node, grain, &coding))
+    if (!choose_coding(node, granularity, &coding))
         return;
-    coded_weight coded = add_coded(pass, node, grain);
+    coded_weight coded = add_coded(pass, node, granularity);
     kiln_coding_encode(&coding, coded.weight->constant, coded.codes->constant->data);
     memcpy(coded.scales->constant->data, coding.scales, coding.channel_count * sizeof(float));
     free(coding.scales);
 }
 
 /* NULL if the weight cannot be coded. */
-static const coded_weight *code_weight(fp8_pass *pass, const kiln_node *node, kiln_grain grain)
+static const coded_weight *code_weight(fp8_pass *pass, const kiln_node *node,
+                                       kiln_granularity granularity)
 {
-    if (!find_coded(pass, node, grain)) {
-        if (grain == KILN_GRAIN_BLOCK)
+    if (!find_coded(pass, node, granularity)) {
+        if (granularity == KILN_GRANULARITY_BLOCK)
             code_experts(pass, node);
         else
-            code_alone(pass, node, grain);
+            code_alone(pass, node, granularity);
     }
-    return find_coded(pass, node, grain);
+    return find_coded(pass, node, granularity);
 }
 
 /* Returns why the layer is left as it was, or NULL. */
@@ -180,7 +184,7 @@ static const char *lower_layer(fp8_pass *pass, kiln_node *node, const kiln_choic
     spec.family = KILN_FAMILY_QUANT_LINEAR;
     spec.linear.weight_dtype = KILN_FLOAT8_E4M3;
     spec.linear.scaling = scaling_of(choice);
-    spec.linear.weight_grain = grain_of(choice);
+    spec.linear.weight_granularity = granularity_of(choice);
     kiln_value *inputs[KILN_LINEAR_INPUT_COUNT];
     for (size_t slot = 0; slot < KILN_LINEAR_INPUT_COUNT; slot++)
         inputs[slot] = kiln_node_input(node, slot);
@@ -195,7 +199,7 @@ static const char *lower_layer(fp8_pass *pass, kiln_node *node, const kiln_choic
         inputs[KILN_LINEAR_X_SCALE] =
             kiln_constant_float(node->graph, "x_scale", static_scale(x, choice));
     }
-    const coded_weight *coded = code_weight(pass, node, spec.linear.weight_grain);
+    const coded_weight *coded = code_weight(pass, node, spec.linear.weight_granularity);
     if (!coded)
         return "its weight is empty or holds values that fp8 would clamp";
     inputs[KILN_LINEAR_WEIGHT] = coded->codes;
@@ -274,7 +278,7 @@ double kiln_fp8_estimate_error(const kiln_node *node, const kiln_choice *choice,
         stats ? kiln_stats_find(stats, kiln_node_input(node, KILN_LINEAR_X)->name) : NULL;
     kiln_coding coding;
     if ((scaling_of(choice) == KILN_SCALING_STATIC && !x) ||
-        !choose_coding(node, grain_of(choice), &coding))
+        !choose_coding(node, granularity_of(choice), &coding))
         return INFINITY;
     const kiln_tensor *weight = weight_of(node)->constant;
     double weight_error = kiln_coding_error(&coding, weight);

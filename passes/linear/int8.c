@@ -75,7 +75,8 @@ const char *kiln_int8_layer_prepare(const kiln_node *node, const kiln_choice *ch
     if (!isfinite(absmax(layer->weight, layer->depth * layer->width)))
         return "its weight holds NaN or infinity";
 
-    layer->greatest_code = choice->wide || layer->is_trained ? INT8_MAX : KILN_NARROW_WEIGHT_MAX;
+    layer->greatest_code =
+        choice->full_range || layer->is_trained ? INT8_MAX : KILN_REDUCED_RANGE_MAX;
     layer->least_code = layer->is_trained ? INT8_MIN : -layer->greatest_code;
     layer->scales = kiln_alloc(layer->width, sizeof(float));
     if (layer->is_trained)

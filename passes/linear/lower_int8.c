@@ -9,7 +9,7 @@
 /* A weight as codes. Layers that share the weight share these. */
 typedef struct {
     kiln_value *codes, *scales;
-    bool wide;
+    bool full_range;
 } coded_weight;
 
 typedef struct {
@@ -30,8 +30,8 @@ static void round_compensating(kiln_weight_cache *cache, const kiln_node *node,
                                int8_t *codes)
 {
     size_t count = layer->depth * layer->width;
-    char *key = kiln_format("%d %d %d %a %s", choice->wide, choice->rotation, choice->correct_bias,
-                            choice->smoothing, node->name);
+    char *key = kiln_format("%d %d %d %a %s", choice->full_range, choice->rotation,
+                            choice->correct_bias, choice->smoothing, node->name);
     if (!kiln_weight_cache_get(cache, key, count, codes)) {
         kiln_int8_round_compensating(layer, choice->correct_bias, codes);
         kiln_weight_cache_put(cache, key, count, codes);
@@ -42,7 +42,7 @@ static void round_compensating(kiln_weight_cache *cache, const kiln_node *node,
 static bool exceeds_narrow(const int8_t *codes, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (abs(codes[i]) > KILN_NARROW_WEIGHT_MAX)
+        if (abs(codes[i]) > KILN_REDUCED_RANGE_MAX)
             return true;
     return false;
 }
@@ -59,7 +59,8 @@ static coded_weight *code_weight(const int8_pass *pass, const kiln_node *node,
         round_compensating(pass->lowering->cache, node, choice, layer, codes);
     else
         kiln_int8_round_nearest(layer, codes);
-    coded->wide = layer->greatest_code > KILN_NARROW_WEIGHT_MAX && exceeds_narrow(codes, count);
+    coded->full_range =
+        layer->greatest_code > KILN_REDUCED_RANGE_MAX && exceeds_narrow(codes, count);
     coded->codes = derive(weight, "int8", KILN_INT8, 2, dims, codes);
     coded->scales = derive(weight, "scale", KILN_FLOAT32, 1, &dims[1], layer->scales);
     free(codes);
@@ -116,7 +117,7 @@ static void rewrite(int8_pass *pass, kiln_node *node, const kiln_choice *choice,
         kiln_int8_correct_bias(layer, coded->codes->constant->data, corrected);
     }
     spec.linear.weight_dtype = KILN_INT8;
-    spec.linear.wide = coded->wide;
+    spec.linear.full_range = coded->full_range;
     inputs[KILN_LINEAR_WEIGHT] = coded->codes;
     inputs[KILN_LINEAR_WEIGHT_SCALE] = coded->scales;
     kiln_node_become_fused(node, &spec, inputs);

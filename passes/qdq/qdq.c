@@ -110,7 +110,7 @@ static void lower_product(flattening *f, kiln_node *node, const kiln_filter_laye
         kiln_model_note(f->lowering->model, PASS, node, "it stays fp32: %s", obstacle);
         return;
     }
-    choice.wide = false; /* It needs uint8 weights, which TensorRT does not take. */
+    choice.full_range = false; /* It needs uint8 weights, which TensorRT does not take. */
     kiln_range range = seen->ranges[choice.calibration];
     float *gains = NULL;
     if (choice.smoothing > 0 && !has_trained_scale(kiln_node_input(node, 0))) {

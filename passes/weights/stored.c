@@ -19,7 +19,7 @@ void kiln_stored_find(const kiln_model *model, kiln_stored_list *known)
         kiln_stored stored = {kiln_node_input(node, KILN_LINEAR_WEIGHT),
                               kiln_node_input(node, KILN_LINEAR_WEIGHT_SCALE), 1};
         if (stored.codes->constant && stored.codes->graph == model->graph &&
-            node->fused->linear.weight_grain == KILN_GRAIN_CHANNEL &&
+            node->fused->linear.weight_granularity == KILN_GRANULARITY_CHANNEL &&
             (!stored.scales || (stored.scales->constant && stored.scales->graph == model->graph)))
             KILN_PUSH(*known, stored);
     }

@@ -182,7 +182,7 @@ TEST(a_variant_that_the_kernels_do_not_know_is_declined)
         .linear = {.dtype = KILN_FLOAT32, .weight_dtype = KILN_INT8, .scaling = KILN_SCALING_ROW}};
     kiln_op_spec others[] = {known, known, known};
     others[0].linear.scaling = KILN_SCALING_BLOCK;
-    others[1].linear.weight_grain = KILN_GRAIN_TENSOR;
+    others[1].linear.weight_granularity = KILN_GRANULARITY_TENSOR;
     others[2].linear.weight_dtype = KILN_UINT8;
     assert_true(kiln_op_has_kernel(&known, KILN_DEVICE_CUDA));
     for (size_t i = 0; i < KILN_COUNT(others); i++)

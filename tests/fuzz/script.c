@@ -6,7 +6,7 @@
 #include <zmq.h>
 
 #include "broker/broker.h"
-#include "broker/ledger.h"
+#include "broker/job_store.h"
 
 enum { MAX_REQUESTS = 32 };
 
@@ -70,8 +70,8 @@ static json_t *receive_reply(void *socket)
     return reply;
 }
 
-/* A request may be held, so its own answer is not awaited. The queue and the porter each work in
- * order: once both have answered a probe, they have dealt with it. Says whether anything else
+/* A request may be held, so its own answer is not awaited. The queue and the blob thread each work
+ * in order: once both have answered a probe, they have dealt with it. Says whether anything else
  * was answered. */
 static bool settle(void *socket, kiln_error *refusal)
 {
@@ -170,7 +170,7 @@ size_t script_audit(const char *folder)
     kiln_store *store;
     kiln_audit audit = {0};
     expect_ok(kiln_store_open(folder, KILN_STORE_TEMPORARY, 0, &store, &test_error));
-    expect_ok(kiln_ledger_audit(store, &audit, &test_error));
+    expect_ok(kiln_job_store_audit(store, &audit, &test_error));
     if (audit.faults)
         kiln_fail(&test_error, KILN_ERR_STORE, "%s", audit.text.data);
     kiln_buffer_free(&audit.text);

@@ -102,8 +102,8 @@ static int8_t *narrow_weight(kiln_random *random, size_t count, float spread)
     int8_t *weight = kiln_alloc(count, 1);
     for (size_t i = 0; i < count; i++)
         weight[i] =
-            (int8_t)fmin(fmax(rint(spread * kiln_random_normal(random)), -KILN_NARROW_WEIGHT_MAX),
-                         KILN_NARROW_WEIGHT_MAX);
+            (int8_t)fmin(fmax(rint(spread * kiln_random_normal(random)), -KILN_REDUCED_RANGE_MAX),
+                         KILN_REDUCED_RANGE_MAX);
     return weight;
 }
 

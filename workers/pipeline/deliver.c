@@ -116,7 +116,7 @@ static void describe_method(const kiln_choice *choice, kiln_buffer *text)
         kiln_buffer_printf(text, ", %s", kiln_scaling_names[choice->scaling]);
     if (choice->scaling == KILN_SCALING_STATIC)
         kiln_buffer_printf(text, " %s", kiln_calibration_names[choice->calibration]);
-    if (choice->wide)
+    if (choice->full_range)
         kiln_buffer_printf(text, ", 8-bit weights");
     if (choice->smoothing > 0)
         kiln_buffer_printf(text, ", smoothed %.2g", choice->smoothing);

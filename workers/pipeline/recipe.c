@@ -60,14 +60,14 @@ static float *unpack_floats(const char *text, size_t count, kiln_arena *arena)
 static json_t *pack_layer(const kiln_plan_entry *entry)
 {
     const kiln_choice *c = &entry->choice;
-    return json_pack("{s:o, s:{s:s, s:b, s:s, s:s, s:s, s:b, s:f, s:b, s:b, s:b, s:i, s:[ii]}}",
-                     "name", pack_name(entry->layer), "choice", "precision",
-                     kiln_precision_names[c->precision], "weight_only", c->weight_only, "scaling",
-                     kiln_scaling_names[c->scaling], "grain", kiln_grain_names[c->grain],
-                     "calibration", kiln_calibration_names[c->calibration], "wide", c->wide,
-                     "smoothing", (double)c->smoothing, "correct_bias", c->correct_bias,
-                     "compensate", c->compensate, "ties_away", c->ties_away, "rotation",
-                     c->rotation, "bounds", c->bound_min, c->bound_max);
+    return json_pack(
+        "{s:o, s:{s:s, s:b, s:s, s:s, s:s, s:b, s:f, s:b, s:b, s:b, s:i, s:[ii]}}", "name",
+        pack_name(entry->layer), "choice", "precision", kiln_precision_names[c->precision],
+        "weight_only", c->weight_only, "scaling", kiln_scaling_names[c->scaling], "grain",
+        kiln_granularity_names[c->granularity], "calibration",
+        kiln_calibration_names[c->calibration], "wide", c->full_range, "smoothing",
+        (double)c->smoothing, "correct_bias", c->correct_bias, "compensate", c->compensate,
+        "ties_away", c->ties_away, "rotation", c->rotation, "bounds", c->bound_min, c->bound_max);
 }
 
 static kiln_status unpack_choice(const char *field, const char *const names[], const char *text,
@@ -80,14 +80,14 @@ static kiln_status unpack_choice(const char *field, const char *const names[], c
 
 static kiln_status unpack_layer(json_t *packed, kiln_plan *plan, kiln_error *err)
 {
-    const char *name, *precision, *scaling, *grain, *calibration;
+    const char *name, *precision, *scaling, *granularity, *calibration;
     int weight_only, wide, correct_bias, compensate, ties_away, rotation, low, high;
     double smoothing;
     json_error_t problem;
     if (json_unpack_ex(packed, &problem, 0,
                        "{s:s, s:{s:s, s:b, s:s, s:s, s:s, s:b, s:F, s:b, s:b, s:b, s:i, s:[ii]}}",
                        "name", &name, "choice", "precision", &precision, "weight_only",
-                       &weight_only, "scaling", &scaling, "grain", &grain, "calibration",
+                       &weight_only, "scaling", &scaling, "grain", &granularity, "calibration",
                        &calibration, "wide", &wide, "smoothing", &smoothing, "correct_bias",
                        &correct_bias, "compensate", &compensate, "ties_away", &ties_away,
                        "rotation", &rotation, "bounds", &low, &high) != 0)
@@ -95,7 +95,7 @@ static kiln_status unpack_layer(json_t *packed, kiln_plan *plan, kiln_error *err
     int named[4];
     KILN_TRY(unpack_choice("precision", kiln_precision_names, precision, &named[0], err));
     KILN_TRY(unpack_choice("scaling", kiln_scaling_names, scaling, &named[1], err));
-    KILN_TRY(unpack_choice("grain", kiln_grain_names, grain, &named[2], err));
+    KILN_TRY(unpack_choice("grain", kiln_granularity_names, granularity, &named[2], err));
     KILN_TRY(unpack_choice("calibration", kiln_calibration_names, calibration, &named[3], err));
     if (named[0] == KILN_PRECISION_AUTO)
         return kiln_fail(err, KILN_ERR_INPUT, "'precision' cannot be 'auto'");
@@ -107,9 +107,9 @@ static kiln_status unpack_layer(json_t *packed, kiln_plan *plan, kiln_error *err
                   (kiln_choice){.precision = (kiln_precision)named[0],
                                 .weight_only = weight_only,
                                 .scaling = (kiln_scaling)named[1],
-                                .grain = (kiln_grain)named[2],
+                                .granularity = (kiln_granularity)named[2],
                                 .calibration = (kiln_calibration)named[3],
-                                .wide = wide,
+                                .full_range = wide,
                                 .smoothing = (float)smoothing,
                                 .correct_bias = correct_bias,
                                 .compensate = compensate,

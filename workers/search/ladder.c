@@ -13,7 +13,7 @@
 static const double costly_method_share = 0.9, rotation_share = 0.96;
 
 /* Of the time that int8 saves, the share left with full 8-bit weights on a CPU. */
-static const double wide_speed_share = 0.4;
+static const double full_range_speed_share = 0.4;
 
 typedef struct {
     const kiln_job *job;
@@ -62,8 +62,8 @@ static double worth_of(const builder *b, const kiln_choice *choice)
     double elements = weight->constant ? (double)kiln_tensor_count(weight->constant) : 0;
     double size = stored_bytes ? elements * (double)(4 - stored_bytes) / b->total_bytes : 0;
     double speed = choice->weight_only ? 0 : b->ladder->macs / b->total_macs;
-    if (choice->wide && b->job->machine.device == KILN_DEVICE_CPU)
-        speed *= wide_speed_share;
+    if (choice->full_range && b->job->machine.device == KILN_DEVICE_CPU)
+        speed *= full_range_speed_share;
     return b->job->for_speed ? speed + 0.02 * size : size + 0.25 * speed;
 }
 
@@ -192,7 +192,7 @@ static void add_int8(const builder *b)
     kiln_rung best = best_int8(b, choice);
     choose_rotation(b, choice, &best);
     add(b, best);
-    best.choice.wide = true;
+    best.choice.full_range = true;
     if (!is_flat)
         add(b, rung_of(b, best.choice));
 }
@@ -202,11 +202,11 @@ static void add_fp8(const builder *b)
     const char *scaling = b->job->options->scaling;
     kiln_choice choice = {.precision = KILN_PRECISION_FP8, .scaling = KILN_SCALING_ROW};
     kiln_choice blocks = {KILN_PRECISION_FP8, .scaling = KILN_SCALING_BLOCK,
-                          .grain = KILN_GRAIN_BLOCK};
+                          .granularity = KILN_GRANULARITY_BLOCK};
     if (scaling)
         choice.scaling = kiln_name_index(kiln_scaling_names, scaling);
     if (choice.scaling == KILN_SCALING_TENSOR || choice.scaling == KILN_SCALING_STATIC)
-        choice.grain = KILN_GRAIN_TENSOR;
+        choice.granularity = KILN_GRANULARITY_TENSOR;
     kiln_rung best = rung_of(b, choice.scaling == KILN_SCALING_BLOCK ? blocks : choice);
     if (!scaling)
         consider(b, &best, blocks, costly_method_share);

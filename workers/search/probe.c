@@ -127,13 +127,13 @@ static kiln_status refine(prober *p, group *g, double enough, kiln_error *err)
     size_t count = kiln_ladder_alternatives(p->search->job, ladder, others);
     for (size_t i = 0; i < count && g->power > enough && !kiln_search_out_of_time(p->search); i++)
         KILN_TRY(try_choice(p, g, others[i], err));
-    if (!count || !ladder->rungs[1].choice.wide)
+    if (!count || !ladder->rungs[1].choice.full_range)
         return KILN_OK;
 
     /* The next rung is the same method with 8-bit weights. */
     kiln_choice narrow = ladder->rungs[0].choice;
     group wide = *g;
-    ladder->rungs[0].choice.wide = true;
+    ladder->rungs[0].choice.full_range = true;
     ladder->rungs[1].choice = ladder->rungs[0].choice;
     kiln_status status = measure(p, &wide, err);
     ladder->rungs[0].choice = narrow;

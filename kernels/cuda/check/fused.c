@@ -101,28 +101,28 @@ static kiln_linear_spec draw_quantisation(kiln_trial *trial)
     static const struct {
         kiln_dtype dtype;
         kiln_scaling scaling;
-        kiln_grain grain;
+        kiln_granularity granularity;
     } variants[] = {
-        {KILN_FLOAT8_E4M3, KILN_SCALING_ROW, KILN_GRAIN_CHANNEL},
-        {KILN_FLOAT8_E4M3, KILN_SCALING_TENSOR, KILN_GRAIN_TENSOR},
-        {KILN_FLOAT8_E4M3, KILN_SCALING_BLOCK, KILN_GRAIN_BLOCK},
-        {KILN_FLOAT8_E4M3, KILN_SCALING_STATIC, KILN_GRAIN_TENSOR},
-        {KILN_FLOAT8_E4M3, KILN_SCALING_GIVEN, KILN_GRAIN_CHANNEL},
-        {KILN_FLOAT8_E4M3, KILN_SCALING_ROW, KILN_GRAIN_TENSOR},
-        {KILN_FLOAT8_E4M3, KILN_SCALING_TENSOR, KILN_GRAIN_CHANNEL},
-        {KILN_INT8, KILN_SCALING_ROW, KILN_GRAIN_CHANNEL},
-        {KILN_INT8, KILN_SCALING_ROW_AFFINE, KILN_GRAIN_CHANNEL},
-        {KILN_INT8, KILN_SCALING_STATIC, KILN_GRAIN_CHANNEL},
-        {KILN_INT8, KILN_SCALING_GIVEN, KILN_GRAIN_CHANNEL},
+        {KILN_FLOAT8_E4M3, KILN_SCALING_ROW, KILN_GRANULARITY_CHANNEL},
+        {KILN_FLOAT8_E4M3, KILN_SCALING_TENSOR, KILN_GRANULARITY_TENSOR},
+        {KILN_FLOAT8_E4M3, KILN_SCALING_BLOCK, KILN_GRANULARITY_BLOCK},
+        {KILN_FLOAT8_E4M3, KILN_SCALING_STATIC, KILN_GRANULARITY_TENSOR},
+        {KILN_FLOAT8_E4M3, KILN_SCALING_GIVEN, KILN_GRANULARITY_CHANNEL},
+        {KILN_FLOAT8_E4M3, KILN_SCALING_ROW, KILN_GRANULARITY_TENSOR},
+        {KILN_FLOAT8_E4M3, KILN_SCALING_TENSOR, KILN_GRANULARITY_CHANNEL},
+        {KILN_INT8, KILN_SCALING_ROW, KILN_GRANULARITY_CHANNEL},
+        {KILN_INT8, KILN_SCALING_ROW_AFFINE, KILN_GRANULARITY_CHANNEL},
+        {KILN_INT8, KILN_SCALING_STATIC, KILN_GRANULARITY_CHANNEL},
+        {KILN_INT8, KILN_SCALING_GIVEN, KILN_GRANULARITY_CHANNEL},
     };
     size_t index = trial->number % KILN_COUNT(variants);
     return (kiln_linear_spec){.dtype = kiln_trial_dtype(trial),
                               .weight_dtype = variants[index].dtype,
                               .scaling = variants[index].scaling,
-                              .weight_grain = variants[index].grain,
+                              .weight_granularity = variants[index].granularity,
                               .has_smooth = variants[index].scaling != KILN_SCALING_GIVEN &&
                                             kiln_trial_flip(trial),
-                              .wide = true,
+                              .full_range = true,
                               .ties_away = kiln_trial_flip(trial),
                               .zero = KILN_PICK(trial, 0, -20, 7),
                               .min = KILN_PICK(trial, -128, -100),
@@ -151,7 +151,7 @@ void kiln_check_quant_linear(kiln_trial *trial)
     in[KILN_LINEAR_WEIGHT_SCALE] =
         blocked ? VALUES(trial, KILN_FLOAT32, 1e-4, 2e-3, KILN_CEIL_DIV(depth, 128), 2)
                 : VALUES(trial, KILN_FLOAT32, 1e-4, 2e-3,
-                         s->weight_grain == KILN_GRAIN_TENSOR ? 1 : columns);
+                         s->weight_granularity == KILN_GRANULARITY_TENSOR ? 1 : columns);
     /* A static scale that is a power of two makes ties. */
     in[KILN_LINEAR_X_SCALE] = given ? VALUES(trial, KILN_FLOAT32, 0.01, 0.03, rows, 1)
                                     : VALUES(trial, KILN_FLOAT32, 0x1p-6, 0x1p-6, 1);
@@ -173,7 +173,7 @@ void kiln_check_halves(kiln_trial *trial)
                                                                .weight_dtype = coded[kind],
                                                                .scaling = KILN_SCALING_ROW,
                                                                .has_smooth = kiln_trial_flip(trial),
-                                                               .wide = true}}};
+                                                               .full_range = true}}};
     kiln_linear_spec *s = &c.spec.linear;
     if (kind == 2 && trial->number % 4 >= 2) {
         s->rotation = trial->number % 2 ? KILN_MAX_ROTATION : KILN_PICK(trial, 16, 32);

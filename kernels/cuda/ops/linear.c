@@ -69,7 +69,7 @@ bool kiln_cuda_pack(kiln_work *work, kiln_cuda_constants *constants, const kiln_
 
 static float *keep_scales(const layer *l, const kiln_tensor *scales)
 {
-    if (l->spec->weight_grain == KILN_GRAIN_BLOCK)
+    if (l->spec->weight_granularity == KILN_GRANULARITY_BLOCK)
         return keep_transposed(l->work, scales, scales->dims[1], KILN_ROUND_UP(scales->dims[0], 4));
     size_t size_bytes = l->gemm.columns * sizeof(float);
     float *kept = kiln_work_allocate(l->work, size_bytes);
@@ -299,7 +299,7 @@ static void run_fp8(layer *l)
 {
     const kiln_linear_spec *s = l->spec;
     kiln_gemm *g = &l->gemm;
-    bool one_scale_each = s->weight_grain == KILN_GRAIN_TENSOR &&
+    bool one_scale_each = s->weight_granularity == KILN_GRANULARITY_TENSOR &&
                           (s->scaling == KILN_SCALING_STATIC || s->scaling == KILN_SCALING_TENSOR);
     g->scaling = s->scaling == KILN_SCALING_BLOCK ? KILN_GEMM_SCALE_BLOCK
                  : one_scale_each                 ? KILN_GEMM_SCALE_TENSOR

@@ -65,7 +65,7 @@ static void is_exact_with_rare_large_weights(void **state)
     kiln_random random = {5};
     int8_t weight[DEPTH][COLUMNS];
     for (int group = 2; group <= KILN_MAX_GROUP; group *= 2) {
-        int bound = KILN_NARROW_WEIGHT_MAX / group;
+        int bound = KILN_REDUCED_RANGE_MAX / group;
         for (size_t k = 0; k < DEPTH; k++)
             for (size_t n = 0; n < COLUMNS; n++)
                 weight[k][n] = (int8_t)(bound - kiln_random_below(&random, 4)) * (n % 3 ? 1 : -1);

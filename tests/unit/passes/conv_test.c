@@ -96,12 +96,12 @@ TEST(a_kept_node_ends_the_chain)
 TEST(weights_of_one_sign_do_not_saturate)
 {
     for (int variant = 0; variant < 4; variant++) {
-        kiln_choice choice = {.precision = KILN_PRECISION_INT8, .wide = variant % 2};
+        kiln_choice choice = {.precision = KILN_PRECISION_INT8, .full_range = variant % 2};
         trial t = prepare(test_model("g (" X ", float[8,8,3,3] p_a) => (" Y ") <float k = {9}> {"
                                      " s = Add(x, k)  y = " CONV "(s, p_a) }"),
                           choice, variant / 2);
         const kiln_node *conv = test_first_op(lower(&t), variant / 2 ? "Conv" : "QuantConv");
-        assert_int_equal(conv->fused && conv->fused->conv.wide, variant == 1);
+        assert_int_equal(conv->fused && conv->fused->conv.full_range, variant == 1);
         finish(&t, 0.01);
     }
 }
@@ -210,7 +210,7 @@ TEST(cost_and_error_are_estimated)
 
     /* Three roundings, each with steps of about 1/30 of a standard deviation. */
     double narrow = kiln_conv_estimate_error(a, &int8, t.stats);
-    kiln_choice wide = {.precision = KILN_PRECISION_INT8, .wide = true};
+    kiln_choice wide = {.precision = KILN_PRECISION_INT8, .full_range = true};
     expect_near(narrow, sqrt(3.0 / 12) / 30, 0.005);
     assert_true(kiln_conv_estimate_error(a, &wide, t.stats) < narrow);
     expect_near(

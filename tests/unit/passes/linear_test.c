@@ -168,7 +168,7 @@ TEST(trained_scales_are_kept_and_other_readers_keep_their_qdq)
     const kiln_node *node = test_first_op(lowered, "QuantLinear");
     assert_int_equal(node->fused->linear.scaling, KILN_SCALING_STATIC);
     assert_int_equal(node->fused->linear.zero, -28);
-    assert_true(node->fused->linear.wide);
+    assert_true(node->fused->linear.full_range);
     assert_true(kiln_tensor_get(kiln_node_input(node, KILN_LINEAR_WEIGHT_SCALE)->constant, 3) ==
                 0.03F);
     expect_same_outputs(lowered, plain, 1e-5);
@@ -253,7 +253,7 @@ TEST(bias_correction_and_compensation_each_cut_the_error_on_fresh_rows)
     assert_true(corrected < 0.5 * output_error(&layer, plain, no_bias, fresh));
     assert_true(output_error(&layer, compensated, compensated_bias, fresh) < 0.6 * corrected);
     for (size_t i = 0; i < KILN_COUNT(compensated); i++)
-        assert_true(abs(compensated[i]) <= KILN_NARROW_WEIGHT_MAX);
+        assert_true(abs(compensated[i]) <= KILN_REDUCED_RANGE_MAX);
     kiln_int8_layer_free(&layer);
     kiln_stats_destroy(stats);
     kiln_model_destroy(fused);

@@ -166,7 +166,8 @@ TEST(infinities_and_the_lowest_float_are_never_clamped)
 
 TEST(fp8_experts_keep_their_own_weights_and_a_shared_one_is_coded_once)
 {
-    for (kiln_grain grain = KILN_GRAIN_CHANNEL; grain <= KILN_GRAIN_BLOCK; grain++) {
+    for (kiln_granularity granularity = KILN_GRANULARITY_CHANNEL;
+         granularity <= KILN_GRANULARITY_BLOCK; granularity++) {
         kiln_model *source = test_model(
             "g (float[8, 130] x, float[8, 130] z, float[130, 140] w_a, float[130, 140] w_b,"
             "   float[130, 20] w_c)"
@@ -176,7 +177,7 @@ TEST(fp8_experts_keep_their_own_weights_and_a_shared_one_is_coded_once)
             "  c = MatMul (x, w_c)"
             "  d = MatMul (z, w_b) }");
         weight_data(source, "w_b")[139] = 3;
-        kiln_choice choice = {.precision = KILN_PRECISION_FP8, .grain = grain};
+        kiln_choice choice = {.precision = KILN_PRECISION_FP8, .granularity = granularity};
         kiln_model *model = lowered(source, choice, choice);
         expect_ops(model, "QuantLinear QuantLinear QuantLinear QuantLinear");
         expect_stored(model, source, KILN_FLOAT8_E4M3, 3, 0.05);

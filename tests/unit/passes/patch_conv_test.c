@@ -159,10 +159,10 @@ TEST(every_rank_and_padding_has_a_body)
     };
     for (size_t i = 0; i < 2 * KILN_COUNT(graphs); i++) {
         kiln_choice choice = patched;
-        choice.wide = i % 2;
+        choice.full_range = i % 2;
         trial t = prepare(test_model("%s", graphs[i / 2]), choice, false);
         expect_ops(lower(&t), "Transpose PatchConv Transpose");
-        assert_int_equal(spec_of(&t, "y")->wide, choice.wide);
+        assert_int_equal(spec_of(&t, "y")->full_range, choice.full_range);
         finish(&t, 0.02);
     }
 }

@@ -1,4 +1,4 @@
-#include "broker/porter.h"
+#include "broker/blob_thread.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -9,7 +9,7 @@ enum {
     REQUEST_BYTES = 4096, /* What a request is reckoned to weigh, besides its payload. */
 };
 
-struct kiln_porter {
+struct kiln_blob_thread {
     kiln_blobs *blobs;
     kiln_latch has_answers;
     pthread_t thread;
@@ -87,80 +87,80 @@ static size_t take_batch(kiln_requests *waiting, kiln_request **batch)
 
 static void *run(void *context)
 {
-    kiln_porter *porter = context;
-    pthread_mutex_lock(&porter->lock);
-    while (!porter->is_stopping) {
-        if (!porter->waiting.count) {
-            pthread_cond_wait(&porter->has_work, &porter->lock);
+    kiln_blob_thread *blob_thread = context;
+    pthread_mutex_lock(&blob_thread->lock);
+    while (!blob_thread->is_stopping) {
+        if (!blob_thread->waiting.count) {
+            pthread_cond_wait(&blob_thread->has_work, &blob_thread->lock);
             continue;
         }
         kiln_request *batch[CHUNKS_A_COMMIT];
-        size_t count = take_batch(&porter->waiting, batch);
-        pthread_mutex_unlock(&porter->lock);
-        serve_batch(porter->blobs, batch, count);
-        pthread_mutex_lock(&porter->lock);
+        size_t count = take_batch(&blob_thread->waiting, batch);
+        pthread_mutex_unlock(&blob_thread->lock);
+        serve_batch(blob_thread->blobs, batch, count);
+        pthread_mutex_lock(&blob_thread->lock);
         for (size_t i = 0; i < count; i++) {
-            porter->backlog_bytes -= weight_bytes(batch[i]);
-            KILN_PUSH(porter->answered, batch[i]);
+            blob_thread->backlog_bytes -= weight_bytes(batch[i]);
+            KILN_PUSH(blob_thread->answered, batch[i]);
         }
-        kiln_latch_raise(porter->has_answers);
+        kiln_latch_raise(blob_thread->has_answers);
     }
-    pthread_mutex_unlock(&porter->lock);
+    pthread_mutex_unlock(&blob_thread->lock);
     return NULL;
 }
 
-kiln_porter *kiln_porter_create(kiln_blobs *blobs, kiln_latch has_answers)
+kiln_blob_thread *kiln_blob_thread_create(kiln_blobs *blobs, kiln_latch has_answers)
 {
-    kiln_porter *porter = kiln_alloc(1, sizeof *porter);
-    *porter = (kiln_porter){.blobs = blobs,
-                            .has_answers = has_answers,
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .has_work = PTHREAD_COND_INITIALIZER};
-    if (pthread_create(&porter->thread, NULL, run, porter) != 0)
+    kiln_blob_thread *blob_thread = kiln_alloc(1, sizeof *blob_thread);
+    *blob_thread = (kiln_blob_thread){.blobs = blobs,
+                                      .has_answers = has_answers,
+                                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                                      .has_work = PTHREAD_COND_INITIALIZER};
+    if (pthread_create(&blob_thread->thread, NULL, run, blob_thread) != 0)
         abort(); /* Out of memory, as in kiln_alloc. */
-    return porter;
+    return blob_thread;
 }
 
-void kiln_porter_destroy(kiln_porter *porter)
+void kiln_blob_thread_destroy(kiln_blob_thread *blob_thread)
 {
-    if (!porter)
+    if (!blob_thread)
         return;
-    pthread_mutex_lock(&porter->lock);
-    porter->is_stopping = true;
-    pthread_cond_signal(&porter->has_work);
-    pthread_mutex_unlock(&porter->lock);
-    pthread_join(porter->thread, NULL);
+    pthread_mutex_lock(&blob_thread->lock);
+    blob_thread->is_stopping = true;
+    pthread_cond_signal(&blob_thread->has_work);
+    pthread_mutex_unlock(&blob_thread->lock);
+    pthread_join(blob_thread->thread, NULL);
 
-    kiln_porter_collect(porter, &porter->waiting);
-    KILN_EACH (request, porter->waiting)
+    kiln_blob_thread_collect(blob_thread, &blob_thread->waiting);
+    KILN_EACH (request, blob_thread->waiting)
         kiln_request_destroy(*request);
-    free(porter->waiting.items);
-    free(porter->answered.items);
-    free(porter);
+    free(blob_thread->waiting.items);
+    free(blob_thread->answered.items);
+    free(blob_thread);
 }
 
-void kiln_porter_give(kiln_porter *porter, kiln_request *request)
+void kiln_blob_thread_give(kiln_blob_thread *blob_thread, kiln_request *request)
 {
-    pthread_mutex_lock(&porter->lock);
-    porter->backlog_bytes += weight_bytes(request);
-    KILN_PUSH(porter->waiting, request);
-    pthread_cond_signal(&porter->has_work);
-    pthread_mutex_unlock(&porter->lock);
+    pthread_mutex_lock(&blob_thread->lock);
+    blob_thread->backlog_bytes += weight_bytes(request);
+    KILN_PUSH(blob_thread->waiting, request);
+    pthread_cond_signal(&blob_thread->has_work);
+    pthread_mutex_unlock(&blob_thread->lock);
 }
 
-bool kiln_porter_is_swamped(kiln_porter *porter)
+bool kiln_blob_thread_is_swamped(kiln_blob_thread *blob_thread)
 {
-    pthread_mutex_lock(&porter->lock);
-    bool is_swamped = porter->backlog_bytes > MAX_BACKLOG_BYTES;
-    pthread_mutex_unlock(&porter->lock);
+    pthread_mutex_lock(&blob_thread->lock);
+    bool is_swamped = blob_thread->backlog_bytes > MAX_BACKLOG_BYTES;
+    pthread_mutex_unlock(&blob_thread->lock);
     return is_swamped;
 }
 
-void kiln_porter_collect(kiln_porter *porter, kiln_requests *answered)
+void kiln_blob_thread_collect(kiln_blob_thread *blob_thread, kiln_requests *answered)
 {
-    pthread_mutex_lock(&porter->lock);
-    KILN_EACH (request, porter->answered)
+    pthread_mutex_lock(&blob_thread->lock);
+    KILN_EACH (request, blob_thread->answered)
         KILN_PUSH(*answered, *request);
-    porter->answered.count = 0;
-    pthread_mutex_unlock(&porter->lock);
+    blob_thread->answered.count = 0;
+    pthread_mutex_unlock(&blob_thread->lock);
 }

@@ -1,4 +1,4 @@
-#include "broker/ledger.h"
+#include "broker/job_store.h"
 
 #include <string.h>
 
@@ -27,12 +27,13 @@ static json_t *read_map(kiln_store *store, kiln_record_key key)
     return map;
 }
 
-json_t *kiln_ledger_read(kiln_store *store, kiln_table table, const kiln_job *job)
+json_t *kiln_job_store_read(kiln_store *store, kiln_table table, const kiln_job *job)
 {
     return read_map(store, key_of(table, job));
 }
 
-void kiln_ledger_write(kiln_store *store, kiln_table table, const kiln_job *job, const json_t *map)
+void kiln_job_store_write(kiln_store *store, kiln_table table, const kiln_job *job,
+                          const json_t *map)
 {
     kiln_buffer bytes = {0};
     if (map)
@@ -41,7 +42,7 @@ void kiln_ledger_write(kiln_store *store, kiln_table table, const kiln_job *job,
     kiln_buffer_free(&bytes);
 }
 
-json_t *kiln_ledger_missing_file(kiln_store *store, const json_t *owner)
+json_t *kiln_job_store_missing_file(kiln_store *store, const json_t *owner)
 {
     size_t index;
     json_t *file;
@@ -55,8 +56,8 @@ json_t *kiln_ledger_missing_file(kiln_store *store, const json_t *owner)
 
 static bool result_is_intact(void *store, const kiln_job *job)
 {
-    json_t *outcome = kiln_ledger_read(store, KILN_TABLE_OUTCOMES, job);
-    bool intact = outcome && !kiln_ledger_missing_file(store, outcome);
+    json_t *outcome = kiln_job_store_read(store, KILN_TABLE_OUTCOMES, job);
+    bool intact = outcome && !kiln_job_store_missing_file(store, outcome);
     json_decref(outcome);
     return intact;
 }
@@ -96,8 +97,8 @@ static kiln_status restore_jobs(kiln_store *store, kiln_queue *queue, kiln_error
     return load.status;
 }
 
-kiln_status kiln_ledger_load(kiln_store *store, kiln_queue_policy policy, uint64_t now_ms,
-                             kiln_queue **queue, kiln_error *err)
+kiln_status kiln_job_store_load(kiln_store *store, kiln_queue_policy policy, uint64_t now_ms,
+                                kiln_queue **queue, kiln_error *err)
 {
     policy.result_is_intact = result_is_intact;
     policy.context = store;
@@ -109,15 +110,15 @@ kiln_status kiln_ledger_load(kiln_store *store, kiln_queue_policy policy, uint64
     return kiln_fail_within(err, "%s", store->folder);
 }
 
-void kiln_ledger_save(kiln_store *store, kiln_queue *queue)
+void kiln_job_store_save(kiln_store *store, kiln_queue *queue)
 {
     KILN_EACH (changed, queue->changed) {
         const kiln_job *job = *changed;
         kiln_records_put(store->records, key_of(KILN_TABLE_JOBS, job),
                          (kiln_bytes){(const uint8_t *)&job->record, sizeof job->record});
         if (job->source) {
-            json_t *outcome = kiln_ledger_read(store, KILN_TABLE_OUTCOMES, job->source);
-            kiln_ledger_write(store, KILN_TABLE_OUTCOMES, job, outcome);
+            json_t *outcome = kiln_job_store_read(store, KILN_TABLE_OUTCOMES, job->source);
+            kiln_job_store_write(store, KILN_TABLE_OUTCOMES, job, outcome);
             json_decref(outcome);
         }
     }
@@ -127,15 +128,15 @@ void kiln_ledger_save(kiln_store *store, kiln_queue *queue)
     kiln_queue_mark_saved(queue);
 }
 
-void kiln_ledger_erase(kiln_store *store, kiln_queue *queue, kiln_job *job)
+void kiln_job_store_erase(kiln_store *store, kiln_queue *queue, kiln_job *job)
 {
-    kiln_ledger_save(store, queue);
+    kiln_job_store_save(store, queue);
     for (kiln_table table = KILN_TABLE_JOBS; table <= KILN_TABLE_LOGS; table++)
         kiln_records_delete_owner(store->records, table, job->record.sequence);
     kiln_queue_forget(queue, job);
 }
 
-void kiln_ledger_append_log(kiln_store *store, kiln_queue *queue, kiln_job *job, kiln_bytes text)
+void kiln_job_store_append_log(kiln_store *store, kiln_queue *queue, kiln_job *job, kiln_bytes text)
 {
     uint32_t offset = job->record.log_bytes;
     text.size_bytes = KILN_MIN(text.size_bytes, KILN_CHUNK_BYTES);
@@ -161,8 +162,8 @@ static bool append_log_part(void *context, kiln_record_key key, kiln_bytes value
     return reading->text->size_bytes < KILN_CHUNK_BYTES / 2;
 }
 
-void kiln_ledger_read_log(kiln_store *store, const kiln_job *job, uint64_t offset,
-                          kiln_buffer *text)
+void kiln_job_store_read_log(kiln_store *store, const kiln_job *job, uint64_t offset,
+                             kiln_buffer *text)
 {
     log_reading reading = {job->record.sequence, text};
     kiln_error unreadable;
@@ -170,17 +171,17 @@ void kiln_ledger_read_log(kiln_store *store, const kiln_job *job, uint64_t offse
                       append_log_part, &reading, &unreadable);
 }
 
-json_t *kiln_ledger_read_tuning(kiln_store *store)
+json_t *kiln_job_store_read_tuning(kiln_store *store)
 {
     json_t *tuning = read_map(store, tuning_key);
     return tuning ? tuning : json_pack("{si s{}}", "version", TUNING_VERSION, "choices");
 }
 
-void kiln_ledger_merge_tuning(kiln_store *store, const json_t *tuning)
+void kiln_job_store_merge_tuning(kiln_store *store, const json_t *tuning)
 {
     if (kiln_field_count(tuning, "version") != TUNING_VERSION)
         return;
-    json_t *merged = kiln_ledger_read_tuning(store), *choice;
+    json_t *merged = kiln_job_store_read_tuning(store), *choice;
     const char *key;
     json_object_foreach (json_object_get(tuning, "choices"), key, choice)
         if (json_is_string(choice))
@@ -198,14 +199,14 @@ void kiln_ledger_merge_tuning(kiln_store *store, const json_t *tuning)
 static kiln_status check_document(kiln_store *store, kiln_table table, const kiln_job *job,
                                   kiln_error *err)
 {
-    json_t *map = kiln_ledger_read(store, table, job), *missing;
+    json_t *map = kiln_job_store_read(store, table, job), *missing;
     kiln_job_options options;
     bool is_spec = table == KILN_TABLE_SPECS;
     kiln_status status =
         !map      ? kiln_fail(err, KILN_ERR_STORE, "its %s is lost", is_spec ? "spec" : "outcome")
         : is_spec ? kiln_spec_read(map, &options, err)
                   : kiln_outcome_check(map, err);
-    if (status == KILN_OK && (missing = kiln_ledger_missing_file(store, map)))
+    if (status == KILN_OK && (missing = kiln_job_store_missing_file(store, map)))
         status = kiln_fail(err, KILN_ERR_STORE, "the blob of %s is missing",
                            kiln_field_text(missing, "path"));
     json_decref(map);
@@ -236,7 +237,7 @@ static void note_fault(kiln_audit *audit, kiln_status status, const kiln_error *
     kiln_buffer_printf(&audit->text, "\n");
 }
 
-kiln_status kiln_ledger_audit(kiln_store *store, kiln_audit *audit, kiln_error *err)
+kiln_status kiln_job_store_audit(kiln_store *store, kiln_audit *audit, kiln_error *err)
 {
     kiln_error fault;
     kiln_queue *queue = kiln_queue_create((kiln_queue_policy){0}, UINT64_MAX, 0);
