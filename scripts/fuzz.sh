@@ -30,7 +30,7 @@ run() {
     )
 }
 
-# Did it crash in the very code of libonnx or the runtime? See docs/testing.md.
+# Did it crash in the very code of libonnx or the runtime? See docs/internals/testing.md.
 is_upstream() {
     grep -aqE 'AddressSanitizer: (SEGV|FPE)' "$log" &&
         grep -am1 '^ *#0 ' "$log" | grep -qE 'libonnx| onnx::'
