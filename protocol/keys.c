@@ -1,13 +1,14 @@
 #include "protocol/keys.h"
 
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 #include <zmq.h>
 
 #include "common/buffer.h"
-#include "common/files.h"
+#include "common/text.h"
 
 /* A key is one line: its kind with the format's version, the key, and any comment. */
 #define SECRET_KIND "kiln-secret-1"
@@ -48,31 +49,39 @@ static bool parse_line(const char *line, const char *kind, kiln_key *key)
 {
     char word[16];
     uint8_t binary[32];
-    return sscanf(line, "%15s %40s", word, key->text) == 2 && strcmp(word, kind) == 0 &&
-           strlen(key->text) == sizeof key->text - 1 && zmq_z85_decode(binary, key->text);
+    int length = 0;
+    /* A second key on the line, from joining a file that lacks its last line end, is no comment. */
+    return sscanf(line, "%15s %40s%n", word, key->text, &length) == 2 && strcmp(word, kind) == 0 &&
+           !strstr(line + length, kind) && strlen(key->text) == sizeof key->text - 1 &&
+           zmq_z85_decode(binary, key->text);
 }
 
 static kiln_status read_keys(const char *path, const char *kind, const char *suffix,
                              kiln_keys *keys, kiln_error *err)
 {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return kiln_fail_errno(err, KILN_ERR_INPUT, "cannot open the key file %s", path);
+    char *text;
+    if (kiln_text_read(path, &text, err) != KILN_OK)
+        return kiln_fail_within(err, "the key file");
 
-    size_t count_before = keys->count;
+    size_t count_before = keys->count, number = 0;
     bool valid = true;
-    for (char line[512]; valid && fgets(line, sizeof line, file);) {
+    for (char *rest = text, *line; valid && (line = kiln_text_next_line(&rest)); number++) {
         kiln_key key;
-        if (line[0] == '#' || !line[strspn(line, " \t\r\n")])
-            continue;
-        if ((valid = parse_line(line, kind, &key)))
+        /* Lists are made with cat, so any line may be the start of a file. */
+        line = (char *)kiln_text_skip_mark((kiln_bytes){(uint8_t *)line, strlen(line)}).data;
+        line += strspn(line, " \t");
+        if (*line && *line != '#' && (valid = parse_line(line, kind, &key)))
             KILN_PUSH(*keys, key);
     }
-    fclose(file);
-    if (!valid || keys->count == count_before)
-        return kiln_fail(err, KILN_ERR_INPUT, "%s is not a %s file from 'kiln keygen'", path,
-                         suffix);
-    return KILN_OK;
+    free(text);
+    if (valid && keys->count > count_before)
+        return KILN_OK;
+    if (valid)
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "%s is not a %s file from 'kiln keygen': it has no key", path, suffix);
+    return kiln_fail(err, KILN_ERR_INPUT,
+                     "%s is not a %s file from 'kiln keygen': line %zu is not one such key", path,
+                     suffix, number);
 }
 
 kiln_status kiln_keys_read_secret(const char *path, kiln_key *secret, kiln_key *public_key,

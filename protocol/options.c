@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-typedef enum { CHOICE, INTEGER, REAL, TEXT } option_kind;
+typedef enum { CHOICE, INTEGER, REAL, TEXT, BOUNDS, FLAG } option_kind;
 
 typedef struct {
     kiln_job_option about;
@@ -32,6 +32,8 @@ static const option table[] = {
      REAL, FIELD(max_error), NULL, 1e30},
     {{"metric", "SPEC", "A task measure to judge by, in place of relative L2"},
      TEXT, FIELD(metric), NULL, 0},
+    {{"allow-unproven", NULL, "Hand out a model that is within budget on evidence that proves little"},
+     FLAG, FIELD(allow_unproven), NULL, 0},
     {{"goal", "NAME", "speed: keep fp32 where it is faster; size: lower all that the budget allows"},
      CHOICE, FIELD(goal), NAMES("default", "speed", "size"), 0},
     {{"device", "NAME", "Where to verify and time: cpu, cuda or any (default)"},
@@ -59,7 +61,7 @@ static const option table[] = {
     {{"rounding", "NAME", "Override: round ties to even, or away from zero"},
      TEXT, FIELD(rounding), NAMES("even", "away"), 0},
     {{"quant-bounds", "MIN,MAX", "Override: the range of static int8 activations"},
-     TEXT, FIELD(quant_bounds), NULL, 0},
+     BOUNDS, FIELD(quant_bounds), NULL, 0},
     {{"activations", "NAME", "Override: fp32 or fp16 between int8 or fp8 layers (default: fp16 on a GPU)"},
      TEXT, FIELD(activations), NAMES("fp32", "fp16"), 0},
     {{"smooth", "on|off", "Override: SmoothQuant"},
@@ -119,6 +121,31 @@ static kiln_status set_number(const option *row, void *field, const char *value,
     return KILN_OK;
 }
 
+kiln_status kiln_quant_bounds_parse(const char *text, int *least, int *most, kiln_error *err)
+{
+    char *comma, *end = NULL;
+    long low = strtol(text, &comma, 10);
+    long high = comma > text && *comma == ',' ? strtol(comma + 1, &end, 10) : 0;
+    if (!end || *end || low < INT8_MIN || low > 0 || high <= 0 || high > INT8_MAX)
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "--quant-bounds takes MIN,MAX, with MIN from -128 to 0 and MAX from 1 to "
+                         "127, not '%s'",
+                         text);
+    *least = (int)low;
+    *most = (int)high;
+    return KILN_OK;
+}
+
+/* On the command line a flag has no value. In a manifest or on the wire it has. */
+static kiln_status set_flag(const option *row, bool *field, const char *value, kiln_error *err)
+{
+    if (kiln_name_index(NAMES("", "true", "false"), value) < 0)
+        return kiln_fail(err, KILN_ERR_USAGE, "--%s is true or false, not '%s'", row->about.name,
+                         value);
+    *field = strcmp(value, "false") != 0;
+    return KILN_OK;
+}
+
 kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, const char *value,
                                  kiln_error *err)
 {
@@ -129,9 +156,13 @@ kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, co
         int choice = row->names ? kiln_name_index(row->names, value) : 0;
         if (choice < 0)
             return refuse_name(row, value, err);
+        if (row->kind == BOUNDS)
+            KILN_TRY(kiln_quant_bounds_parse(value, &(int){0}, &(int){0}, err));
+        if (row->kind == FLAG)
+            return set_flag(row, field, value, err);
         if (row->kind == CHOICE)
             memcpy(field, &choice, sizeof choice);
-        else if (row->kind == TEXT)
+        else if (row->kind == TEXT || row->kind == BOUNDS)
             *(const char **)field = *value ? value : NULL;
         else
             return set_number(row, field, value, err);
@@ -170,10 +201,10 @@ bool kiln_job_option_print(const kiln_job_options *options, size_t index, kiln_b
     const option *row = &table[index];
     kiln_job_options defaults = kiln_job_options_default();
     const void *field = (const char *)options + row->offset;
-    size_t size_bytes = row->kind == REAL   ? sizeof(double)
-                        : row->kind == TEXT ? sizeof(char *)
-                                            : sizeof(int);
-    if (memcmp(field, (const char *)&defaults + row->offset, size_bytes) == 0)
+    static const size_t sizes_bytes[] = {[CHOICE] = sizeof(int),    [INTEGER] = sizeof(int),
+                                         [REAL] = sizeof(double),   [TEXT] = sizeof(char *),
+                                         [BOUNDS] = sizeof(char *), [FLAG] = sizeof(bool)};
+    if (memcmp(field, (const char *)&defaults + row->offset, sizes_bytes[row->kind]) == 0)
         return false;
 
     if (row->kind == CHOICE)
@@ -182,6 +213,8 @@ bool kiln_job_option_print(const kiln_job_options *options, size_t index, kiln_b
         kiln_buffer_printf(text, "%d", *(const int *)field);
     else if (row->kind == REAL)
         print_real(*(const double *)field, text);
+    else if (row->kind == FLAG)
+        kiln_buffer_printf(text, "true");
     else
         kiln_buffer_printf(text, "%s", *(const char *const *)field);
     return true;

@@ -21,6 +21,7 @@ typedef struct {
     kiln_output_format format;
     double max_error; /* Negative for the precision's default. */
     const char *metric, *keep_ops, *keep_nodes, *input_shapes;
+    bool allow_unproven;
     int threads;         /* 0 for the worker's own number. */
     int seed;            /* Of the split of the samples. */
     double time_limit_s; /* Of the search; 0 for none. */
@@ -41,6 +42,9 @@ kiln_job_options kiln_job_options_default(void);
 kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, const char *value,
                                  kiln_error *err);
 
+/* Reads the value of --quant-bounds. It cannot fail on one that kiln_job_options_set took. */
+kiln_status kiln_quant_bounds_parse(const char *text, int *least, int *most, kiln_error *err);
+
 typedef struct {
     kiln_precision items[KILN_PRECISION_COUNT];
     size_t count;
@@ -51,7 +55,7 @@ kiln_status kiln_precision_list_parse(const char *text, kiln_precision_list *lis
 
 /* The options' table, for --help and for telling a job's flags from a command's own. */
 typedef struct {
-    const char *name, *value_name, *help;
+    const char *name, *value_name, *help; /* An option that is on or off has no value_name. */
 } kiln_job_option;
 
 /* Row `index`, or NULL past the end. */

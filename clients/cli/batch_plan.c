@@ -8,6 +8,7 @@
 #include "clients/cli/order.h"
 #include "clients/cli/sources.h"
 #include "common/files.h"
+#include "common/text.h"
 
 enum { MANIFEST_VERSION = 1, MAX_DEPTH = 8 };
 
@@ -195,13 +196,11 @@ static kiln_status read_manifest(kiln_batch_plan *plan, json_t *manifest, const 
 kiln_status kiln_batch_plan_parse(kiln_batch_plan *plan, kiln_bytes manifest, const char *folder,
                                   kiln_error *err)
 {
-    if (memchr(manifest.data, 0, KILN_MIN(manifest.size_bytes, 4)))
-        return kiln_fail(err, KILN_ERR_INPUT, "it is not UTF-8 text (UTF-16?); save it as UTF-8");
-    size_t mark_bytes =
-        manifest.size_bytes >= 3 && memcmp(manifest.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    kiln_bytes text;
+    KILN_TRY(kiln_text_decode(manifest, &text, err));
     json_error_t fault;
-    json_t *json = json_loadb((const char *)manifest.data + mark_bytes,
-                              manifest.size_bytes - mark_bytes, JSON_REJECT_DUPLICATES, &fault);
+    json_t *json =
+        json_loadb((const char *)text.data, text.size_bytes, JSON_REJECT_DUPLICATES, &fault);
     if (!json)
         return kiln_fail(err, KILN_ERR_INPUT, "line %d is not JSON: %s", fault.line, fault.text);
     kiln_status status = read_manifest(plan, json, folder, err);

@@ -1,5 +1,6 @@
 /* What a file is that was taken for a model, and what to do about it. */
 #include "common/files.h"
+#include "common/text.h"
 #include "passes/io/proto.h"
 
 #define EXPORT_IT "export the model to ONNX"
@@ -45,7 +46,8 @@ static void explain(const char *kind, const char *remedy, kiln_error *err)
 
 static void explain_text(kiln_bytes bytes, kiln_error *err)
 {
-    size_t start = has_at(bytes, 0, "\xEF\xBB\xBF") ? 3 : 0;
+    bytes = kiln_text_skip_mark(bytes);
+    size_t start = 0;
     while (start < bytes.size_bytes && bytes.data[start] <= ' ')
         start++;
     const char *text = (const char *)bytes.data + start;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/files.h"
+#include "common/text.h"
 
 /* Names come from the model and need not be UTF-8, which JSON demands. So they are
  * percent-encoded. */
@@ -265,18 +266,16 @@ static kiln_status unpack_recipe(json_t *root, kiln_recipe *recipe, kiln_error *
 
 kiln_status kiln_recipe_read(const char *path, kiln_recipe *recipe, kiln_error *err)
 {
-    kiln_bytes file;
+    char *text;
     *recipe = (kiln_recipe){0};
-    KILN_TRY(kiln_file_map(path, &file, err));
-    size_t mark_bytes = file.size_bytes >= 3 && memcmp(file.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    KILN_TRY(kiln_text_read(path, &text, err));
     json_error_t problem;
-    json_t *root = json_loadb((const char *)file.data + mark_bytes, file.size_bytes - mark_bytes,
-                              JSON_REJECT_DUPLICATES, &problem);
+    json_t *root = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
     kiln_status status = root ? unpack_recipe(root, recipe, err)
                               : kiln_fail(err, KILN_ERR_INPUT, "line %d is not JSON: %s",
                                           problem.line, problem.text);
     json_decref(root);
-    kiln_file_unmap(&file);
+    free(text);
     return status == KILN_OK ? KILN_OK : kiln_fail_within(err, "cannot read the recipe");
 }
 

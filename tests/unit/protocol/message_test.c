@@ -86,8 +86,8 @@ TEST(the_key_ignores_spelling_and_nothing_else)
 
 TEST(every_option_prints_what_was_set)
 {
-    static const char *const values[] = {"7",   "fp16",  "size", "cuda", "qdq",
-                                         "mse", "block", "away", "on"};
+    static const char *const values[] = {"7",     "fp16", "size", "cuda", "qdq", "mse",
+                                         "block", "away", "on",   "true", "-9,9"};
     for (size_t i = 0; kiln_job_option_at(i); i++) {
         kiln_job_options options = kiln_job_options_default();
         kiln_buffer text = {0};
