@@ -8,7 +8,7 @@ include(cmake/dependencies.cmake)
 include(cmake/folders.cmake)
 
 # Each folder may use only those before it.
-foreach(folder common store protocol kernels passes verify broker workers clients)
+foreach(folder common store protocol report kernels passes verify calibration broker workers clients)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

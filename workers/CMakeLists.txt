@@ -1,1 +1,1 @@
-kiln_folder(workers SOURCES *.c */*.c USES protocol passes verify LIBRARIES dep::onnxruntime)
+kiln_folder(workers SOURCES *.c */*.c USES protocol passes verify calibration LIBRARIES dep::onnxruntime)

@@ -4,13 +4,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "calibration/observe.h"
 #include "common/files.h"
 #include "passes/fuse/fuse.h"
 #include "passes/linear/linear.h"
 #include "passes/onnx.h"
 #include "passes/qdq/qdq.h"
 #include "passes/repair/repair.h"
-#include "verify/observe.h"
 #include "workers/pipeline/deliver.h"
 #include "workers/pipeline/keep.h"
 #include "workers/pipeline/recipe.h"

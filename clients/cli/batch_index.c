@@ -7,6 +7,7 @@
 
 #include "common/files.h"
 #include "protocol/message.h"
+#include "report/render.h"
 
 enum { INDEX_SCHEMA = 1, SHOWN_COLUMNS = 6 };
 
@@ -129,17 +130,11 @@ static void render_json(const json_t *rows, kiln_buffer *text)
     json_decref(index);
 }
 
-static void append_html_text(kiln_buffer *html, const char *text)
-{
-    for (; *text; text++)
-        kiln_buffer_printf(html, strchr("&<>\"'", *text) ? "&#%d;" : "%c", *text);
-}
-
 static void append_html_row(kiln_buffer *html, const json_t *row)
 {
     const char *page = kiln_field_text(row, "page");
     kiln_buffer_printf(html, "<tr class=\"");
-    append_html_text(html, kiln_field_text(row, "result"));
+    kiln_html_text(html, kiln_field_text(row, "result"));
     kiln_buffer_printf(html, "\">");
     for (size_t c = 0; c < SHOWN_COLUMNS; c++) {
         bool is_link = c == 0 && *page;
@@ -149,11 +144,11 @@ static void append_html_row(kiln_buffer *html, const json_t *row)
             kiln_buffer_append_url_escaped(html, page, "");
             kiln_buffer_printf(html, "\">");
         }
-        append_html_text(html, show_cell(row, c).text);
+        kiln_html_text(html, show_cell(row, c).text);
         kiln_buffer_printf(html, "%s</td>", is_link ? "</a>" : "");
     }
     kiln_buffer_printf(html, "<td>");
-    append_html_text(html, kiln_field_text(row, "reason"));
+    kiln_html_text(html, kiln_field_text(row, "reason"));
     kiln_buffer_printf(html, "</td></tr>\n");
 }
 

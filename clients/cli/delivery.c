@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/files.h"
-#include "verify/render.h"
+#include "report/render.h"
 
 const kiln_flag kiln_model_output_flags[] = {
     {"output", "OUT.onnx", "The converted model (default: NAME.PRECISION.onnx)", 'o'},

@@ -9,10 +9,10 @@
 #include "common/files.h"
 #include "passes/onnx.h"
 #include "protocol/options.h"
+#include "report/render.h"
 #include "verify/device.h"
 #include "verify/files.h"
 #include "verify/foreign.h"
-#include "verify/render.h"
 #include "verify/report.h"
 
 #define TIMING_LIMIT_S 2.0

@@ -2,11 +2,11 @@
 #ifndef KILN_TESTS_SUPPORT_LOWERING_H
 #define KILN_TESTS_SUPPORT_LOWERING_H
 
+#include "calibration/observe.h"
 #include "passes/conv/conv.h"
 #include "passes/lower.h"
 #include "passes/qdq/qdq.h"
 #include "support/passes.h"
-#include "verify/observe.h"
 
 /* A model, its statistics and plan, and what lowering made of them. */
 typedef struct {

@@ -4,10 +4,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "calibration/observe.h"
 #include "common/files.h"
 #include "passes/onnx.h"
 #include "verify/judge.h"
-#include "verify/observe.h"
 #include "verify/timing.h"
 
 #define HEADER "<ir_version: 10, opset_import: [\"\": 21]>\n"

@@ -1,7 +1,7 @@
 /* The report's two charts, as inline SVG. Errors are drawn on a logarithmic axis. */
 #include <string.h>
 
-#include "verify/render/markup.h"
+#include "report/markup.h"
 
 enum { WIDTH = 460, HEIGHT = 240, LEFT = 62, RIGHT = 452, TOP = 10, BOTTOM = 196 };
 
@@ -33,10 +33,10 @@ static log_axis fit_errors(const json_t *items, double also)
     double least = also > 0 ? also : INFINITY, most = also > 0 ? also : 0;
     const json_t *item;
     KILN_EACH_ITEM (item, items) {
-        double error = kiln_field_number(item, "error");
+        double error = kiln_member_number(item, "error");
         if (error > 0) {
             least = fmin(least, error);
-            most = fmax(most, fmax(error, kiln_field_number(item, "bound")));
+            most = fmax(most, fmax(error, kiln_member_number(item, "bound")));
         }
     }
     if (most == 0)
@@ -88,7 +88,7 @@ static double x_of(double value, double most)
 static void add_plan(kiln_buffer *html, const json_t *plan, size_t number, double x, log_axis axis,
                      double budget)
 {
-    double error = kiln_field_number(plan, "error"), bound = kiln_field_number(plan, "bound");
+    double error = kiln_member_number(plan, "error"), bound = kiln_member_number(plan, "bound");
     double y = isnan(error) ? TOP : y_of(axis, error);
     bool chosen = json_is_true(json_object_get(plan, "chosen"));
     if (bound > error)
@@ -99,7 +99,7 @@ static void add_plan(kiln_buffer *html, const json_t *plan, size_t number, doubl
                        : error <= budget ? "within"
                                          : "over",
                        x, y, chosen ? 7 : 5);
-    kiln_html_text(html, kiln_field_text(plan, "label"));
+    kiln_html_text(html, kiln_member_text(plan, "label"));
     kiln_buffer_printf(html, ": error %s</title></circle>", kiln_figure(error).text);
     kiln_buffer_printf(html, "<text x=%.1f y=%.1f>%zu</text>", x + 9, y + 4, number);
 }
@@ -107,12 +107,12 @@ static void add_plan(kiln_buffer *html, const json_t *plan, size_t number, doubl
 void kiln_html_plan_plot(kiln_buffer *html, const json_t *report)
 {
     const json_t *plans = json_object_get(report, "plans"), *plan;
-    double budget = kiln_field_number(report, "budget"), slowest = 0;
-    double fp32_ms = kiln_field_number(json_object_get(report, "latency"), "fp32_ms");
+    double budget = kiln_member_number(report, "budget"), slowest = 0;
+    double fp32_ms = kiln_member_number(json_object_get(report, "latency"), "fp32_ms");
     size_t timed_count = 0;
     KILN_EACH_ITEM (plan, plans) {
-        slowest = fmax(slowest, kiln_field_number(plan, "ms"));
-        timed_count += !isnan(kiln_field_number(plan, "ms"));
+        slowest = fmax(slowest, kiln_member_number(plan, "ms"));
+        timed_count += !isnan(kiln_member_number(plan, "ms"));
     }
     /* Where most plans were not timed, the share that each lowers stands in for its speed. */
     bool timed = 2 * timed_count >= json_array_size(plans) && slowest > 1e-9 && slowest < 1e12;
@@ -135,7 +135,7 @@ void kiln_html_plan_plot(kiln_buffer *html, const json_t *report)
             x_of(fp32_ms, most), TOP, BOTTOM, x_of(fp32_ms, most) - 5, BOTTOM - 6);
     KILN_EACH_ITEM (plan, plans) {
         double x =
-            timed ? kiln_field_number(plan, "ms") : 100 * kiln_field_number(plan, "lowered_macs");
+            timed ? kiln_member_number(plan, "ms") : 100 * kiln_member_number(plan, "lowered_macs");
         if (!isnan(x))
             add_plan(html, plan, plan_index + 1, x_of(x, most), axis, budget);
     }
@@ -169,11 +169,11 @@ void kiln_html_layer_chart(kiln_buffer *html, const json_t *report)
     legend key = {{"fp32"}, 1};
     open_chart(html, "layer-chart", "layer, in the order of the graph", axis);
     KILN_EACH_ITEM (layer, layers) {
-        const char *precision = kiln_field_text(layer, "precision");
-        double error = kiln_field_number(layer, "error"), y = fmin(y_of(axis, error), BOTTOM - 3);
+        const char *precision = kiln_member_text(layer, "precision");
+        double error = kiln_member_number(layer, "error"), y = fmin(y_of(axis, error), BOTTOM - 3);
         kiln_buffer_printf(html, "<rect class=c%zu x=%.2f y=%.1f width=%.2f height=%.1f><title>",
                            colour_of(&key, precision), x + 0.1 * pitch, y, 0.8 * pitch, BOTTOM - y);
-        kiln_html_text(html, kiln_field_text(layer, "name"));
+        kiln_html_text(html, kiln_member_text(layer, "name"));
         kiln_buffer_printf(html, ": ");
         kiln_html_text(html, precision);
         kiln_buffer_printf(html, ", error %s</title></rect>", kiln_figure(error).text);

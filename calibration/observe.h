@@ -1,6 +1,6 @@
 /* Gathers statistics of a model's tensors while it runs. */
-#ifndef KILN_VERIFY_OBSERVE_H
-#define KILN_VERIFY_OBSERVE_H
+#ifndef KILN_CALIBRATION_OBSERVE_H
+#define KILN_CALIBRATION_OBSERVE_H
 
 #include "passes/stats.h"
 #include "verify/samples.h"

@@ -1,4 +1,4 @@
-#include "verify/observe/watch.h"
+#include "calibration/watch.h"
 
 #include <string.h>
 

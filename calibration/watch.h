@@ -1,9 +1,9 @@
 /* Running sums over one tensor, on the way to its statistics. */
-#ifndef KILN_VERIFY_OBSERVE_WATCH_H
-#define KILN_VERIFY_OBSERVE_WATCH_H
+#ifndef KILN_CALIBRATION_WATCH_H
+#define KILN_CALIBRATION_WATCH_H
 
+#include "calibration/histogram.h"
 #include "common/random.h"
-#include "verify/observe/histogram.h"
 
 /* What the watches of one model share. */
 typedef struct {

@@ -1,11 +1,9 @@
 /* What the parts of the HTML page share. */
-#ifndef KILN_VERIFY_RENDER_MARKUP_H
-#define KILN_VERIFY_RENDER_MARKUP_H
+#ifndef KILN_REPORT_MARKUP_H
+#define KILN_REPORT_MARKUP_H
 
-#include "verify/render/fields.h"
-
-/* Appends someone else's text, safe in an element or a quoted attribute. */
-void kiln_html_text(kiln_buffer *html, const char *text);
+#include "report/fields.h"
+#include "report/render.h"
 
 extern const char kiln_html_style[];
 

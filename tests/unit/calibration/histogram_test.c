@@ -1,7 +1,7 @@
 #include "support/test.h"
 
+#include "calibration/histogram.h"
 #include "common/random.h"
-#include "verify/observe/histogram.h"
 
 enum { COUNT = 200000 };
 

@@ -1,4 +1,4 @@
-#include "verify/observe/histogram.h"
+#include "calibration/histogram.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,17 +1,18 @@
 #include <string.h>
 
-#include "verify/render.h"
-#include "verify/render/fields.h"
+#include "report/fields.h"
+#include "report/render.h"
 
 enum { MAX_OUTPUTS = 6 };
 
 static void add_output(const json_t *output, kiln_buffer *text)
 {
-    const char *measure = kiln_field_text(output, "measure");
-    double rel_l2 = kiln_field_number(output, "rel_l2"), error = kiln_field_number(output, "error");
-    double top1 = kiln_field_number(output, "top1_agreement");
-    double ties = kiln_field_number(output, "excused_ties");
-    kiln_buffer_append_printable(text, kiln_field_text(output, "name"));
+    const char *measure = kiln_member_text(output, "measure");
+    double rel_l2 = kiln_member_number(output, "rel_l2"),
+           error = kiln_member_number(output, "error");
+    double top1 = kiln_member_number(output, "top1_agreement");
+    double ties = kiln_member_number(output, "excused_ties");
+    kiln_buffer_append_printable(text, kiln_member_text(output, "name"));
     if (isnan(rel_l2)) {
         kiln_buffer_printf(text, ": not finite");
     } else if (!*measure || strcmp(measure, "rel_l2") == 0) {
@@ -43,27 +44,27 @@ static void add_outputs(const json_t *outputs, kiln_buffer *text)
 static void add_gains(const json_t *report, kiln_buffer *text)
 {
     const json_t *size = json_object_get(report, "size");
-    double before = kiln_field_number(size, "source_bytes");
-    double after = kiln_field_number(size, "converted_bytes");
+    double before = kiln_member_number(size, "source_bytes");
+    double after = kiln_member_number(size, "converted_bytes");
     if (before > 0 && after > 0)
         kiln_buffer_printf(text, "  size     %s -> %s (%.0f%%)\n", kiln_quantity(before, "B").text,
                            kiln_quantity(after, "B").text, 100 * after / before);
 
     const json_t *lowered = json_object_get(report, "lowered");
-    double macs = kiln_field_number(lowered, "macs");
-    double weights = kiln_field_number(lowered, "weight_bytes");
+    double macs = kiln_member_number(lowered, "macs");
+    double weights = kiln_member_number(lowered, "weight_bytes");
     if (macs > 0 || weights > 0)
         kiln_buffer_printf(text, "  lowered  %.0f%% of multiply-adds, %.0f%% of weight bytes\n",
                            100 * macs, 100 * weights);
 
     const json_t *latency = json_object_get(report, "latency");
-    double speedup = kiln_field_number(latency, "speedup");
-    double stock = kiln_field_number(latency, "stock_speedup");
+    double speedup = kiln_member_number(latency, "speedup");
+    double stock = kiln_member_number(latency, "stock_speedup");
     if (isnan(speedup))
         return;
     kiln_buffer_printf(text, "  speed-up %.2fx: %s ms -> %s ms", speedup,
-                       kiln_figure(kiln_field_number(latency, "fp32_ms")).text,
-                       kiln_figure(kiln_field_number(latency, "converted_ms")).text);
+                       kiln_figure(kiln_member_number(latency, "fp32_ms")).text,
+                       kiln_figure(kiln_member_number(latency, "converted_ms")).text);
     if (!isnan(stock))
         kiln_buffer_printf(text, "; %.2fx without Kiln's provider", stock);
     kiln_buffer_printf(text, "%s\n",
@@ -72,14 +73,14 @@ static void add_gains(const json_t *report, kiln_buffer *text)
 
 void kiln_render_summary(const json_t *report, kiln_buffer *text)
 {
-    const char *precision = kiln_field_text(report, "precision");
-    kiln_buffer_append_printable(text, kiln_field_text(report, "verdict"));
+    const char *precision = kiln_member_text(report, "precision");
+    kiln_buffer_append_printable(text, kiln_member_text(report, "verdict"));
     kiln_buffer_printf(text, ": ");
-    kiln_buffer_append_printable(text, kiln_field_text(report, "name"));
+    kiln_buffer_append_printable(text, kiln_member_text(report, "name"));
     kiln_buffer_printf(text, "%s", *precision ? ", " : "");
     kiln_buffer_append_printable(text, precision);
     kiln_buffer_printf(text, "\n  ");
-    kiln_buffer_append_printable(text, kiln_field_text(report, "reason"));
+    kiln_buffer_append_printable(text, kiln_member_text(report, "reason"));
     kiln_buffer_printf(text, "\n");
 
     add_outputs(json_object_get(report, "outputs"), text);

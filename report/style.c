@@ -1,5 +1,5 @@
 /* The HTML page's style sheet. */
-#include "verify/render/markup.h"
+#include "report/markup.h"
 
 const char kiln_html_style[] =
     ":root{color-scheme:light dark;--ink:#1c2128;--soft:#5b6470;--line:#d9dee4;--page:#fff;"

@@ -1,7 +1,7 @@
 /* Text and tables for the HTML page. */
 #include <string.h>
 
-#include "verify/render/markup.h"
+#include "report/markup.h"
 
 enum { MAX_ROWS = 2000, MAX_OPEN_ROWS = 12 };
 
@@ -38,8 +38,8 @@ static void add_value(kiln_buffer *html, const json_t *value, kiln_cell_style st
     } else if (style == KILN_CELL_WORST_SAMPLES) {
         KILN_EACH_ITEM (item, value)
             kiln_buffer_printf(html, "#%.0f&nbsp;<small>%s</small>&ensp;",
-                               kiln_field_number(item, "sample"),
-                               kiln_figure(kiln_field_number(item, "error")).text);
+                               kiln_member_number(item, "sample"),
+                               kiln_figure(kiln_member_number(item, "error")).text);
     } else if (!json_is_number(value)) {
         kiln_buffer_printf(html, "&ndash;");
     } else if (style == KILN_CELL_PERCENT) {

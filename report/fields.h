@@ -1,6 +1,6 @@
 /* Reads a report that may lack any field. */
-#ifndef KILN_VERIFY_RENDER_FIELDS_H
-#define KILN_VERIFY_RENDER_FIELDS_H
+#ifndef KILN_REPORT_FIELDS_H
+#define KILN_REPORT_FIELDS_H
 
 #include <jansson.h>
 #include <math.h>
@@ -12,14 +12,14 @@
 #define KILN_EACH_ITEM(item, list)                                                                 \
     for (size_t item##_index = 0; ((item) = json_array_get(list, item##_index)); item##_index++)
 
-static inline const char *kiln_field_text(const json_t *object, const char *key)
+static inline const char *kiln_member_text(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
 }
 
 /* NaN if it is absent or null. */
-static inline double kiln_field_number(const json_t *object, const char *key)
+static inline double kiln_member_number(const json_t *object, const char *key)
 {
     const json_t *value = json_object_get(object, key);
     return json_is_number(value) ? json_number_value(value) : NAN;

@@ -1,6 +1,6 @@
 /* A report for people. Both forms are made from its JSON alone, and bear with missing fields. */
-#ifndef KILN_VERIFY_RENDER_H
-#define KILN_VERIFY_RENDER_H
+#ifndef KILN_REPORT_RENDER_H
+#define KILN_REPORT_RENDER_H
 
 #include <jansson.h>
 
@@ -11,5 +11,8 @@ void kiln_render_summary(const json_t *report, kiln_buffer *text);
 
 /* Appends one page that needs no script and no other file. */
 void kiln_render_html(const json_t *report, kiln_buffer *html);
+
+/* Appends someone else's text, safe in an element or a quoted attribute. */
+void kiln_html_text(kiln_buffer *html, const char *text);
 
 #endif

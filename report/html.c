@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "verify/render.h"
-#include "verify/render/markup.h"
+#include "report/markup.h"
+#include "report/render.h"
 
 static const char page_head[] =
     "<!doctype html><html lang=en><meta charset=utf-8>"
@@ -42,8 +42,8 @@ static void add_members(kiln_buffer *html, const json_t *report, const char *key
 
 static void add_header(kiln_buffer *html, const json_t *report)
 {
-    const char *verdict = kiln_field_text(report, "verdict"),
-               *name = kiln_field_text(report, "name");
+    const char *verdict = kiln_member_text(report, "verdict"),
+               *name = kiln_member_text(report, "name");
     bool passed = strcmp(verdict, "verified") == 0 || strcmp(verdict, "unproven") == 0;
     kiln_buffer_printf(html, "<title>Kiln: ");
     kiln_html_text(html, name);
@@ -53,10 +53,10 @@ static void add_header(kiln_buffer *html, const json_t *report)
     kiln_buffer_printf(html, "</span> &middot; ");
     kiln_html_text(html, name);
     kiln_buffer_printf(html, " &middot; ");
-    kiln_html_text(html, kiln_field_text(report, "precision"));
+    kiln_html_text(html, kiln_member_text(report, "precision"));
     kiln_buffer_printf(html, "</h1><p id=reason>");
-    kiln_html_text(html, kiln_field_text(report, "reason"));
-    double attempt = kiln_field_number(json_object_get(report, "attempt"), "number");
+    kiln_html_text(html, kiln_member_text(report, "reason"));
+    double attempt = kiln_member_number(json_object_get(report, "attempt"), "number");
     if (passed && attempt > 1)
         kiln_buffer_printf(html,
                            "<p class=advice>The search's first choice failed on the held-out "
@@ -75,25 +75,25 @@ static void add_cards(kiln_buffer *html, const json_t *report)
     const json_t *latency = json_object_get(report, "latency");
     const json_t *size = json_object_get(report, "size");
     const json_t *lowered = json_object_get(report, "lowered");
-    double error = kiln_field_number(report, "error"), macs = kiln_field_number(lowered, "macs");
-    double speedup = kiln_field_number(latency, "speedup");
-    double bytes = kiln_field_number(size, "converted_bytes");
-    double weights = kiln_field_number(lowered, "weight_bytes");
+    double error = kiln_member_number(report, "error"), macs = kiln_member_number(lowered, "macs");
+    double speedup = kiln_member_number(latency, "speedup");
+    double bytes = kiln_member_number(size, "converted_bytes");
+    double weights = kiln_member_number(lowered, "weight_bytes");
 
     kiln_buffer_printf(html, "<div class=cards>");
     if (!isnan(error))
         kiln_buffer_printf(html, "<div>Error<b>%s</b><small>budget %s</small></div>",
                            kiln_figure(error).text,
-                           kiln_figure(kiln_field_number(report, "budget")).text);
+                           kiln_figure(kiln_member_number(report, "budget")).text);
     if (!isnan(speedup))
         kiln_buffer_printf(html,
                            "<div>Speed-up<b>%.2f&times;</b><small>%s ms, from %s</small></div>",
-                           speedup, kiln_figure(kiln_field_number(latency, "converted_ms")).text,
-                           kiln_figure(kiln_field_number(latency, "fp32_ms")).text);
+                           speedup, kiln_figure(kiln_member_number(latency, "converted_ms")).text,
+                           kiln_figure(kiln_member_number(latency, "fp32_ms")).text);
     if (bytes > 0)
         kiln_buffer_printf(html, "<div>Size<b>%s</b><small>from %s</small></div>",
                            kiln_quantity(bytes, "B").text,
-                           kiln_quantity(kiln_field_number(size, "source_bytes"), "B").text);
+                           kiln_quantity(kiln_member_number(size, "source_bytes"), "B").text);
     if (macs > 0 || weights > 0)
         kiln_buffer_printf(html,
                            "<div>Multiply-adds lowered<b>%.0f%%</b>"
@@ -126,7 +126,7 @@ static void add_latency(kiln_buffer *html, const json_t *report)
         {"result, Kiln's provider", "converted_ms", "converted_p95_ms", "speedup"},
     };
     const json_t *latency = json_object_get(report, "latency");
-    if (isnan(kiln_field_number(latency, "fp32_ms")))
+    if (isnan(kiln_member_number(latency, "fp32_ms")))
         return;
     bool has_stock = json_object_get(latency, "stock_ms");
     open_section(html, "Latency",
@@ -146,7 +146,7 @@ static void add_stages(kiln_buffer *html, const json_t *report)
     const json_t *stages = json_object_get(report, "stages"), *stage;
     double longest = 1e-9;
     KILN_EACH_ITEM (stage, stages)
-        longest = fmax(longest, kiln_field_number(stage, "seconds"));
+        longest = fmax(longest, kiln_member_number(stage, "seconds"));
     if (!json_array_size(stages))
         return;
     open_section(html, "Time by stage", "in seconds");
@@ -156,7 +156,7 @@ static void add_stages(kiln_buffer *html, const json_t *report)
         kiln_html_cell(html, stage, "name", KILN_CELL_PLAIN);
         kiln_html_cell(html, stage, "seconds", KILN_CELL_PLAIN);
         kiln_buffer_printf(html, "<td width=55%%><div class=bar style='width:%.1f%%'></div>",
-                           fmax(100 * kiln_field_number(stage, "seconds") / longest, 0));
+                           fmax(100 * kiln_member_number(stage, "seconds") / longest, 0));
     }
     kiln_buffer_printf(html, "</table></section>\n");
 }

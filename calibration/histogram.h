@@ -1,6 +1,6 @@
 /* A streaming histogram, and the calibrations that read it. */
-#ifndef KILN_VERIFY_OBSERVE_HISTOGRAM_H
-#define KILN_VERIFY_OBSERVE_HISTOGRAM_H
+#ifndef KILN_CALIBRATION_OBSERVE_HISTOGRAM_H
+#define KILN_CALIBRATION_OBSERVE_HISTOGRAM_H
 
 #include "passes/stats.h"
 

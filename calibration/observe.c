@@ -1,11 +1,11 @@
 /* Each requested tensor passes through a custom op on its way to its readers. Unlike an extra
  * graph output, that works inside If, Loop and Scan, and keeps no tensor alive. The runtime runs
  * nodes one at a time, and the op uses no threads, so sums are always taken in the same order. */
-#include "verify/observe.h"
+#include "calibration/observe.h"
 
 #include <string.h>
 
-#include "verify/observe/watch.h"
+#include "calibration/watch.h"
 #include "verify/runtime.h"
 
 #define DOMAIN "ai.kiln.observe"

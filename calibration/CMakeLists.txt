@@ -1,0 +1,1 @@
+kiln_folder(calibration USES passes verify)

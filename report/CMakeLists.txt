@@ -1,0 +1,1 @@
+kiln_folder(report USES common LIBRARIES dep::jansson)
