@@ -16,9 +16,23 @@ static bool is_data_set(const char *name)
     return strncmp(name, "test_data_set_", 14) == 0;
 }
 
-static bool is_array_file(const char *name)
+/* Polygraphy's arrays are .npy files in base64. Other JSON, such as a configuration, has none. */
+static bool is_polygraphy_file(const char *path)
 {
-    return kiln_path_has_suffix(name, ".npz") || kiln_path_has_suffix(name, ".npy");
+    static const char npy_magic[] = "\"k05VTVBZ";
+    kiln_bytes content;
+    if (!kiln_path_has_suffix(path, ".json") ||
+        kiln_file_map(path, &content, &(kiln_error){0}) != KILN_OK)
+        return false;
+    bool has_array = memmem(content.data, content.size_bytes, npy_magic, sizeof npy_magic - 1);
+    kiln_file_unmap(&content);
+    return has_array;
+}
+
+bool kiln_is_sample_file(const char *path)
+{
+    return kiln_path_has_suffix(path, ".npz") || kiln_path_has_suffix(path, ".npy") ||
+           is_polygraphy_file(path);
 }
 
 const char *kiln_data_set_input(const char *folder, size_t index, kiln_arena *arena)
@@ -37,10 +51,11 @@ kiln_status kiln_sample_files_list(const char *folder, kiln_arena *arena, kiln_s
         return kiln_fail_errno(err, KILN_ERR_INPUT, "cannot list the folder %s", folder);
     for (int i = 0; i < count; i++) {
         const char *name = kiln_arena_strdup(arena, entries[i]->d_name);
-        bool is_folder = kiln_path_is_folder(kiln_arena_format(arena, "%s/%s", folder, name));
+        const char *path = kiln_arena_format(arena, "%s/%s", folder, name);
+        bool is_folder = kiln_path_is_folder(path);
         if (is_folder && is_data_set(name))
             KILN_ARENA_PUSH(arena, sets.names, name);
-        else if (!is_folder && is_array_file(name))
+        else if (!is_folder && kiln_is_sample_file(path))
             KILN_ARENA_PUSH(arena, arrays.names, name);
         free(entries[i]);
     }
@@ -52,7 +67,8 @@ kiln_status kiln_sample_files_list(const char *folder, kiln_arena *arena, kiln_s
     *files = sets.names.count ? sets : arrays;
     if (!files->names.count)
         return kiln_fail(err, KILN_ERR_INPUT,
-                         "the folder %s holds no samples: no .npz, .npy or test_data_set_N; "
+                         "the folder %s holds no samples: no .npz, .npy, test_data_set_N or "
+                         "Polygraphy's JSON; "
                          "prepare each input as the model takes it, and save it with numpy.savez",
                          folder);
     return KILN_OK;

@@ -12,10 +12,13 @@
 
 typedef struct {
     /* If set, each name is a folder of input_K.pb, and "." is the listed folder itself. Otherwise
-     * each is an .npz or .npy file. */
+     * each is a file that kiln_is_sample_file takes. */
     bool are_data_sets;
     KILN_VECTOR(const char *) names;
 } kiln_sample_files;
+
+/* Is it an .npz, an .npy, or JSON that Polygraphy saved? */
+bool kiln_is_sample_file(const char *path);
 
 /* Lists them in natural order, into `arena`. Fails if there are none. */
 kiln_status kiln_sample_files_list(const char *folder, kiln_arena *arena, kiln_sample_files *files,

@@ -34,7 +34,6 @@ kiln_status kiln_external_range_of(const Onnx__TensorProto *tensor, kiln_externa
         if (!key || !value)
             continue;
         bool is_size = strcmp(key, "length") == 0;
-        range->has_size |= is_size;
         if (strcmp(key, "location") == 0)
             range->location = value;
         else if ((is_size || strcmp(key, "offset") == 0) &&
@@ -51,12 +50,13 @@ kiln_status kiln_external_range_of(const Onnx__TensorProto *tensor, kiln_externa
     while (strncmp(range->location, "./", 2) == 0)
         range->location += 1 + strspn(range->location + 1, "/");
 
-    /* Without a length the data runs to the end of the file, or as far as its shape says. */
+    /* With no length, or one of 0, the data runs as far as its shape says, or else to the end of
+     * the file. */
     size_t count, element_bytes = kiln_dtype_size((kiln_dtype)tensor->data_type);
-    if (!range->has_size && element_bytes &&
-        kiln_dims_checked_count(tensor->dims, tensor->n_dims, &count)) {
+    range->has_size = range->size_bytes > 0;
+    if (!range->has_size && kiln_dims_checked_count(tensor->dims, tensor->n_dims, &count)) {
         range->size_bytes = count * element_bytes;
-        range->has_size = true;
+        range->has_size = element_bytes || !count;
     }
     return KILN_OK;
 }

@@ -7,11 +7,13 @@ import os
 import pickle
 import zipfile
 
+import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support import kiln
-from support.graphs import Graph, mlp, save_model
+from support.graphs import Graph, mlp, random_feeds, save_model
 from support.verify import verify
 
 X = np.random.default_rng(0).standard_normal((12, 3, 4)).astype(np.float32)
@@ -83,12 +85,22 @@ def onnx_test_data(folder):
     return folder
 
 
-def polygraphy_json():
+def polygraphy_feed(i):
     def encode(array):
         return {"array": base64.b64encode(npy_bytes(array)).decode(), "polygraphy_class": "ndarray"}
 
-    feeds = [{"x": encode(X[i : i + 1]), "ids": encode(IDS[i : i + 1])} for i in range(12)]
-    return json.dumps(feeds, indent=4).encode()
+    return {"x": encode(X[i : i + 1]), "ids": encode(IDS[i : i + 1])}
+
+
+def polygraphy_json(indices=range(12)):
+    return json.dumps([polygraphy_feed(i) for i in indices], indent=4).encode()
+
+
+def polygraphy_folder(folder):
+    for i in range(12):
+        (folder / f"{i:05}.json").write_text(json.dumps(polygraphy_feed(i), indent=4))
+    (folder / "config.json").write_text('{"array": "no samples"}')
+    return folder
 
 
 FORMS = {
@@ -109,6 +121,9 @@ FORMS = {
     "folder": folder_of_npz,
     "test data": onnx_test_data,
     "polygraphy": raw(polygraphy_json()),
+    "polygraphy folder": polygraphy_folder,
+    "polygraphy lists, joined": raw(polygraphy_json(range(5)) + b"\n[]" + polygraphy_json(range(5, 12))),
+    "polygraphy lines": raw("".join(json.dumps(polygraphy_feed(i)) + "\n" for i in range(12)).encode()),
     "polygraphy from Windows": raw(b"\xef\xbb\xbf" + polygraphy_json().replace(b"\n", b"\r\n")),
 }
 
@@ -127,12 +142,57 @@ def test_every_form_gives_the_same_samples(tmp_path, clean_hash, form):
     assert result.report["hashes"]["samples"] == clean_hash
 
 
-@pytest.mark.parametrize("form", ["compressed", "folder", "test data", "polygraphy"])
+@pytest.mark.parametrize("form", ["compressed", "folder", "test data", "polygraphy", "polygraphy folder"])
 def test_a_job_gets_the_same_samples(tmp_path, clean_hash, form):
     (folder := tmp_path / "我的 样本").mkdir()
     result = kiln.convert(tmp_path, model(), FORMS[form](folder), "--precision", "fp32", "--threads", 1)
     assert result.verdict == "verified", result.stderr
     assert result.report["hashes"]["samples"] == clean_hash
+
+
+def test_bfloat16_arrays_are_read_as_their_values(tmp_path):
+    narrow = X.astype(ml_dtypes.bfloat16)
+    hashes = [check(tmp_path, {"x": x, "ids": IDS}).report["hashes"] for x in (narrow, narrow.astype("f4"))]
+    assert hashes[0]["samples"] == hashes[1]["samples"]
+
+
+def test_nan_is_a_missing_value_where_the_model_answers_it(tmp_path):
+    def build(missing):
+        g = Graph()
+        x = g.input("x", ["batch", 3, 4])
+        g.output(g.Where(g.IsNaN(x), missing, x), ["batch", 3, 4], name="y")
+        return g.model()
+
+    samples = {"x": np.where(X > 1, np.float32("nan"), X)}
+    assert verify(tmp_path, build(0.0), build(0.0), samples).verdict == "verified"
+    assert verify(tmp_path, build(0.0), build(3.0), samples).verdict == "rejected"
+
+
+@pytest.mark.parametrize("batch", ["batch", "n"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_arrays_are_cut_along_the_axis_that_names_the_batch(tmp_path, batch, order):
+    g = Graph()
+    g.output(g.Add(g.input("state", [3, batch, 4]), g.input("x", [batch, 4])), [3, batch, 4], name="y")
+    x, state = X[:, 0], np.asarray(X.transpose(1, 0, 2), order=order)
+    (folder := tmp_path / "feeds").mkdir()
+    for i in range(12):
+        np.savez(folder / f"{i}.npz", x=x[i : i + 1], state=state[:, i : i + 1])
+    apart, together = (verify(tmp_path, g.model(), g.model(), s) for s in (folder, {"x": x, "state": state}))
+    assert together.report["samples"]["distinct"] == 12
+    assert together.report["hashes"]["samples"] == apart.report["hashes"]["samples"]
+
+
+def test_external_data_of_length_0_runs_as_far_as_its_shape(tmp_path):
+    saved = save_model(mlp(), tmp_path / "in" / "model.onnx", external_data=True)
+    proto = onnx.load(saved, load_external_data=False)
+    lengths = [entry for t in proto.graph.initializer for entry in t.external_data if entry.key == "length"]
+    for entry in lengths:
+        entry.value = "0"
+    onnx.save(proto, saved)
+    feeds = random_feeds(mlp(), 12)
+    result = kiln.convert(tmp_path, saved, feeds, "--precision", "fp32")
+    assert lengths and result.verdict == "verified", result.stderr
+    assert kiln.session_error(kiln.stock_session(result.output), kiln.stock_session(mlp()), feeds) < 1e-5
 
 
 def test_a_model_in_a_hub_cache(tmp_path):
@@ -235,6 +295,7 @@ BAD = {
     "cut array": (raw(npy_bytes(X)[:-4]), ["cut short"]),
     "cut archive": (lambda folder: raw(npz(x=X)(folder).read_bytes()[:300])(folder), ["truncated"]),
     "cut json": (raw(polygraphy_json()[:-1]), ["cut short"]),
+    "after the json": (raw(polygraphy_json() + b"null"), ["feed 12", "not a JSON object"]),
     "checksum": (flipped_bit, ["damaged"]),
     "huge shape": (raw(HUGE), ["too large"]),
     "twice": (lambda folder: archive(folder / "s.npz", [("x.npy", npy_bytes(X))] * 2), ["two arrays named"]),

@@ -1,4 +1,5 @@
 /* Runs the original model, once, and keeps what it gives. */
+#include <math.h>
 #include <onnx-ml.pb-c.h>
 #include <string.h>
 
@@ -64,14 +65,31 @@ static bool is_repeat(const kiln_session *session, size_t index)
     return false;
 }
 
+static bool holds_nan(const kiln_tensor *tensors, size_t count)
+{
+    for (const kiln_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        size_t length = kiln_dtype_is_float(tensor->dtype) ? kiln_tensor_count(tensor) : 0;
+        for (size_t i = 0; i < length; i++)
+            if (isnan(kiln_tensor_get(tensor, i)))
+                return true;
+    }
+    return false;
+}
+
+/* A NaN in a feed is a missing value if the model answers it, and a damaged sample if not. */
 static kiln_status run_and_keep(recorder *r, const kiln_feed *feed, size_t record, kiln_error *err)
 {
     KILN_TRY(kiln_session_run(r->session, feed, err));
+    bool is_fed_nan = holds_nan(feed->tensors, feed->count);
     for (size_t i = 0; i < kiln_session_output_count(r->session); i++) {
         const kiln_output *output;
         if (is_repeat(r->session, i))
             continue;
         KILN_TRY(kiln_session_output(r->session, i, &output, err));
+        if (is_fed_nan && holds_nan(output->items, output->count))
+            return kiln_fail(err, KILN_ERR_INPUT,
+                             "it holds NaN, which reaches the output '%s'; remove or mend it",
+                             kiln_session_output_name(r->session, i));
         KILN_EACH (tensor, *output)
             KILN_TRY(kiln_spool_add(r->spool, record, kiln_session_output_name(r->session, i),
                                     tensor, err));

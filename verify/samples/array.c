@@ -67,15 +67,6 @@ static bool convert_element(double value, kiln_tensor *tensor, size_t index)
     return kiln_tensor_get(tensor, index) == value;
 }
 
-static bool has_nan(const kiln_tensor *tensor)
-{
-    size_t count = kiln_dtype_is_float(tensor->dtype) ? kiln_tensor_count(tensor) : 0;
-    for (size_t i = 0; i < count; i++)
-        if (isnan(kiln_tensor_get(tensor, i)))
-            return true;
-    return false;
-}
-
 kiln_status kiln_array_copy(const kiln_array *array, size_t first, kiln_tensor *tensor,
                             kiln_error *err)
 {
@@ -100,7 +91,5 @@ kiln_status kiln_array_copy(const kiln_array *array, size_t first, kiln_tensor *
                                  kiln_dtype_name(tensor->dtype));
         }
     }
-    if (has_nan(tensor))
-        return kiln_fail(err, KILN_ERR_INPUT, "it holds NaN; remove or mend that sample");
     return KILN_OK;
 }

@@ -39,12 +39,18 @@ kiln_status kiln_arrays_add_npy(kiln_arrays *arrays, const char *name, kiln_byte
                                 kiln_error *err);
 kiln_status kiln_arrays_add_npz(kiln_arrays *arrays, kiln_bytes content, kiln_error *err);
 
-/* Adds the next feed of Polygraphy's JSON list and moves `rest` past it; `rest` is empty after the
- * last one. */
-kiln_status kiln_arrays_add_json_feed(kiln_arrays *arrays, kiln_bytes *rest, kiln_error *err);
+/* A place in Polygraphy's JSON: any number of feeds and of lists of feeds, one after another. */
+typedef struct {
+    kiln_bytes rest;
+    bool is_in_list;
+} kiln_json_feeds;
+
+/* Adds the next feed's arrays, or sets `is_over`. */
+kiln_status kiln_arrays_add_json_feed(kiln_arrays *arrays, kiln_json_feeds *feeds, bool *is_over,
+                                      kiln_error *err);
 
 /* Fills `tensor`, whose type and shape are set, with the elements from `first` on in row-major
- * order. Fails on NaN, and on a value that the tensor's type cannot hold. */
+ * order. Fails on a value that the tensor's type cannot hold. */
 kiln_status kiln_array_copy(const kiln_array *array, size_t first, kiln_tensor *tensor,
                             kiln_error *err);
 

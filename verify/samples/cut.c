@@ -11,6 +11,7 @@ typedef struct {
     const kiln_array *array;
     kiln_tensor piece; /* Without data. */
     size_t count;
+    int axis; /* Of the piece: where the samples lie side by side. */
 } cut;
 
 typedef KILN_VECTOR(cut) cuts;
@@ -87,7 +88,43 @@ static kiln_tensor without_first_axis(const kiln_tensor *tensor)
     return inner;
 }
 
-static bool divide(const kiln_input *input, bool whole, cut *result)
+static bool leads_an_input(const kiln_inputs *inputs, const char *symbol)
+{
+    KILN_EACH (input, *inputs) {
+        const kiln_type *type = &input->value->type;
+        if (type->rank > 0 && type->dims[0].symbol && strcmp(type->dims[0].symbol, symbol) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The first axis, unless another is named as a batch, as in a recurrent state [2, batch, 256]. */
+static int batch_axis(const kiln_inputs *inputs, const kiln_input *input)
+{
+    const kiln_type *type = &input->value->type;
+    for (int axis = 0; axis < type->rank; axis++) {
+        const char *symbol = type->dims[axis].symbol;
+        if (symbol && (strcasestr(symbol, "batch") ||
+                       (type->dims[0].size >= 0 && leads_an_input(inputs, symbol))))
+            return axis;
+    }
+    return 0;
+}
+
+/* False if what is left over is a mistake. After several batches, it is a short last one. */
+static bool divide_along(const kiln_input *input, int axis, cut *result)
+{
+    const kiln_tensor *stored = &result->array->stored, *form = &input->form;
+    int64_t batch = form->rank > axis && form->dims[axis] > 0 ? form->dims[axis] : 1;
+    result->piece = *stored;
+    result->piece.dims[axis] = batch;
+    result->count = (size_t)(stored->dims[axis] / batch);
+    result->axis = axis;
+    return (stored->dims[axis] % batch == 0 || result->count >= 2) &&
+           kiln_input_accepts(input, &result->piece);
+}
+
+static bool divide(const kiln_input *input, int axis, bool whole, cut *result)
 {
     const kiln_tensor *stored = &result->array->stored, *form = &input->form;
     result->piece = *stored;
@@ -104,17 +141,15 @@ static bool divide(const kiln_input *input, bool whole, cut *result)
         result->piece.dims[0] = 1;
         memcpy(result->piece.dims + 1, stored->dims, (size_t)stored->rank * sizeof *stored->dims);
     } else if (stored->rank) {
-        int64_t batch = form->rank > 0 && form->dims[0] > 0 ? form->dims[0] : 1;
-        result->piece.dims[0] = batch;
-        result->count = (size_t)(stored->dims[0] / batch);
-        /* After several batches, what is left is a short last one. Otherwise it is a mistake. */
-        if (stored->dims[0] % batch && result->count < 2)
-            return false;
+        if (axis && axis < stored->rank && divide_along(input, axis, result) && result->count > 1)
+            return true;
+        return divide_along(input, 0, result);
     }
     return kiln_input_accepts(input, &result->piece);
 }
 
-static kiln_status cut_input(const kiln_input *input, bool whole, cut *result, kiln_error *err)
+static kiln_status cut_input(const kiln_input *input, int axis, bool whole, cut *result,
+                             kiln_error *err)
 {
     const kiln_tensor *stored = &result->array->stored;
     if (input->is_encoded != result->array->is_encoded)
@@ -131,7 +166,7 @@ static kiln_status cut_input(const kiln_input *input, bool whole, cut *result, k
         return kiln_fail(err, KILN_ERR_INPUT,
                          "'%s' does not hold plain numbers; the model takes %s", result->name,
                          kiln_dtype_name(input->form.dtype));
-    if (!divide(input, whole, result))
+    if (!divide(input, axis, whole, result))
         return kiln_fail(err, KILN_ERR_INPUT,
                          "'%s' has shape %s, but the model takes %s; stack samples of that shape "
                          "along the first axis",
@@ -154,7 +189,8 @@ static kiln_status cut_inputs(const kiln_inputs *inputs, const kiln_arrays *arra
         cut next = {.name = inputs->items[i].value->name, .array = find_array(arrays, inputs, i)};
         if (!next.array)
             return fail_missing(arrays, inputs, next.name, err);
-        KILN_TRY(cut_input(&inputs->items[i], whole, &next, err));
+        const kiln_input *input = &inputs->items[i];
+        KILN_TRY(cut_input(input, batch_axis(inputs, input), whole, &next, err));
         KILN_PUSH(*list, next);
         if (next.count == 1)
             continue;
@@ -191,7 +227,7 @@ static void cut_extras(const kiln_inputs *inputs, const kiln_arrays *arrays, siz
                        cuts *list)
 {
     KILN_EACH (array, arrays->list) {
-        cut next = {array->name, array, array->stored, sample_count};
+        cut next = {array->name, array, array->stored, sample_count, 0};
         if (!*array->name || is_input(inputs, array->name) || !sample_count ||
             !kiln_dtype_size(next.piece.dtype) || kiln_dtype_is_float(next.piece.dtype))
             continue;
@@ -205,6 +241,25 @@ static void cut_extras(const kiln_inputs *inputs, const kiln_arrays *arrays, siz
     }
 }
 
+/* A piece is one run of the array's elements for each index of the axes before the cut. */
+static kiln_status copy_piece(const cut *from, size_t index, kiln_tensor *piece, kiln_error *err)
+{
+    size_t run_count = 1;
+    for (int axis = 0; axis < from->axis; axis++)
+        run_count *= (size_t)piece->dims[axis];
+    if (!kiln_tensor_count(piece))
+        return KILN_OK;
+    size_t length = kiln_tensor_count(piece) / run_count;
+    size_t stride = kiln_tensor_count(&from->array->stored) / run_count;
+    size_t first = from->count == 1 ? 0 : index * length;
+    kiln_tensor run = {piece->dtype, 1, {(int64_t)length}, piece->data};
+    for (size_t i = 0; i < run_count; i++) {
+        KILN_TRY(kiln_array_copy(from->array, first + i * stride, &run, err));
+        run.data = (uint8_t *)run.data + kiln_tensor_size_bytes(&run);
+    }
+    return KILN_OK;
+}
+
 static kiln_status take_sample(const kiln_loader *loader, const cuts *list, size_t index,
                                kiln_error *err)
 {
@@ -216,8 +271,7 @@ static kiln_status take_sample(const kiln_loader *loader, const cuts *list, size
         feed.names[i] = from->name;
         *tensor = from->piece;
         tensor->data = kiln_arena_alloc(feed.arena, kiln_tensor_size_bytes(tensor), 1);
-        size_t first = from->count == 1 ? 0 : index * kiln_tensor_count(tensor);
-        if (kiln_array_copy(from->array, first, tensor, err) != KILN_OK)
+        if (copy_piece(from, index, tensor, err) != KILN_OK)
             status = from->count == 1
                          ? kiln_fail_within(err, "'%s'", from->name)
                          : kiln_fail_within(err, "'%s', sample %zu", from->name, index);

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/files.h"
+#include "common/text.h"
 #include "verify/encoded.h"
 
 static bool starts_with(kiln_bytes content, const char *magic)
@@ -14,20 +15,23 @@ static bool starts_with(kiln_bytes content, const char *magic)
 
 static bool looks_like_json(kiln_bytes content)
 {
-    size_t at = starts_with(content, "\xEF\xBB\xBF") ? 3 : 0;
+    content = kiln_text_skip_mark(content);
+    size_t at = 0;
     while (at < content.size_bytes && content.data[at] <= ' ')
         at++;
     return at < content.size_bytes && (content.data[at] == '[' || content.data[at] == '{');
 }
 
-static kiln_status load_json(const kiln_loader *loader, const kiln_arrays *file, kiln_bytes rest,
+static kiln_status load_json(const kiln_loader *loader, const kiln_arrays *file, kiln_bytes content,
                              kiln_error *err)
 {
-    kiln_status status = KILN_OK;
-    for (size_t index = 0; status == KILN_OK && rest.size_bytes; index++) {
+    kiln_json_feeds feeds = {0};
+    kiln_status status = kiln_text_decode(content, &feeds.rest, err);
+    bool is_over = false;
+    for (size_t index = 0; status == KILN_OK && !is_over; index++) {
         kiln_arrays arrays = kiln_arrays_create(loader->scratch);
-        if (kiln_arrays_add_json_feed(&arrays, &rest, err) ||
-            kiln_cut_samples(loader, &arrays, true, err))
+        if (kiln_arrays_add_json_feed(&arrays, &feeds, &is_over, err) ||
+            (!is_over && kiln_cut_samples(loader, &arrays, true, err)))
             status = kiln_fail_within(err, "feed %zu", index);
         kiln_arrays_free(&arrays);
         kiln_arrays_release_pages(file);

@@ -32,9 +32,10 @@ static kiln_dtype dtype_of(const char *code)
         const char *code;
         kiln_dtype dtype;
     } table[] = {
-        {"f4", KILN_FLOAT32}, {"f8", KILN_FLOAT64}, {"f2", KILN_FLOAT16}, {"b1", KILN_BOOL},
-        {"i1", KILN_INT8},    {"i2", KILN_INT16},   {"i4", KILN_INT32},   {"i8", KILN_INT64},
-        {"u1", KILN_UINT8},   {"u2", KILN_UINT16},  {"u4", KILN_UINT32},  {"u8", KILN_UINT64},
+        {"f4", KILN_FLOAT32},  {"f8", KILN_FLOAT64}, {"f2", KILN_FLOAT16}, {"b1", KILN_BOOL},
+        {"i1", KILN_INT8},     {"i2", KILN_INT16},   {"i4", KILN_INT32},   {"i8", KILN_INT64},
+        {"u1", KILN_UINT8},    {"u2", KILN_UINT16},  {"u4", KILN_UINT32},  {"u8", KILN_UINT64},
+        {"V2", KILN_BFLOAT16}, /* NumPy lacks the type, and saves that of ml_dtypes as 2 bytes. */
     };
     for (size_t i = 0; i < KILN_COUNT(table); i++)
         if (strncmp(code, table[i].code, 2) == 0 && !isdigit((unsigned char)code[2]))

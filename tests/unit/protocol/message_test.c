@@ -101,6 +101,20 @@ TEST(every_option_prints_what_was_set)
     }
 }
 
+TEST(quant_bounds_are_two_numbers_around_zero)
+{
+    static const char *const bad[] = {"127",      "abc",   "127,-127", ",127",   "-127,",
+                                      "-129,127", "0,128", "0,0",      "-1,1,2", ""};
+    kiln_job_options options = kiln_job_options_default();
+    for (size_t i = 0; i < KILN_COUNT(bad); i++)
+        assert_int_equal(kiln_job_options_set(&options, "quant-bounds", bad[i], &test_error),
+                         KILN_ERR_USAGE);
+    int least, most;
+    expect_ok(kiln_quant_bounds_parse("-128, 63", &least, &most, &test_error));
+    assert_int_equal(least, -128);
+    assert_int_equal(most, 63);
+}
+
 TEST(bad_specs_name_their_fault)
 {
     kiln_digest key;
@@ -120,6 +134,7 @@ int main(void)
         cmocka_unit_test(damaged_messages_give_a_map_or_an_error),
         cmocka_unit_test(the_key_ignores_spelling_and_nothing_else),
         cmocka_unit_test(every_option_prints_what_was_set),
+        cmocka_unit_test(quant_bounds_are_two_numbers_around_zero),
         cmocka_unit_test(bad_specs_name_their_fault),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
