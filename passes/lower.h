@@ -11,7 +11,18 @@ typedef struct {
     const kiln_plan *plan;
     const kiln_stats *stats;
     kiln_weight_cache *cache; /* Keeps costly roundings between plans. May be NULL. */
+
+    /* Gets the choice of each layer that was lowered, with only the methods that took effect. It
+     * starts empty, and may be NULL. */
+    kiln_plan *applied;
 } kiln_lowering;
+
+static inline void kiln_lowering_record(const kiln_lowering *lowering, const kiln_node *node,
+                                        kiln_choice applied)
+{
+    if (lowering->applied)
+        kiln_plan_set(lowering->applied, node->name, applied);
+}
 
 /* Asks for all that lowering `model` to `precision` can need. */
 void kiln_lower_request_stats(const kiln_model *model, kiln_precision precision, kiln_stats *stats);

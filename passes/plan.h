@@ -2,8 +2,8 @@
 #ifndef KILN_PASSES_PLAN_H
 #define KILN_PASSES_PLAN_H
 
+#include "passes/choice.h"
 #include "passes/graph.h"
-#include "passes/stats.h"
 
 typedef enum {
     KILN_LAYER_LINEAR, /* A fused Linear. */
@@ -19,24 +19,6 @@ typedef struct {
 } kiln_layer;
 
 typedef KILN_VECTOR(kiln_layer) kiln_layers;
-
-/* How one layer is lowered. Zeroed, it leaves the layer in fp32. */
-typedef struct {
-    kiln_precision precision;
-    bool weight_only; /* The weight is stored narrow, and the arithmetic stays fp32. */
-    kiln_scaling scaling;
-    kiln_granularity granularity;
-    kiln_calibration calibration; /* For static scales. */
-    bool full_range;              /* int8 weights use all 8 bits, at some cost in speed. */
-    float smoothing;              /* SmoothQuant's alpha; 0 for none. */
-    int rotation; /* How many of a linear layer's input channels are mixed; 0 for none. */
-    bool correct_bias;
-    bool compensate; /* Each weight's rounding makes up for that of the others. */
-
-    /* For a linear layer's static int8 scale. Bounds make it symmetric; both 0 means none. */
-    bool ties_away;
-    int bound_min, bound_max;
-} kiln_choice;
 
 typedef struct {
     const char *layer;

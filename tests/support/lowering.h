@@ -49,7 +49,7 @@ static inline const kiln_model *lower(trial *t)
 {
     kiln_model_destroy(t->lowered);
     t->lowered = kiln_model_clone(t->model);
-    kiln_lowering lowering = {t->lowered, t->plan, t->stats, NULL};
+    kiln_lowering lowering = {.model = t->lowered, t->plan, t->stats, NULL};
     expect_ok((t->plan->flat_qdq ? kiln_lower_flat_qdq : kiln_lower_convs)(&lowering, &test_error));
     return t->lowered;
 }

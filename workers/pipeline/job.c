@@ -31,7 +31,8 @@ kiln_status kiln_job_lower(const kiln_job *job, const kiln_plan *plan, kiln_mode
                            kiln_error *err)
 {
     *model = kiln_model_clone(job->fused);
-    kiln_status status = kiln_lower(&(kiln_lowering){*model, plan, job->stats, job->cache}, err);
+    kiln_status status =
+        kiln_lower(&(kiln_lowering){.model = *model, plan, job->stats, job->cache}, err);
     if (status != KILN_OK) {
         kiln_model_destroy(*model);
         *model = NULL;

@@ -288,7 +288,8 @@ TEST(a_deformable_convolution_stays_fp32)
                                    " => (float[16,8,4,4] y) { y = DeformConv(x, w_a, offsets) }");
     trial t = {model, kiln_model_clone(model), NULL, kiln_stats_create(),
                kiln_plan_create(KILN_PRECISION_INT16)};
-    expect_ok(kiln_lower_convs(&(kiln_lowering){t.model, t.plan, t.stats, NULL}, &test_error));
+    expect_ok(
+        kiln_lower_convs(&(kiln_lowering){.model = t.model, t.plan, t.stats, NULL}, &test_error));
     expect_ops(t.model, "DeformConv");
     expect_note(t.model, "deformable");
     finish(&t, 0);

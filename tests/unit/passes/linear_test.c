@@ -95,7 +95,7 @@ static void lower_all(kiln_model *fused, kiln_choice choice)
     KILN_EACH_NODE (node, fused)
         if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
             kiln_plan_set(plan, node->name, choice);
-    expect_ok(kiln_lower(&(kiln_lowering){fused, plan, stats, NULL}, &test_error));
+    expect_ok(kiln_lower(&(kiln_lowering){.model = fused, plan, stats, NULL}, &test_error));
     kiln_stats_destroy(stats);
     kiln_plan_destroy(plan);
 }
@@ -116,7 +116,7 @@ TEST(correcting_a_large_bias_leaves_the_source_as_it_was)
     kiln_choice choice = int8_rows;
     choice.correct_bias = true;
     kiln_plan_set(plan, fused->graph->first->name, choice);
-    expect_ok(kiln_lower(&(kiln_lowering){lowered, plan, stats, NULL}, &test_error));
+    expect_ok(kiln_lower(&(kiln_lowering){.model = lowered, plan, stats, NULL}, &test_error));
     expect_ops(lowered, "QuantLinear");
     expect_same_outputs(fused, model, 1e-6);
     kiln_plan_destroy(plan);

@@ -34,7 +34,7 @@ static kiln_model *lowered(const kiln_model *source, kiln_choice linear, kiln_ch
     kiln_layers_find(model, &layers);
     KILN_EACH (layer, layers)
         kiln_plan_set(plan, layer->node->name, layer->kind == KILN_LAYER_LINEAR ? linear : other);
-    expect_ok(kiln_lower(&(kiln_lowering){model, plan, stats, NULL}, &test_error));
+    expect_ok(kiln_lower(&(kiln_lowering){.model = model, plan, stats, NULL}, &test_error));
     free(layers.items);
     kiln_stats_destroy(stats);
     kiln_plan_destroy(plan);
