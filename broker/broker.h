@@ -16,6 +16,7 @@ typedef struct {
     int lease_ms, max_attempts;   /* 0 for the defaults. */
     const char *const *endpoints; /* Besides the store's own. Ends with NULL, or is NULL. */
     const char *key_path, *client_keys_path, *worker_keys_path; /* For CURVE: all or none. */
+    const char *operator_keys_path;                             /* With those, or NULL. */
     const char *http;                                           /* Or NULL. */
     kiln_log_format log;
 } kiln_broker_config;

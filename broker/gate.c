@@ -85,11 +85,14 @@ static kiln_status listen_at(kiln_gate *gate, const char *endpoint, kiln_error *
 static kiln_status require_curve(kiln_gate *gate, const kiln_broker_config *config, kiln_error *err)
 {
     if (!config->key_path || !config->client_keys_path || !config->worker_keys_path)
-        return kiln_fail(err, KILN_ERR_USAGE, "--key, --clients and --workers go together");
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "--key, --clients and --workers go together, and --operators needs them");
     kiln_key secret, public_key;
     KILN_TRY(kiln_keys_read_secret(config->key_path, &secret, &public_key, err));
     KILN_TRY(kiln_keys_read_public(config->client_keys_path, &gate->client_keys, err));
     KILN_TRY(kiln_keys_read_public(config->worker_keys_path, &gate->worker_keys, err));
+    if (config->operator_keys_path)
+        KILN_TRY(kiln_keys_read_public(config->operator_keys_path, &gate->operator_keys, err));
 
     int yes = 1;
     gate->authenticator = zmq_socket(gate->context, ZMQ_REP);
@@ -124,7 +127,8 @@ kiln_status kiln_gate_open(kiln_gate *gate, const kiln_broker_config *config, ki
     kiln_local_endpoint_close(&local);
     KILN_TRY(status);
 
-    if (config->key_path || config->client_keys_path || config->worker_keys_path)
+    if (config->key_path || config->client_keys_path || config->worker_keys_path ||
+        config->operator_keys_path)
         KILN_TRY(require_curve(gate, config, err));
     for (const char *const *endpoint = config->endpoints; endpoint && *endpoint; endpoint++) {
         if (!gate->authenticator && strstr(*endpoint, "://") && !is_loopback(*endpoint))
@@ -149,15 +153,20 @@ void kiln_gate_close(kiln_gate *gate)
         continue;
     free(gate->client_keys.items);
     free(gate->worker_keys.items);
+    free(gate->operator_keys.items);
     *gate = (kiln_gate){0};
 }
 
-static bool holds_key(const kiln_keys *keys, const kiln_key *wanted)
+/* Gives `roles` if the list has the peer's key, and names the peer if the list does. */
+static unsigned look_up(const kiln_keys *keys, unsigned roles, kiln_identity *peer)
 {
-    KILN_EACH (key, *keys)
-        if (strcmp(key->text, wanted->text) == 0)
-            return true;
-    return false;
+    KILN_EACH (listed, *keys)
+        if (strcmp(listed->key.text, peer->key.text) == 0) {
+            if (listed->name[0])
+                *peer = *listed;
+            return roles;
+        }
+    return 0;
 }
 
 /* ZAP, which is ZeroMQ's RFC 27. */
@@ -175,17 +184,19 @@ void kiln_gate_authenticate(kiln_gate *gate, kiln_log_format log)
         zmq_getsockopt(gate->authenticator, ZMQ_RCVMORE, &more, &more_bytes);
     }
 
-    kiln_key key = {0};
+    kiln_identity peer = {0};
     if (strcmp(frames[MECHANISM], "CURVE") == 0 && sizes[KEY] == 32)
-        zmq_z85_encode(key.text, (const uint8_t *)frames[KEY], 32);
-    unsigned roles = (holds_key(&gate->client_keys, &key) ? KILN_ROLE_CLIENT : 0) |
-                     (holds_key(&gate->worker_keys, &key) ? KILN_ROLE_WORKER : 0);
+        zmq_z85_encode(peer.key.text, (const uint8_t *)frames[KEY], 32);
+    unsigned roles = look_up(&gate->worker_keys, KILN_ROLE_WORKER, &peer);
+    roles |= look_up(&gate->operator_keys, KILN_ROLE_CLIENT | KILN_ROLE_OPERATOR, &peer);
+    roles |= look_up(&gate->client_keys, KILN_ROLE_CLIENT, &peer);
     if (!roles)
         kiln_log(log, "key_refused",
-                 json_pack("{ss so}", "key", key.text, "address",
+                 json_pack("{ss so}", "key", peer.key.text, "address",
                            kiln_printable_string(frames[ADDRESS])));
 
-    const char user[] = {(char)('0' + roles), '\0'};
+    char user[1 + sizeof peer]; /* As kiln_request_receive reads it. */
+    snprintf(user, sizeof user, "%c%s%s", '0' + roles, peer.key.text, peer.name);
     const char *reply[] = {"1.0", frames[REQUEST_ID], roles ? "200" : "400", "", user, ""};
     for (size_t i = 0; i < KILN_COUNT(reply); i++)
         while (zmq_send(gate->authenticator, reply[i], strlen(reply[i]),

@@ -9,7 +9,7 @@ typedef struct {
     void *context;
     void *socket;
     void *authenticator; /* NULL without CURVE. */
-    kiln_keys client_keys, worker_keys;
+    kiln_keys client_keys, worker_keys, operator_keys;
 } kiln_gate;
 
 /* Listens on the store's own socket, whose lock the caller holds, and on the configured endpoints.

@@ -1,6 +1,7 @@
 #include "broker/request.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 static bool receive_frame(void *socket, zmq_msg_t *frame)
@@ -32,6 +33,18 @@ static kiln_status parse(kiln_request *request, zmq_msg_t *control, kiln_error *
     return KILN_OK;
 }
 
+/* Only a CURVE connection has a user, which the gate set: a digit of roles, a key and a name. */
+static void identify(kiln_request *request, const char *user)
+{
+    request->roles = user ? (unsigned)(user[0] - '0') : KILN_ROLE_ANY;
+    if (!user)
+        return;
+    kiln_identity *sender = &request->sender;
+    size_t key_length = strnlen(++user, sizeof sender->key.text - 1);
+    memcpy(sender->key.text, user, key_length);
+    snprintf(sender->name, sizeof sender->name, "%s", user + key_length);
+}
+
 kiln_request *kiln_request_receive(void *socket)
 {
     kiln_request *request = kiln_alloc(1, sizeof *request);
@@ -48,9 +61,7 @@ kiln_request *kiln_request_receive(void *socket)
     while (has_more(socket) && receive_frame(socket, &request->payload))
         continue;
 
-    /* Only a CURVE connection has a user, which the gate set to its roles. */
-    const char *user = zmq_msg_gets(&control, "User-Id");
-    request->roles = user ? (unsigned)(user[0] - '0') : KILN_ROLE_ANY;
+    identify(request, zmq_msg_gets(&control, "User-Id"));
     kiln_error err;
     if (parse(request, &control, &err) != KILN_OK)
         kiln_request_refuse(request, &err);

@@ -4,13 +4,15 @@
 
 #include <zmq.h>
 
+#include "protocol/keys.h"
 #include "protocol/message.h"
 
-enum { KILN_ROLE_CLIENT = 1, KILN_ROLE_WORKER = 2, KILN_ROLE_ANY = 3 };
+enum { KILN_ROLE_CLIENT = 1, KILN_ROLE_WORKER = 2, KILN_ROLE_OPERATOR = 4, KILN_ROLE_ANY = 7 };
 
 typedef struct {
     zmq_msg_t peer, payload;
     unsigned roles;
+    kiln_identity sender; /* Empty without CURVE: then it is the store's owner, in every role. */
     json_t *fields;
     const char *op; /* Borrowed from the fields. */
     uint64_t arrived_ms;

@@ -96,7 +96,7 @@ static kiln_status read_keys(kiln_connection *c, const kiln_address *address, ki
     kiln_keys keys = {0};
     kiln_status status = kiln_keys_read_public(address->broker_key_path, &keys, err);
     if (status == KILN_OK)
-        c->broker_key = keys.items[0];
+        c->broker_key = keys.items[0].key;
     free(keys.items);
     return status;
 }

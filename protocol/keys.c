@@ -45,15 +45,34 @@ kiln_status kiln_keys_generate(const char *name, kiln_error *err)
     return status;
 }
 
-static bool parse_line(const char *line, const char *kind, kiln_key *key)
+/* Takes as many whole characters of a comment as fit. */
+static void read_name(const char *comment, kiln_identity *holder)
 {
-    char word[16];
+    char *line = kiln_strdup(comment + strspn(comment, " \t#"));
+    for (size_t end = strlen(line); end && strchr(" \t", line[end - 1]);)
+        line[--end] = '\0';
+    kiln_buffer name = {0};
+    kiln_buffer_append_printable(&name, line);
+    size_t length = KILN_MIN(name.size_bytes, sizeof holder->name - 1);
+    while (length && (name.data[length] & 0xC0) == 0x80)
+        length--;
+    memcpy(holder->name, kiln_buffer_text(&name), length);
+    kiln_buffer_free(&name);
+    free(line);
+}
+
+static bool parse_line(const char *line, const char *kind, kiln_identity *holder)
+{
+    char word[16], *key = holder->key.text;
     uint8_t binary[32];
     int length = 0;
     /* A second key on the line, from joining a file that lacks its last line end, is no comment. */
-    return sscanf(line, "%15s %40s%n", word, key->text, &length) == 2 && strcmp(word, kind) == 0 &&
-           !strstr(line + length, kind) && strlen(key->text) == sizeof key->text - 1 &&
-           zmq_z85_decode(binary, key->text);
+    if (sscanf(line, "%15s %40s%n", word, key, &length) != 2 || strcmp(word, kind) != 0 ||
+        strstr(line + length, kind) || strlen(key) != sizeof holder->key.text - 1 ||
+        !zmq_z85_decode(binary, key))
+        return false;
+    read_name(line + length, holder);
+    return true;
 }
 
 static kiln_status read_keys(const char *path, const char *kind, const char *suffix,
@@ -66,12 +85,12 @@ static kiln_status read_keys(const char *path, const char *kind, const char *suf
     size_t count_before = keys->count, number = 0;
     bool valid = true;
     for (char *rest = text, *line; valid && (line = kiln_text_next_line(&rest)); number++) {
-        kiln_key key;
+        kiln_identity holder = {0};
         /* Lists are made with cat, so any line may be the start of a file. */
         line = (char *)kiln_text_skip_mark((kiln_bytes){(uint8_t *)line, strlen(line)}).data;
         line += strspn(line, " \t");
-        if (*line && *line != '#' && (valid = parse_line(line, kind, &key)))
-            KILN_PUSH(*keys, key);
+        if (*line && *line != '#' && (valid = parse_line(line, kind, &holder)))
+            KILN_PUSH(*keys, holder);
     }
     free(text);
     if (valid && keys->count > count_before)
@@ -90,7 +109,7 @@ kiln_status kiln_keys_read_secret(const char *path, kiln_key *secret, kiln_key *
     kiln_keys keys = {0};
     kiln_status status = read_keys(path, SECRET_KIND, ".key", &keys, err);
     if (status == KILN_OK && keys.count) {
-        *secret = keys.items[0];
+        *secret = keys.items[0].key;
         if (zmq_curve_public(public_key->text, secret->text) != 0)
             status = kiln_fail(err, KILN_ERR_UNAVAILABLE, "this ZeroMQ was built without CURVE");
     }

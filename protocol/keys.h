@@ -10,7 +10,13 @@ typedef struct {
     char text[41];
 } kiln_key;
 
-typedef KILN_VECTOR(kiln_key) kiln_keys;
+/* Whoever holds a key. The name is the comment on the key's line in a list, and may be empty. */
+typedef struct {
+    kiln_key key;
+    char name[32];
+} kiln_identity;
+
+typedef KILN_VECTOR(kiln_identity) kiln_keys;
 
 /* Writes NAME.key, for its owner alone, and NAME.pub. It replaces neither. */
 kiln_status kiln_keys_generate(const char *name, kiln_error *err);

@@ -37,6 +37,7 @@ static kiln_status read_broker_config(const kiln_arguments *arguments, kiln_brok
     config->key_path = kiln_argument(arguments, "key");
     config->client_keys_path = kiln_argument(arguments, "clients");
     config->worker_keys_path = kiln_argument(arguments, "workers");
+    config->operator_keys_path = kiln_argument(arguments, "operators");
     config->http = kiln_argument(arguments, "http");
     int lease_s = 0;
     KILN_TRY(kiln_argument_int(arguments, "lease", 1, 86400, &lease_s, err));
@@ -165,6 +166,7 @@ static const kiln_flag broker_flags[] = {
     {"key", "FILE", "The broker's secret key. Listening beyond loopback needs it", 0},
     {"clients", "FILE", "The public keys of clients, one a line", 0},
     {"workers", "FILE", "The public keys of workers, one a line", 0},
+    {"operators", "FILE", "The public keys of clients who may change anyone's jobs and aliases", 0},
     {"quota", "SIZE", "Refuse uploads that would take the store past this, such as 500G", 0},
     {"lease", "SECONDS", "How long a silent worker keeps its job (default: 30)", 0},
     {"attempts", "N", "How often a job is tried before it fails (default: 3)", 0},

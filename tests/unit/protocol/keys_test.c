@@ -28,8 +28,9 @@ TEST(a_key_list_reads_the_same_however_it_was_saved)
         kiln_keys keys = {0};
         expect_ok(read_list(lists[i], strlen(lists[i]), &keys));
         assert_int_equal(keys.count, 2);
-        assert_string_equal(keys.items[0].text, strchr(FIRST, ' ') + 1);
-        assert_string_equal(keys.items[1].text, strchr(SECOND, ' ') + 1);
+        assert_string_equal(keys.items[0].key.text, strchr(FIRST, ' ') + 1);
+        assert_string_equal(keys.items[1].key.text, strchr(SECOND, ' ') + 1);
+        assert_string_equal(keys.items[0].name, strstr(lists[i], "laptop") ? "laptop" : "");
         free(keys.items);
     }
 }
