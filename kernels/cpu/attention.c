@@ -94,7 +94,5 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
 }
 
 const kiln_kernel kiln_cpu_attention = {
-    .family = KILN_FAMILY_ATTENTION,
-    .resolve = kiln_attention_resolve,
     .run = run,
 };

@@ -199,7 +199,10 @@ static void draw_patch_conv(trial *t)
     t->spec.family = KILN_FAMILY_PATCH_CONV;
     *s = (kiln_patch_conv_spec){.rank = 1 + below(t, KILN_CONV_MAX_RANK)};
     s->form = (kiln_patch_form)below(t, KILN_PATCH_INT8_BY_PIXEL + 1);
-    s->activation = (kiln_patch_activation)below(t, KILN_PATCH_SILU + 1);
+    static const kiln_activation activations[] = {KILN_ACTIVATION_NONE, KILN_ACTIVATION_RELU,
+                                                  KILN_ACTIVATION_RELU6, KILN_ACTIVATION_HARD_SWISH,
+                                                  KILN_ACTIVATION_SILU};
+    s->activation = activations[below(t, KILN_COUNT(activations))];
     s->has_residual = below(t, 2);
     s->has_gain = below(t, 2);
     bool is_depthwise = s->form == KILN_PATCH_DEPTHWISE, is_int8 = kiln_patch_is_int8(s);

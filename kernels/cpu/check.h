@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/isa.h"
 
-/* Runs QuantLinear, Attention or Norm on `inputs` both ways, and names the first difference. A
+/* Runs a fused op that has a `reference` on `inputs` both ways, and names the first difference. A
  * QuantLinear whose arithmetic is all integers must match exactly. */
 kiln_status kiln_cpu_compare(const kiln_cpu_isa *isa, const kiln_op_spec *spec,
                              const kiln_tensor *inputs, kiln_error *err);

@@ -3,28 +3,15 @@
 
 #include "kernels/cpu/check.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/reference/linear.h"
-#include "kernels/reference/norm.h"
-#include "kernels/reference/patch_conv.h"
 
 /* Of the largest value, or of 1 where sums of larger terms may have cancelled. The kernels
  * round some tens of times in fp32; a wrong term or index is wrong by far more. */
 #define TOLERANCE 2e-5
 
-static const struct {
-    const kiln_kernel *kernel;
-    void (*reference)(const kiln_op_spec *spec, const kiln_tensor *inputs, kiln_tensor *outputs);
-} pairs[KILN_FAMILY_COUNT] = {
-    [KILN_FAMILY_QUANT_LINEAR] = {&kiln_cpu_quant_linear, kiln_linear_reference},
-    [KILN_FAMILY_ATTENTION] = {&kiln_cpu_attention, kiln_attention_reference},
-    [KILN_FAMILY_NORM] = {&kiln_cpu_norm, kiln_norm_reference},
-    [KILN_FAMILY_PATCH_CONV] = {&kiln_cpu_patch_conv, kiln_patch_conv_reference},
-};
-
 static kiln_status run_kernel(const kiln_cpu_isa *isa, const kiln_op_spec *spec,
                               const kiln_tensor *inputs, kiln_tensor *outputs, kiln_error *err)
 {
-    const kiln_kernel *kernel = pairs[spec->family].kernel;
+    const kiln_kernel *kernel = kiln_cpu_kernel_for(spec->family);
     const kiln_op_family *family = kiln_op_family_of(spec->family);
     kiln_call call = {.spec = spec,
                       .inputs = inputs,
@@ -88,7 +75,7 @@ kiln_status kiln_cpu_compare(const kiln_cpu_isa *isa, const kiln_op_spec *spec,
 {
     const kiln_op_family *family = kiln_op_family_of(spec->family);
     kiln_tensor got[KILN_OP_MAX_OUTPUTS], want[KILN_OP_MAX_OUTPUTS];
-    KILN_TRY(pairs[spec->family].kernel->resolve(spec, inputs, want, err));
+    KILN_TRY(family->resolve(spec, inputs, want, err));
     size_t count = family->output_count(spec);
     for (size_t i = 0; i < count; i++) {
         size_t size_bytes = kiln_tensor_size_bytes(&want[i]);
@@ -97,7 +84,7 @@ kiln_status kiln_cpu_compare(const kiln_cpu_isa *isa, const kiln_op_spec *spec,
         /* A huge float, since NaN can be the right answer. */
         got[i].data = memset(kiln_alloc(size_bytes, 1), 0x7E, size_bytes);
     }
-    pairs[spec->family].reference(spec, inputs, want);
+    family->reference(spec, inputs, want);
 
     kiln_status status = run_kernel(isa, spec, inputs, got, err);
     for (size_t i = 0; i < count; i++) {

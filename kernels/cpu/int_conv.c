@@ -35,9 +35,7 @@ static void release(void *session, void *state)
 }
 
 const kiln_kernel kiln_cpu_int_conv = {
-    .family = KILN_FAMILY_INT_CONV,
     .state_bytes = sizeof(node_state),
-    .resolve = kiln_int_conv_resolve,
     .pack = pack,
     .run = run,
     .release = release,

@@ -23,15 +23,17 @@ typedef struct {
     const float *weight_scales, *bias, *residual; /* The last two may be NULL. */
     kiln_activation activation;
     float *y;
-} kiln_product;
+} kiln_int8_gemm;
 
 typedef struct {
+    size_t tile_rows, panel_columns; /* What `multiply` makes at once. */
+
     /* From row-major [depth, columns]. False if memory ran out; free `packed` either way. */
     bool (*pack)(const int8_t *weight, size_t depth, size_t columns, kiln_slabs *slabs,
                  kiln_packed_weights *packed);
 
     /* Rows [first_row, end_row) of one panel's columns. */
-    void (*multiply)(const kiln_product *product, size_t first_row, size_t end_row, size_t panel);
+    void (*multiply)(const kiln_int8_gemm *product, size_t first_row, size_t end_row, size_t panel);
 } kiln_int8_loops;
 
 typedef struct {

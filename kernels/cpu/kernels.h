@@ -10,6 +10,9 @@ extern const kiln_kernel kiln_cpu_norm;
 extern const kiln_kernel kiln_cpu_int_conv;
 extern const kiln_kernel kiln_cpu_patch_conv;
 
+/* NULL for a family that has none. */
+const kiln_kernel *kiln_cpu_kernel_for(kiln_family family);
+
 /* Work on rows is handed to threads in pieces of about this many elements. */
 enum { KILN_TASK_ELEMENTS = 16384 };
 

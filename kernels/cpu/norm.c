@@ -46,7 +46,5 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
 }
 
 const kiln_kernel kiln_cpu_norm = {
-    .family = KILN_FAMILY_NORM,
-    .resolve = kiln_norm_resolve,
     .run = run,
 };

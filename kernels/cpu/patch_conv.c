@@ -7,10 +7,10 @@
 #include "kernels/cpu/patch_source.h"
 
 enum {
-    ROW_MULTIPLE = 24, /* Every tile divides it. */
-    MAX_BLOCK_ROWS = 10 * ROW_MULTIPLE,
+    ROW_STEP = 24,
+    COLUMN_STEP = 128, /* Of blocks, once rounded up to whole tiles and panels. */
+    MAX_BLOCK_ROWS = 10 * ROW_STEP,
     BLOCK_BYTES = 128 << 10, /* Of a block's windows, and of its part of y. */
-    COLUMN_MULTIPLE = 128,   /* Every panel divides it. */
     ENOUGH_TASKS = 8,
 };
 
@@ -114,7 +114,7 @@ static bool multiply_codes(const job *j, size_t first_row, const kiln_patch_bloc
     kiln_cpu_session *session = j->call->session;
     kiln_row_scale scales[MAX_BLOCK_ROWS];
     void *gathered = NULL;
-    kiln_product product = {
+    kiln_int8_gemm product = {
         .weights = &((const node_state *)j->call->state)->codes,
         .q_stride = j->row_bytes,
         .zero = 128,
@@ -152,7 +152,7 @@ static void multiply_floats(const job *j, size_t first_row, const kiln_patch_blo
 {
     size_t starts[MAX_BLOCK_ROWS];
     kiln_patch_find_starts(&j->shape, first_row, block->rows, starts);
-    for (size_t row = block->rows; row % KILN_PATCH_TILE; row++)
+    for (size_t row = block->rows; row % loops_of(j)->tile_rows; row++)
         starts[row] = starts[0];
     kiln_patch_windows windows = j->source.windows;
     windows.starts = starts;
@@ -192,14 +192,20 @@ static size_t plan_blocks(job *j)
 {
     const kiln_patch_windows *w = &j->source.windows;
     size_t window_bytes = j->row_bytes ? j->row_bytes : w->run_length * sizeof(float);
-    size_t most_rows = KILN_MIN(BLOCK_BYTES / window_bytes, (size_t)MAX_BLOCK_ROWS);
-    size_t down = KILN_CEIL_DIV(j->rows, KILN_MAX(most_rows, (size_t)3 * ROW_MULTIPLE));
-    j->block_rows = KILN_ROUND_UP(KILN_CEIL_DIV(j->rows, down), ROW_MULTIPLE);
+    const kiln_int8_loops *int8 = ((const kiln_cpu_session *)j->call->session)->isa->int8;
+    size_t tile_rows = j->row_bytes ? int8->tile_rows : loops_of(j)->tile_rows;
+    size_t panel_columns = j->row_bytes ? int8->panel_columns : loops_of(j)->panel_columns;
+    size_t row_step = KILN_ROUND_UP(ROW_STEP, tile_rows);
+    size_t most_rows = KILN_MIN(KILN_MAX(BLOCK_BYTES / window_bytes, 3 * row_step),
+                                MAX_BLOCK_ROWS / row_step * row_step);
+    size_t down = KILN_CEIL_DIV(j->rows, most_rows);
+    j->block_rows = KILN_ROUND_UP(KILN_CEIL_DIV(j->rows, down), row_step);
     down = KILN_CEIL_DIV(j->rows, j->block_rows);
 
     size_t across = KILN_MAX(KILN_CEIL_DIV(ENOUGH_TASKS, down),
                              j->block_rows * j->columns * sizeof(float) / BLOCK_BYTES);
-    j->block_columns = KILN_ROUND_UP(KILN_CEIL_DIV(j->columns, across), COLUMN_MULTIPLE);
+    j->block_columns =
+        KILN_ROUND_UP(KILN_CEIL_DIV(j->columns, across), KILN_ROUND_UP(COLUMN_STEP, panel_columns));
     return down * KILN_CEIL_DIV(j->columns, j->block_columns);
 }
 
@@ -246,9 +252,7 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
 }
 
 const kiln_kernel kiln_cpu_patch_conv = {
-    .family = KILN_FAMILY_PATCH_CONV,
     .state_bytes = sizeof(node_state),
-    .resolve = kiln_patch_conv_resolve,
     .pack = pack,
     .run = run,
     .release = release,

@@ -5,8 +5,6 @@
 
 #include "kernels/ops/patch_conv.h"
 
-enum { KILN_PATCH_TILE = 6 }; /* Pixels. */
-
 /* Rows of y, each one pixel's `columns` channels, of which some are to be made. */
 typedef struct {
     float *y;
@@ -16,7 +14,7 @@ typedef struct {
 
 /* The window of row r is the runs of `run_length` elements from starts[r] + runs[i] on. */
 typedef struct {
-    const size_t *starts; /* Valid up to a multiple of KILN_PATCH_TILE. */
+    const size_t *starts; /* Valid up to a multiple of `tile_rows`. */
     const size_t *runs;
     size_t run_count, run_length;
 } kiln_patch_windows;
@@ -26,13 +24,13 @@ typedef void kiln_patch_convolve(const kiln_patch_block *block, const kiln_patch
                                  const float *x, const float *weights, const float *bias);
 
 typedef struct {
-    size_t panel_columns;
+    size_t tile_rows, panel_columns;
     kiln_patch_convolve *dense;
     kiln_patch_convolve *depthwise; /* Each run is one tap. */
 
     /* y = activation(y + residual) · gain + shift. `residual`, or the last two, may be NULL. */
-    void (*finish)(const kiln_patch_block *block, const float *residual,
-                   kiln_patch_activation activation, const float *gain, const float *shift);
+    void (*finish)(const kiln_patch_block *block, const float *residual, kiln_activation activation,
+                   const float *gain, const float *shift);
 
     /* v = x · smooth, rotated. v is aligned to a cache line. */
     void (*rotate)(const float *x, const float *smooth, size_t count, int rotation, float *v);

@@ -8,11 +8,6 @@
 
 enum { SELF_CHECK_CASES = 8 };
 
-static const kiln_kernel *const kernels[] = {
-    &kiln_cpu_quant_linear, &kiln_cpu_attention,  &kiln_cpu_norm,
-    &kiln_cpu_int_conv,     &kiln_cpu_patch_conv,
-};
-
 static kiln_status select_isa(int index, const kiln_cpu_isa **isa, kiln_error *err)
 {
     if (kiln_cpu_isa_select(kiln_cpu_features(), getenv("KILN_CPU_ISA"), isa, err) != KILN_OK)
@@ -79,8 +74,7 @@ static void close_session(void *session)
 const kiln_provider kiln_this_provider = {
     .name = KILN_CPU_PROVIDER_NAME,
     .device = KILN_DEVICE_CPU,
-    .kernels = kernels,
-    .kernel_count = KILN_COUNT(kernels),
+    .kernel_for = kiln_cpu_kernel_for,
     .probe = probe,
     .self_check = self_check,
     .open = open_session,

@@ -6,7 +6,7 @@
 
 enum {
     BLOCK_BYTES = 256 << 10,     /* Of quantised rows, which stay in L2 while the panels pass. */
-    BLOCK_ROW_MULTIPLE = 24,     /* Every instruction set's tile divides it. */
+    BLOCK_ROW_STEP = 24,         /* Rounded up to whole tiles. */
     TASK_MULTIPLY_ADDS = 1 << 21 /* Some 20 µs: long beside the cost of handing out a task. */
 };
 
@@ -16,7 +16,7 @@ typedef struct {
     kiln_linear_shape shape;
     uint8_t *q;
     kiln_row_scale *row_scales;
-    kiln_product product;
+    kiln_int8_gemm product;
     size_t rows_per_task;               /* Of quantising. */
     size_t block_rows, panels_per_task; /* Of multiplying. */
 } job;
@@ -93,7 +93,8 @@ static void run_tasks(job *j)
 
     /* Each block reads the whole weight again, so none is made for a small remainder. */
     size_t blocks = KILN_MAX(1, (rows * stride + BLOCK_BYTES / 3) / BLOCK_BYTES);
-    j->block_rows = KILN_ROUND_UP(KILN_CEIL_DIV(rows, blocks), BLOCK_ROW_MULTIPLE);
+    size_t step = KILN_ROUND_UP(BLOCK_ROW_STEP, j->isa->int8->tile_rows);
+    j->block_rows = KILN_ROUND_UP(KILN_CEIL_DIV(rows, blocks), step);
     j->panels_per_task =
         KILN_CEIL_DIV(TASK_MULTIPLY_ADDS, j->block_rows * stride * weights->panel_columns);
     j->call->parallel_for(j->call, multiply_block, j,
@@ -119,7 +120,7 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
 
     job j = {.call = call, .isa = session->isa, .shape = shape, .q = scratch};
     j.row_scales = (kiln_row_scale *)(j.q + shape.rows * stride);
-    j.product = (kiln_product){
+    j.product = (kiln_int8_gemm){
         .weights = weights,
         .q = j.q,
         .q_stride = stride,
@@ -135,7 +136,7 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
     run_tasks(&j);
 
     if (shape.broadcasts) {
-        kiln_tensor apart = kiln_linear_product_shape(inputs);
+        kiln_tensor apart = kiln_linear_gemm_shape(inputs);
         apart.data = j.product.y;
         kiln_cpu_broadcast_add(&apart, &inputs[KILN_LINEAR_RESIDUAL], &call->outputs[0]);
     }
@@ -144,9 +145,7 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
 }
 
 const kiln_kernel kiln_cpu_quant_linear = {
-    .family = KILN_FAMILY_QUANT_LINEAR,
     .state_bytes = sizeof(kiln_packed_weights),
-    .resolve = kiln_linear_resolve,
     .pack = pack,
     .run = run,
     .release = release,

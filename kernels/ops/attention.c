@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/ops/families.h"
+#include "kernels/reference/attention.h"
 
 const char *const kiln_layout_names[] = {"rows", "heads", NULL};
 
@@ -27,16 +28,14 @@ static const kiln_op_field fields[] = {
 };
 
 static const kiln_op_input inputs[KILN_ATTENTION_INPUT_COUNT] = {
-    {"q", false}, {"k", false}, {"v", false}, {"keep", false}, {"mask", false},
+    {.name = "q", .follows_dtype = true},
+    {.name = "k", .follows_dtype = true},
+    {.name = "v", .follows_dtype = true},
+    {.name = "keep"},
+    {.name = "mask"},
 };
 
 static const char *const outputs[] = {"y"};
-
-static size_t output_count(const kiln_op_spec *spec)
-{
-    (void)spec;
-    return 1;
-}
 
 static bool has_input(const kiln_op_spec *spec, size_t slot)
 {
@@ -170,6 +169,35 @@ static void write_body(const kiln_op_spec *spec, kiln_buffer *text)
     kiln_body_cast(text, "y", s->dtype, latest, KILN_FLOAT32);
 }
 
+static double multiply_adds(const kiln_op_spec *spec, const kiln_tensor *inputs)
+{
+    const kiln_attention_spec *s = &spec->attention;
+    const kiln_tensor *k = &inputs[KILN_ATTENTION_K];
+    double keys = k->rank >= 2 ? (double)k->dims[k->rank - 2] : 1;
+    return keys * (s->head_size + s->value_size) / s->value_size;
+}
+
+static bool is_lowered(const kiln_op_spec *spec)
+{
+    return spec->attention.dtype != KILN_FLOAT32;
+}
+
+static bool cpu_runs(const kiln_op_spec *spec)
+{
+    enum { MAX_HEAD_SIZE = 256 }; /* The kernel keeps a block of queries on the stack. */
+    const kiln_attention_spec *s = &spec->attention;
+    return s->dtype == KILN_FLOAT32 && s->head_size <= MAX_HEAD_SIZE &&
+           s->value_size <= MAX_HEAD_SIZE;
+}
+
+static bool cuda_runs(const kiln_op_spec *spec)
+{
+    return kiln_op_sets_only(
+        spec, KILN_OP_NAMES("dtype", "heads", "kv_heads", "head_size", "value_size", "q_layout",
+                            "k_layout", "v_layout", "y_layout", "q_offset", "k_offset", "v_offset",
+                            "scale", "fill", "has_keep", "has_mask", "causal", "zero_empty_rows"));
+}
+
 const kiln_op_family kiln_attention_family = {
     .name = "Attention",
     .fields = fields,
@@ -177,8 +205,13 @@ const kiln_op_family kiln_attention_family = {
     .inputs = inputs,
     .input_count = KILN_COUNT(inputs),
     .outputs = outputs,
-    .output_count = output_count,
+    .output_count = kiln_op_one_output,
     .has_input = has_input,
     .is_valid = is_valid,
     .write_body = write_body,
+    .resolve = kiln_attention_resolve,
+    .reference = kiln_attention_reference,
+    .multiply_adds = multiply_adds,
+    .is_lowered = is_lowered,
+    .runs_on = {[KILN_DEVICE_CPU] = cpu_runs, [KILN_DEVICE_CUDA] = cuda_runs},
 };

@@ -2,26 +2,22 @@
 #include <stdio.h>
 
 #include "kernels/ops/families.h"
+#include "kernels/reference/conv.h"
 
 static const char *const padding_names[] = {"explicit", "same-upper", "same-lower", NULL};
 
-#define AXES_FIELD(member)                                                                         \
-    {.name = #member,                                                                              \
-     .kind = KILN_FIELD_INTS,                                                                      \
-     .offset = offsetof(kiln_op_spec, conv.member),                                                \
-     .count = KILN_CONV_MAX_RANK}
-
 #define SHARED_FIELDS                                                                              \
     KILN_NAMED_FIELD(conv, mode, kiln_precision_names), KILN_FIELD(conv, rank, KILN_FIELD_INT),    \
-        KILN_FIELD(conv, groups, KILN_FIELD_INT), AXES_FIELD(strides), AXES_FIELD(dilations),      \
-        KILN_NAMED_FIELD(conv, padding, padding_names), AXES_FIELD(pads_before),                   \
-        AXES_FIELD(pads_after), KILN_FIELD(conv, has_bias, KILN_FIELD_BOOL)
+        KILN_FIELD(conv, groups, KILN_FIELD_INT), KILN_AXES_FIELD(conv, strides),                  \
+        KILN_AXES_FIELD(conv, dilations), KILN_NAMED_FIELD(conv, padding, padding_names),          \
+        KILN_AXES_FIELD(conv, pads_before), KILN_AXES_FIELD(conv, pads_after),                     \
+        KILN_FIELD(conv, has_bias, KILN_FIELD_BOOL)
 
 static const kiln_op_field int_conv_fields[] = {
     SHARED_FIELDS,
     KILN_FIELD(conv, transposed, KILN_FIELD_BOOL),
-    AXES_FIELD(output_padding),
-    AXES_FIELD(output_shape),
+    KILN_AXES_FIELD(conv, output_padding),
+    KILN_AXES_FIELD(conv, output_shape),
 };
 
 static const kiln_op_field quant_conv_fields[] = {
@@ -30,24 +26,24 @@ static const kiln_op_field quant_conv_fields[] = {
 };
 
 static const kiln_op_input int_conv_inputs[KILN_INT_CONV_INPUT_COUNT] = {
-    {"x", false},
-    {"weight", true},
-    {"weight_max", true},
-    {"bias", true},
+    {.name = "x"},
+    {.name = "weight", .is_constant = true},
+    {.name = "weight_max", .is_constant = true},
+    {.name = "bias", .is_constant = true},
 };
 
 static const kiln_op_input quant_conv_inputs[KILN_QUANT_CONV_INPUT_COUNT] = {
-    {"x", false},           {"x_scale", true}, {"x_zero", true}, {"weight", true},
-    {"weight_scale", true}, {"y_scale", true}, {"y_zero", true}, {"bias", true},
+    {.name = "x"},
+    {.name = "x_scale", .is_constant = true},
+    {.name = "x_zero", .is_constant = true},
+    {.name = "weight", .is_constant = true},
+    {.name = "weight_scale", .is_constant = true},
+    {.name = "y_scale", .is_constant = true},
+    {.name = "y_zero", .is_constant = true},
+    {.name = "bias", .is_constant = true},
 };
 
 static const char *const outputs[] = {"y"};
-
-static size_t output_count(const kiln_op_spec *spec)
-{
-    (void)spec;
-    return 1;
-}
 
 static bool has_input(const kiln_op_spec *spec, size_t slot)
 {
@@ -241,6 +237,35 @@ static void write_quant_conv(const kiln_op_spec *spec, kiln_buffer *text)
                        s->full_range ? "w" : "weight", s->has_bias ? ", bias" : "");
 }
 
+double kiln_conv_multiply_adds(const kiln_conv_spec *spec, const kiln_tensor *weight)
+{
+    double count = (double)kiln_tensor_count(weight);
+    if (count == 0 || weight->rank < 2)
+        return 0;
+    count /= spec->transposed ? (double)weight->dims[1] * spec->groups : (double)weight->dims[0];
+    for (int axis = 0; spec->transposed && axis < spec->rank; axis++)
+        count /= spec->strides[axis];
+    return count;
+}
+
+static double int_conv_multiply_adds(const kiln_op_spec *spec, const kiln_tensor *inputs)
+{
+    return kiln_conv_multiply_adds(&spec->conv, &inputs[KILN_INT_CONV_WEIGHT]);
+}
+
+static double quant_conv_multiply_adds(const kiln_op_spec *spec, const kiln_tensor *inputs)
+{
+    return kiln_conv_multiply_adds(&spec->conv, &inputs[KILN_QUANT_CONV_WEIGHT]);
+}
+
+static bool cuda_runs(const kiln_op_spec *spec)
+{
+    return kiln_op_sets_only(spec,
+                             KILN_OP_NAMES("mode", "rank", "groups", "strides", "dilations",
+                                           "padding", "pads_before", "pads_after", "has_bias",
+                                           "transposed", "output_padding", "output_shape", "wide"));
+}
+
 const kiln_op_family kiln_int_conv_family = {
     .name = "IntConv",
     .fields = int_conv_fields,
@@ -248,10 +273,14 @@ const kiln_op_family kiln_int_conv_family = {
     .inputs = int_conv_inputs,
     .input_count = KILN_COUNT(int_conv_inputs),
     .outputs = outputs,
-    .output_count = output_count,
+    .output_count = kiln_op_one_output,
     .has_input = has_input,
     .is_valid = int_conv_is_valid,
     .write_body = write_int_conv,
+    .resolve = kiln_int_conv_resolve,
+    .multiply_adds = int_conv_multiply_adds,
+    .is_lowered = kiln_op_always,
+    .runs_on = {[KILN_DEVICE_CPU] = kiln_op_always, [KILN_DEVICE_CUDA] = cuda_runs},
 };
 
 const kiln_op_family kiln_quant_conv_family = {
@@ -261,8 +290,12 @@ const kiln_op_family kiln_quant_conv_family = {
     .inputs = quant_conv_inputs,
     .input_count = KILN_COUNT(quant_conv_inputs),
     .outputs = outputs,
-    .output_count = output_count,
+    .output_count = kiln_op_one_output,
     .has_input = has_input,
     .is_valid = quant_conv_is_valid,
     .write_body = write_quant_conv,
+    .resolve = kiln_quant_conv_resolve,
+    .multiply_adds = quant_conv_multiply_adds,
+    .is_lowered = kiln_op_always,
+    .runs_on = {[KILN_DEVICE_CUDA] = cuda_runs},
 };

@@ -21,7 +21,24 @@ extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_p
      .kind = KILN_FIELD_NAME,                                                                      \
      .offset = offsetof(kiln_op_spec, part.member),                                                \
      .names = (list)}
+#define KILN_AXES_FIELD(part, member)                                                              \
+    {.name = #member,                                                                              \
+     .kind = KILN_FIELD_INTS,                                                                      \
+     .offset = offsetof(kiln_op_spec, part.member),                                                \
+     .count = KILN_CONV_MAX_RANK}
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+/* Entries for a row whose variants are all alike in that respect. */
+size_t kiln_op_one_output(const kiln_op_spec *spec);
+bool kiln_op_always(const kiln_op_spec *spec);
+
+/* Is every field of `spec` zero or among `known`? Most builds never compile the CUDA kernels, so a
+ * row spells out what they know, and a variant that is added later runs as its body. */
+bool kiln_op_sets_only(const kiln_op_spec *spec, const char *const *known);
+#define KILN_OP_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* A convolution's `multiply_adds`, for a weight that is laid out as ONNX's. */
+double kiln_conv_multiply_adds(const kiln_conv_spec *spec, const kiln_tensor *weight);
 
 /* fp32, fp16 or bf16. */
 bool kiln_op_dtype_is_valid(kiln_dtype dtype);
@@ -52,6 +69,6 @@ void kiln_body_rotate(int rotation, kiln_buffer *text);
 void kiln_body_conv_attributes(const kiln_conv_spec *spec, kiln_buffer *text);
 
 /* Appends QuantLinear's e4m3 product, from `v` (or `x`, if that is quantised) to `product`. */
-void kiln_body_fp8_product(const kiln_linear_spec *spec, kiln_buffer *text);
+void kiln_body_fp8_gemm(const kiln_linear_spec *spec, kiln_buffer *text);
 
 #endif

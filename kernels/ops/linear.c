@@ -1,7 +1,7 @@
 /* The definitions of Linear and QuantLinear. */
+#include "kernels/reference/linear.h"
 #include "kernels/ops/families.h"
 
-const char *const kiln_activation_names[] = {"none", "relu", "gelu", "gelu-tanh", "silu", NULL};
 const char *const kiln_scaling_names[] = {"none",   "row",   "row-affine", "static",
                                           "tensor", "block", "given",      NULL};
 const char *const kiln_granularity_names[] = {"channel", "tensor", "block", NULL};
@@ -27,17 +27,16 @@ static const kiln_op_field fields[] = {
 };
 
 static const kiln_op_input inputs[KILN_LINEAR_INPUT_COUNT] = {
-    {"x", false},     {"weight", true}, {"weight_scale", true}, {"x_scale", false},
-    {"smooth", true}, {"bias", true},   {"residual", false},
+    {.name = "x", .follows_dtype = true},
+    {.name = "weight", .is_constant = true, .follows_dtype = true},
+    {.name = "weight_scale", .is_constant = true},
+    {.name = "x_scale"},
+    {.name = "smooth", .is_constant = true},
+    {.name = "bias", .is_constant = true},
+    {.name = "residual", .follows_dtype = true},
 };
 
 static const char *const outputs[] = {"y"};
-
-static size_t output_count(const kiln_op_spec *spec)
-{
-    (void)spec;
-    return 1;
-}
 
 static bool has_input(const kiln_op_spec *spec, size_t slot)
 {
@@ -58,17 +57,22 @@ static bool has_input(const kiln_op_spec *spec, size_t slot)
     }
 }
 
+static bool has_known_activations(const kiln_linear_spec *s)
+{
+    return s->activation <= KILN_ACTIVATION_SILU && s->x_activation <= KILN_ACTIVATION_SILU;
+}
+
 static bool linear_is_valid(const kiln_op_spec *spec)
 {
-    return kiln_op_dtype_is_valid(spec->linear.dtype) &&
+    return has_known_activations(&spec->linear) && kiln_op_dtype_is_valid(spec->linear.dtype) &&
            kiln_op_dtype_is_valid(spec->linear.weight_dtype);
 }
 
 static bool quant_linear_is_valid(const kiln_op_spec *spec)
 {
     const kiln_linear_spec *s = &spec->linear;
-    if (!kiln_op_dtype_is_valid(s->dtype) || s->scaling == KILN_SCALING_NONE ||
-        (s->scaling == KILN_SCALING_GIVEN && s->has_smooth))
+    if (!has_known_activations(s) || !kiln_op_dtype_is_valid(s->dtype) ||
+        s->scaling == KILN_SCALING_NONE || (s->scaling == KILN_SCALING_GIVEN && s->has_smooth))
         return false;
     if (s->rotation && (!kiln_rotation_fits(s->rotation, 0) || s->weight_dtype != KILN_INT8 ||
                         (s->scaling != KILN_SCALING_ROW && s->scaling != KILN_SCALING_ROW_AFFINE)))
@@ -254,10 +258,42 @@ static void write_quant_linear(const kiln_op_spec *spec, kiln_buffer *text)
     if (s->scaling != KILN_SCALING_GIVEN)
         write_v(s, text);
     if (s->weight_dtype == KILN_FLOAT8_E4M3)
-        kiln_body_fp8_product(s, text);
+        kiln_body_fp8_gemm(s, text);
     else
         write_int8_product(s, text);
     write_epilogue(s, text);
+}
+
+static double multiply_adds(const kiln_op_spec *spec, const kiln_tensor *inputs)
+{
+    (void)spec;
+    return (double)inputs[KILN_LINEAR_WEIGHT].dims[0];
+}
+
+static bool is_lowered(const kiln_op_spec *spec)
+{
+    return spec->linear.weight_dtype != KILN_FLOAT32;
+}
+
+static bool cpu_runs(const kiln_op_spec *spec)
+{
+    return spec->linear.dtype == KILN_FLOAT32 && spec->linear.weight_dtype == KILN_INT8;
+}
+
+/* On any card: one that lacks a mode takes a slower path. */
+static bool cuda_runs(const kiln_op_spec *spec)
+{
+    const kiln_linear_spec *s = &spec->linear;
+    return s->scaling <= KILN_SCALING_GIVEN && s->activation <= KILN_ACTIVATION_SILU &&
+           s->x_activation <= KILN_ACTIVATION_SILU &&
+           (s->weight_dtype == KILN_INT8 ? s->weight_granularity == KILN_GRANULARITY_CHANNEL &&
+                                               s->scaling != KILN_SCALING_TENSOR &&
+                                               s->scaling != KILN_SCALING_BLOCK && !s->x_activation
+                                         : kiln_dtype_is_float(s->weight_dtype)) &&
+           kiln_op_sets_only(spec, KILN_OP_NAMES("dtype", "weight_dtype", "activation", "has_bias",
+                                                 "has_residual", "scaling", "weight_grain",
+                                                 "x_activation", "has_smooth", "rotation", "wide",
+                                                 "ties_away", "zero", "min", "max"));
 }
 
 const kiln_op_family kiln_linear_family = {
@@ -267,10 +303,15 @@ const kiln_op_family kiln_linear_family = {
     .inputs = inputs,
     .input_count = KILN_COUNT(inputs),
     .outputs = outputs,
-    .output_count = output_count,
+    .output_count = kiln_op_one_output,
     .has_input = has_input,
     .is_valid = linear_is_valid,
     .write_body = write_linear,
+    .resolve = kiln_linear_resolve,
+    .reference = kiln_linear_reference,
+    .multiply_adds = multiply_adds,
+    .is_lowered = is_lowered,
+    .runs_on = {[KILN_DEVICE_CUDA] = cuda_runs},
 };
 
 const kiln_op_family kiln_quant_linear_family = {
@@ -280,8 +321,13 @@ const kiln_op_family kiln_quant_linear_family = {
     .inputs = inputs,
     .input_count = KILN_COUNT(inputs),
     .outputs = outputs,
-    .output_count = output_count,
+    .output_count = kiln_op_one_output,
     .has_input = has_input,
     .is_valid = quant_linear_is_valid,
     .write_body = write_quant_linear,
+    .resolve = kiln_linear_resolve,
+    .reference = kiln_linear_reference,
+    .multiply_adds = multiply_adds,
+    .is_lowered = is_lowered,
+    .runs_on = {[KILN_DEVICE_CPU] = cpu_runs, [KILN_DEVICE_CUDA] = cuda_runs},
 };

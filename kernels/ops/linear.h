@@ -10,6 +10,7 @@
 
 #include "common/precision.h"
 #include "common/tensor.h"
+#include "kernels/ops/activation.h"
 
 #define KILN_LEAST_RANGE 1e-30F
 
@@ -33,15 +34,8 @@ enum {
     KILN_LINEAR_INPUT_COUNT
 };
 
-typedef enum {
-    KILN_ACTIVATION_NONE,
-    KILN_ACTIVATION_RELU,
-    KILN_ACTIVATION_GELU,
-    KILN_ACTIVATION_GELU_TANH,
-    KILN_ACTIVATION_SILU,
-} kiln_activation;
-
-/* B is 127 for int8 and 448 for e4m3, and `round` goes to the nearest code, ties to even. */
+/* B is 127 for int8 and 448 for e4m3, and `round` goes to the nearest quantised value, ties to
+ * even. */
 typedef enum {
     KILN_SCALING_NONE, /* Linear. */
 
@@ -96,7 +90,6 @@ static inline bool kiln_rotation_fits(int rotation, size_t depth)
            depth <= KILN_MAX_ROTATED_DEPTH;
 }
 
-extern const char *const kiln_activation_names[];
 extern const char *const kiln_scaling_names[];
 extern const char *const kiln_granularity_names[];
 

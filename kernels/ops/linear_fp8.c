@@ -64,7 +64,7 @@ static void write_tensor_scaling(kiln_buffer *text)
     kiln_body_cast(text, "q", KILN_FLOAT8_E4M3, "scaled", KILN_FLOAT32);
 }
 
-void kiln_body_fp8_product(const kiln_linear_spec *spec, kiln_buffer *text)
+void kiln_body_fp8_gemm(const kiln_linear_spec *spec, kiln_buffer *text)
 {
     switch (spec->scaling) {
     case KILN_SCALING_BLOCK:

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/ops/families.h"
+#include "kernels/reference/norm.h"
 
 static const kiln_op_field fields[] = {
     KILN_FIELD(norm, dtype, KILN_FIELD_INT),
@@ -14,7 +15,9 @@ static const kiln_op_field fields[] = {
 };
 
 static const kiln_op_input inputs[KILN_NORM_INPUT_COUNT] = {
-    {"x", false}, {"gain", true}, {"bias", true}, {"residual", false}, {"smooth", true},
+    {.name = "x", .follows_dtype = true},    {.name = "gain", .is_constant = true},
+    {.name = "bias", .is_constant = true},   {.name = "residual", .follows_dtype = true},
+    {.name = "smooth", .is_constant = true},
 };
 
 static const char *const outputs[] = {"y", "q", "q_scale"};
@@ -88,6 +91,17 @@ static void write_body(const kiln_op_spec *spec, kiln_buffer *text)
                                 "q", "q_scale");
 }
 
+static bool cpu_runs(const kiln_op_spec *spec)
+{
+    return spec->norm.dtype == KILN_FLOAT32 && spec->norm.quantised_dtype != KILN_FLOAT8_E4M3;
+}
+
+static bool cuda_runs(const kiln_op_spec *spec)
+{
+    return kiln_op_sets_only(spec, KILN_OP_NAMES("dtype", "quantised_dtype", "epsilon", "rms",
+                                                 "has_bias", "has_residual", "has_smooth"));
+}
+
 const kiln_op_family kiln_norm_family = {
     .name = "Norm",
     .fields = fields,
@@ -99,4 +113,7 @@ const kiln_op_family kiln_norm_family = {
     .has_input = has_input,
     .is_valid = is_valid,
     .write_body = write_body,
+    .resolve = kiln_norm_resolve,
+    .reference = kiln_norm_reference,
+    .runs_on = {[KILN_DEVICE_CPU] = cpu_runs, [KILN_DEVICE_CUDA] = cuda_runs},
 };

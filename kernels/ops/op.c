@@ -38,20 +38,70 @@ bool kiln_op_family_from_type(const char *op_type, kiln_family *family)
     return false;
 }
 
+static size_t field_size_bytes(const kiln_op_field *field)
+{
+    return field->kind == KILN_FIELD_BOOL   ? sizeof(bool)
+           : field->kind == KILN_FIELD_INTS ? field->count * sizeof(int)
+                                            : sizeof(int);
+}
+
+static bool fields_equal(const kiln_op_field *field, const kiln_op_spec *a, const kiln_op_spec *b)
+{
+    return memcmp((const char *)a + field->offset, (const char *)b + field->offset,
+                  field_size_bytes(field)) == 0;
+}
+
 bool kiln_op_spec_equal(const kiln_op_spec *a, const kiln_op_spec *b)
 {
     if (a->family != b->family)
         return false;
     const kiln_op_family *family = families[a->family];
-    for (size_t i = 0; i < family->field_count; i++) {
-        const kiln_op_field *field = &family->fields[i];
-        size_t size_bytes = field->kind == KILN_FIELD_BOOL   ? sizeof(bool)
-                            : field->kind == KILN_FIELD_INTS ? field->count * sizeof(int)
-                                                             : sizeof(int);
-        if (memcmp((const char *)a + field->offset, (const char *)b + field->offset, size_bytes) !=
-            0)
+    for (size_t i = 0; i < family->field_count; i++)
+        if (!fields_equal(&family->fields[i], a, b))
             return false;
-    }
+    return true;
+}
+
+bool kiln_op_sets_only(const kiln_op_spec *spec, const char *const *known)
+{
+    static const kiln_op_spec zeros;
+    const kiln_op_family *family = families[spec->family];
+    for (size_t i = 0; i < family->field_count; i++)
+        if (!fields_equal(&family->fields[i], spec, &zeros) &&
+            kiln_name_index(known, family->fields[i].name) < 0)
+            return false;
+    return true;
+}
+
+const kiln_op_field *kiln_op_field_named(const kiln_op_family *family, const char *name)
+{
+    for (size_t i = 0; i < family->field_count; i++)
+        if (strcmp(family->fields[i].name, name) == 0)
+            return &family->fields[i];
+    return NULL;
+}
+
+kiln_dtype *kiln_op_dtype(kiln_op_spec *spec)
+{
+    const kiln_op_field *field = kiln_op_field_named(families[spec->family], "dtype");
+    return field ? (kiln_dtype *)((char *)spec + field->offset) : NULL;
+}
+
+bool kiln_op_has_kernel(const kiln_op_spec *spec, kiln_device device)
+{
+    const kiln_op_family *family = families[spec->family];
+    return device < KILN_DEVICE_ANY && family->runs_on[device] && family->runs_on[device](spec);
+}
+
+size_t kiln_op_one_output(const kiln_op_spec *spec)
+{
+    (void)spec;
+    return 1;
+}
+
+bool kiln_op_always(const kiln_op_spec *spec)
+{
+    (void)spec;
     return true;
 }
 

@@ -11,6 +11,7 @@
 #define KILN_KERNELS_OPS_OP_H
 
 #include "common/buffer.h"
+#include "common/error.h"
 #include "kernels/ops/attention.h"
 #include "kernels/ops/conv.h"
 #include "kernels/ops/linear.h"
@@ -28,6 +29,7 @@ enum {
     KILN_OP_MIN_OPSET = 21,     /* Bodies are valid from this opset on. */
     KILN_OP_MAX_VARIANTS = 128, /* Of one family, that a provider takes. The rest run as bodies. */
     KILN_OP_MAX_INPUTS = 8,
+    KILN_OP_MAX_OUTPUTS = 3,
 };
 
 typedef enum {
@@ -72,7 +74,8 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    bool is_constant; /* Kernels take the node only if this input, when present, is a constant. */
+    bool is_constant;   /* Kernels take the node only if this input, when present, is a constant. */
+    bool follows_dtype; /* If it is fp32, it takes the type that mixed precision gives the op. */
 } kiln_op_input;
 
 typedef struct {
@@ -91,6 +94,26 @@ typedef struct {
 
     /* Appends the body's nodes in ONNX's text syntax, using the names of `inputs` and `outputs`. */
     void (*write_body)(const kiln_op_spec *spec, kiln_buffer *text);
+
+    /* The shape rule. Tensors go by slot, and an absent input has the type KILN_DTYPE_UNKNOWN. It
+     * checks types and shapes, which may come from a file, and fills in those of the outputs. It
+     * reads no data, so it serves device memory too. Kernels assume that it succeeded. */
+    kiln_status (*resolve)(const kiln_op_spec *spec, const kiln_tensor *inputs,
+                           kiln_tensor *outputs, kiln_error *err);
+
+    /* The scalar answer that kernels are checked against. NULL for the integer convolutions, whose
+     * references in kernels/reference/conv.h also cover their gradients. */
+    void (*reference)(const kiln_op_spec *spec, const kiln_tensor *inputs, kiln_tensor *outputs);
+
+    /* The multiply-adds for each element of the first output, from the inputs' shapes alone. NULL
+     * for an op that is no GEMM or convolution. */
+    double (*multiply_adds)(const kiln_op_spec *spec, const kiln_tensor *inputs);
+
+    /* Are those done in less than fp32? NULL where `multiply_adds` is. */
+    bool (*is_lowered)(const kiln_op_spec *spec);
+
+    /* Does that device's provider run this variant? NULL where it runs none. */
+    bool (*runs_on[KILN_DEVICE_ANY])(const kiln_op_spec *spec);
 } kiln_op_family;
 
 const kiln_op_family *kiln_op_family_of(kiln_family family);
@@ -98,13 +121,20 @@ const kiln_op_family *kiln_op_family_of(kiln_family family);
 /* The family of an op type such as "QuantLinear_3". False if it is none of ours. */
 bool kiln_op_family_from_type(const char *op_type, kiln_family *family);
 
+/* NULL if the family has no such attribute. */
+const kiln_op_field *kiln_op_field_named(const kiln_op_family *family, const char *name);
+
 bool kiln_op_spec_equal(const kiln_op_spec *a, const kiln_op_spec *b);
 
 /* Appends the whole function, named `name`, in ONNX's text syntax. */
 void kiln_op_write_function(const kiln_op_spec *spec, const char *name, int64_t opset,
                             kiln_buffer *text);
 
-/* Does that device's provider run this variant? Verification counts on a yes. */
+/* The field `dtype`, which is the first output's type, or NULL if the family has none. */
+kiln_dtype *kiln_op_dtype(kiln_op_spec *spec);
+
+/* The row's `runs_on`. Verification expects the provider to take such a node, or to say that it
+ * declines it. */
 bool kiln_op_has_kernel(const kiln_op_spec *spec, kiln_device device);
 
 #endif

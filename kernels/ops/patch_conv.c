@@ -3,27 +3,21 @@
 #include <string.h>
 
 #include "kernels/ops/families.h"
+#include "kernels/reference/patch_conv.h"
 
 static const char *const form_names[] = {"dense", "depthwise", "int8-by-image", "int8-by-pixel",
                                          NULL};
-static const char *const activation_names[] = {"none", "relu", "relu6", "hard-swish", "silu", NULL};
-
-#define AXES_FIELD(member)                                                                         \
-    {.name = #member,                                                                              \
-     .kind = KILN_FIELD_INTS,                                                                      \
-     .offset = offsetof(kiln_op_spec, patch.member),                                               \
-     .count = KILN_CONV_MAX_RANK}
 
 static const kiln_op_field fields[] = {
     KILN_NAMED_FIELD(patch, form, form_names),
     KILN_FIELD(patch, rank, KILN_FIELD_INT),
     KILN_FIELD(patch, groups, KILN_FIELD_INT),
-    AXES_FIELD(kernel),
-    AXES_FIELD(strides),
-    AXES_FIELD(dilations),
-    AXES_FIELD(pads_before),
-    AXES_FIELD(pads_after),
-    KILN_NAMED_FIELD(patch, activation, activation_names),
+    KILN_AXES_FIELD(patch, kernel),
+    KILN_AXES_FIELD(patch, strides),
+    KILN_AXES_FIELD(patch, dilations),
+    KILN_AXES_FIELD(patch, pads_before),
+    KILN_AXES_FIELD(patch, pads_after),
+    KILN_NAMED_FIELD(patch, activation, kiln_activation_names),
     KILN_FIELD(patch, has_residual, KILN_FIELD_BOOL),
     KILN_FIELD(patch, has_gain, KILN_FIELD_BOOL),
     KILN_FIELD(patch, rotation, KILN_FIELD_INT),
@@ -31,8 +25,14 @@ static const kiln_op_field fields[] = {
 };
 
 static const kiln_op_input inputs[KILN_PATCH_INPUT_COUNT] = {
-    {"x", false},   {"weight", true},    {"weight_scale", true}, {"smooth", true},
-    {"bias", true}, {"residual", false}, {"gain", true},         {"shift", true},
+    {.name = "x"},
+    {.name = "weight", .is_constant = true},
+    {.name = "weight_scale", .is_constant = true},
+    {.name = "smooth", .is_constant = true},
+    {.name = "bias", .is_constant = true},
+    {.name = "residual"},
+    {.name = "gain", .is_constant = true},
+    {.name = "shift", .is_constant = true},
 };
 
 static const char *const outputs[] = {"y"};
@@ -56,12 +56,6 @@ kiln_conv_spec kiln_patch_window(const kiln_patch_conv_spec *spec)
     return window;
 }
 
-static size_t output_count(const kiln_op_spec *spec)
-{
-    (void)spec;
-    return 1;
-}
-
 static bool has_input(const kiln_op_spec *spec, size_t slot)
 {
     switch (slot) {
@@ -78,6 +72,18 @@ static bool has_input(const kiln_op_spec *spec, size_t slot)
     }
 }
 
+/* From `sum` to `active`, for the activations that PatchConv has. */
+static const char *const activations[KILN_ACTIVATION_COUNT] = {
+    [KILN_ACTIVATION_NONE] = "active = Identity (sum)\n",
+    [KILN_ACTIVATION_RELU] = "active = Relu (sum)\n",
+    [KILN_ACTIVATION_RELU6] = ("floor = Constant <value_float: float = 0.0> ()\n"
+                               "ceiling = Constant <value_float: float = 6.0> ()\n"
+                               "active = Clip (sum, floor, ceiling)\n"),
+    [KILN_ACTIVATION_HARD_SWISH] = ("gate = HardSigmoid <alpha = 0.166666672, beta = 0.5> (sum)\n"
+                                    "active = Mul (sum, gate)\n"),
+    [KILN_ACTIVATION_SILU] = "gate = Sigmoid (sum)\nactive = Mul (sum, gate)\n",
+};
+
 static bool is_valid(const kiln_op_spec *spec)
 {
     const kiln_patch_conv_spec *s = &spec->patch;
@@ -90,7 +96,7 @@ static bool is_valid(const kiln_op_spec *spec)
         if (s->kernel[axis] < least || s->kernel[axis] > most)
             return false;
     }
-    return (s->groups == 1 || s->form == KILN_PATCH_DEPTHWISE) &&
+    return activations[s->activation] && (s->groups == 1 || s->form == KILN_PATCH_DEPTHWISE) &&
            (!(s->full_range || s->rotation) || kiln_patch_is_int8(s)) &&
            (!s->rotation || kiln_rotation_fits(s->rotation, 0));
 }
@@ -225,16 +231,6 @@ static void write_int8_sum(const kiln_patch_conv_spec *s, kiln_buffer *text)
 
 static void write_body(const kiln_op_spec *spec, kiln_buffer *text)
 {
-    static const char *const activations[] = {
-        [KILN_PATCH_LINEAR] = "active = Identity (sum)\n",
-        [KILN_PATCH_RELU] = "active = Relu (sum)\n",
-        [KILN_PATCH_RELU6] = ("floor = Constant <value_float: float = 0.0> ()\n"
-                              "ceiling = Constant <value_float: float = 6.0> ()\n"
-                              "active = Clip (sum, floor, ceiling)\n"),
-        [KILN_PATCH_HARD_SWISH] = ("gate = HardSigmoid <alpha = 0.166666672, beta = 0.5> (sum)\n"
-                                   "active = Mul (sum, gate)\n"),
-        [KILN_PATCH_SILU] = "gate = Sigmoid (sum)\nactive = Mul (sum, gate)\n",
-    };
     const kiln_patch_conv_spec *s = &spec->patch;
     (kiln_patch_is_int8(s) ? write_int8_sum : write_fp32_sum)(s, text);
     kiln_buffer_printf(text, "sum = %s\n%s%s",
@@ -244,6 +240,17 @@ static void write_body(const kiln_op_spec *spec, kiln_buffer *text)
                                    : "y = Identity (active)\n");
 }
 
+static double multiply_adds(const kiln_op_spec *spec, const kiln_tensor *inputs)
+{
+    kiln_conv_spec window = kiln_patch_window(&spec->patch);
+    return kiln_conv_multiply_adds(&window, &inputs[KILN_PATCH_WEIGHT]);
+}
+
+static bool is_lowered(const kiln_op_spec *spec)
+{
+    return kiln_patch_is_int8(&spec->patch);
+}
+
 const kiln_op_family kiln_patch_conv_family = {
     .name = "PatchConv",
     .fields = fields,
@@ -251,8 +258,13 @@ const kiln_op_family kiln_patch_conv_family = {
     .inputs = inputs,
     .input_count = KILN_COUNT(inputs),
     .outputs = outputs,
-    .output_count = output_count,
+    .output_count = kiln_op_one_output,
     .has_input = has_input,
     .is_valid = is_valid,
     .write_body = write_body,
+    .resolve = kiln_patch_conv_resolve,
+    .reference = kiln_patch_conv_reference,
+    .multiply_adds = multiply_adds,
+    .is_lowered = is_lowered,
+    .runs_on = {[KILN_DEVICE_CPU] = kiln_op_always},
 };

@@ -12,6 +12,7 @@
 #ifndef KILN_KERNELS_OPS_PATCH_CONV_H
 #define KILN_KERNELS_OPS_PATCH_CONV_H
 
+#include "kernels/ops/activation.h"
 #include "kernels/ops/conv.h"
 
 enum {
@@ -36,21 +37,13 @@ typedef enum {
     KILN_PATCH_INT8_BY_PIXEL, /* One group, one tap and no pads. Each pixel has its own range. */
 } kiln_patch_form;
 
-typedef enum {
-    KILN_PATCH_LINEAR,
-    KILN_PATCH_RELU,
-    KILN_PATCH_RELU6,
-    KILN_PATCH_HARD_SWISH,
-    KILN_PATCH_SILU,
-} kiln_patch_activation;
-
 /* The first `rank` entries of each array count, and the others are zero. */
 typedef struct {
     kiln_patch_form form;
     int rank, groups;
     int kernel[KILN_CONV_MAX_RANK], strides[KILN_CONV_MAX_RANK], dilations[KILN_CONV_MAX_RANK];
     int pads_before[KILN_CONV_MAX_RANK], pads_after[KILN_CONV_MAX_RANK];
-    kiln_patch_activation activation;
+    kiln_activation activation;
     bool has_residual;
     bool has_gain;   /* And shift. */
     int rotation;    /* int8 only; 0 for none. */

@@ -64,14 +64,6 @@ static bool read_from_node(const OrtOpAttr *from, kiln_field_kind kind, attribut
     return ok;
 }
 
-static const kiln_op_field *find_field(const kiln_op_family *family, const char *name)
-{
-    for (size_t i = 0; i < family->field_count; i++)
-        if (strcmp(family->fields[i].name, name) == 0)
-            return &family->fields[i];
-    return NULL;
-}
-
 bool kiln_spec_from_node(const OrtNode *node, kiln_op_spec *spec, char body[KILN_BODY_TEXT_BYTES])
 {
     const kiln_op_family *family = kiln_op_family_of(spec->family);
@@ -94,7 +86,7 @@ bool kiln_spec_from_node(const OrtNode *node, kiln_op_spec *spec, char body[KILN
             memcpy(body, value.text, KILN_BODY_TEXT_BYTES);
             continue;
         }
-        const kiln_op_field *field = find_field(family, name);
+        const kiln_op_field *field = kiln_op_field_named(family, name);
         if (!field || !read_from_node(attributes[i], field->kind, &value) ||
             !store(field, &value, spec))
             return false;

@@ -1,9 +1,26 @@
 /* Which nodes the provider takes. The runtime inlines the bodies of the fused nodes that it leaves.
- * It asks several times, so nothing here has a side effect. */
+ * It asks several times, so nothing here has a side effect beyond telling the listener. */
 #include <string.h>
 
 #include "common/files.h"
 #include "kernels/provider/glue.h"
+
+static _Thread_local struct {
+    kiln_claim_listener *hear;
+    void *context;
+} this_thread;
+
+void kiln_provider_listen(kiln_claim_listener *listener, void *context)
+{
+    this_thread.hear = listener;
+    this_thread.context = context;
+}
+
+/* A node of a variant that the provider runs. */
+typedef struct {
+    kiln_op_spec spec;
+    const OrtValueInfo *inputs[KILN_OP_MAX_INPUTS], *outputs[KILN_OP_MAX_OUTPUTS];
+} candidate;
 
 static bool is_present(const OrtValueInfo *value)
 {
@@ -17,10 +34,9 @@ static bool is_constant(const OrtValueInfo *value)
     return kiln_ort_ok(kiln_ort->ValueInfo_IsConstantInitializer(value, &answer)) && answer;
 }
 
-static bool inputs_fit(const OrtNode *node, const kiln_op_spec *spec)
+static bool inputs_fit(const OrtNode *node, const kiln_op_spec *spec, const OrtValueInfo **inputs)
 {
     const kiln_op_family *family = kiln_op_family_of(spec->family);
-    const OrtValueInfo *inputs[KILN_OP_MAX_INPUTS] = {0};
     size_t count = 0;
     if (!kiln_ort_ok(kiln_ort->Node_GetNumInputs(node, &count)) || count > family->input_count ||
         !kiln_ort_ok(kiln_ort->Node_GetInputs(node, inputs, count)))
@@ -34,9 +50,8 @@ static bool inputs_fit(const OrtNode *node, const kiln_op_spec *spec)
     return true;
 }
 
-static bool outputs_fit(const OrtNode *node, const kiln_op_spec *spec)
+static bool outputs_fit(const OrtNode *node, const kiln_op_spec *spec, const OrtValueInfo **outputs)
 {
-    const OrtValueInfo *outputs[KILN_OP_MAX_OUTPUTS];
     size_t count = 0;
     if (!kiln_ort_ok(kiln_ort->Node_GetNumOutputs(node, &count)) ||
         count != kiln_op_family_of(spec->family)->output_count(spec) ||
@@ -56,31 +71,68 @@ bool kiln_provider_declines(const char *family)
     return false;
 }
 
-static bool takes_fused_node(const OrtNode *node, kiln_bytes model)
+static bool read_candidate(const OrtNode *node, kiln_bytes model, candidate *c)
 {
     const char *op_type;
-    kiln_op_spec spec;
-    memset(&spec, 0, sizeof spec);
     char body[KILN_BODY_TEXT_BYTES];
+    memset(c, 0, sizeof *c);
     return kiln_ort_ok(kiln_ort->Node_GetOperatorType(node, &op_type)) &&
-           kiln_op_family_from_type(op_type, &spec.family) &&
-           !kiln_provider_declines(kiln_op_family_of(spec.family)->name) &&
-           kiln_spec_from_node(node, &spec, body) &&
-           kiln_op_has_kernel(&spec, kiln_this_provider.device) && inputs_fit(node, &spec) &&
-           outputs_fit(node, &spec) && (!model.data || kiln_model_has_body(model, op_type, body));
+           kiln_op_family_from_type(op_type, &c->spec.family) &&
+           kiln_spec_from_node(node, &c->spec, body) &&
+           kiln_op_has_kernel(&c->spec, kiln_this_provider.device) &&
+           inputs_fit(node, &c->spec, c->inputs) && outputs_fit(node, &c->spec, c->outputs) &&
+           (!model.data || kiln_model_has_body(model, op_type, body));
+}
+
+static kiln_tensor declared_shape(const OrtValueInfo *value)
+{
+    const OrtTypeInfo *type = NULL;
+    const OrtTensorTypeAndShapeInfo *info = NULL;
+    kiln_tensor shape = {0};
+    size_t rank = 0;
+    bool is_known =
+        is_present(value) && kiln_ort_ok(kiln_ort->GetValueInfoTypeInfo(value, &type)) && type &&
+        kiln_ort_ok(kiln_ort->CastTypeInfoToTensorInfo(type, &info)) && info &&
+        kiln_ort->TensorTypeAndShape_HasShape(info) &&
+        kiln_ort_ok(kiln_ort->GetDimensionsCount(info, &rank)) && rank <= KILN_MAX_RANK &&
+        kiln_ort_ok(kiln_ort->GetDimensions(info, shape.dims, rank));
+    shape.rank = is_known ? (int)rank : -1;
+    return shape;
+}
+
+static bool declines(const candidate *c)
+{
+    const kiln_provider *provider = &kiln_this_provider;
+    if (provider->declines && provider->declines(c->spec.family))
+        return true;
+    if (!provider->declines_node)
+        return false;
+    kiln_tensor inputs[KILN_OP_MAX_INPUTS];
+    for (size_t slot = 0; slot < KILN_OP_MAX_INPUTS; slot++)
+        inputs[slot] = declared_shape(c->inputs[slot]);
+    return provider->declines_node(&c->spec, inputs);
 }
 
 static OrtStatus *consider(const OrtNode *node, kiln_bytes model, OrtEpGraphSupportInfo *support)
 {
     const char *domain;
     const OrtKernelDef *kernel = NULL;
+    candidate c;
     KILN_ORT_TRY(kiln_ort->Node_GetDomain(node, &domain));
     if (strcmp(domain, KILN_OP_DOMAIN) != 0)
         return NULL;
     KILN_ORT_TRY(kiln_ort_ep->EpGraphSupportInfo_LookUpKernel(support, node, &kernel));
-    if (!kernel || !takes_fused_node(node, model))
+    if (!kernel || !read_candidate(node, model, &c))
         return NULL;
-    return kiln_ort_ep->EpGraphSupportInfo_AddSingleNode(support, node);
+
+    kiln_claim claim = {.is_taken = !declines(&c)};
+    claim.calls = claim.is_taken;
+    KILN_ORT_TRY(kiln_ort->GetValueInfoName(c.outputs[0], &claim.output));
+    if (claim.is_taken)
+        KILN_ORT_TRY(kiln_ort_ep->EpGraphSupportInfo_AddSingleNode(support, node));
+    if (this_thread.hear)
+        this_thread.hear(this_thread.context, &claim);
+    return NULL;
 }
 
 /* The model's file, or nothing if it came from memory. */

@@ -24,7 +24,7 @@
 
 #define KILN_EXPORT __attribute__((visibility("default")))
 
-enum { KILN_PROVIDER_ABI = 1, KILN_DEVICE_DESCRIPTION_BYTES = 256 };
+enum { KILN_PROVIDER_ABI = 2, KILN_DEVICE_DESCRIPTION_BYTES = 256 };
 
 /* The KILN_PROVIDER_ABI that the library was built with. */
 KILN_EXPORT int kiln_provider_abi(void);
@@ -35,6 +35,20 @@ KILN_EXPORT uint64_t kiln_provider_calls(const char *family);
 
 /* Are all nodes of a family left to the runtime on this machine, because it is faster at them? */
 KILN_EXPORT bool kiln_provider_declines(const char *family);
+
+/* What the provider chose to do with one fused node. */
+typedef struct {
+    const char *output; /* The name of the node's first output. */
+    bool is_taken;      /* If not, it is left to the runtime on purpose. */
+    unsigned calls;     /* Kernel calls for each run of it: 0 if another node's kernel covers it. */
+} kiln_claim;
+
+typedef void kiln_claim_listener(void *context, const kiln_claim *claim);
+
+/* Has `listener` hear of the fused nodes in the sessions that this thread creates, until it is set
+ * to NULL. A node may be named several times, and the last claim stands. One that is never named
+ * was passed over, and runs as its body. */
+KILN_EXPORT void kiln_provider_listen(kiln_claim_listener *listener, void *context);
 
 /* Describes device `index`: its model, and the kernels chosen for it. KILN_ERR_UNAVAILABLE, with
  * the reason, if there is none. KILN_ERR_USAGE, for a wrong setting, also fails the loading. */

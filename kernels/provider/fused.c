@@ -28,11 +28,9 @@ static atomic_uint_fast64_t calls[KILN_FAMILY_COUNT];
 uint64_t kiln_provider_calls(const char *family)
 {
     uint64_t total = 0;
-    for (size_t i = 0; i < kiln_this_provider.kernel_count; i++) {
-        kiln_family own = kiln_this_provider.kernels[i]->family;
+    for (kiln_family own = 0; own < KILN_FAMILY_COUNT; own++)
         if (!family || strcmp(family, kiln_op_family_of(own)->name) == 0)
             total += calls[own];
-    }
     return total;
 }
 
@@ -153,8 +151,9 @@ static OrtStatus *compute(OrtKernelImpl *base, OrtKernelContext *context)
     kiln_tensor inputs[KILN_OP_MAX_INPUTS], outputs[KILN_OP_MAX_OUTPUTS];
     kiln_error err;
     KILN_ORT_TRY(gather_inputs(node, context, inputs));
-    KILN_ORT_TRY(kiln_ort_status(node->kernel->resolve(&node->spec, inputs, outputs, &err), &err));
-    size_t output_count = kiln_op_family_of(node->spec.family)->output_count(&node->spec);
+    const kiln_op_family *family = kiln_op_family_of(node->spec.family);
+    KILN_ORT_TRY(kiln_ort_status(family->resolve(&node->spec, inputs, outputs, &err), &err));
+    size_t output_count = family->output_count(&node->spec);
     for (size_t i = 0; i < output_count; i++)
         KILN_ORT_TRY(kiln_ort_output(context, i, &outputs[i]));
 
@@ -182,13 +181,16 @@ static void release(OrtKernelImpl *base)
 
 static OrtStatus *create(void *row, const OrtKernelInfo *info, OrtKernelImpl **created)
 {
-    const kiln_kernel *kernel = row;
+    kiln_family family = 0;
+    while (kiln_op_family_of(family) != row)
+        family++;
+    const kiln_kernel *kernel = kiln_this_provider.kernel_for(family);
     const OrtEp *ep;
     KILN_ORT_TRY(kiln_ort_ep->KernelInfo_GetEp(info, &ep));
     fused_node *node = calloc(1, sizeof *node + kernel->state_bytes);
     if (!node)
         return kiln_ort->CreateStatus(ORT_FAIL, "out of memory");
-    node->spec.family = kernel->family;
+    node->spec.family = family;
     if (!kiln_spec_from_kernel_info(info, &node->spec) ||
         !kiln_op_has_kernel(&node->spec, kiln_this_provider.device)) {
         free(node);
@@ -216,17 +218,16 @@ static OrtStatus *define(OrtKernelDefBuilder *builder, const char *op_type, OrtK
     return api->KernelDefBuilder_Build(builder, made);
 }
 
-static OrtStatus *add_variant(OrtKernelRegistry *registry, const kiln_kernel *kernel, int number)
+static OrtStatus *add_variant(OrtKernelRegistry *registry, const kiln_op_family *row, int number)
 {
     char op_type[64];
-    snprintf(op_type, sizeof op_type, "%s_%d", kiln_op_family_of(kernel->family)->name, number);
+    snprintf(op_type, sizeof op_type, "%s_%d", row->name, number);
     OrtKernelDefBuilder *builder;
     OrtKernelDef *definition = NULL;
     KILN_ORT_TRY(kiln_ort_ep->CreateKernelDefBuilder(&builder));
     OrtStatus *status = define(builder, op_type, &definition);
     if (!status)
-        status =
-            kiln_ort_ep->KernelRegistry_AddKernel(registry, definition, create, (void *)kernel);
+        status = kiln_ort_ep->KernelRegistry_AddKernel(registry, definition, create, (void *)row);
     kiln_ort_ep->ReleaseKernelDef(definition);
     kiln_ort_ep->ReleaseKernelDefBuilder(builder);
     return status;
@@ -234,8 +235,9 @@ static OrtStatus *add_variant(OrtKernelRegistry *registry, const kiln_kernel *ke
 
 OrtStatus *kiln_add_fused_kernels(OrtKernelRegistry *registry)
 {
-    for (size_t i = 0; i < kiln_this_provider.kernel_count; i++)
-        for (int number = 1; number <= KILN_OP_MAX_VARIANTS; number++)
-            KILN_ORT_TRY(add_variant(registry, kiln_this_provider.kernels[i], number));
+    for (kiln_family family = 0; family < KILN_FAMILY_COUNT; family++)
+        for (int number = 1;
+             kiln_this_provider.kernel_for(family) && number <= KILN_OP_MAX_VARIANTS; number++)
+            KILN_ORT_TRY(add_variant(registry, kiln_op_family_of(family), number));
     return NULL;
 }

@@ -10,7 +10,8 @@ typedef void kiln_task(void *context, size_t index);
 typedef struct kiln_call {
     const kiln_op_spec *spec;
 
-    /* By slot, checked by `resolve`. An input that `pack` took keeps its shape and has no data. */
+    /* By slot, checked by the op's `resolve`. An input that `pack` took keeps its shape and has no
+     * data. */
     const kiln_tensor *inputs;
     kiln_tensor *outputs; /* Allocated, and the first is not empty. */
 
@@ -23,12 +24,10 @@ typedef struct kiln_call {
     void *runtime; /* The OrtKernelContext. */
 } kiln_call;
 
-/* One row of a provider's table. It gets the variants for which kiln_op_has_kernel says yes. */
+/* A provider's kernel for one family. It gets the variants for which kiln_op_has_kernel says yes.
+ */
 typedef struct {
-    kiln_family family;
     size_t state_bytes;
-    kiln_status (*resolve)(const kiln_op_spec *spec, const kiln_tensor *inputs,
-                           kiln_tensor *outputs, kiln_error *err);
 
     /* Optional. Sees each input that the op table calls constant once, before the first run and
      * before `resolve` has checked it. Set `taken` if the original is no longer needed. */

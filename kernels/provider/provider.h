@@ -14,8 +14,7 @@
 typedef struct {
     const char *name;
     kiln_device device;
-    const kiln_kernel *const *kernels;
-    size_t kernel_count;
+    const kiln_kernel *(*kernel_for)(kiln_family family); /* NULL where it has none. */
 
     /* As in exports.h. Devices are numbered from 0, without gaps. */
     kiln_status (*probe)(int index, char description[KILN_DEVICE_DESCRIPTION_BYTES],
@@ -29,8 +28,12 @@ typedef struct {
 
     /* The rest may be NULL. */
 
-    /* Is the runtime faster than the kernel that this machine would get? */
+    /* Is the runtime faster at a whole family, on this machine? */
     bool (*declines)(kiln_family family);
+
+    /* Is it at this node? `inputs` have no data, and ranks and sizes that are negative unless the
+     * model fixes them. */
+    bool (*declines_node)(const kiln_op_spec *spec, const kiln_tensor *inputs);
 
     /* For device memory: set the factory's allocator and transfer functions, add a device's
      * allocator info, and set the provider's OnRunStart, OnRunEnd and the like. */

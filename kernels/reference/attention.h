@@ -1,4 +1,4 @@
-/* Attention, written to be believed. shapes.h has the conventions. */
+/* Attention, written to be believed. */
 #ifndef KILN_KERNELS_REFERENCE_ATTENTION_H
 #define KILN_KERNELS_REFERENCE_ATTENTION_H
 

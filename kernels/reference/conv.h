@@ -27,7 +27,9 @@ kiln_status kiln_conv_geometry_find(const kiln_conv_spec *spec, const kiln_tenso
                                     const kiln_tensor *weight, kiln_conv_geometry *geometry,
                                     kiln_tensor *y, kiln_error *err);
 
-/* As in kernels/reference/shapes.h, for IntConv. */
+/* The shape rules of QuantConv and IntConv. */
+kiln_status kiln_quant_conv_resolve(const kiln_op_spec *spec, const kiln_tensor *inputs,
+                                    kiln_tensor *outputs, kiln_error *err);
 kiln_status kiln_int_conv_resolve(const kiln_op_spec *spec, const kiln_tensor *inputs,
                                   kiln_tensor *outputs, kiln_error *err);
 

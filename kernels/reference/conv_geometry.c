@@ -110,6 +110,28 @@ kiln_status kiln_int_conv_resolve(const kiln_op_spec *spec, const kiln_tensor *i
     return kiln_expect_vector(spec, inputs, KILN_INT_CONV_BIAS, outputs[0].dims[1], err);
 }
 
+kiln_status kiln_quant_conv_resolve(const kiln_op_spec *spec, const kiln_tensor *inputs,
+                                    kiln_tensor *outputs, kiln_error *err)
+{
+    static const kiln_dtype dtypes[KILN_QUANT_CONV_INPUT_COUNT] = {
+        KILN_UINT8,   KILN_FLOAT32, KILN_UINT8, KILN_INT8,
+        KILN_FLOAT32, KILN_FLOAT32, KILN_UINT8, KILN_INT32};
+    kiln_conv_geometry g;
+    outputs[0] = (kiln_tensor){.dtype = KILN_UINT8};
+    KILN_TRY(kiln_conv_geometry_find(&spec->conv, &inputs[KILN_QUANT_CONV_X],
+                                     &inputs[KILN_QUANT_CONV_WEIGHT], &g, &outputs[0], err));
+    for (size_t slot = 0; slot < KILN_QUANT_CONV_INPUT_COUNT; slot++) {
+        KILN_TRY(kiln_expect_dtype(spec, inputs, slot, dtypes[slot], err));
+        if (slot == KILN_QUANT_CONV_X || slot == KILN_QUANT_CONV_WEIGHT || !inputs[slot].dtype)
+            continue;
+        bool by_channel = slot == KILN_QUANT_CONV_WEIGHT_SCALE || slot == KILN_QUANT_CONV_BIAS;
+        if ((int64_t)kiln_tensor_count(&inputs[slot]) != (by_channel ? g.out_channels : 1))
+            return kiln_fail_shape(spec, inputs, slot,
+                                   by_channel ? "the output channels" : "a scalar", err);
+    }
+    return KILN_OK;
+}
+
 kiln_conv_geometry kiln_conv_geometry_reverse(const kiln_conv_geometry *geometry)
 {
     kiln_conv_geometry reverse = *geometry;

@@ -68,7 +68,7 @@ kiln_status kiln_linear_resolve(const kiln_op_spec *spec, const kiln_tensor *inp
         KILN_TRY(check_scales(spec, inputs, err));
 
     kiln_tensor *y = &outputs[0];
-    *y = kiln_linear_product_shape(inputs);
+    *y = kiln_linear_gemm_shape(inputs);
     y->dtype = s->dtype;
     if (s->has_residual && !kiln_broadcast_shape(y, &inputs[KILN_LINEAR_RESIDUAL]))
         return kiln_fail_shape(spec, inputs, KILN_LINEAR_RESIDUAL,
@@ -76,7 +76,7 @@ kiln_status kiln_linear_resolve(const kiln_op_spec *spec, const kiln_tensor *inp
     return KILN_OK;
 }
 
-kiln_tensor kiln_linear_product_shape(const kiln_tensor *inputs)
+kiln_tensor kiln_linear_gemm_shape(const kiln_tensor *inputs)
 {
     kiln_tensor product = inputs[KILN_LINEAR_X];
     product.dtype = KILN_FLOAT32;
@@ -91,29 +91,13 @@ kiln_linear_shape kiln_linear_shape_of(const kiln_op_spec *spec, const kiln_tens
                                .depth = (size_t)inputs[KILN_LINEAR_WEIGHT].dims[0],
                                .columns = (size_t)inputs[KILN_LINEAR_WEIGHT].dims[1]};
     if (spec->linear.has_residual) {
-        kiln_tensor y = kiln_linear_product_shape(inputs);
+        kiln_tensor y = kiln_linear_gemm_shape(inputs);
         kiln_broadcast_shape(&y, &inputs[KILN_LINEAR_RESIDUAL]);
         size_t count = kiln_tensor_count(&y);
         shape.broadcasts = count != shape.rows * shape.columns ||
                            count != kiln_tensor_count(&inputs[KILN_LINEAR_RESIDUAL]);
     }
     return shape;
-}
-
-double kiln_activate(kiln_activation activation, double value)
-{
-    switch (activation) {
-    case KILN_ACTIVATION_RELU:
-        return value < 0 ? 0 : value;
-    case KILN_ACTIVATION_GELU:
-        return 0.5 * value * erfc(-value * M_SQRT1_2);
-    case KILN_ACTIVATION_GELU_TANH:
-        return 0.5 * value * (1 + tanh(sqrt(M_2_PI) * (value + 0.044715 * value * value * value)));
-    case KILN_ACTIVATION_SILU:
-        return value / (1 + exp(-value));
-    default:
-        return value;
-    }
 }
 
 /* Unlike fmaxf, it keeps a NaN. */
@@ -267,7 +251,7 @@ void kiln_linear_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,
         }
     }
 
-    kiln_tensor product = kiln_linear_product_shape(inputs), *y = &outputs[0];
+    kiln_tensor product = kiln_linear_gemm_shape(inputs), *y = &outputs[0];
     const kiln_tensor *residual = &inputs[KILN_LINEAR_RESIDUAL];
     for (size_t i = 0, count = kiln_tensor_count(y); i < count; i++) {
         double sum = active[kiln_broadcast_index(&product, y, i)];

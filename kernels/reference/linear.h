@@ -1,4 +1,4 @@
-/* Linear and QuantLinear, written to be believed. shapes.h has the conventions. */
+/* Linear and QuantLinear, written to be believed. */
 #ifndef KILN_KERNELS_REFERENCE_LINEAR_H
 #define KILN_KERNELS_REFERENCE_LINEAR_H
 
@@ -17,13 +17,11 @@ kiln_status kiln_linear_resolve(const kiln_op_spec *spec, const kiln_tensor *inp
 kiln_linear_shape kiln_linear_shape_of(const kiln_op_spec *spec, const kiln_tensor *inputs);
 
 /* The shape of x·W, as an fp32 tensor with no data. */
-kiln_tensor kiln_linear_product_shape(const kiln_tensor *inputs);
+kiln_tensor kiln_linear_gemm_shape(const kiln_tensor *inputs);
 
 /* Quantises in fp32, as the body does, and sums in double. */
 void kiln_linear_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,
                            kiln_tensor *outputs);
-
-double kiln_activate(kiln_activation activation, double value);
 
 /* KILN_SCALING_ROW on one row, to e4m3 or to uint8 with 128 added. Returns the scale, which is not
  * finite if the row is not. */

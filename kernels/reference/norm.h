@@ -1,4 +1,4 @@
-/* Norm, written to be believed. shapes.h has the conventions. */
+/* Norm, written to be believed. */
 #ifndef KILN_KERNELS_REFERENCE_NORM_H
 #define KILN_KERNELS_REFERENCE_NORM_H
 

@@ -138,23 +138,6 @@ static void convolve_image(const kiln_patch_conv_spec *s, const kiln_conv_geomet
     }
 }
 
-/* Each keeps a NaN. */
-static double activate(kiln_patch_activation activation, double v)
-{
-    switch (activation) {
-    case KILN_PATCH_RELU:
-        return v < 0 ? 0 : v;
-    case KILN_PATCH_RELU6:
-        return v < 0 ? 0 : v > 6 ? 6 : v;
-    case KILN_PATCH_HARD_SWISH:
-        return v * fmin(fmax(v / 6 + 0.5, 0), 1);
-    case KILN_PATCH_SILU:
-        return v / (1 + exp(-v));
-    default:
-        return v;
-    }
-}
-
 /* v, which is x itself for the fp32 forms. Free it. */
 static float *transform(const kiln_patch_conv_spec *s, const kiln_tensor *inputs, size_t channels)
 {
@@ -190,7 +173,7 @@ void kiln_patch_conv_reference(const kiln_op_spec *spec, const kiln_tensor *inpu
         double y = sums[kiln_broadcast_index(&shape.sums, outputs, i)];
         if (s->has_residual)
             y += kiln_tensor_get(residual, kiln_broadcast_index(residual, outputs, i));
-        y = activate(s->activation, y);
+        y = kiln_activate(s->activation, y);
         if (s->has_gain)
             y = y * kiln_tensor_get(&inputs[KILN_PATCH_GAIN], m) +
                 kiln_tensor_get(&inputs[KILN_PATCH_SHIFT], m);

@@ -1,16 +1,9 @@
-/* Shape rules that the ops share.
- *
- * Each family has a `resolve` and a `reference` function, over arrays indexed by the op's slots. An
- * absent input has the type KILN_DTYPE_UNKNOWN. `resolve` checks types and shapes, which may come
- * from a file, and fills in those of the outputs; it reads no data, so it serves device memory too.
- * Everything else assumes that it succeeded. */
+/* What the ops' shape rules share. kernels/ops/op.h says what `resolve` and `reference` do. */
 #ifndef KILN_KERNELS_REFERENCE_SHAPES_H
 #define KILN_KERNELS_REFERENCE_SHAPES_H
 
 #include "common/error.h"
 #include "kernels/ops/op.h"
-
-enum { KILN_OP_MAX_OUTPUTS = 3 };
 
 /* Checks the type of input `slot`, if the variant has it. */
 kiln_status kiln_expect_dtype(const kiln_op_spec *spec, const kiln_tensor *inputs, size_t slot,

@@ -156,7 +156,7 @@ static bool take_gated(kiln_tail *tail, kiln_node *node, kiln_node *product)
     if (is_sigmoid ? !is_ramp(r, identity)
                    : !is_hard || (r.high != 1 && !map_channels(tail, NULL, r.high)))
         return false;
-    tail->activation = is_sigmoid ? KILN_PATCH_SILU : KILN_PATCH_HARD_SWISH;
+    tail->activation = is_sigmoid ? KILN_ACTIVATION_SILU : KILN_ACTIVATION_HARD_SWISH;
     for (size_t i = 0; i < count; i++)
         take(tail, gate[i]);
     take(tail, product);
@@ -175,9 +175,9 @@ static void take_activation(kiln_tail *tail)
     kiln_node *node = next_node(tail, "Clip HardSwish Relu");
     ramp r = identity;
     if (kiln_node_is(node, "HardSwish"))
-        tail->activation = KILN_PATCH_HARD_SWISH;
+        tail->activation = KILN_ACTIVATION_HARD_SWISH;
     else if (node && extend(tail, node, x, &r) && r.low == 0 && (r.high == 6 || isinf(r.high)))
-        tail->activation = r.high == 6 ? KILN_PATCH_RELU6 : KILN_PATCH_RELU;
+        tail->activation = r.high == 6 ? KILN_ACTIVATION_RELU6 : KILN_ACTIVATION_RELU;
     else
         return;
     take(tail, node);

@@ -12,7 +12,7 @@ typedef struct {
     kiln_value *result; /* The last value taken in. */
     KILN_VECTOR(kiln_node *) nodes;
 
-    kiln_patch_activation activation;
+    kiln_activation activation;
     float *gain, *shift; /* Both or neither. */
 } kiln_tail;
 

@@ -197,17 +197,10 @@ static void round_bias(kiln_node *node, kiln_dtype dtype)
     kiln_node_set_input(node, KILN_LINEAR_BIAS, rounded);
 }
 
-static kiln_dtype *fused_dtype(const kiln_node *node)
-{
-    kiln_op_spec *spec = node->fused;
-    return spec->family == KILN_FAMILY_ATTENTION ? &spec->attention.dtype
-           : spec->family == KILN_FAMILY_NORM    ? &spec->norm.dtype
-                                                 : &spec->linear.dtype;
-}
-
 static void try_narrowing(mixed_pass *pass, kiln_node *node, kiln_dtype dtype)
 {
-    if ((node->fused && *fused_dtype(node) != KILN_FLOAT32) || !can_narrow(pass, node, dtype))
+    if ((node->fused && *kiln_op_dtype(node->fused) != KILN_FLOAT32) ||
+        !can_narrow(pass, node, dtype))
         return;
     for (size_t slot = 0; slot < node->inputs.count; slot++)
         if (kiln_mixed_narrows_input(node, slot))
@@ -216,7 +209,7 @@ static void try_narrowing(mixed_pass *pass, kiln_node *node, kiln_dtype dtype)
         if (kiln_mixed_narrows_output(node, slot))
             kiln_cast_output(node, slot, dtype);
     if (node->fused)
-        *fused_dtype(node) = dtype;
+        *kiln_op_dtype(node->fused) = dtype;
     if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
         node->fused->linear.weight_dtype = kiln_node_input(node, KILN_LINEAR_WEIGHT)->type.dtype;
     if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR) ||

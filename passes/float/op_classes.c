@@ -40,15 +40,6 @@ static const op_class classes[] = {
     {OPS("BatchNormalization"), SLOT(0), false, 15},
 };
 
-static const unsigned fused_inputs[KILN_FAMILY_COUNT] = {
-    [KILN_FAMILY_LINEAR] =
-        SLOT(KILN_LINEAR_X) | SLOT(KILN_LINEAR_WEIGHT) | SLOT(KILN_LINEAR_RESIDUAL),
-    [KILN_FAMILY_QUANT_LINEAR] = SLOT(KILN_LINEAR_X) | SLOT(KILN_LINEAR_RESIDUAL),
-    [KILN_FAMILY_ATTENTION] =
-        SLOT(KILN_ATTENTION_Q) | SLOT(KILN_ATTENTION_K) | SLOT(KILN_ATTENTION_V),
-    [KILN_FAMILY_NORM] = SLOT(KILN_NORM_X) | SLOT(KILN_NORM_RESIDUAL),
-};
-
 static bool is_among(const kiln_node *node, const char *const *ops)
 {
     return !node->fused && !*node->domain && kiln_name_index(ops, node->op_type) >= 0;
@@ -70,7 +61,7 @@ bool kiln_mixed_is_blocked(const kiln_node *node)
 bool kiln_mixed_supports(const kiln_node *node, kiln_dtype dtype)
 {
     if (node->fused)
-        return fused_inputs[node->fused->family] != 0;
+        return kiln_op_dtype(node->fused) != NULL;
     /* A value of unknown type might be fp32, and would then be left behind. */
     KILN_EACH (input, node->inputs)
         if (*input && (*input)->type.dtype == KILN_DTYPE_UNKNOWN)
@@ -89,9 +80,12 @@ bool kiln_mixed_supports(const kiln_node *node, kiln_dtype dtype)
 bool kiln_mixed_narrows_input(const kiln_node *node, size_t slot)
 {
     const kiln_value *input = kiln_node_input(node, slot);
-    unsigned slots = node->fused ? fused_inputs[node->fused->family] : class_of(node)->inputs;
-    return input && input->type.dtype == KILN_FLOAT32 &&
-           (slots == EVERY_SLOT || (slot < KILN_OP_MAX_INPUTS && slots & SLOT(slot)));
+    if (!input || input->type.dtype != KILN_FLOAT32)
+        return false;
+    if (node->fused)
+        return kiln_op_family_of(node->fused->family)->inputs[slot].follows_dtype;
+    unsigned slots = class_of(node)->inputs;
+    return slots == EVERY_SLOT || (slot < KILN_OP_MAX_INPUTS && slots & SLOT(slot));
 }
 
 bool kiln_mixed_narrows_output(const kiln_node *node, size_t slot)

@@ -2,10 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernels/ops/op.h"
 #include "kernels/provider/exports.h"
-#include "kernels/reference/attention.h"
-#include "kernels/reference/linear.h"
-#include "kernels/reference/norm.h"
 
 /* A zeroed spec for an op type such as "Norm_1", or NULL. Free it. */
 KILN_EXPORT kiln_op_spec *ops_create(const char *op_type)
@@ -59,20 +57,11 @@ KILN_EXPORT bool ops_cpu_runs(const kiln_op_spec *spec)
 KILN_EXPORT kiln_status ops_resolve(const kiln_op_spec *spec, const kiln_tensor *inputs,
                                     kiln_tensor *outputs, kiln_error *err)
 {
-    if (spec->family == KILN_FAMILY_ATTENTION)
-        return kiln_attention_resolve(spec, inputs, outputs, err);
-    if (spec->family == KILN_FAMILY_NORM)
-        return kiln_norm_resolve(spec, inputs, outputs, err);
-    return kiln_linear_resolve(spec, inputs, outputs, err);
+    return kiln_op_family_of(spec->family)->resolve(spec, inputs, outputs, err);
 }
 
 KILN_EXPORT void ops_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,
                                kiln_tensor *outputs)
 {
-    if (spec->family == KILN_FAMILY_ATTENTION)
-        kiln_attention_reference(spec, inputs, outputs);
-    else if (spec->family == KILN_FAMILY_NORM)
-        kiln_norm_reference(spec, inputs, outputs);
-    else
-        kiln_linear_reference(spec, inputs, outputs);
+    kiln_op_family_of(spec->family)->reference(spec, inputs, outputs);
 }

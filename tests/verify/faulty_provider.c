@@ -51,18 +51,19 @@ static void close_session(void *session)
     kiln_cpu_session_destroy(session);
 }
 
-static const kiln_kernel *const kernels[] = {
-    &kiln_cpu_norm,
+static const kiln_kernel *kernel_for(kiln_family family)
+{
 #ifndef KERNEL_IS_ABSENT
-    &broken_linear,
+    if (family == KILN_FAMILY_QUANT_LINEAR)
+        return &broken_linear;
 #endif
-};
+    return family == KILN_FAMILY_NORM ? &kiln_cpu_norm : NULL;
+}
 
 const kiln_provider kiln_this_provider = {
     .name = KILN_CPU_PROVIDER_NAME,
     .device = KILN_DEVICE_CPU,
-    .kernels = kernels,
-    .kernel_count = KILN_COUNT(kernels),
+    .kernel_for = kernel_for,
     .probe = probe,
     .self_check = self_check,
     .open = open_session,

@@ -9,6 +9,6 @@ INLINE ints add_products(ints sum, const ints *a, const ints *b, int group)
     return (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)*a, (__m512i)*b);
 }
 
-#include "kernels/cpu/loops/product.h"
+#include "kernels/cpu/loops/gemm.h"
 
-const kiln_int8_loops kiln_avx512_vnni_int8 = {pack, multiply};
+const kiln_int8_loops kiln_avx512_vnni_int8 = INT8_LOOPS;

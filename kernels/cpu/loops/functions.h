@@ -63,6 +63,11 @@ INLINE floats activate(kiln_activation activation, floats x)
         return gated(x, 1.59576912F * x * multiply_add(x * x, splat(0.044715F), splat(1)));
     case KILN_ACTIVATION_SILU:
         return gated(x, x);
+    case KILN_ACTIVATION_RELU6:
+        return smaller(splat(6), larger(splat(0), x));
+    case KILN_ACTIVATION_HARD_SWISH:
+        return x *
+               smaller(splat(1), larger(splat(0), multiply_add(x, splat(1.0F / 6), splat(0.5F))));
     default:
         return x;
     }

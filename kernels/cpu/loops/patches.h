@@ -1,13 +1,13 @@
-/* PatchConv in fp32, in tiles of KILN_PATCH_TILE pixels by one or two vectors, and its epilogue. */
+/* PatchConv in fp32, in tiles of PATCH_TILE pixels by one or two vectors, and its epilogue. */
 #ifndef KILN_KERNELS_CPU_LOOPS_PATCHES_H
 #define KILN_KERNELS_CPU_LOOPS_PATCHES_H
 
 #include "kernels/cpu/loops/functions.h"
 #include "kernels/cpu/loops/rows.h"
 
-enum { PATCH_PANEL = 2 * LANES };
+enum { PATCH_TILE = 6, PATCH_PANEL = 2 * LANES };
 
-typedef floats patch_sums[KILN_PATCH_TILE][2];
+typedef floats patch_sums[PATCH_TILE][2];
 
 /* `left` is the number of channels from the tile's first on, and at least vectors · LANES unless
  * the tile `is_ragged`. */
@@ -17,7 +17,7 @@ INLINE void add_depthwise(patch_sums sums, const float *const pixels[], size_t a
     UNROLLED_FOR (int v = 0; v < vectors; v++) {
         floats w = load(weights + v * LANES, LANES);
         size_t count = is_ragged ? left - v * LANES : LANES;
-        UNROLLED_FOR (int p = 0; p < KILN_PATCH_TILE; p++)
+        UNROLLED_FOR (int p = 0; p < PATCH_TILE; p++)
             sums[p][v] = multiply_add(load(pixels[p] + at + v * LANES, count), w, sums[p][v]);
     }
 }
@@ -28,7 +28,7 @@ INLINE void add_dense(patch_sums sums, const float *const pixels[], size_t at, c
     floats w[2];
     UNROLLED_FOR (int v = 0; v < vectors; v++)
         w[v] = load(weights + v * LANES, LANES);
-    UNROLLED_FOR (int p = 0; p < KILN_PATCH_TILE; p++)
+    UNROLLED_FOR (int p = 0; p < PATCH_TILE; p++)
         UNROLLED_FOR (int v = 0; v < vectors; v++)
             sums[p][v] = multiply_add(splat(pixels[p][at]), w[v], sums[p][v]);
 }
@@ -40,10 +40,10 @@ INLINE void convolve_panel(const kiln_patch_block *block, const kiln_patch_windo
     const size_t columns = block->columns, rows = block->rows, length = windows->run_length;
     const size_t left = is_ragged ? columns - column : PATCH_PANEL;
     const size_t *runs_end = windows->runs + windows->run_count;
-    for (size_t row = 0; row < rows; row += KILN_PATCH_TILE) {
-        const float *pixels[KILN_PATCH_TILE], *weights = panel;
+    for (size_t row = 0; row < rows; row += PATCH_TILE) {
+        const float *pixels[PATCH_TILE], *weights = panel;
         patch_sums sums;
-        UNROLLED_FOR (int p = 0; p < KILN_PATCH_TILE; p++) {
+        UNROLLED_FOR (int p = 0; p < PATCH_TILE; p++) {
             pixels[p] = x + windows->starts[row + p] + (is_depthwise ? column : 0);
             UNROLLED_FOR (int v = 0; v < vectors; v++)
                 sums[p][v] = load(bias + column + v * LANES, left - v * LANES);
@@ -58,7 +58,7 @@ INLINE void convolve_panel(const kiln_patch_block *block, const kiln_patch_windo
                 add_dense(sums, pixels, at, weights, vectors);
         }
         float *y = block->y + row * columns + column;
-        UNROLLED_FOR (int p = 0; p < KILN_PATCH_TILE; p++)
+        UNROLLED_FOR (int p = 0; p < PATCH_TILE; p++)
             UNROLLED_FOR (int v = 0; v < vectors; v++)
                 if (row + p < rows)
                     store(y + p * columns + v * LANES, left - v * LANES, sums[p][v]);
@@ -96,25 +96,8 @@ static void convolve_depthwise(const kiln_patch_block *block, const kiln_patch_w
     convolve_block(block, windows, x, weights, bias, true);
 }
 
-INLINE floats activate_patch(kiln_patch_activation activation, floats v)
-{
-    switch (activation) {
-    case KILN_PATCH_RELU:
-        return larger(splat(0), v);
-    case KILN_PATCH_RELU6:
-        return smaller(splat(6), larger(splat(0), v));
-    case KILN_PATCH_HARD_SWISH:
-        return v *
-               smaller(splat(1), larger(splat(0), multiply_add(v, splat(1.0F / 6), splat(0.5F))));
-    case KILN_PATCH_SILU:
-        return gated(v, v);
-    default:
-        return v;
-    }
-}
-
 INLINE void finish_rows(const kiln_patch_block *block, const float *residual,
-                        kiln_patch_activation activation, const float *gain, const float *shift)
+                        kiln_activation activation, const float *gain, const float *shift)
 {
     const kiln_patch_block b = *block;
     for (size_t at = 0; at < b.rows * b.columns; at += b.columns) {
@@ -123,7 +106,7 @@ INLINE void finish_rows(const kiln_patch_block *block, const float *residual,
             floats v = load(b.y + at + column, count);
             if (residual)
                 v += load(residual + at + column, count);
-            v = activate_patch(activation, v);
+            v = activate(activation, v);
             if (gain)
                 v = multiply_add(v, load(gain + column, count), load(shift + column, count));
             store(b.y + at + column, count, v);
@@ -132,14 +115,14 @@ INLINE void finish_rows(const kiln_patch_block *block, const float *residual,
 }
 
 static void finish_patches(const kiln_patch_block *block, const float *residual,
-                           kiln_patch_activation activation, const float *gain, const float *shift)
+                           kiln_activation activation, const float *gain, const float *shift)
 {
     /* The two commonest get loops of their own. */
-    if (activation == KILN_PATCH_RELU && !residual && !gain)
-        finish_rows(block, NULL, KILN_PATCH_RELU, NULL, NULL);
-    else if (activation == KILN_PATCH_HARD_SWISH && !residual)
-        finish_rows(block, NULL, KILN_PATCH_HARD_SWISH, gain, shift);
-    else if (activation != KILN_PATCH_LINEAR || residual || gain)
+    if (activation == KILN_ACTIVATION_RELU && !residual && !gain)
+        finish_rows(block, NULL, KILN_ACTIVATION_RELU, NULL, NULL);
+    else if (activation == KILN_ACTIVATION_HARD_SWISH && !residual)
+        finish_rows(block, NULL, KILN_ACTIVATION_HARD_SWISH, gain, shift);
+    else if (activation != KILN_ACTIVATION_NONE || residual || gain)
         finish_rows(block, residual, activation, gain, shift);
 }
 
@@ -150,8 +133,8 @@ static void rotate_line(const float *x, const float *smooth, size_t count, int r
             rotate_runs(x, smooth, count, size / LANES, (floats *)v);
 }
 
-static const kiln_patch_loops patch_loops = {PATCH_PANEL,    convolve_dense, convolve_depthwise,
-                                             finish_patches, rotate_line,    find_range,
-                                             quantise_within};
+static const kiln_patch_loops patch_loops = {PATCH_TILE,         PATCH_PANEL,    convolve_dense,
+                                             convolve_depthwise, finish_patches, rotate_line,
+                                             find_range,         quantise_within};
 
 #endif

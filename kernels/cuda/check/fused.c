@@ -21,6 +21,7 @@ static void compare(kiln_trial *trial, op_case *c,
 {
     kiln_work *work = trial->work;
     const kiln_op_family *family = kiln_op_family_of(c->spec.family);
+    const kiln_cuda_op *op = &kiln_cuda_ops[c->spec.family];
     kiln_tensor inputs[KILN_OP_MAX_INPUTS] = {0};
     kiln_cuda_constants constants = {0};
     for (size_t slot = 0; slot < family->input_count; slot++)
@@ -28,18 +29,18 @@ static void compare(kiln_trial *trial, op_case *c,
             c->inputs[slot] = (kiln_tensor){0};
     if (!kiln_op_has_kernel(&c->spec, KILN_DEVICE_CUDA))
         kiln_work_fail(work, KILN_ERR_INTERNAL, "the provider would decline a variant that it has");
-    if (kiln_cuda_resolve(&c->spec, c->inputs, c->wanted, &work->error) != KILN_OK)
+    if (family->resolve(&c->spec, c->inputs, c->wanted, &work->error) != KILN_OK)
         return;
     for (size_t slot = 0; slot < family->input_count; slot++) {
         inputs[slot] = kiln_trial_upload(trial, &c->inputs[slot]);
-        if (kiln_cuda_pack(work, &constants, &c->spec, slot, &inputs[slot]))
+        if (op->pack && op->pack(work, &constants, &c->spec, slot, &inputs[slot]))
             inputs[slot].data = NULL;
     }
     for (size_t i = 0; i < family->output_count(&c->spec); i++) {
         c->wanted[i] = kiln_trial_zeros(trial, c->wanted[i]);
         c->got[i] = kiln_cuda_scratch_like(work, &c->wanted[i], c->wanted[i].dtype);
     }
-    kiln_cuda_run(work, &constants, &c->spec, inputs, c->got);
+    op->run(work, &constants, &c->spec, inputs, c->got);
     kiln_cuda_constants_release(work, &constants);
     reference(&c->spec, c->inputs, c->wanted);
     kiln_trial_expect(trial, &c->got[0], &c->wanted[0], tolerance);

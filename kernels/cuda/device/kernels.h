@@ -186,8 +186,8 @@ enum { KILN_ACTIVATE_MULTIPLE = 8 };
 void kiln_device_activate(kiln_work *work, void *data, kiln_dtype dtype, int64_t count,
                           kiln_activation activation);
 
-/* product.cu: slow, exact for integers, and for no e4m3 and no epilogue. */
-void kiln_device_product(kiln_work *work, const kiln_gemm *gemm);
+/* gemm.cu: slow, exact for integers, and for no e4m3 and no epilogue. */
+void kiln_device_gemm(kiln_work *work, const kiln_gemm *gemm);
 
 /* attention.cu */
 

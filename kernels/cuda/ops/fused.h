@@ -1,4 +1,4 @@
-/* The fused ops on a GPU. Tensors are by slot and on the device, as kernels/reference/shapes.h
+/* The fused ops on a GPU. Tensors are by slot and on the device, as kernels/ops/op.h
  * describes them. */
 #ifndef KILN_KERNELS_CUDA_OPS_FUSED_H
 #define KILN_KERNELS_CUDA_OPS_FUSED_H
@@ -15,21 +15,26 @@ typedef struct {
     bool is_prepared;
 } kiln_cuda_constants;
 
-/* Every constant must be offered before the first run. Returns whether it is no longer needed. */
-bool kiln_cuda_pack(kiln_work *work, kiln_cuda_constants *constants, const kiln_op_spec *spec,
-                    size_t slot, const kiln_tensor *constant);
 void kiln_cuda_constants_release(kiln_work *work, kiln_cuda_constants *constants);
 
-/* The `resolve` function of the spec's family. */
-kiln_status kiln_cuda_resolve(const kiln_op_spec *spec, const kiln_tensor *inputs,
-                              kiln_tensor *outputs, kiln_error *err);
+typedef struct {
+    /* The first output must not be empty. */
+    void (*run)(kiln_work *work, kiln_cuda_constants *constants, const kiln_op_spec *spec,
+                const kiln_tensor *inputs, const kiln_tensor *outputs);
 
-/* Runs any family. The first output must not be empty. */
-void kiln_cuda_run(kiln_work *work, kiln_cuda_constants *constants, const kiln_op_spec *spec,
-                   const kiln_tensor *inputs, kiln_tensor *outputs);
+    /* Optional. Sees every constant before the first run, and returns whether it is no longer
+     * needed. */
+    bool (*pack)(kiln_work *work, kiln_cuda_constants *constants, const kiln_op_spec *spec,
+                 size_t slot, const kiln_tensor *constant);
+} kiln_cuda_op;
 
-/* Its part for Linear and QuantLinear. */
+/* Has a row for each family whose own row names KILN_DEVICE_CUDA. */
+extern const kiln_cuda_op kiln_cuda_ops[KILN_FAMILY_COUNT];
+
+/* The row of Linear and QuantLinear. */
 void kiln_cuda_linear(kiln_work *work, kiln_cuda_constants *constants, const kiln_op_spec *spec,
                       const kiln_tensor *inputs, const kiln_tensor *y);
+bool kiln_cuda_linear_pack(kiln_work *work, kiln_cuda_constants *constants,
+                           const kiln_op_spec *spec, size_t slot, const kiln_tensor *constant);
 
 #endif

@@ -43,17 +43,16 @@ static void *keep_transposed(kiln_work *work, const kiln_tensor *matrix, int64_t
     return kept.data;
 }
 
-bool kiln_cuda_pack(kiln_work *work, kiln_cuda_constants *constants, const kiln_op_spec *spec,
-                    size_t slot, const kiln_tensor *constant)
+bool kiln_cuda_linear_pack(kiln_work *work, kiln_cuda_constants *constants,
+                           const kiln_op_spec *spec, size_t slot, const kiln_tensor *constant)
 {
     const kiln_linear_spec *s = &spec->linear;
-    if ((spec->family != KILN_FAMILY_LINEAR && spec->family != KILN_FAMILY_QUANT_LINEAR) ||
-        slot != KILN_LINEAR_WEIGHT || constant->rank != 2 || constant->dtype != s->weight_dtype ||
+    if (slot != KILN_LINEAR_WEIGHT || constant->rank != 2 || constant->dtype != s->weight_dtype ||
         s->weight_dtype == s->dtype || s->weight_dtype == KILN_FLOAT32)
         return false;
 
     int64_t depth = padded(s, constant->dims[0]), columns = padded(s, constant->dims[1]);
-    if (spec->family == KILN_FAMILY_LINEAR) {
+    if (s->scaling == KILN_SCALING_NONE) {
         constants->weight = kiln_work_allocate(work, depth * columns * sizeof(float));
         kiln_cuda_map(work, KILN_MAP_COPY,
                       &KILN_DENSE(KILN_FLOAT32, constants->weight, depth, columns), constant, NULL);
@@ -334,7 +333,7 @@ void kiln_cuda_linear(kiln_work *work, kiln_cuda_constants *constants, const kil
     kiln_linear_shape shape = kiln_linear_shape_of(spec, inputs);
     kiln_tensor result = *y;
     if (shape.broadcasts) {
-        result = kiln_linear_product_shape(inputs);
+        result = kiln_linear_gemm_shape(inputs);
         result = kiln_cuda_scratch_like(work, &result, KILN_FLOAT32);
     }
     int64_t rows = (int64_t)shape.rows;
@@ -355,7 +354,7 @@ void kiln_cuda_linear(kiln_work *work, kiln_cuda_constants *constants, const kil
     if (!constants->is_prepared)
         prepare(&l, constants, inputs);
 
-    if (spec->family == KILN_FAMILY_LINEAR) {
+    if (s->scaling == KILN_SCALING_NONE) {
         run_float(&l, inputs);
     } else {
         l.gemm.dtype = s->weight_dtype;

@@ -27,7 +27,8 @@ static kiln_status pack(void *session, void *state, const kiln_op_spec *spec, si
 {
     kiln_work work;
     kiln_cuda_node_begin(session, &work);
-    *taken = kiln_cuda_pack(&work, state, spec, slot, constant);
+    *taken = kiln_cuda_ops[spec->family].pack &&
+             kiln_cuda_ops[spec->family].pack(&work, state, spec, slot, constant);
     return kiln_cuda_node_end(session, &work, err);
 }
 
@@ -37,7 +38,8 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
     kiln_cuda_node_begin(call->session, &work);
     for (size_t i = 0; i < kiln_op_family_of(call->spec->family)->output_count(call->spec); i++)
         kiln_cuda_expect_memory(&work, &call->outputs[i]);
-    kiln_cuda_run(&work, call->state, call->spec, call->inputs, call->outputs);
+    kiln_cuda_ops[call->spec->family].run(&work, call->state, call->spec, call->inputs,
+                                          call->outputs);
     return kiln_cuda_node_end(call->session, &work, err);
 }
 
@@ -49,20 +51,16 @@ static void release(void *session, void *state)
     kiln_cuda_node_end(session, &work, NULL);
 }
 
-#define KERNEL(name)                                                                               \
-    (&(kiln_kernel){KILN_FAMILY_##name, sizeof(kiln_cuda_constants), kiln_cuda_resolve, pack, run, \
-                    release})
-
-static const kiln_kernel *const kernels[] = {
-    KERNEL(LINEAR), KERNEL(QUANT_LINEAR), KERNEL(ATTENTION),
-    KERNEL(NORM),   KERNEL(INT_CONV),     KERNEL(QUANT_CONV),
-};
+static const kiln_kernel *kernel_for(kiln_family family)
+{
+    static const kiln_kernel kernel = {sizeof(kiln_cuda_constants), pack, run, release};
+    return kiln_cuda_ops[family].run ? &kernel : NULL;
+}
 
 const kiln_provider kiln_this_provider = {
     .name = KILN_CUDA_PROVIDER_NAME,
     .device = KILN_DEVICE_CUDA,
-    .kernels = kernels,
-    .kernel_count = KILN_COUNT(kernels),
+    .kernel_for = kernel_for,
     .probe = probe,
     .self_check = self_check,
     .open = kiln_cuda_session_open,

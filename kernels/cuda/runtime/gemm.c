@@ -325,7 +325,7 @@ void kiln_gemm_run(kiln_work *work, const kiln_gemm *gemm)
             part.rows = KILN_MIN(row_step, gemm->rows - row);
             if (kiln_gemm_try(work, &part))
                 continue;
-            kiln_device_product(work, &part);
+            kiln_device_gemm(work, &part);
             work->slow_path = "cuBLASLt has no algorithm for a product: a plain kernel does it";
         }
     }

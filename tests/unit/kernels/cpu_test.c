@@ -86,7 +86,7 @@ static void is_exact_with_rare_large_weights(void **state)
     }
 }
 
-static void skip_the_last_row(const kiln_product *product, size_t first_row, size_t end_row,
+static void skip_the_last_row(const kiln_int8_gemm *product, size_t first_row, size_t end_row,
                               size_t panel)
 {
     if (end_row - first_row > 1)

@@ -66,25 +66,25 @@ TEST(activations_are_taken_in_any_spelling)
 {
     static const struct {
         const char *nodes;
-        kiln_patch_activation activation;
+        kiln_activation activation;
         size_t left; /* Of Mul and Clip. */
     } cases[] = {
-        {"y = Clip(a, zero, six)", KILN_PATCH_RELU6, 0},
-        {"y = Clip(a, zero)", KILN_PATCH_RELU, 0},
-        {"y = HardSwish(a)", KILN_PATCH_HARD_SWISH, 0},
-        {"g = HardSigmoid <alpha = 0.1666667> (a)  y = Mul(g, a)", KILN_PATCH_HARD_SWISH, 0},
+        {"y = Clip(a, zero, six)", KILN_ACTIVATION_RELU6, 0},
+        {"y = Clip(a, zero)", KILN_ACTIVATION_RELU, 0},
+        {"y = HardSwish(a)", KILN_ACTIVATION_HARD_SWISH, 0},
+        {"g = HardSigmoid <alpha = 0.1666667> (a)  y = Mul(g, a)", KILN_ACTIVATION_HARD_SWISH, 0},
         {"s = Add(a, three)  g = Clip(s, zero, six)  m = Mul(a, g)  d = Div(m, six)"
          " e = Mul(p_c, d)  y = Sub(one, e)",
-         KILN_PATCH_HARD_SWISH, 0},
+         KILN_ACTIVATION_HARD_SWISH, 0},
         {"s = Add(three, a)  c = Clip(s, zero, six)  g = Div(c, six)  y = Mul(a, g)",
-         KILN_PATCH_HARD_SWISH, 0},
-        {"s = Mul(a, one)  g = Sigmoid(s)  y = Mul(a, g)", KILN_PATCH_SILU, 0},
+         KILN_ACTIVATION_HARD_SWISH, 0},
+        {"s = Mul(a, one)  g = Sigmoid(s)  y = Mul(a, g)", KILN_ACTIVATION_SILU, 0},
 
-        {"y = Clip(a, zero, five)", KILN_PATCH_LINEAR, 1},
-        {"g = HardSigmoid(a)  y = Mul(g, a)", KILN_PATCH_LINEAR, 1},
-        {"s = Add(a, three)  g = Clip(s, zero, five)  y = Mul(a, g)", KILN_PATCH_LINEAR, 2},
-        {"s = Mul(a, three)  g = Sigmoid(s)  y = Mul(a, g)", KILN_PATCH_LINEAR, 2},
-        {"r = Relu(a)  y = Mul(r, p_w)", KILN_PATCH_RELU, 1},
+        {"y = Clip(a, zero, five)", KILN_ACTIVATION_NONE, 1},
+        {"g = HardSigmoid(a)  y = Mul(g, a)", KILN_ACTIVATION_NONE, 1},
+        {"s = Add(a, three)  g = Clip(s, zero, five)  y = Mul(a, g)", KILN_ACTIVATION_NONE, 2},
+        {"s = Mul(a, three)  g = Sigmoid(s)  y = Mul(a, g)", KILN_ACTIVATION_NONE, 2},
+        {"r = Relu(a)  y = Mul(r, p_w)", KILN_ACTIVATION_RELU, 1},
     };
     for (size_t i = 0; i < KILN_COUNT(cases); i++) {
         trial t = prepare_exact(Y, cases[i].nodes);
@@ -119,7 +119,7 @@ TEST(other_readers_get_the_layout_that_they_had)
     trial t =
         prepare_exact("float[2,16,5,4] y, float[2,16,6,5] a",
                       "r = Relu(a)  m = MaxPool <kernel_shape = [2,2]> (r)  y = Conv(m, w_b)");
-    assert_int_equal(spec_of(&t, "a")->activation, KILN_PATCH_LINEAR);
+    assert_int_equal(spec_of(&t, "a")->activation, KILN_ACTIVATION_NONE);
     finish(&t, 1e-5);
 }
 

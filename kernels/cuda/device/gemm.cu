@@ -12,7 +12,7 @@ DEVICE double element_of(const kiln_gemm_matrix &matrix, kiln_dtype dtype, int64
                                  : load_float(matrix.data, dtype, index);
 }
 
-__global__ void kiln_product(const __grid_constant__ kiln_gemm p)
+__global__ void kiln_plain_gemm(const __grid_constant__ kiln_gemm p)
 {
     int64_t entry = thread_index(), column = split_off(entry, p.columns);
     int64_t row = split_off(entry, p.rows);
@@ -33,7 +33,8 @@ __global__ void kiln_product(const __grid_constant__ kiln_gemm p)
         store_float(p.y, p.y_dtype, index, (float)sum);
 }
 
-void kiln_device_product(kiln_work *work, const kiln_gemm *gemm)
+void kiln_device_gemm(kiln_work *work, const kiln_gemm *gemm)
 {
-    launch_each(work, kiln_product, KILN_MAX(gemm->batch, 1) * gemm->rows * gemm->columns, *gemm);
+    launch_each(work, kiln_plain_gemm, KILN_MAX(gemm->batch, 1) * gemm->rows * gemm->columns,
+                *gemm);
 }

@@ -4,8 +4,8 @@
  * of the unsigned bytes of a[0..group) with the signed bytes of b[0..group), wrapping. It may take
  * ACTIVATION_SHIFT off each activation first. With FEW_REGISTERS, it gives that function's two
  * halves as well: pair_products(a, b) in 16 bits, and add_pairs(sum, pairs). */
-#ifndef KILN_KERNELS_CPU_LOOPS_PRODUCT_H
-#define KILN_KERNELS_CPU_LOOPS_PRODUCT_H
+#ifndef KILN_KERNELS_CPU_LOOPS_GEMM_H
+#define KILN_KERNELS_CPU_LOOPS_GEMM_H
 
 #include "kernels/cpu/loops/functions.h"
 #include "kernels/cpu/loops/pack.h"
@@ -13,7 +13,7 @@
 enum { QUAD_BYTES = STRIPS * sizeof(ints) }; /* Of a panel. */
 
 typedef struct {
-    const kiln_product *product;
+    const kiln_int8_gemm *product;
     size_t row, panel;
 
     /* Weights come from memory, since no cache holds a whole model. The tiles of one panel share
@@ -155,7 +155,7 @@ static __attribute__((noinline)) size_t sum_rows(const tile *t, size_t left, int
 
 /* Rounds step by step as the op's body does, so that both give the same bits up to the activation.
  */
-INLINE void finish_strip(const kiln_product *p, kiln_activation activation, size_t first_row,
+INLINE void finish_strip(const kiln_int8_gemm *p, kiln_activation activation, size_t first_row,
                          size_t rows, size_t column, const ints *sums)
 {
     size_t columns = p->weights->columns, count = columns - column;
@@ -182,7 +182,7 @@ INLINE void finish_strip(const kiln_product *p, kiln_activation activation, size
 
 static void finish_tile(const tile *t, size_t rows, ints sums[][STRIPS])
 {
-    const kiln_product *p = t->product;
+    const kiln_int8_gemm *p = t->product;
     for (size_t s = 0; s < STRIPS; s++) {
         size_t column = t->panel * PANEL_COLUMNS + s * LANES;
         if (column >= p->weights->columns)
@@ -210,7 +210,7 @@ INLINE void prefetch_rows(const float *matrix, const tile *t, size_t rows)
 }
 
 /* With few rows, waiting for these would be a good part of a panel's time. */
-INLINE void prefetch_columns(const kiln_product *p, size_t panel)
+INLINE void prefetch_columns(const kiln_int8_gemm *p, size_t panel)
 {
     const kiln_packed_weights *w = p->weights;
     for (size_t i = 0; i < PANEL_COLUMNS * sizeof(float); i += KILN_CACHE_LINE_BYTES) {
@@ -224,7 +224,7 @@ INLINE void prefetch_columns(const kiln_product *p, size_t panel)
         prefetch_far((uintptr_t)w->extra_vectors + i * sizeof(ints));
 }
 
-static void multiply(const kiln_product *product, size_t first_row, size_t end_row, size_t panel)
+static void multiply(const kiln_int8_gemm *product, size_t first_row, size_t end_row, size_t panel)
 {
     const kiln_packed_weights *w = product->weights;
     size_t tiles = KILN_CEIL_DIV(end_row - first_row, TILE_ROWS);
@@ -245,5 +245,7 @@ static void multiply(const kiln_product *product, size_t first_row, size_t end_r
         t.ahead += t.ahead_bytes * w->quads;
     }
 }
+
+#define INT8_LOOPS {TILE_ROWS, PANEL_COLUMNS, pack, multiply}
 
 #endif

@@ -1,0 +1,13 @@
+#include "kernels/cpu/kernels.h"
+
+const kiln_kernel *kiln_cpu_kernel_for(kiln_family family)
+{
+    static const kiln_kernel *const kernels[KILN_FAMILY_COUNT] = {
+        [KILN_FAMILY_QUANT_LINEAR] = &kiln_cpu_quant_linear,
+        [KILN_FAMILY_ATTENTION] = &kiln_cpu_attention,
+        [KILN_FAMILY_NORM] = &kiln_cpu_norm,
+        [KILN_FAMILY_INT_CONV] = &kiln_cpu_int_conv,
+        [KILN_FAMILY_PATCH_CONV] = &kiln_cpu_patch_conv,
+    };
+    return kernels[family];
+}
