@@ -8,10 +8,16 @@ static bool is_recurrent(const kiln_node *node)
     return kiln_node_is(node, "LSTM") || kiln_node_is(node, "GRU") || kiln_node_is(node, "RNN");
 }
 
-static bool is_product(const kiln_node *node)
+static bool is_matmul(const kiln_node *node)
 {
-    return kiln_node_is_fused(node, KILN_FAMILY_LINEAR) || kiln_node_is(node, "MatMul") ||
-           kiln_node_is(node, "Gemm");
+    return kiln_node_is(node, "MatMul") || kiln_node_is(node, "Gemm");
+}
+
+/* Its row in the op table, if it is a fused op that does multiply-adds. */
+static const kiln_op_family *multiplying_family(const kiln_node *node)
+{
+    const kiln_op_family *family = node->fused ? kiln_op_family_of(node->fused->family) : NULL;
+    return family && family->multiply_adds ? family : NULL;
 }
 
 static bool is_conv(const kiln_node *node)
@@ -28,8 +34,7 @@ static void request(kiln_stats *stats, const kiln_value *value)
 void kiln_work_request_stats(const kiln_model *model, kiln_stats *stats)
 {
     KILN_EACH_NODE (node, model) {
-        if (is_product(node) || is_conv(node) || is_recurrent(node) ||
-            kiln_node_is_fused(node, KILN_FAMILY_ATTENTION)) {
+        if (is_matmul(node) || is_conv(node) || is_recurrent(node) || multiplying_family(node)) {
             request(stats, kiln_node_input(node, 0));
             request(stats, kiln_node_input(node, 1));
             request(stats, kiln_node_output(node, 0));
@@ -55,13 +60,27 @@ static double size_of(const kiln_value *value, int axis, const kiln_stats *stats
     return (double)KILN_MAX(size, 1);
 }
 
+static double fused_macs_per_result(const kiln_node *node, const kiln_stats *stats)
+{
+    kiln_tensor inputs[KILN_OP_MAX_INPUTS] = {0};
+    for (size_t slot = 0; slot < node->inputs.count; slot++) {
+        const kiln_value *value = node->inputs.items[slot];
+        const kiln_tensor_stats *seen = value ? kiln_stats_find(stats, value->name) : NULL;
+        int rank = !value ? 0 : value->type.rank < 0 && seen ? seen->rank : value->type.rank;
+        inputs[slot].rank = KILN_MIN(KILN_MAX(rank, 0), KILN_MAX_RANK);
+        for (int axis = 0; axis < inputs[slot].rank; axis++)
+            inputs[slot].dims[axis] = (int64_t)size_of(value, axis, stats);
+    }
+    return multiplying_family(node)->multiply_adds(node->fused, inputs);
+}
+
 double kiln_node_macs(const kiln_node *node, const kiln_stats *stats)
 {
     const kiln_value *x = kiln_node_input(node, 0), *w = kiln_node_input(node, 1);
     double results = elements(kiln_node_output(node, 0), stats);
     if (!x || !w)
         return 0;
-    if (is_product(node))
+    if (is_matmul(node))
         return results * size_of(x, kiln_node_int(node, "transA", 0) ? 0 : -1, stats);
     if (kiln_conv_is_layer(node))
         return kiln_conv_macs(node, stats);
@@ -71,11 +90,7 @@ double kiln_node_macs(const kiln_node *node, const kiln_stats *stats)
     if (is_recurrent(node))
         return elements(x, stats) / size_of(x, -1, stats) *
                (elements(w, stats) + elements(kiln_node_input(node, 2), stats));
-    if (!kiln_node_is_fused(node, KILN_FAMILY_ATTENTION))
-        return 0;
-    const kiln_attention_spec *spec = &node->fused->attention;
-    return results / spec->value_size * size_of(w, -2, stats) *
-           (spec->head_size + spec->value_size);
+    return multiplying_family(node) ? results * fused_macs_per_result(node, stats) : 0;
 }
 
 static double fp32_bytes(const kiln_graph *graph)
@@ -101,14 +116,9 @@ double kiln_model_fp32_bytes(const kiln_model *model)
 
 bool kiln_node_is_lowered(const kiln_node *node)
 {
-    if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
-        return node->fused->linear.weight_dtype != KILN_FLOAT32;
-    if (kiln_node_is_fused(node, KILN_FAMILY_ATTENTION))
-        return node->fused->attention.dtype != KILN_FLOAT32;
-    if (kiln_node_is_fused(node, KILN_FAMILY_PATCH_CONV))
-        return kiln_patch_is_int8(&node->fused->patch);
     if (!node || node->fused)
-        return node && !kiln_node_is_fused(node, KILN_FAMILY_NORM);
+        return node && multiplying_family(node) &&
+               multiplying_family(node)->is_lowered(node->fused);
     const kiln_value *x = kiln_node_input(node, 0);
     return x && (kiln_dtype_size(x->type.dtype) == 1 || kiln_dtype_size(x->type.dtype) == 2 ||
                  (kiln_produced_by(x, "DequantizeLinear") &&
