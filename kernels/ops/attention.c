@@ -27,7 +27,7 @@ static const kiln_op_field fields[] = {
     KILN_FIELD(attention, zero_empty_rows, KILN_FIELD_BOOL),
 };
 
-static const kiln_op_input inputs[KILN_ATTENTION_INPUT_COUNT] = {
+static const kiln_op_input slots[KILN_ATTENTION_INPUT_COUNT] = {
     {.name = "q", .follows_dtype = true},
     {.name = "k", .follows_dtype = true},
     {.name = "v", .follows_dtype = true},
@@ -202,8 +202,8 @@ const kiln_op_family kiln_attention_family = {
     .name = "Attention",
     .fields = fields,
     .field_count = KILN_COUNT(fields),
-    .inputs = inputs,
-    .input_count = KILN_COUNT(inputs),
+    .inputs = slots,
+    .input_count = KILN_COUNT(slots),
     .outputs = outputs,
     .output_count = kiln_op_one_output,
     .has_input = has_input,

@@ -26,7 +26,7 @@ static const kiln_op_field fields[] = {
     KILN_FIELD(linear, max, KILN_FIELD_INT),
 };
 
-static const kiln_op_input inputs[KILN_LINEAR_INPUT_COUNT] = {
+static const kiln_op_input slots[KILN_LINEAR_INPUT_COUNT] = {
     {.name = "x", .follows_dtype = true},
     {.name = "weight", .is_constant = true, .follows_dtype = true},
     {.name = "weight_scale", .is_constant = true},
@@ -300,8 +300,8 @@ const kiln_op_family kiln_linear_family = {
     .name = "Linear",
     .fields = fields,
     .field_count = LINEAR_FIELD_COUNT,
-    .inputs = inputs,
-    .input_count = KILN_COUNT(inputs),
+    .inputs = slots,
+    .input_count = KILN_COUNT(slots),
     .outputs = outputs,
     .output_count = kiln_op_one_output,
     .has_input = has_input,
@@ -318,8 +318,8 @@ const kiln_op_family kiln_quant_linear_family = {
     .name = "QuantLinear",
     .fields = fields,
     .field_count = KILN_COUNT(fields),
-    .inputs = inputs,
-    .input_count = KILN_COUNT(inputs),
+    .inputs = slots,
+    .input_count = KILN_COUNT(slots),
     .outputs = outputs,
     .output_count = kiln_op_one_output,
     .has_input = has_input,

@@ -24,7 +24,7 @@ static const kiln_op_field fields[] = {
     KILN_FIELD_AS("wide", patch, full_range, KILN_FIELD_BOOL),
 };
 
-static const kiln_op_input inputs[KILN_PATCH_INPUT_COUNT] = {
+static const kiln_op_input slots[KILN_PATCH_INPUT_COUNT] = {
     {.name = "x"},
     {.name = "weight", .is_constant = true},
     {.name = "weight_scale", .is_constant = true},
@@ -255,8 +255,8 @@ const kiln_op_family kiln_patch_conv_family = {
     .name = "PatchConv",
     .fields = fields,
     .field_count = KILN_COUNT(fields),
-    .inputs = inputs,
-    .input_count = KILN_COUNT(inputs),
+    .inputs = slots,
+    .input_count = KILN_COUNT(slots),
     .outputs = outputs,
     .output_count = kiln_op_one_output,
     .has_input = has_input,
