@@ -86,16 +86,17 @@ static void is_exact_with_rare_large_weights(void **state)
     }
 }
 
-static void skip_the_last_row(const kiln_int8_gemm *product, size_t first_row, size_t end_row,
+static void skip_the_last_row(const kiln_int8_gemm *gemm, size_t first_row, size_t end_row,
                               size_t panel)
 {
     if (end_row - first_row > 1)
-        kiln_portable_int8.multiply(product, first_row, end_row - 1, panel);
+        kiln_portable_int8.multiply(gemm, first_row, end_row - 1, panel);
 }
 
 TEST(the_check_finds_a_broken_kernel)
 {
-    kiln_int8_loops broken = {kiln_portable_int8.pack, skip_the_last_row};
+    kiln_int8_loops broken = kiln_portable_int8;
+    broken.multiply = skip_the_last_row;
     kiln_cpu_isa isa = {.name = "broken", .int8 = &broken, .floats = &kiln_portable_floats};
     expect_error(kiln_cpu_check(&isa, 1, &test_error), KILN_ERR_INTERNAL,
                  "the broken kernel of QuantLinear is wrong in 'y'");
