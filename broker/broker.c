@@ -160,7 +160,7 @@ static kiln_status admit(kiln_broker *b, kiln_request *request, kiln_error *err)
 static void receive_requests(kiln_broker *b)
 {
     kiln_request *request;
-    for (int i = 0; i < REQUESTS_A_TURN && (request = kiln_request_receive(b->gate.socket)); i++) {
+    for (int i = 0; i < REQUESTS_A_TURN && (request = kiln_gate_receive(&b->gate)); i++) {
         b->figures.requests++;
         kiln_error err;
         if (!request->reply) {

@@ -1,16 +1,18 @@
 #include "broker/gate.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "broker/request.h"
 #include "common/files.h"
+#include "protocol/endpoint.h"
+#include "protocol/socket_events.h"
 
 enum {
     ZAP_ENFORCE_DOMAIN = 93, /* A draft option: without a handler, refuse everyone. */
@@ -36,25 +38,14 @@ void kiln_local_endpoint_close(kiln_local_endpoint *local)
     local->folder_fd = -1;
 }
 
-static bool is_loopback(const char *endpoint)
-{
-    char host[64];
-    struct in_addr address;
-    if (strncmp(endpoint, "ipc://", 6) == 0 || strncmp(endpoint, "tcp://[::1]:", 12) == 0)
-        return true;
-    return sscanf(endpoint, "tcp://%63[^:]:", host) == 1 &&
-           (strcmp(host, "lo") == 0 ||
-            (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == 127));
-}
-
 /* ZeroMQ deletes whatever is at an ipc path, be it a document or another broker's socket. */
-static kiln_status check_ipc_path(const char *path, kiln_error *err)
+static kiln_status check_ipc_path(const char *path, const char *name, kiln_error *err)
 {
     struct stat info;
     if (lstat(path, &info) != 0)
         return KILN_OK;
     if (!S_ISSOCK(info.st_mode))
-        return kiln_fail(err, KILN_ERR_USAGE, "cannot listen at %s: a file is there", path);
+        return kiln_fail(err, KILN_ERR_USAGE, "cannot listen at %s: a file is there", name);
 
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
@@ -63,7 +54,7 @@ static kiln_status check_ipc_path(const char *path, kiln_error *err)
         return kiln_fail_errno(err, KILN_ERR_IO, "cannot create a socket");
     bool is_live = connect(fd, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN;
     close(fd);
-    return is_live ? kiln_fail(err, KILN_ERR_USAGE, "something is listening at %s already", path)
+    return is_live ? kiln_fail(err, KILN_ERR_USAGE, "something is listening at %s already", name)
                    : KILN_OK;
 }
 
@@ -72,16 +63,29 @@ static void set_int(void *socket, int option, int value)
     zmq_setsockopt(socket, option, &value, sizeof value);
 }
 
-static kiln_status listen_at(kiln_gate *gate, const char *endpoint, kiln_error *err)
+static kiln_status listen_at(kiln_gate *gate, const char *endpoint, const char *name,
+                             kiln_error *err)
 {
     set_int(gate->socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
     if (zmq_bind(gate->socket, endpoint) != 0)
         return kiln_fail(err, errno == EADDRINUSE ? KILN_ERR_IO : KILN_ERR_USAGE,
-                         "cannot listen at %s: %s", endpoint, zmq_strerror(errno));
+                         "cannot listen at %s: %s", name, zmq_strerror(errno));
     return KILN_OK;
 }
 
-/* Applies to the endpoints that are bound after it. */
+static kiln_status listen_as_configured(kiln_gate *gate, const kiln_endpoint *endpoint,
+                                        const char *name, kiln_error *err)
+{
+    if (!gate->has_keys && strstr(name, "://") && !kiln_endpoint_is_local(endpoint))
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "%s is beyond this machine, so it needs --key, --clients and "
+                         "--workers; see 'kiln keygen --help', or listen at tcp://127.0.0.1",
+                         name);
+    if (kiln_endpoint_path(endpoint))
+        KILN_TRY(check_ipc_path(kiln_endpoint_path(endpoint), name, err));
+    return listen_at(gate, endpoint->text, name, err);
+}
+
 static kiln_status require_curve(kiln_gate *gate, const kiln_broker_config *config, kiln_error *err)
 {
     if (!config->key_path || !config->client_keys_path || !config->worker_keys_path)
@@ -94,15 +98,32 @@ static kiln_status require_curve(kiln_gate *gate, const kiln_broker_config *conf
     if (config->operator_keys_path)
         KILN_TRY(kiln_keys_read_public(config->operator_keys_path, &gate->operator_keys, err));
 
-    int yes = 1;
-    gate->authenticator = zmq_socket(gate->context, ZMQ_REP);
-    set_int(gate->authenticator, ZMQ_LINGER, 0);
-    if (zmq_bind(gate->authenticator, "inproc://zeromq.zap.01") != 0 ||
-        zmq_setsockopt(gate->socket, ZMQ_ZAP_DOMAIN, "kiln", 4) != 0 ||
-        zmq_setsockopt(gate->socket, ZMQ_CURVE_SERVER, &yes, sizeof yes) != 0 ||
+    if (zmq_setsockopt(gate->socket, ZMQ_CURVE_SERVER, &(int){1}, sizeof(int)) != 0 ||
         zmq_setsockopt(gate->socket, ZMQ_CURVE_SECRETKEY, &secret, sizeof secret) != 0)
         return kiln_fail(err, KILN_ERR_UNAVAILABLE, "cannot set up CURVE: %s", zmq_strerror(errno));
+    return KILN_OK;
+}
+
+/* Applies to the endpoints that are bound after it. */
+static kiln_status require_authentication(kiln_gate *gate, const kiln_broker_config *config,
+                                          kiln_error *err)
+{
+    if (!(gate->authenticator = zmq_socket(gate->context, ZMQ_REP)))
+        return kiln_fail_errno(err, KILN_ERR_IO, "cannot create a socket");
+    set_int(gate->authenticator, ZMQ_LINGER, 0);
     set_int(gate->socket, ZAP_ENFORCE_DOMAIN, 1);
+    if (zmq_bind(gate->authenticator, "inproc://zeromq.zap.01") != 0 ||
+        zmq_setsockopt(gate->socket, ZMQ_ZAP_DOMAIN, "kiln", 4) != 0)
+        return kiln_fail(err, KILN_ERR_IO, "cannot set up ZAP: %s", zmq_strerror(errno));
+
+    gate->has_keys = config->key_path || config->client_keys_path || config->worker_keys_path ||
+                     config->operator_keys_path;
+    if (gate->has_keys)
+        return require_curve(gate, config, err);
+    if (config->endpoints && *config->endpoints &&
+        !(gate->keyless.endings =
+              kiln_socket_events_open(gate->context, gate->socket, ZMQ_EVENT_DISCONNECTED)))
+        return kiln_fail_errno(err, KILN_ERR_IO, "cannot create a socket");
     return KILN_OK;
 }
 
@@ -123,28 +144,23 @@ kiln_status kiln_gate_open(kiln_gate *gate, const kiln_broker_config *config, ki
     kiln_local_endpoint local;
     kiln_status status = kiln_local_endpoint_open(config->store, &local, err);
     if (status == KILN_OK)
-        status = listen_at(gate, local.text, err);
+        status = listen_at(gate, local.text, "the store's own socket", err);
     kiln_local_endpoint_close(&local);
     KILN_TRY(status);
 
-    if (config->key_path || config->client_keys_path || config->worker_keys_path ||
-        config->operator_keys_path)
-        KILN_TRY(require_curve(gate, config, err));
-    for (const char *const *endpoint = config->endpoints; endpoint && *endpoint; endpoint++) {
-        if (!gate->authenticator && strstr(*endpoint, "://") && !is_loopback(*endpoint))
-            return kiln_fail(err, KILN_ERR_USAGE,
-                             "%s is beyond this machine, so it needs --key, --clients and "
-                             "--workers; see 'kiln keygen --help', or listen at tcp://127.0.0.1",
-                             *endpoint);
-        if (strncmp(*endpoint, "ipc://", 6) == 0)
-            KILN_TRY(check_ipc_path(*endpoint + 6, err));
-        KILN_TRY(listen_at(gate, *endpoint, err));
+    status = require_authentication(gate, config, err);
+    for (const char *const *name = config->endpoints; status == KILN_OK && name && *name; name++) {
+        kiln_endpoint endpoint = kiln_endpoint_open_to_listen(*name);
+        status = listen_as_configured(gate, &endpoint, *name, err);
+        kiln_endpoint_close(&endpoint);
     }
-    return KILN_OK;
+    return status;
 }
 
 void kiln_gate_close(kiln_gate *gate)
 {
+    kiln_socket_events_close(gate->socket, gate->keyless.endings);
+    free(gate->keyless.descriptors.items);
     if (gate->socket)
         zmq_close(gate->socket);
     if (gate->authenticator)
@@ -169,7 +185,19 @@ static unsigned look_up(const kiln_keys *keys, unsigned roles, kiln_identity *pe
     return 0;
 }
 
-/* ZAP, which is ZeroMQ's RFC 27. */
+static void answer_handshake(kiln_gate *gate, const char *request_id, bool admits, const char *user)
+{
+    const char *reply[] = {"1.0", request_id, admits ? "200" : "400", "", user, ""};
+    for (size_t i = 0; i < KILN_COUNT(reply); i++)
+        while (zmq_send(gate->authenticator, reply[i], strlen(reply[i]),
+                        i + 1 < KILN_COUNT(reply) ? ZMQ_SNDMORE : 0) < 0 &&
+               errno == EINTR)
+            continue;
+}
+
+/* ZAP, which is ZeroMQ's RFC 27. The user that it gives a connection is what kiln_request_receive
+ * reads: a digit of roles, then a key and a name. Without keys it is no role, and a serial number.
+ */
 void kiln_gate_authenticate(kiln_gate *gate, kiln_log_format log)
 {
     enum { VERSION, REQUEST_ID, DOMAIN, ADDRESS, IDENTITY, MECHANISM, KEY, FRAMES };
@@ -185,6 +213,12 @@ void kiln_gate_authenticate(kiln_gate *gate, kiln_log_format log)
     }
 
     kiln_identity peer = {0};
+    char user[1 + sizeof peer];
+    if (!gate->has_keys) {
+        snprintf(user, sizeof user, "0%" PRIu64, kiln_keyless_number(&gate->keyless));
+        answer_handshake(gate, frames[REQUEST_ID], true, user);
+        return;
+    }
     if (strcmp(frames[MECHANISM], "CURVE") == 0 && sizes[KEY] == 32)
         zmq_z85_encode(peer.key.text, (const uint8_t *)frames[KEY], 32);
     unsigned roles = look_up(&gate->worker_keys, KILN_ROLE_WORKER, &peer);
@@ -195,12 +229,22 @@ void kiln_gate_authenticate(kiln_gate *gate, kiln_log_format log)
                  json_pack("{ss so}", "key", peer.key.text, "address",
                            kiln_printable_string(frames[ADDRESS])));
 
-    char user[1 + sizeof peer]; /* As kiln_request_receive reads it. */
     snprintf(user, sizeof user, "%c%s%s", '0' + roles, peer.key.text, peer.name);
-    const char *reply[] = {"1.0", frames[REQUEST_ID], roles ? "200" : "400", "", user, ""};
-    for (size_t i = 0; i < KILN_COUNT(reply); i++)
-        while (zmq_send(gate->authenticator, reply[i], strlen(reply[i]),
-                        i + 1 < KILN_COUNT(reply) ? ZMQ_SNDMORE : 0) < 0 &&
-               errno == EINTR)
-            continue;
+    answer_handshake(gate, frames[REQUEST_ID], roles, user);
+}
+
+kiln_request *kiln_gate_receive(kiln_gate *gate)
+{
+    kiln_request *request = kiln_request_receive(gate->socket);
+    if (!request || request->roles)
+        return request;
+
+    kiln_error err;
+    uint64_t serial = strtoull(request->sender.key.text, NULL, 10);
+    request->sender = (kiln_identity){0};
+    if (kiln_keyless_check(&gate->keyless, serial, zmq_msg_get(&request->peer, ZMQ_SRCFD), &err))
+        kiln_request_refuse(request, &err);
+    else
+        request->roles = KILN_ROLE_ANY;
+    return request;
 }

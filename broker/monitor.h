@@ -12,8 +12,8 @@ typedef struct {
 
 typedef struct kiln_monitor kiln_monitor;
 
-/* `address` is HOST:PORT, or a port on loopback. The figures are published before the port opens.
- */
+/* `address` is HOST:PORT, where HOST may be *, or a port on loopback. The figures are published
+ * before the port opens. */
 kiln_status kiln_monitor_create(const char *address, const kiln_queue *queue,
                                 const kiln_broker_figures *figures, kiln_monitor **monitor,
                                 kiln_error *err);

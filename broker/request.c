@@ -33,7 +33,7 @@ static kiln_status parse(kiln_request *request, zmq_msg_t *control, kiln_error *
     return KILN_OK;
 }
 
-/* Only a CURVE connection has a user, which the gate set: a digit of roles, a key and a name. */
+/* The gate sets the user, except on the store's own socket: a digit of roles, a key and a name. */
 static void identify(kiln_request *request, const char *user)
 {
     request->roles = user ? (unsigned)(user[0] - '0') : KILN_ROLE_ANY;

@@ -2,17 +2,23 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 #include <zmq.h>
 
 #include "common/clock.h"
+#include "protocol/endpoint.h"
 #include "protocol/keys.h"
+#include "protocol/peer.h"
+#include "protocol/socket_events.h"
 
 enum {
     FIRST_CONTACT_MS = 3500, /* So that "no broker" is said within five seconds. */
     DEFAULT_PATIENCE_MS = 60000,
     STALL_MS = 5000, /* After a partition a TCP connection can look alive for many minutes. */
+    SHORTEST_BACKOFF_MS = 20,
+    LONGEST_BACKOFF_MS = 500,
+    NEVER_MS = 1 << 29,
 };
 
 typedef struct {
@@ -22,15 +28,25 @@ typedef struct {
     json_t *reply;
 } pending_call;
 
+/* A socket makes one connection and is then replaced. Left to reconnect, ZeroMQ would send what is
+ * queued to whoever listens next, before we could see who that is. */
+typedef struct {
+    void *socket, *events;
+    kiln_endpoint endpoint;
+    int fd;
+    bool has_shaken_hands, is_trusted, has_ended;
+} channel;
+
 struct kiln_connection {
     char *endpoint;
     kiln_key broker_key, public_key, secret_key; /* Empty without CURVE. */
+    bool trusts_any_user;
     int patience_ms;
     kiln_latch interrupt;
 
-    void *context, *socket, *monitor;
-    unsigned sockets_opened;
-    bool is_up, was_up, was_refused, is_lost;
+    void *context;
+    channel channel;
+    bool was_up, was_refused, is_lost;
     uint64_t last_id;
     KILN_VECTOR(pending_call *) pending;
 };
@@ -40,49 +56,48 @@ static void set_int(void *socket, int option, int value)
     zmq_setsockopt(socket, option, &value, sizeof value);
 }
 
-static void close_socket(kiln_connection *c)
+static bool is_up(const kiln_connection *c)
 {
-    if (c->socket) {
-        zmq_socket_monitor(c->socket, NULL, 0);
-        zmq_close(c->socket);
-    }
-    if (c->monitor)
-        zmq_close(c->monitor);
-    c->socket = c->monitor = NULL;
-    c->is_up = false;
+    return c->channel.is_trusted && !c->channel.has_ended;
 }
 
-static kiln_status open_socket(kiln_connection *c, kiln_error *err)
+static void close_channel(kiln_connection *c)
 {
-    close_socket(c);
-    c->socket = zmq_socket(c->context, ZMQ_DEALER);
-    c->monitor = zmq_socket(c->context, ZMQ_PAIR);
-    if (!c->socket || !c->monitor)
+    kiln_socket_events_close(c->channel.socket, c->channel.events);
+    if (c->channel.socket)
+        zmq_close(c->channel.socket);
+    kiln_endpoint_close(&c->channel.endpoint);
+    c->channel = (channel){.has_ended = true};
+    KILN_EACH (call, c->pending) /* Whatever was on its way may have been lost. */
+        (*call)->is_sent = false;
+}
+
+static kiln_status open_channel(kiln_connection *c, kiln_error *err)
+{
+    close_channel(c);
+    void *socket = c->channel.socket = zmq_socket(c->context, ZMQ_DEALER);
+    int events = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |
+                 ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_DISCONNECTED;
+    if (!socket || !(c->channel.events = kiln_socket_events_open(c->context, socket, events)))
         return kiln_fail_errno(err, KILN_ERR_IO, "cannot create a socket");
 
     int64_t frame_bytes = KILN_MAX_FRAME_BYTES + 64; /* CURVE's own bytes count too. */
-    zmq_setsockopt(c->socket, ZMQ_MAXMSGSIZE, &frame_bytes, sizeof frame_bytes);
-    set_int(c->monitor, ZMQ_LINGER, 0);
-    set_int(c->socket, ZMQ_LINGER, 0);
-    set_int(c->socket, ZMQ_IPV6, strchr(c->endpoint, '[') != NULL);
-    set_int(c->socket, ZMQ_RECONNECT_IVL, 20);
-    set_int(c->socket, ZMQ_RECONNECT_IVL_MAX, 500);
+    zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &frame_bytes, sizeof frame_bytes);
+    set_int(socket, ZMQ_LINGER, 0);
+    set_int(socket, ZMQ_IPV6, strchr(c->endpoint, '[') != NULL);
+    set_int(socket, ZMQ_RECONNECT_IVL, NEVER_MS); /* With -1, unread replies would be dropped. */
     if (c->secret_key.text[0]) {
-        zmq_setsockopt(c->socket, ZMQ_CURVE_SERVERKEY, &c->broker_key, sizeof(kiln_key));
-        zmq_setsockopt(c->socket, ZMQ_CURVE_PUBLICKEY, &c->public_key, sizeof(kiln_key));
-        zmq_setsockopt(c->socket, ZMQ_CURVE_SECRETKEY, &c->secret_key, sizeof(kiln_key));
+        zmq_setsockopt(socket, ZMQ_CURVE_SERVERKEY, &c->broker_key, sizeof(kiln_key));
+        zmq_setsockopt(socket, ZMQ_CURVE_PUBLICKEY, &c->public_key, sizeof(kiln_key));
+        zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, &c->secret_key, sizeof(kiln_key));
     }
 
-    char events[32];
-    snprintf(events, sizeof events, "inproc://events-%u", c->sockets_opened++);
-    zmq_socket_monitor(c->socket, events,
-                       ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
-                           ZMQ_EVENT_DISCONNECTED);
-    zmq_connect(c->monitor, events);
-    if (zmq_connect(c->socket, c->endpoint) != 0)
+    c->channel.endpoint = kiln_endpoint_open(c->endpoint);
+    if (zmq_connect(socket, c->channel.endpoint.text) != 0)
         return kiln_fail(err, KILN_ERR_USAGE,
                          "'%s' is not an endpoint such as tcp://HOST:PORT or ipc://PATH (%s)",
                          c->endpoint, zmq_strerror(errno));
+    c->channel.has_ended = false;
     return KILN_OK;
 }
 
@@ -107,10 +122,11 @@ kiln_status kiln_connection_create(const kiln_address *address, kiln_latch inter
     kiln_connection *c = *connection = kiln_alloc(1, sizeof *c);
     c->endpoint = kiln_strdup(address->endpoint);
     c->patience_ms = DEFAULT_PATIENCE_MS;
-    c->was_up = address->is_starting;
+    c->was_up = address->is_local_store;
+    c->trusts_any_user = address->key_path || (address->is_local_store && geteuid() == 0);
     c->interrupt = interrupt;
     c->context = zmq_ctx_new();
-    if (read_keys(c, address, err) == KILN_OK && open_socket(c, err) == KILN_OK)
+    if (read_keys(c, address, err) == KILN_OK && open_channel(c, err) == KILN_OK)
         return KILN_OK;
     kiln_connection_destroy(c);
     *connection = NULL;
@@ -122,7 +138,7 @@ void kiln_connection_destroy(kiln_connection *c)
     if (!c)
         return;
     kiln_connection_abandon(c);
-    close_socket(c);
+    close_channel(c);
     while (c->context && zmq_ctx_term(c->context) != 0 && errno == EINTR)
         continue;
     free(c->pending.items);
@@ -178,12 +194,13 @@ static bool send_copy(void *socket, zmq_msg_t *frame, int flags)
 
 static void send_unsent(kiln_connection *c)
 {
-    for (size_t i = 0; c->is_up && i < c->pending.count; i++) {
+    void *socket = c->channel.socket;
+    for (size_t i = 0; is_up(c) && i < c->pending.count; i++) {
         pending_call *call = c->pending.items[i];
         bool has_payload = zmq_msg_size(&call->payload) > 0;
         if (!call->is_sent && !call->reply)
-            call->is_sent = send_copy(c->socket, &call->control, has_payload ? ZMQ_SNDMORE : 0) &&
-                            (!has_payload || send_copy(c->socket, &call->payload, 0));
+            call->is_sent = send_copy(socket, &call->control, has_payload ? ZMQ_SNDMORE : 0) &&
+                            (!has_payload || send_copy(socket, &call->payload, 0));
     }
 }
 
@@ -207,23 +224,60 @@ void kiln_connection_send(kiln_connection *c, const char *op, json_t *fields, ki
 
 static void take_events(kiln_connection *c)
 {
-    uint16_t event;
-    while (zmq_recv(c->monitor, &event, sizeof event, ZMQ_DONTWAIT) >= 0) {
-        zmq_recv(c->monitor, NULL, 0, 0); /* The endpoint. */
-        c->is_up = event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
-        c->was_up |= c->is_up;
-        c->was_refused |= event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
-        KILN_EACH (call, c->pending) /* Whatever was on its way may have been lost. */
-            (*call)->is_sent = false;
+    for (int kind, value;
+         c->channel.events && kiln_socket_events_take(c->channel.events, &kind, &value);) {
+        if (kind == ZMQ_EVENT_CONNECTED)
+            c->channel.fd = value;
+        else if (kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED)
+            c->channel.has_shaken_hands = true;
+        else
+            c->channel.has_ended = true;
+        c->was_refused |= kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
     }
+}
+
+/* Any user can listen at a free port, and without keys nothing proves it to be our broker. */
+static kiln_status check_listener(kiln_connection *c, kiln_error *err)
+{
+    kiln_peer peer = kiln_peer_identify(c->channel.fd);
+    take_events(c); /* If it has ended, the descriptor may have been another connection's. */
+    c->channel.has_ended |= peer.kind == KILN_PEER_GONE;
+    if (c->channel.has_ended || peer.kind == KILN_PEER_REMOTE)
+        return KILN_OK;
+    if (peer.kind == KILN_PEER_UNKNOWN)
+        return kiln_fail(err, KILN_ERR_DENIED,
+                         "the kernel does not say who listens at %s (%s); use an ipc endpoint or "
+                         "keys",
+                         c->endpoint, strerror(peer.error));
+    if (peer.user != geteuid() && peer.user != 0)
+        return kiln_fail(err, KILN_ERR_DENIED,
+                         "another user (uid %u) listens at %s, so nothing was sent; to use their "
+                         "broker, give --key and --broker-key",
+                         (unsigned)peer.user, c->endpoint);
+    return KILN_OK;
+}
+
+static kiln_status follow_channel(kiln_connection *c, kiln_error *err)
+{
+    take_events(c);
+    if (!c->channel.has_shaken_hands || c->channel.is_trusted || c->channel.has_ended)
+        return KILN_OK;
+    if (!c->trusts_any_user && check_listener(c, err) != KILN_OK) {
+        close_channel(c);
+        return err->status;
+    }
+    c->channel.is_trusted = !c->channel.has_ended;
+    c->was_up |= c->channel.is_trusted;
+    return KILN_OK;
 }
 
 /* Takes one message, if any is waiting, and files it with its request. */
 static bool take_reply(kiln_connection *c)
 {
+    void *socket = c->channel.socket;
     zmq_msg_t frame;
     zmq_msg_init(&frame);
-    if (zmq_msg_recv(&frame, c->socket, ZMQ_DONTWAIT) < 0) {
+    if (zmq_msg_recv(&frame, socket, ZMQ_DONTWAIT) < 0) {
         zmq_msg_close(&frame);
         return false;
     }
@@ -232,7 +286,7 @@ static bool take_reply(kiln_connection *c)
     kiln_message_unpack((kiln_bytes){zmq_msg_data(&frame), zmq_msg_size(&frame)}, &reply,
                         &malformed);
     bool has_payload = zmq_msg_more(&frame);
-    while (zmq_msg_more(&frame) && (zmq_msg_recv(&frame, c->socket, 0) >= 0 || errno == EINTR))
+    while (zmq_msg_more(&frame) && (zmq_msg_recv(&frame, socket, 0) >= 0 || errno == EINTR))
         continue;
     if (!has_payload) {
         zmq_msg_close(&frame);
@@ -268,12 +322,13 @@ static kiln_status explain_silence(const kiln_connection *c, kiln_error *err)
 static kiln_status await_oldest(kiln_connection *c, kiln_error *err)
 {
     uint64_t began_ms = kiln_monotonic_ms(), opened_ms = began_ms, stall_ms = STALL_MS;
+    uint64_t backoff_ms = SHORTEST_BACKOFF_MS;
     c->is_lost = false;
     if (kiln_latch_is_raised(c->interrupt))
         return kiln_fail(err, KILN_ERR_CANCELLED, "interrupted");
     for (;;) {
-        take_events(c);
-        while (take_reply(c))
+        KILN_TRY(follow_channel(c, err));
+        while (c->channel.is_trusted && take_reply(c))
             continue;
         if (c->pending.items[0]->reply)
             return KILN_OK;
@@ -287,16 +342,19 @@ static kiln_status await_oldest(kiln_connection *c, kiln_error *err)
             c->is_lost = true;
             return explain_silence(c, err);
         }
-        if (now_ms - opened_ms >= stall_ms) {
-            stall_ms *= c->is_up ? 2 : 1; /* It may just be a slow link or a busy broker. */
+        if (now_ms - opened_ms >= (c->channel.has_ended ? backoff_ms : stall_ms)) {
+            stall_ms *= is_up(c) ? 2 : 1; /* It may just be a slow link or a busy broker. */
+            backoff_ms = KILN_MIN(2 * backoff_ms, LONGEST_BACKOFF_MS);
             opened_ms = now_ms;
-            KILN_TRY(open_socket(c, err));
+            KILN_TRY(open_channel(c, err));
         }
 
-        zmq_pollitem_t items[] = {{.socket = c->socket, .events = ZMQ_POLLIN},
-                                  {.socket = c->monitor, .events = ZMQ_POLLIN},
-                                  {.fd = c->interrupt.fd, .events = ZMQ_POLLIN}};
-        if (zmq_poll(items, KILN_COUNT(items), 100) > 0 && items[2].revents)
+        zmq_pollitem_t items[] = {
+            {.socket = c->channel.is_trusted ? c->channel.socket : NULL, -1, ZMQ_POLLIN, 0},
+            {.socket = c->channel.events, -1, ZMQ_POLLIN, 0},
+            {.fd = c->interrupt.fd, .events = ZMQ_POLLIN}};
+        int pause_ms = c->channel.has_ended ? SHORTEST_BACKOFF_MS : 100;
+        if (zmq_poll(items, KILN_COUNT(items), pause_ms) > 0 && items[2].revents)
             return kiln_fail(err, KILN_ERR_CANCELLED, "interrupted");
     }
 }

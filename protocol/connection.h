@@ -9,12 +9,16 @@
 typedef struct {
     const char *endpoint;
     const char *key_path, *broker_key_path; /* For CURVE: both or neither. */
-    bool is_starting; /* The broker is known to be on its way: be patient from the first. */
+
+    /* The user named the store, not the broker: one is known to be on its way, and root may use it
+     * whoever runs it. */
+    bool is_local_store;
 } kiln_address;
 
 typedef struct kiln_connection kiln_connection;
 
-/* Does not wait for the broker. Raising `interrupt` ends any call with KILN_ERR_CANCELLED. */
+/* Does not wait for the broker. Raising `interrupt` ends any call with KILN_ERR_CANCELLED. Without
+ * keys, a call to a broker of another user than this one or root is KILN_ERR_DENIED. */
 kiln_status kiln_connection_create(const kiln_address *address, kiln_latch interrupt,
                                    kiln_connection **connection, kiln_error *err);
 void kiln_connection_destroy(kiln_connection *connection);

@@ -41,7 +41,8 @@ static double read_limit(const char *folder, const char *name, const char *label
 
 static double memory_limit(const char *folder)
 {
-    return fmin(read_limit(folder, "memory.max", ""),
+    /* Past memory.high the kernel kills nothing, but slows the whole group to a crawl. */
+    return fmin(fmin(read_limit(folder, "memory.max", ""), read_limit(folder, "memory.high", "")),
                 read_limit(folder, "memory.limit_in_bytes", ""));
 }
 

@@ -111,7 +111,7 @@ static kiln_status start_locally(kiln_service *service, const char *store, kiln_
                              .mode = store ? KILN_STORE_DURABLE : KILN_STORE_TEMPORARY};
     KILN_TRY(try_to_be_broker(service, err));
     KILN_TRY(kiln_local_endpoint_open(service->config.store, &service->endpoint, err));
-    service->address = (kiln_address){.endpoint = service->endpoint.text, .is_starting = true};
+    service->address = (kiln_address){.endpoint = service->endpoint.text, .is_local_store = true};
     if (pthread_create(&service->broker_thread, NULL, run_broker, service) != 0)
         return kiln_fail(err, KILN_ERR_IO, "cannot start the broker's thread");
     service->has_broker_thread = true;
@@ -132,8 +132,13 @@ static kiln_status start(kiln_service *service, const kiln_arguments *arguments,
     const char *store = kiln_argument_or_variable(arguments, "store", "KILN_STORE");
     if (kiln_argument(arguments, "store") && kiln_argument(arguments, "broker"))
         return kiln_fail(err, KILN_ERR_USAGE, "give --broker or --store, not both");
+    for (const kiln_flag *flag = kiln_service_flags; flag->name; flag++)
+        if (kiln_argument(arguments, flag->name) && !*kiln_argument(arguments, flag->name))
+            return kiln_fail(err, KILN_ERR_USAGE, "--%s is empty", flag->name);
     service->address = kiln_service_address(arguments);
     if (!service->address.endpoint || kiln_argument(arguments, "store")) {
+        if (kiln_argument(arguments, "key") || kiln_argument(arguments, "broker-key"))
+            return kiln_fail(err, KILN_ERR_USAGE, "keys are for a broker: give --broker ENDPOINT");
         if (!store && need != KILN_SERVICE_ANY)
             return kiln_fail(err, KILN_ERR_USAGE,
                              "give --broker ENDPOINT or --store DIR, or set KILN_BROKER");

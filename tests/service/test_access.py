@@ -112,3 +112,28 @@ def test_metrics_health_and_structured_logs(cluster):
     assert get(port, "/health") == "ok\n"
     events = [json.loads(line) for line in cluster.read_log().splitlines()]
     assert (events[-1]["event"], events[-1]["name"]) == ("job", 'a"\\x0ab')
+
+
+def test_http_listens_everywhere_when_asked_and_idle_connections_keep_nobody_out(cluster):
+    port = free_port()
+    cluster.serve("--http", f"*:{port}")
+    with contextlib.ExitStack() as idle:
+        for _ in range(300):
+            idle.enter_context(socket.create_connection(("127.0.0.1", port)))
+        with socket.create_connection(("127.0.0.1", port), timeout=8) as probe:  # Idle ones last 10 s.
+            probe.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+            assert b" 200 " in probe.recv(100)
+    assert "HOST:PORT" in cluster.kiln("broker", "--store", "other", "--http", 70000, status=2)
+
+
+def test_localhost_and_long_paths_are_endpoints(cluster, tmp_path):
+    cluster.store = tmp_path / ("deep" * 30) / "store"
+    named, beside = f"tcp://localhost:{free_port()}", f"ipc://{cluster.store}/../socket"
+    cluster.serve("--listen", named, "--listen", beside)
+    for endpoint in (named, beside, f"ipc://{cluster.store}/run/broker"):
+        assert cluster.json("status", "--broker", endpoint)["jobs"]["queued"] == 0
+
+
+def test_flags_for_a_service_are_obeyed_or_refused(cluster):
+    assert "--store is empty" in cluster.kiln("submit", cluster.model, "--store", "", status=2)
+    assert "keys are for a broker" in cluster.kiln("list", "--store", "s", "--key", "a.key", status=2)

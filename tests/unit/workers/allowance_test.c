@@ -43,6 +43,8 @@ TEST(version_2_limits_count_from_any_group_above)
     put(root, "sys/fs/cgroup/pods/memory.max", "8388608\n");
     put(root, "sys/fs/cgroup/pods/cpu.max", "150000 100000\n");
     expect_allowance(root, 1, 8 * MIB);
+    put(root, "sys/fs/cgroup/pods/worker/memory.high", "6291456\n");
+    expect_allowance(root, 1, 6 * MIB);
 }
 
 TEST(version_1_has_a_tree_for_each_controller)
