@@ -150,6 +150,17 @@ static kiln_status submit(kiln_broker_state *state, kiln_request *request, kiln_
     return status;
 }
 
+static bool has_input(kiln_store *store, const kiln_job *job, const char *hash)
+{
+    json_t *spec = kiln_job_store_read(store, KILN_TABLE_SPECS, job), *file;
+    bool found = false;
+    size_t index;
+    json_array_foreach (json_object_get(spec, "files"), index, file)
+        found |= strcmp(kiln_field_text(file, "hash"), hash) == 0;
+    json_decref(spec);
+    return found;
+}
+
 static kiln_status show_job(kiln_broker_state *state, kiln_request *request, kiln_error *err)
 {
     kiln_job *job;
@@ -162,6 +173,10 @@ static kiln_status show_job(kiln_broker_state *state, kiln_request *request, kil
         return KILN_OK;
 
     request->reply = describe_job(state, job);
+    const char *input = kiln_field_text(request->fields, "input");
+    if (*input)
+        json_object_set_new(request->reply, "is_input",
+                            json_boolean(has_input(state->store, job, input)));
     if (job->record.state == KILN_JOB_DONE)
         kiln_records_get(state->store->records,
                          (kiln_record_key){KILN_TABLE_OUTCOMES, job->record.sequence, 0},

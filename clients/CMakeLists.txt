@@ -1,4 +1,5 @@
-kiln_folder(clients SOURCES jobs.c parcel.c USES protocol)
+kiln_folder(clients SOURCES jobs.c output_rule.c outputs.c parcel.c receipts.c recipe_terms.c
+  USES protocol report)
 
 # libkiln, which shows only what include/kiln.h declares.
 add_library(kiln_library SHARED library.c)

@@ -1,6 +1,8 @@
 #include "clients/jobs.h"
 
-#include "common/files.h"
+#include <string.h>
+
+#include "common/text.h"
 #include "protocol/transfer.h"
 
 enum { UPLOAD_TRIES = 3 };
@@ -36,16 +38,27 @@ static kiln_status submit_packed(kiln_connection *connection, const kiln_parcel 
     }
 }
 
+kiln_status kiln_job_check_provable(const kiln_job_options *options, bool has_samples,
+                                    kiln_error *err)
+{
+    if (has_samples || options->allow_unproven)
+        return KILN_OK;
+    return kiln_fail(err, KILN_ERR_USAGE,
+                     "without samples no result can be verified; give real inputs with --samples, "
+                     "or take an unproven model with --allow-unproven");
+}
+
 kiln_status kiln_job_submit(kiln_connection *connection, kiln_parcel *parcel,
                             const kiln_job_options *options, const json_t *fields, json_t **view,
                             kiln_error *err)
 {
+    *view = NULL;
+    KILN_TRY(kiln_job_check_provable(options, json_object_get(parcel->spec, "samples"), err));
     json_object_set_new(parcel->spec, "options", kiln_job_options_to_json(options));
     json_t *request = json_pack("{ss}", "job", kiln_id_random().text);
     json_object_update(request, (json_t *)fields);
     kiln_buffer spec = {0};
     kiln_message_pack(parcel->spec, &spec);
-    *view = NULL;
     kiln_status status =
         submit_packed(connection, parcel, request, kiln_buffer_bytes(&spec), view, err);
     kiln_buffer_free(&spec);
@@ -104,9 +117,24 @@ kiln_status kiln_job_check_done(const json_t *view, kiln_error *err)
     return KILN_OK;
 }
 
-bool kiln_job_has_model(const json_t *view)
+static bool has_model(const json_t *view)
 {
     return kiln_files_find(json_object_get(view, "outcome"), KILN_OUTCOME_MODEL);
+}
+
+bool kiln_job_is_fit(const json_t *view, bool allows_unproven)
+{
+    return has_model(view) &&
+           (allows_unproven || strcmp(kiln_field_text(view, "verdict"), "verified") == 0);
+}
+
+#define WHAT_PROVES "More samples from real use, with varied answers, would prove it"
+
+const char *kiln_job_unproven_remedy(const json_t *view)
+{
+    return has_model(view) ? WHAT_PROVES "; --allow-unproven takes it as it is."
+                           : WHAT_PROVES ". This job made no model; one that is submitted with "
+                                         "--allow-unproven does.";
 }
 
 static kiln_status find_file(const json_t *view, const char *name, const json_t **file,
@@ -119,34 +147,20 @@ static kiln_status find_file(const json_t *view, const char *name, const json_t 
     return KILN_OK;
 }
 
-kiln_status kiln_job_fetch_model(kiln_connection *connection, const json_t *view, const char *path,
-                                 kiln_error *err)
-{
-    static const char *const not_weights[] = {KILN_OUTCOME_MODEL, KILN_OUTCOME_REPORT,
-                                              KILN_OUTCOME_RECIPE, NULL};
-    const json_t *model = NULL;
-    KILN_TRY(find_file(view, KILN_OUTCOME_MODEL, &model, err));
-
-    kiln_status status = KILN_OK;
-    char *folder = kiln_path_parent(path);
-    size_t index;
-    json_t *file;
-    json_array_foreach (json_object_get(json_object_get(view, "outcome"), "files"), index, file) {
-        const char *name = kiln_path_name(kiln_field_text(file, "path"));
-        if (status != KILN_OK || kiln_name_index(not_weights, name) >= 0)
-            continue;
-        char *beside = kiln_format("%s/%s", folder, name);
-        status = kiln_download(connection, file, beside, err);
-        free(beside);
-    }
-    free(folder);
-    return status == KILN_OK ? kiln_download(connection, model, path, err) : status;
-}
-
 kiln_status kiln_job_fetch_bytes(kiln_connection *connection, const json_t *view, const char *name,
                                  kiln_buffer *content, kiln_error *err)
 {
     const json_t *file = NULL;
     KILN_TRY(find_file(view, name, &file, err));
     return kiln_download_bytes(connection, file, content, err);
+}
+
+kiln_status kiln_report_parse(kiln_bytes text, json_t **report, kiln_error *err)
+{
+    *report = NULL;
+    KILN_TRY(kiln_text_decode(text, &text, err));
+    *report = json_loadb((const char *)text.data, text.size_bytes, 0, NULL);
+    return json_is_string(json_object_get(*report, "verdict"))
+               ? KILN_OK
+               : kiln_fail(err, KILN_ERR_INPUT, "it is not one of Kiln's reports");
 }

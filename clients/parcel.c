@@ -1,5 +1,6 @@
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "clients/jobs.h"
 #include "common/files.h"
@@ -11,6 +12,9 @@ void kiln_parcel_free(kiln_parcel *parcel)
     KILN_EACH (path, parcel->local_paths)
         free(*path);
     free(parcel->local_paths.items);
+    KILN_EACH (path, parcel->spared_paths)
+        free(*path);
+    free(parcel->spared_paths.items);
     json_decref(parcel->spec);
     *parcel = (kiln_parcel){0};
 }
@@ -143,14 +147,61 @@ kiln_status kiln_parcel_add_recipe(kiln_parcel *parcel, const char *path, kiln_e
     return add_file(parcel, path, "recipe", kiln_path_name(path), "recipe", err);
 }
 
+void kiln_parcel_spare(kiln_parcel *parcel, const char *path)
+{
+    KILN_PUSH(parcel->spared_paths, kiln_strdup(path));
+}
+
+void kiln_parcel_spare_samples(kiln_parcel *parcel, const char *path)
+{
+    kiln_arena *arena = kiln_arena_create();
+    kiln_sample_files files = {0};
+    if (kiln_sample_files_list(path, arena, &files, &(kiln_error){0}) != KILN_OK)
+        kiln_parcel_spare(parcel, path);
+    KILN_EACH (name, files.names) {
+        const char *member = kiln_arena_format(arena, "%s/%s", path, *name), *input;
+        kiln_parcel_spare(parcel, member);
+        for (size_t i = 0; (input = kiln_data_set_input(member, i, arena)); i++)
+            kiln_parcel_spare(parcel, input);
+    }
+    kiln_arena_destroy(arena);
+}
+
+bool kiln_paths_are_one_file(const char *a, const char *b)
+{
+    struct stat left, right;
+    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
+           left.st_ino == right.st_ino;
+}
+
 bool kiln_parcel_holds(const kiln_parcel *parcel, const char *path)
 {
-    struct stat wanted, held;
-    if (stat(path, &wanted) != 0)
+    if (access(path, F_OK) != 0)
         return false;
-    KILN_EACH (local_path, parcel->local_paths)
-        if (stat(*local_path, &held) == 0 && held.st_dev == wanted.st_dev &&
-            held.st_ino == wanted.st_ino)
+    KILN_EACH (held, parcel->local_paths)
+        if (kiln_paths_are_one_file(path, *held))
+            return true;
+    KILN_EACH (held, parcel->spared_paths)
+        if (kiln_paths_are_one_file(path, *held))
             return true;
     return false;
+}
+
+kiln_digest_hex kiln_parcel_source_hash(const kiln_parcel *parcel)
+{
+    kiln_sha256 *all = kiln_sha256_create();
+    kiln_digest digest = {0};
+    size_t count = 0, index;
+    json_t *file;
+    json_array_foreach (json_object_get(parcel->spec, "files"), index, file) {
+        if (strncmp(kiln_field_text(file, "path"), "model/", strlen("model/")) != 0)
+            continue;
+        digest = kiln_file_digest(file);
+        kiln_sha256_update(all, &digest, sizeof digest);
+        count++;
+    }
+    if (count > 1)
+        digest = kiln_sha256_finish(all);
+    kiln_sha256_destroy(all);
+    return kiln_digest_to_hex(&digest);
 }

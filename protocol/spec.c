@@ -107,7 +107,8 @@ kiln_status kiln_outcome_check(const json_t *outcome, kiln_error *err)
     int verdict = kiln_name_index(verdicts, kiln_field_text(outcome, "verdict"));
     if (verdict < 0 || !kiln_files_find(outcome, KILN_OUTCOME_REPORT))
         return kiln_fail(err, KILN_ERR_PROTOCOL, "a result needs a verdict and a report");
-    if ((verdict > 0) != (kiln_files_find(outcome, KILN_OUTCOME_MODEL) != NULL))
+    /* An unproven job may have stopped before it made one. */
+    if (verdict < 2 && (verdict > 0) != (kiln_files_find(outcome, KILN_OUTCOME_MODEL) != NULL))
         return kiln_fail(err, KILN_ERR_PROTOCOL, "a result that is %s must have %s model",
                          verdicts[verdict], verdict ? "a" : "no");
     return KILN_OK;

@@ -1,32 +1,34 @@
-/* kiln batch. A job's id follows from its spec and from a token that stays in the output folder
- * until the batch has succeeded, so running the command again finds the jobs of the last run. */
+/* kiln batch. A job's id follows from its spec and from a token that is kept until the batch has
+ * succeeded, so running the command again finds the jobs of the last run. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "clients/cli/batch_index.h"
 #include "clients/cli/batch_plan.h"
+#include "clients/cli/batch_state.h"
 #include "clients/cli/delivery.h"
 #include "clients/cli/order.h"
 #include "clients/cli/signals.h"
 #include "common/files.h"
 #include "common/map.h"
 
-#define STATE_FOLDER ".kiln-batch"
-
 typedef struct {
     const kiln_arguments *model;
     kiln_precision precision;
-    kiln_delivery delivery;
+    kiln_outputs outputs;
     kiln_id id; /* Empty until it is submitted. */
     json_t *row;
 } batch_job;
 
 typedef struct {
     kiln_batch_plan plan;
-    const char *folder, *state_folder;
-    kiln_id token;
+    const char *source, *folder;
+    kiln_parcel inputs; /* What the plan names. */
+    kiln_batch_state state;
+
+    /* With no broker or store named, each model has a temporary store, as under convert. */
+    bool is_fleeting;
     kiln_service *service;
     KILN_VECTOR(batch_job) jobs;
     const kiln_arguments *packed_model; /* Whose order this is: its precisions share one. */
@@ -49,30 +51,54 @@ static kiln_status read_plan(batch *b, const char *source, kiln_error *err)
     return status == KILN_OK ? KILN_OK : kiln_fail_within(err, "%s", source);
 }
 
+/* The index is published, so it gives a path from the batch's source on, where it can. */
+static const char *show_samples(const batch *b, const char *path)
+{
+    if (!path)
+        return "";
+    char *root =
+        kiln_path_is_folder(b->source) ? kiln_strdup(b->source) : kiln_path_parent(b->source);
+    size_t length = strlen(root);
+    if (strncmp(path, root, length) == 0 && path[length] == '/')
+        path += length + 1;
+    free(root);
+    const char *name = kiln_path_name(path);
+    return strcmp(name, ".") == 0 && path != kiln_argument(b->plan.common, "samples")
+               ? kiln_arena_format(b->plan.arena, "%.*stest_data_set_*", (int)(name - path), path)
+               : path;
+}
+
 static void add_job(batch *b, const kiln_arguments *model, kiln_precision precision)
 {
-    static const char *const suffixes[KILN_OUTPUT_COUNT] = {[KILN_OUTPUT_MODEL] = "onnx",
-                                                            [KILN_OUTPUT_RECIPE] = "recipe.json",
-                                                            [KILN_OUTPUT_HTML] = "html",
-                                                            [KILN_OUTPUT_REPORT] = "json"};
-    batch_job job = {.model = model, .precision = precision};
-    job.row = json_pack("{so ss}", "name", kiln_printable_string(kiln_argument(model, "name")),
-                        "precision", kiln_precision_names[precision]);
-    for (int i = 0; i < KILN_OUTPUT_COUNT; i++) {
-        if (!suffixes[i])
-            continue;
-        char *name = kiln_delivery_file_name(kiln_field_text(job.row, "name"),
-                                             kiln_precision_names[precision], suffixes[i]);
-        job.delivery.paths[i] = kiln_format("%s/%s", b->folder, name);
-        free(name);
-    }
+    char *place = kiln_source_place(model->operands.items[0]);
+    batch_job job = {.model = model,
+                     .precision = precision,
+                     .outputs = {.keeps_receipts = true,
+                                 .inputs = &b->inputs,
+                                 .origin.place = kiln_arena_strdup(b->plan.arena, place)}};
+    free(place);
+    job.row = json_pack("{so ss so}", "name", kiln_printable_string(kiln_argument(model, "name")),
+                        "precision", kiln_precision_names[precision], "samples",
+                        kiln_printable_string(show_samples(b, kiln_argument(model, "samples"))));
+    for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++)
+        if (part != KILN_OUTPUT_TUNING)
+            kiln_outputs_set_default(&job.outputs, part, b->folder,
+                                     kiln_field_text(job.row, "name"),
+                                     kiln_precision_names[precision]);
     json_array_append_new(b->rows, job.row);
     KILN_PUSH(b->jobs, job);
 }
 
 static kiln_status list_jobs(batch *b, kiln_error *err)
 {
+    kiln_parcel_spare(&b->inputs, b->source);
     KILN_EACH (model, b->plan.models) {
+        const char *paths[] = {model->operands.items[0], kiln_argument(model, "samples"),
+                               kiln_argument(model, "recipe")};
+        for (size_t i = 0; i < KILN_COUNT(paths); i++)
+            if (paths[i])
+                kiln_parcel_spare(&b->inputs, paths[i]);
+
         kiln_order order;
         kiln_status status = kiln_order_read(model, &order, err);
         for (size_t i = 0; status == KILN_OK && i < order.precisions.count; i++)
@@ -84,35 +110,17 @@ static kiln_status list_jobs(batch *b, kiln_error *err)
     return KILN_OK;
 }
 
-static kiln_status check_not_an_input(const kiln_parcel *inputs, const char *path, kiln_error *err)
-{
-    return path && kiln_parcel_holds(inputs, path)
-               ? kiln_fail(err, KILN_ERR_INPUT,
-                           "%s is both an input and a result; write somewhere else", path)
-               : KILN_OK;
-}
-
-static kiln_status spare_inputs(const batch *b, const kiln_parcel *inputs, kiln_error *err)
-{
-    KILN_EACH (job, b->jobs)
-        KILN_TRY(check_not_an_input(inputs, job->delivery.paths[KILN_OUTPUT_MODEL], err));
-    return check_not_an_input(inputs, kiln_arena_format(b->plan.arena, "%s/index.json", b->folder),
-                              err);
-}
-
-static kiln_status check_collisions(const batch *b, const char *source, kiln_error *err)
+static kiln_status check_collisions(const batch *b, kiln_error *err)
 {
     kiln_map taken = {0};
-    kiln_parcel inputs = {0};
-    KILN_PUSH(inputs.local_paths, kiln_strdup(source));
-    KILN_EACH (model, b->plan.models)
-        KILN_PUSH(inputs.local_paths, kiln_strdup(model->operands.items[0]));
-
-    kiln_status status = spare_inputs(b, &inputs, err);
+    kiln_status status = kiln_batch_index_check(b->folder, &b->inputs, err);
     KILN_EACH (job, b->jobs) {
-        const char *path = job->delivery.paths[KILN_OUTPUT_MODEL];
+        const char *path = job->outputs.paths[KILN_OUTPUT_MODEL];
         const batch_job *other = kiln_map_get(&taken, path);
-        if (other)
+        if (kiln_parcel_holds(&b->inputs, path))
+            status = kiln_fail(err, KILN_ERR_INPUT,
+                               "%s is both an input and a result; write somewhere else", path);
+        else if (other)
             status =
                 kiln_fail(err, KILN_ERR_INPUT,
                           "%s and %s would both be written to %s; name them in a manifest",
@@ -120,23 +128,7 @@ static kiln_status check_collisions(const batch *b, const char *source, kiln_err
         kiln_map_put(&taken, path, job);
     }
     kiln_map_free(&taken);
-    kiln_parcel_free(&inputs);
     return status;
-}
-
-static kiln_status take_token(batch *b, bool start_afresh, kiln_error *err)
-{
-    KILN_TRY(kiln_folder_create(b->state_folder, 0777, err));
-    const char *path = kiln_arena_format(b->plan.arena, "%s/token-1", b->state_folder);
-    FILE *file = start_afresh ? NULL : fopen(path, "re");
-    bool is_resumed = file && fgets(b->token.text, sizeof b->token.text, file);
-    if (file)
-        fclose(file);
-    if (is_resumed)
-        return KILN_OK;
-    b->token = kiln_id_random();
-    return kiln_file_write(path, (kiln_bytes){(uint8_t *)b->token.text, strlen(b->token.text)},
-                           err);
 }
 
 static kiln_id next_id(kiln_id previous, const kiln_digest *key)
@@ -150,13 +142,12 @@ static kiln_id next_id(kiln_id previous, const kiln_digest *key)
 }
 
 /* The first of the job's ids that is unused, or whose job is done or will be. */
-static kiln_status choose_id(const batch *b, const kiln_order *order, kiln_id *id, kiln_error *err)
+static kiln_status choose_id(const batch *b, const kiln_digest *key, kiln_id *id, kiln_error *err)
 {
-    kiln_digest key = kiln_spec_key(order->parcel.spec, &order->options);
     bool is_local = kiln_service_is_local(b->service);
-    *id = b->token;
+    *id = b->state.token;
     for (bool is_usable = false; !is_usable;) {
-        *id = next_id(*id, &key);
+        *id = next_id(*id, key);
 
         /* What a killed local run left unfinished has lost its worker. A finished job stays. */
         json_t *view;
@@ -186,10 +177,68 @@ static kiln_status pack_order(batch *b, const kiln_arguments *model, kiln_error 
         return KILN_OK;
     b->packed_model = NULL;
     kiln_order_free(&b->order);
+    if (b->is_fleeting) {
+        kiln_service_destroy(b->service);
+        b->service = NULL;
+    }
     KILN_TRY(kiln_order_read(model, &b->order, err));
     KILN_TRY(kiln_order_pack(&b->order, model, model->operands.items[0], err));
     b->packed_model = model;
     return KILN_OK;
+}
+
+/* Whatever else the job reads is known now, and so is the hash of its source. */
+static kiln_status check_job(batch *b, batch_job *job, kiln_error *err)
+{
+    kiln_outputs packed = job->outputs;
+    kiln_order_describe(&b->order, &packed);
+    job->outputs.allows_unproven = packed.allows_unproven;
+    job->outputs.origin.source_hash = kiln_arena_strdup(b->plan.arena, packed.origin.source_hash);
+    for (int i = 0; i < KILN_OUTPUT_COUNT; i++)
+        if (packed.paths[i] && kiln_parcel_holds(packed.inputs, packed.paths[i]))
+            kiln_parcel_spare(&b->inputs, packed.paths[i]);
+
+    if (kiln_job_check_provable(&b->order.options, kiln_argument(job->model, "samples"), err))
+        return kiln_fail_within(err, "found no samples beside it, or several to choose from");
+    return kiln_outputs_check(&job->outputs, err);
+}
+
+static void note_file(batch_job *job, const char *key, kiln_output_part part)
+{
+    json_object_set_new(job->row, key, json_string(kiln_path_name(job->outputs.paths[part])));
+}
+
+static void note_result(batch *b, batch_job *job, const json_t *view, const kiln_saved *saved)
+{
+    json_object_set_new(job->row, "job", json_string(kiln_field_text(view, "job")));
+    kiln_batch_row_add_report(job->row, saved->report);
+    note_file(job, "report", KILN_OUTPUT_REPORT);
+    note_file(job, "page", KILN_OUTPUT_HTML);
+    if (saved->has_model)
+        note_file(job, "model", KILN_OUTPUT_MODEL);
+    else
+        b->exit_status = KILN_MAX(b->exit_status, KILN_EXIT_REJECTED);
+
+    kiln_progress progress = progress_of(b, job);
+    if (!progress.is_quiet)
+        fprintf(stderr, "%s%s %s: %s\n", progress.prefix, kiln_field_text(job->row, "name"),
+                kiln_field_text(job->row, "precision"), kiln_field_text(job->row, "result"));
+    kiln_delivery_explain(view, saved);
+}
+
+/* An earlier run's temporary store is gone, but the results that it saved may still be whole. */
+static bool resume_job(batch *b, batch_job *job, const kiln_id *id)
+{
+    json_t *view = kiln_batch_state_recall(&b->state, id);
+    kiln_saved saved = {.has_model = kiln_job_is_fit(view, job->outputs.allows_unproven)};
+    if (view && kiln_outputs_are_saved(&job->outputs, view))
+        saved.report = json_load_file(job->outputs.paths[KILN_OUTPUT_REPORT], 0, NULL);
+    bool is_done = saved.report;
+    if (is_done)
+        note_result(b, job, view, &saved);
+    kiln_saved_free(&saved);
+    json_decref(view);
+    return is_done;
 }
 
 /* A broker elsewhere only gets the job queued, to outlive this command. A local one runs it. */
@@ -197,10 +246,15 @@ static kiln_status start_job(batch *b, batch_job *job, kiln_error *err)
 {
     kiln_order *order = &b->order;
     KILN_TRY(pack_order(b, job->model, err));
-    KILN_TRY(kiln_delivery_check(&job->delivery, &order->parcel, err));
+    KILN_TRY(check_job(b, job, err));
     order->options.precision = job->precision;
-    kiln_id id;
-    KILN_TRY(choose_id(b, order, &id, err));
+    kiln_digest key = kiln_spec_key(order->parcel.spec, &order->options);
+    kiln_id id = next_id(b->state.token, &key);
+    if (b->is_fleeting && resume_job(b, job, &id))
+        return KILN_OK;
+    if (!b->service)
+        KILN_TRY(kiln_service_open(b->plan.common, KILN_SERVICE_ANY, NULL, &b->service, err));
+    KILN_TRY(choose_id(b, &key, &id, err));
     json_object_set_new(order->fields, "job", json_string(id.text));
 
     json_t *view;
@@ -215,64 +269,56 @@ static kiln_status start_job(batch *b, batch_job *job, kiln_error *err)
     return KILN_OK;
 }
 
-/* What an earlier run wrote must not pass for the model of a report that rejects it. */
-static void note_rejection(batch *b, const batch_job *job)
-{
-    remove(job->delivery.paths[KILN_OUTPUT_MODEL]);
-    remove(job->delivery.paths[KILN_OUTPUT_RECIPE]);
-    b->exit_status = KILN_MAX(b->exit_status, KILN_EXIT_REJECTED);
-}
-
-static void note_file(batch_job *job, const char *key, kiln_delivery_part output)
-{
-    json_object_set_new(job->row, key, json_string(kiln_path_name(job->delivery.paths[output])));
-}
-
 static kiln_status finish_job(batch *b, batch_job *job, kiln_error *err)
 {
     kiln_connection *connection = kiln_service_connection(b->service);
     kiln_progress progress = progress_of(b, job);
-    json_t *view, *report;
+    json_t *view;
     KILN_TRY(kiln_progress_follow(&progress, connection, job->id.text, &view, err));
-    kiln_status status = kiln_deliver(connection, view, &job->delivery, &report, err);
-    if (status == KILN_OK) {
-        kiln_batch_row_add_report(job->row, report);
-        note_file(job, "report", KILN_OUTPUT_REPORT);
-        note_file(job, "page", KILN_OUTPUT_HTML);
-        if (kiln_job_has_model(view))
-            note_file(job, "model", KILN_OUTPUT_MODEL);
-        else
-            note_rejection(b, job);
-        if (!progress.is_quiet)
-            fprintf(stderr, "%s%s %s: %s\n", progress.prefix, kiln_field_text(job->row, "name"),
-                    kiln_field_text(job->row, "precision"), kiln_field_text(job->row, "result"));
-    }
-    json_decref(report);
+    if (b->is_fleeting && kiln_job_check_done(view, err) == KILN_OK)
+        kiln_batch_state_remember(&b->state, view);
+    kiln_saved saved;
+    kiln_status status = kiln_outputs_save(&job->outputs, connection, view, &saved, err);
+    if (status == KILN_OK)
+        note_result(b, job, view, &saved);
+    kiln_saved_free(&saved);
     json_decref(view);
     return status;
+}
+
+static void note_failure(batch *b, batch_job *job, kiln_error *err)
+{
+    json_object_update_new(job->row, json_pack("{ss so}", "result", "failed", "reason",
+                                               kiln_printable_string(err->message)));
+    kiln_fail_within(err, "%s%s", progress_of(b, job).prefix, kiln_argument(job->model, "name"));
+    int exit_status = kiln_command_fail(err);
+
+    kiln_saved saved = {0};
+    if (kiln_outputs_withdraw(&job->outputs, &saved.set_aside_model, err) != KILN_OK)
+        exit_status = kiln_command_fail(err);
+    kiln_delivery_explain(NULL, &saved);
+    kiln_saved_free(&saved);
+    b->exit_status = KILN_MAX(b->exit_status, exit_status);
 }
 
 /* A job's failure goes into its row. Only an interruption or the loss of the broker ends the batch.
  */
 static kiln_status bear_with(batch *b, batch_job *job, kiln_status status, kiln_error *err)
 {
-    if (status == KILN_OK)
-        return KILN_OK;
     if (kiln_latch_is_raised(kiln_signals_catch(0).stop))
         return kiln_fail(err, KILN_ERR_CANCELLED, "interrupted; the same command resumes");
-    if (kiln_connection_is_lost(kiln_service_connection(b->service)))
+    if (status == KILN_OK)
+        return KILN_OK;
+    if (b->service && kiln_connection_is_lost(kiln_service_connection(b->service)))
         return kiln_fail_within(err, "the batch stops, and the same command resumes it");
-    json_object_update_new(job->row, json_pack("{ss so}", "result", "failed", "reason",
-                                               kiln_printable_string(err->message)));
-    kiln_fail_within(err, "%s%s", progress_of(b, job).prefix, kiln_argument(job->model, "name"));
-    int exit_status = kiln_command_fail(err);
-    b->exit_status = KILN_MAX(b->exit_status, exit_status);
+    note_failure(b, job, err);
     return KILN_OK;
 }
 
 static kiln_status run_jobs(batch *b, kiln_error *err)
 {
-    size_t lead = kiln_service_is_local(b->service) ? 1 : b->jobs.count, started = 0;
+    bool is_local = b->is_fleeting || kiln_service_is_local(b->service);
+    size_t lead = is_local ? 1 : b->jobs.count, started = 0;
     for (size_t i = 0; i < b->jobs.count; i++) {
         for (; started < KILN_MIN(i + lead, b->jobs.count); started++) {
             batch_job *next = &b->jobs.items[started];
@@ -285,19 +331,13 @@ static kiln_status run_jobs(batch *b, kiln_error *err)
     return KILN_OK;
 }
 
-/* With --no-cache the jobs of earlier runs are forgotten, but not those of a run that had the flag
- * too and was interrupted: that one left a mark. */
-static kiln_status run_marked(batch *b, bool skips_cache, kiln_error *err)
+/* Opening a temporary service too finds what is wrong with the flags or with TMPDIR. */
+static kiln_status open_service(batch *b, const kiln_arguments *arguments, kiln_error *err)
 {
-    const char *mark = kiln_arena_format(b->plan.arena, "%s/unfinished-no-cache", b->state_folder);
-    KILN_TRY(take_token(b, skips_cache && access(mark, F_OK) != 0, err));
-    if (skips_cache)
-        KILN_TRY(kiln_file_write(mark, (kiln_bytes){0}, err));
-    else
-        remove(mark);
-    KILN_TRY(run_jobs(b, err));
-    remove(mark);
-    return KILN_OK;
+    b->is_fleeting = !kiln_service_address(arguments).endpoint &&
+                     !kiln_argument_or_variable(arguments, "store", "KILN_STORE");
+    KILN_TRY(kiln_service_open(arguments, KILN_SERVICE_ANY, NULL, &b->service, err));
+    return kiln_call(kiln_service_connection(b->service), "status", NULL, NULL, err);
 }
 
 static kiln_status run_batch(batch *b, const kiln_arguments *arguments, kiln_error *err)
@@ -306,17 +346,19 @@ static kiln_status run_batch(batch *b, const kiln_arguments *arguments, kiln_err
         return kiln_fail(err, KILN_ERR_USAGE, "batch needs -o DIR");
     if (kiln_argument(arguments, "name"))
         return kiln_fail(err, KILN_ERR_USAGE, "a batch's models are named in its manifest");
-    b->state_folder = kiln_arena_format(b->plan.arena, "%s/" STATE_FOLDER, b->folder);
-    KILN_TRY(read_plan(b, arguments->operands.items[0], err));
+    b->source = arguments->operands.items[0];
+    KILN_TRY(read_plan(b, b->source, err));
     KILN_TRY(list_jobs(b, err));
-    KILN_TRY(check_collisions(b, arguments->operands.items[0], err));
+    KILN_TRY(check_collisions(b, err));
+    KILN_TRY(open_service(b, arguments, err));
 
-    const char *own_store = kiln_arena_format(b->plan.arena, "%s/store", b->state_folder);
-    KILN_TRY(kiln_service_open(arguments, KILN_SERVICE_ANY, own_store, &b->service, err));
-    KILN_TRY(kiln_call(kiln_service_connection(b->service), "status", NULL, NULL, err));
-    KILN_TRY(run_marked(b, kiln_argument(arguments, "no-cache"), err));
+    KILN_TRY(kiln_folder_create(b->folder, 0777, err));
+    kiln_batch_state_open(&b->state, b->folder, kiln_argument(arguments, "no-cache"));
+    KILN_TRY(run_jobs(b, err));
+    KILN_TRY(kiln_batch_index_write(b->rows, b->folder, err));
+    kiln_batch_state_finish(&b->state, b->exit_status == KILN_EXIT_OK);
     kiln_batch_index_print(b->rows);
-    return kiln_batch_index_write(b->rows, b->folder, err);
+    return KILN_OK;
 }
 
 static int run(const kiln_arguments *arguments)
@@ -327,10 +369,10 @@ static int run(const kiln_arguments *arguments)
         b.exit_status = kiln_command_fail(&err);
     kiln_service_destroy(b.service);
     kiln_order_free(&b.order);
-    if (b.exit_status == KILN_EXIT_OK)
-        kiln_folder_remove(b.state_folder);
+    kiln_batch_state_free(&b.state);
+    kiln_parcel_free(&b.inputs);
     KILN_EACH (job, b.jobs)
-        kiln_delivery_free(&job->delivery);
+        kiln_outputs_free(&job->outputs);
     free(b.jobs.items);
     json_decref(b.rows);
     kiln_arena_destroy(b.plan.arena);

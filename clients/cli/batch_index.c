@@ -25,6 +25,7 @@ static const struct {
     {"job", NULL, NULL},
     {"model", NULL, NULL},
     {"report", NULL, NULL},
+    {"samples", NULL, NULL},
 };
 
 void kiln_batch_row_add_report(json_t *row, const json_t *report)
@@ -171,12 +172,29 @@ static void render_html(const json_t *rows, kiln_buffer *html)
     kiln_buffer_printf(html, "</table>\n</html>\n");
 }
 
+/* A signature is what every version of that file holds. */
+static const struct {
+    const char *suffix, *signature;
+    void (*render)(const json_t *rows, kiln_buffer *text);
+} forms[] = {
+    {"csv", "name,precision,result,", render_csv},
+    {"json", "{\n \"schema\": 1,\n \"jobs\":", render_json},
+    {"html", "<title>Kiln batch</title>", render_html},
+};
+
+kiln_status kiln_batch_index_check(const char *folder, const kiln_parcel *inputs, kiln_error *err)
+{
+    for (size_t i = 0; i < KILN_COUNT(forms); i++) {
+        char *path = kiln_format("%s/index.%s", folder, forms[i].suffix);
+        kiln_status status = kiln_outputs_check_extra(path, forms[i].signature, inputs, err);
+        free(path);
+        KILN_TRY(status);
+    }
+    return KILN_OK;
+}
+
 kiln_status kiln_batch_index_write(const json_t *rows, const char *folder, kiln_error *err)
 {
-    static const struct {
-        const char *suffix;
-        void (*render)(const json_t *rows, kiln_buffer *text);
-    } forms[] = {{"csv", render_csv}, {"json", render_json}, {"html", render_html}};
     for (size_t i = 0; i < KILN_COUNT(forms); i++) {
         kiln_buffer text = {0};
         forms[i].render(rows, &text);

@@ -8,6 +8,7 @@
 #include "clients/cli/order.h"
 #include "clients/cli/sources.h"
 #include "common/files.h"
+#include "common/sample_files.h"
 #include "common/text.h"
 
 enum { MANIFEST_VERSION = 1, MAX_DEPTH = 8 };
@@ -26,6 +27,34 @@ static const char *name_after(kiln_arena *arena, const char *path)
         if (kiln_path_has_suffix(name, endings[i]) && strlen(name) > strlen(endings[i]))
             name[strlen(name) - strlen(endings[i])] = '\0';
     return name;
+}
+
+/* Is it X.npz, say, beside a model X.onnx or a Paddle folder X? */
+static bool is_named_after_a_model(kiln_arena *arena, const char *path)
+{
+    const char *stem = kiln_arena_format(arena, "%.*s", (int)(strrchr(path, '.') - path), path);
+    return access(kiln_arena_format(arena, "%s.onnx", stem), F_OK) == 0 ||
+           (kiln_path_is_folder(stem) && kiln_paddle_names(stem));
+}
+
+/* The folder's one file of samples that is not another model's, or NULL. `folder` is empty or ends
+ * in a slash. */
+static const char *only_samples_file(kiln_arena *arena, const char *folder)
+{
+    const char *found = NULL;
+    size_t count = 0;
+    DIR *listing = opendir(*folder ? folder : ".");
+    for (struct dirent *entry; listing && count < 2 && (entry = readdir(listing));) {
+        const char *path = kiln_arena_format(arena, "%s%s", folder, entry->d_name);
+        if (entry->d_name[0] != '.' && !kiln_path_is_folder(path) && kiln_is_sample_file(path) &&
+            !is_named_after_a_model(arena, path)) {
+            found = path;
+            count++;
+        }
+    }
+    if (listing)
+        closedir(listing);
+    return count == 1 ? found : NULL;
 }
 
 /* A Paddle model may be a folder, and then its samples are inside it or named after it. */
@@ -52,9 +81,14 @@ static const char *samples_beside(kiln_arena *arena, const char *model)
         if (access(path, F_OK) == 0)
             return path;
     }
-    return access(kiln_arena_format(arena, "%.*stest_data_set_0", folder, model), F_OK) == 0
+
+    /* Beside ONNX's data sets, a lone .npy is more likely a mean or a table than samples. */
+    const char *only = only_samples_file(arena, kiln_arena_format(arena, "%.*s", folder, model));
+    bool has_data_sets =
+        access(kiln_arena_format(arena, "%.*stest_data_set_0", folder, model), F_OK) == 0;
+    return has_data_sets && (!only || kiln_path_has_suffix(only, ".npy"))
                ? kiln_arena_format(arena, "%.*s.", folder, model)
-               : NULL;
+               : only;
 }
 
 static kiln_arguments *add_model(kiln_batch_plan *plan, const char *path, const char *name)
@@ -64,7 +98,8 @@ static kiln_arguments *add_model(kiln_batch_plan *plan, const char *path, const 
     KILN_EACH (setting, plan->common->settings)
         set(plan, &model, setting->name, setting->value);
     set(plan, &model, "name", name_after(plan->arena, name));
-    const char *samples = samples_beside(plan->arena, path);
+    const char *samples =
+        kiln_argument(&model, "samples") ? NULL : samples_beside(plan->arena, path);
     if (samples)
         set(plan, &model, "samples", samples);
     KILN_ARENA_PUSH(plan->arena, plan->models, model);
@@ -156,8 +191,14 @@ static kiln_status read_entry(kiln_batch_plan *plan, json_t *entry, const char *
         if (strcmp(name, "model") == 0)
             continue;
         KILN_TRY(check_key(name, err));
-        if (!json_is_string(value) && !json_is_number(value))
-            return kiln_fail(err, KILN_ERR_INPUT, "\"%s\" must be a string or a number", key);
+        bool is_switch = strcmp(name, "allow-unproven") == 0;
+        if (is_switch && json_is_boolean(value)) {
+            set(plan, model, name, json_is_true(value) ? "true" : "false");
+            continue;
+        }
+        if (!json_is_string(value) && (is_switch || !json_is_number(value)))
+            return kiln_fail(err, KILN_ERR_INPUT, "\"%s\" must be %s", key,
+                             is_switch ? "true or false" : "a string or a number");
         const char *text = json_is_string(value)
                                ? kiln_arena_strdup(plan->arena, json_string_value(value))
                                : kiln_arena_format(plan->arena, "%.15g", json_number_value(value));

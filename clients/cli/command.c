@@ -75,6 +75,21 @@ static kiln_status find_flag(const kiln_command *command, const kiln_flag_list *
                      word, command->name);
 }
 
+/* A flag's last value overrides the others. These could be meant to add up, and do not. */
+static kiln_status check_not_repeated(const kiln_arguments *arguments, const char *name,
+                                      const char *value, kiln_error *err)
+{
+    static const char *const lists[] = {"precision", "keep-ops",     "keep-nodes", "metric",
+                                        "samples",   "input-shapes", "state",      NULL};
+    const char *earlier = kiln_argument(arguments, name);
+    if (earlier && strcmp(earlier, value) != 0 && kiln_name_index(lists, name) >= 0)
+        return kiln_fail(
+            err, KILN_ERR_USAGE,
+            "--%s is given twice, as '%s' and '%s'; give it once, for all that you mean", name,
+            earlier, value);
+    return KILN_OK;
+}
+
 static kiln_status parse_words(const kiln_command *command, const kiln_flag_list *flags, int argc,
                                char **argv, kiln_arguments *arguments, kiln_error *err)
 {
@@ -97,6 +112,7 @@ static kiln_status parse_words(const kiln_command *command, const kiln_flag_list
             return kiln_fail(err, KILN_ERR_USAGE, "--%s needs a value: %s", flag->name,
                              flag->value_name);
         const char *value = !flag->value_name ? "" : equals ? equals + 1 : argv[++i];
+        KILN_TRY(check_not_repeated(arguments, flag->name, value, err));
         KILN_PUSH(arguments->settings, (kiln_setting){flag->name, value});
     }
     return KILN_OK;
@@ -205,11 +221,21 @@ void kiln_command_print_json(const json_t *value)
     putchar('\n');
 }
 
-int kiln_command_fail(const kiln_error *err)
+void kiln_command_tell(const char *format, ...)
 {
-    kiln_buffer text = {0};
-    kiln_buffer_append_printable(&text, err->message);
+    kiln_buffer raw = {0}, text = {0};
+    va_list args;
+    va_start(args, format);
+    kiln_buffer_vprintf(&raw, format, args);
+    va_end(args);
+    kiln_buffer_append_printable(&text, kiln_buffer_text(&raw));
     fprintf(stderr, "kiln: %s\n", kiln_buffer_text(&text));
     kiln_buffer_free(&text);
+    kiln_buffer_free(&raw);
+}
+
+int kiln_command_fail(const kiln_error *err)
+{
+    kiln_command_tell("%s", err->message);
     return kiln_status_blames_input(err->status) ? KILN_EXIT_BAD_INPUT : KILN_EXIT_FAILURE;
 }

@@ -70,6 +70,9 @@ void kiln_command_print_help(const kiln_command *command);
 extern const kiln_flag kiln_json_flags[];
 void kiln_command_print_json(const json_t *value);
 
+/* Prints a line on stderr. Other people's text is safe in it. */
+void kiln_command_tell(const char *format, ...) KILN_PRINTF(1);
+
 /* Prints the error on stderr and returns the exit status that it calls for. */
 int kiln_command_fail(const kiln_error *err);
 

@@ -5,16 +5,22 @@
 #include "clients/cli/order.h"
 #include "clients/cli/signals.h"
 
-static kiln_delivery plan_delivery(const kiln_arguments *arguments, const kiln_order *order,
-                                   kiln_precision precision)
+static kiln_outputs plan_outputs(const kiln_arguments *arguments, const kiln_order *order,
+                                 kiln_precision precision)
 {
     const char *name = kiln_precision_names[precision];
-    kiln_delivery delivery =
-        kiln_delivery_read(arguments, order->precisions.count > 1 ? name : NULL);
-    if (!delivery.paths[KILN_OUTPUT_MODEL])
-        delivery.paths[KILN_OUTPUT_MODEL] =
-            kiln_delivery_file_name(kiln_field_text(order->parcel.spec, "name"), name, "onnx");
-    return delivery;
+    kiln_outputs outputs = kiln_outputs_read(arguments, order->precisions.count > 1 ? name : NULL);
+    if (!outputs.paths[KILN_OUTPUT_MODEL])
+        kiln_outputs_set_default(&outputs, KILN_OUTPUT_MODEL, NULL,
+                                 kiln_field_text(order->parcel.spec, "name"), name);
+    kiln_order_describe(order, &outputs);
+    return outputs;
+}
+
+static kiln_status check_provable(const kiln_arguments *arguments, const kiln_order *order,
+                                  kiln_error *err)
+{
+    return kiln_job_check_provable(&order->options, kiln_argument(arguments, "samples"), err);
 }
 
 static kiln_status prepare(const kiln_arguments *arguments, kiln_order *order, kiln_error *err)
@@ -27,9 +33,9 @@ static kiln_status check_outputs(const kiln_arguments *arguments, const kiln_ord
                                  kiln_error *err)
 {
     KILN_EACH (precision, order->precisions) {
-        kiln_delivery delivery = plan_delivery(arguments, order, *precision);
-        kiln_status status = kiln_delivery_check(&delivery, &order->parcel, err);
-        kiln_delivery_free(&delivery);
+        kiln_outputs outputs = plan_outputs(arguments, order, *precision);
+        kiln_status status = kiln_outputs_check(&outputs, err);
+        kiln_outputs_free(&outputs);
         KILN_TRY(status);
     }
     return KILN_OK;
@@ -45,12 +51,12 @@ static kiln_status convert_each(const kiln_arguments *arguments, kiln_order *ord
         KILN_TRY(kiln_order_run(order, service, *precision, &progress, &view, err));
 
         int exit_status = KILN_EXIT_OK;
-        kiln_delivery delivery = plan_delivery(arguments, order, *precision);
-        if (kiln_deliver_aloud(kiln_service_connection(service), view, &delivery, &exit_status,
+        kiln_outputs outputs = plan_outputs(arguments, order, *precision);
+        if (kiln_deliver_aloud(kiln_service_connection(service), view, &outputs, &exit_status,
                                err) != KILN_OK)
             exit_status = kiln_command_fail(err);
         *worst_exit = KILN_MAX(*worst_exit, exit_status);
-        kiln_delivery_free(&delivery);
+        kiln_outputs_free(&outputs);
         json_decref(view);
     }
     return KILN_OK;
@@ -64,6 +70,7 @@ static int convert(const kiln_arguments *arguments)
     int exit_status = KILN_EXIT_OK;
     if (prepare(arguments, &order, &err) != KILN_OK ||
         check_outputs(arguments, &order, &err) != KILN_OK ||
+        check_provable(arguments, &order, &err) != KILN_OK ||
         kiln_service_open(arguments, KILN_SERVICE_ANY, NULL, &service, &err) != KILN_OK ||
         convert_each(arguments, &order, service, &exit_status, &err) != KILN_OK)
         exit_status = kiln_command_fail(&err);
@@ -92,6 +99,7 @@ static int submit(const kiln_arguments *arguments)
     kiln_service *service = NULL;
     int exit_status = KILN_EXIT_OK;
     if (prepare(arguments, &order, &err) != KILN_OK ||
+        check_provable(arguments, &order, &err) != KILN_OK ||
         kiln_service_open(arguments, KILN_SERVICE_NAMED, NULL, &service, &err) != KILN_OK ||
         submit_each(&order, kiln_service_connection(service), &err) != KILN_OK)
         exit_status = kiln_command_fail(&err);

@@ -2,10 +2,9 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "common/files.h"
+#include "passes/onnx.h"
 #include "report/render.h"
 
 const kiln_flag kiln_model_output_flags[] = {
@@ -22,153 +21,85 @@ const kiln_flag kiln_report_output_flags[] = {
 };
 
 static const struct {
-    const char *flag, *label;
-} outputs[KILN_OUTPUT_COUNT] = {
-    {"output", "model"}, {"save-recipe", "recipe"}, {"tuning", "tuning"},
-    {"html", "page"},    {"report", "report"},
+    const char *flag, *suffix;
+} parts[KILN_OUTPUT_COUNT] = {
+    {"output", "onnx"}, {"save-recipe", "recipe.json"}, {"tuning", "tuning.json"}, {"html", "html"},
+    {"report", "json"},
 };
 
-kiln_delivery kiln_delivery_read(const kiln_arguments *arguments, const char *variant)
+kiln_outputs kiln_outputs_read(const kiln_arguments *arguments, const char *variant)
 {
-    kiln_delivery delivery = {0};
+    kiln_outputs outputs = {.allows_unproven = kiln_argument(arguments, "allow-unproven"),
+                            .keeps_receipts = true};
     for (int i = 0; i < KILN_OUTPUT_COUNT; i++) {
-        const char *path = kiln_argument(arguments, outputs[i].flag);
+        const char *path = kiln_argument(arguments, parts[i].flag);
         if (!path)
             continue;
         const char *dot = strrchr(kiln_path_name(path), '.');
         dot = dot ? dot : path + strlen(path);
-        delivery.paths[i] = variant && i != KILN_OUTPUT_TUNING
-                                ? kiln_format("%.*s.%s%s", (int)(dot - path), path, variant, dot)
-                                : kiln_strdup(path);
+        outputs.paths[i] = variant && i != KILN_OUTPUT_TUNING && *kiln_path_name(path)
+                               ? kiln_format("%.*s.%s%s", (int)(dot - path), path, variant, dot)
+                               : kiln_strdup(path);
     }
-    return delivery;
+    return outputs;
 }
 
-void kiln_delivery_free(kiln_delivery *delivery)
+void kiln_outputs_set_default(kiln_outputs *outputs, kiln_output_part part, const char *folder,
+                              const char *name, const char *precision)
 {
-    for (int i = 0; i < KILN_OUTPUT_COUNT; i++)
-        free(delivery->paths[i]);
-    *delivery = (kiln_delivery){0};
-}
-
-char *kiln_delivery_file_name(const char *name, const char *precision, const char *suffix)
-{
-    char *file = kiln_format("%s.%s.%s", name, precision, suffix);
+    char *file = kiln_format("%s.%s.%s", name, precision, parts[part].suffix);
     for (char *c = file; *c; c++)
         if (*c == '/' || *c == '\\' || (c == file && (*c == '.' || *c == '-')))
             *c = '_';
-    return file;
+    outputs->paths[part] = folder ? kiln_format("%s/%s", folder, file) : kiln_strdup(file);
+    outputs->is_default[part] = true;
+    free(file);
 }
 
-static kiln_status check_path(const char *path, const kiln_parcel *inputs, kiln_error *err)
+/* A model that cannot be read is named by whoever reads it next. */
+static void spare_model(kiln_parcel *inputs, const char *path)
 {
-    struct stat info;
-    if (!*kiln_path_name(path) || (stat(path, &info) == 0 && !S_ISREG(info.st_mode)))
-        return kiln_fail(err, KILN_ERR_USAGE, "cannot write '%s': name a regular file", path);
-    if (inputs && kiln_parcel_holds(inputs, path))
-        return kiln_fail(err, KILN_ERR_USAGE, "%s is an input of the job; write somewhere else",
-                         path);
-
+    kiln_paths files = {0};
     char *folder = kiln_path_parent(path);
-    kiln_status status = access(folder, W_OK | X_OK) == 0
-                             ? KILN_OK
-                             : kiln_fail_errno(err, KILN_ERR_USAGE, "cannot write in %s", folder);
+    kiln_parcel_spare(inputs, path);
+    kiln_model_name_external_files(path, &files, &(kiln_error){0});
+    KILN_EACH (file, files) {
+        char *external = kiln_format("%s/%s", folder, *file);
+        kiln_parcel_spare(inputs, external);
+        free(external);
+        free(*file);
+    }
+    free(files.items);
     free(folder);
+}
+
+kiln_status kiln_delivery_check_in_place(const kiln_arguments *arguments, kiln_error *err)
+{
+    kiln_parcel inputs = {0};
+    KILN_EACH (operand, arguments->operands)
+        spare_model(&inputs, *operand);
+    if (kiln_argument(arguments, "samples"))
+        kiln_parcel_spare_samples(&inputs, kiln_argument(arguments, "samples"));
+    kiln_outputs outputs = kiln_outputs_read(arguments, NULL);
+    outputs.inputs = &inputs;
+    kiln_status status = kiln_outputs_check(&outputs, err);
+    kiln_outputs_free(&outputs);
+    kiln_parcel_free(&inputs);
     return status;
 }
 
-kiln_status kiln_delivery_check(const kiln_delivery *delivery, const kiln_parcel *inputs,
-                                kiln_error *err)
-{
-    for (int i = 0; i < KILN_OUTPUT_COUNT; i++) {
-        const char *path = delivery->paths[i];
-        if (path)
-            KILN_TRY(check_path(path, inputs, err));
-        for (int j = 0; path && j < i; j++)
-            if (delivery->paths[j] && strcmp(path, delivery->paths[j]) == 0)
-                return kiln_fail(err, KILN_ERR_USAGE, "--%s and --%s both name %s", outputs[j].flag,
-                                 outputs[i].flag, path);
-    }
-    return KILN_OK;
-}
-
-static kiln_status deliver_recipe(kiln_connection *connection, const json_t *view, const char *path,
-                                  kiln_error *err)
-{
-    kiln_buffer recipe = {0};
-    kiln_status status = kiln_job_fetch_bytes(connection, view, KILN_OUTCOME_RECIPE, &recipe, err);
-    if (status == KILN_OK)
-        status = kiln_file_write(path, kiln_buffer_bytes(&recipe), err);
-    kiln_buffer_free(&recipe);
-    return status;
-}
-
-static kiln_status deliver_tuning(kiln_connection *connection, const char *path, kiln_error *err)
-{
-    json_t *reply;
-    KILN_TRY(kiln_call(connection, "tuning", NULL, &reply, err));
-    char *text = json_dumps(json_object_get(reply, "tuning"), JSON_INDENT(1) | JSON_SORT_KEYS);
-    kiln_status status =
-        text ? kiln_file_write(path, (kiln_bytes){(const uint8_t *)text, strlen(text)}, err)
-             : kiln_fail(err, KILN_ERR_PROTOCOL, "the broker sent no tuning cache");
-    free(text);
-    json_decref(reply);
-    return status;
-}
-
-kiln_status kiln_deliver_report(const kiln_delivery *delivery, kiln_bytes text, json_t **report,
-                                kiln_error *err)
-{
-    *report = json_loadb((const char *)text.data, text.size_bytes, 0, NULL);
-    if (!json_object_get(*report, "verdict"))
-        return kiln_fail(err, KILN_ERR_INPUT, "it is not one of Kiln's reports");
-
-    char *const *paths = delivery->paths;
-    if (paths[KILN_OUTPUT_HTML]) {
-        kiln_buffer page = {0};
-        kiln_render_html(*report, &page);
-        kiln_status status =
-            kiln_file_write(paths[KILN_OUTPUT_HTML], kiln_buffer_bytes(&page), err);
-        kiln_buffer_free(&page);
-        KILN_TRY(status);
-    }
-    return paths[KILN_OUTPUT_REPORT] ? kiln_file_write(paths[KILN_OUTPUT_REPORT], text, err)
-                                     : KILN_OK;
-}
-
-kiln_status kiln_deliver(kiln_connection *connection, const json_t *view,
-                         const kiln_delivery *delivery, json_t **report, kiln_error *err)
-{
-    char *const *paths = delivery->paths;
-    *report = NULL;
-    KILN_TRY(kiln_job_check_done(view, err));
-    if (paths[KILN_OUTPUT_MODEL] && kiln_job_has_model(view))
-        KILN_TRY(kiln_job_fetch_model(connection, view, paths[KILN_OUTPUT_MODEL], err));
-    if (paths[KILN_OUTPUT_RECIPE] && kiln_job_has_model(view))
-        KILN_TRY(deliver_recipe(connection, view, paths[KILN_OUTPUT_RECIPE], err));
-    if (paths[KILN_OUTPUT_TUNING])
-        KILN_TRY(deliver_tuning(connection, paths[KILN_OUTPUT_TUNING], err));
-
-    kiln_buffer text = {0};
-    kiln_status status = kiln_job_fetch_bytes(connection, view, KILN_OUTCOME_REPORT, &text, err);
-    if (status == KILN_OK)
-        status = kiln_deliver_report(delivery, kiln_buffer_bytes(&text), report, err);
-    kiln_buffer_free(&text);
-    return status;
-}
-
-void kiln_delivery_print(const kiln_delivery *delivery, const json_t *view, const json_t *report)
+void kiln_delivery_print(const kiln_outputs *outputs, const json_t *view, const kiln_saved *saved)
 {
     kiln_buffer text = {0};
-    kiln_render_summary(report, &text);
+    kiln_render_summary(saved->report, &text);
     if (kiln_field_flag(view, "cached"))
         kiln_buffer_printf(&text, "  %-8s from the cache; --no-cache does the work again\n",
                            "result");
-    for (int i = kiln_job_has_model(view) ? 0 : KILN_OUTPUT_TUNING; i < KILN_OUTPUT_COUNT; i++) {
-        if (!delivery->paths[i])
+    for (int i = saved->has_model ? 0 : KILN_OUTPUT_TUNING; i < KILN_OUTPUT_COUNT; i++) {
+        if (!outputs->paths[i])
             continue;
-        kiln_buffer_printf(&text, "  %-8s ", outputs[i].label);
-        kiln_buffer_append_printable(&text, delivery->paths[i]);
+        kiln_buffer_printf(&text, "  %-8s ", kiln_output_labels[i]);
+        kiln_buffer_append_printable(&text, outputs->paths[i]);
         kiln_buffer_printf(&text, "\n");
     }
     fputs(kiln_buffer_text(&text), stdout);
@@ -176,15 +107,25 @@ void kiln_delivery_print(const kiln_delivery *delivery, const json_t *view, cons
     kiln_buffer_free(&text);
 }
 
-kiln_status kiln_deliver_aloud(kiln_connection *connection, const json_t *view,
-                               const kiln_delivery *delivery, int *exit_status, kiln_error *err)
+void kiln_delivery_explain(const json_t *view, const kiln_saved *saved)
 {
-    json_t *report;
-    kiln_status status = kiln_deliver(connection, view, delivery, &report, err);
+    if (!saved->has_model && strcmp(kiln_field_text(view, "verdict"), "unproven") == 0)
+        kiln_command_tell("no model is handed out without proof. %s",
+                          kiln_job_unproven_remedy(view));
+    if (saved->set_aside_model)
+        kiln_command_tell("the earlier model is kept as %s", saved->set_aside_model);
+}
+
+kiln_status kiln_deliver_aloud(kiln_connection *connection, const json_t *view,
+                               const kiln_outputs *outputs, int *exit_status, kiln_error *err)
+{
+    kiln_saved saved;
+    kiln_status status = kiln_outputs_save(outputs, connection, view, &saved, err);
     if (status == KILN_OK) {
-        kiln_delivery_print(delivery, view, report);
-        *exit_status = kiln_job_has_model(view) ? KILN_EXIT_OK : KILN_EXIT_REJECTED;
+        kiln_delivery_print(outputs, view, &saved);
+        kiln_delivery_explain(view, &saved);
+        *exit_status = saved.has_model ? KILN_EXIT_OK : KILN_EXIT_REJECTED;
     }
-    json_decref(report);
+    kiln_saved_free(&saved);
     return status;
 }

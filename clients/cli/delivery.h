@@ -1,51 +1,37 @@
-/* Writes what a finished job made to where the user wants it. */
+/* The flags that say where a job's results go, and what is printed about them. */
 #ifndef KILN_CLIENTS_CLI_DELIVERY_H
 #define KILN_CLIENTS_CLI_DELIVERY_H
 
 #include "clients/cli/command.h"
-#include "clients/jobs.h"
+#include "clients/outputs.h"
 
 /* -o and --tuning; and --report, --html and --save-recipe. */
 extern const kiln_flag kiln_model_output_flags[], kiln_report_output_flags[];
 
-typedef enum {
-    KILN_OUTPUT_MODEL,
-    KILN_OUTPUT_RECIPE,
-    KILN_OUTPUT_TUNING,
-    KILN_OUTPUT_HTML,
-    KILN_OUTPUT_REPORT,
-    KILN_OUTPUT_COUNT
-} kiln_delivery_part;
-
-/* Owned paths, NULL for what is not wanted. */
-typedef struct {
-    char *paths[KILN_OUTPUT_COUNT];
-} kiln_delivery;
+/* For the lists of the commands that take no job options. */
+#define KILN_ALLOW_UNPROVEN_FLAG {"allow-unproven", NULL, "Accept an unproven model", 0}
 
 /* With a `variant`, OUT.onnx becomes OUT.VARIANT.onnx, and so on. */
-kiln_delivery kiln_delivery_read(const kiln_arguments *arguments, const char *variant);
-void kiln_delivery_free(kiln_delivery *delivery);
+kiln_outputs kiln_outputs_read(const kiln_arguments *arguments, const char *variant);
 
-/* NAME.PRECISION.SUFFIX, with nothing in it that could lead to another folder. Free it. */
-char *kiln_delivery_file_name(const char *name, const char *precision, const char *suffix);
+/* Gives a part its name of NAME.PRECISION.SUFFIX, in `folder` unless that is NULL. Nothing in the
+ * name can lead to another folder. */
+void kiln_outputs_set_default(kiln_outputs *outputs, kiln_output_part part, const char *folder,
+                              const char *name, const char *precision);
 
-/* Can every path be written, without touching another or, if given, one of `inputs`? */
-kiln_status kiln_delivery_check(const kiln_delivery *delivery, const kiln_parcel *inputs,
-                                kiln_error *err);
-
-/* A rejected job has only its report written. Release the report. */
-kiln_status kiln_deliver(kiln_connection *connection, const json_t *view,
-                         const kiln_delivery *delivery, json_t **report, kiln_error *err);
-
-/* Writes the report and its page, as far as they are wanted. */
-kiln_status kiln_deliver_report(const kiln_delivery *delivery, kiln_bytes text, json_t **report,
-                                kiln_error *err);
+/* Checks the outputs of a command that reads its operands, which are ONNX models, and --samples
+ * where they lie. */
+kiln_status kiln_delivery_check_in_place(const kiln_arguments *arguments, kiln_error *err);
 
 /* Prints the summary, and where the files went. `view` may be NULL. */
-void kiln_delivery_print(const kiln_delivery *delivery, const json_t *view, const json_t *report);
+void kiln_delivery_print(const kiln_outputs *outputs, const json_t *view, const kiln_saved *saved);
 
-/* Delivers and prints, and gives the exit status of the verdict. */
+/* Says on stderr why an unproven model was held back, and where an earlier one went. `view` may be
+ * NULL. */
+void kiln_delivery_explain(const json_t *view, const kiln_saved *saved);
+
+/* Saves, prints and explains, and gives the exit status of the verdict. */
 kiln_status kiln_deliver_aloud(kiln_connection *connection, const json_t *view,
-                               const kiln_delivery *delivery, int *exit_status, kiln_error *err);
+                               const kiln_outputs *outputs, int *exit_status, kiln_error *err);
 
 #endif

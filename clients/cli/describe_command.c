@@ -18,7 +18,7 @@ static int run(const kiln_arguments *arguments)
     for (size_t i = 0; i < KILN_COUNT(formats); i++) {
         if (strcmp(formats[i].name, arguments->operands.items[0]) == 0) {
             formats[i].print();
-            return fflush(stdout) == 0 ? KILN_EXIT_OK : KILN_EXIT_FAILURE;
+            return KILN_EXIT_OK;
         }
     }
     kiln_error err;

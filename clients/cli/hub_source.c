@@ -20,6 +20,7 @@ typedef struct {
     CURL *curl;
     kiln_latch interrupt;
     const char *url_base, *local_base; /* Of the repository. */
+    const char *shown_base;            /* The URL without a user and password. */
 } hub;
 
 bool kiln_hub_names(const char *source)
@@ -167,13 +168,15 @@ static kiln_status download(const hub *h, const char *path, char **local_path, k
     FILE *file = fopen(*local_path, "wbe");
     if (!file)
         return kiln_fail_errno(err, KILN_ERR_IO, "cannot write %s", *local_path);
-    const char *url = kiln_arena_format(h->arena, "%s/%s", h->url_base, escape(h, path, "/"));
-    curl_easy_setopt(h->curl, CURLOPT_URL, url);
+    const char *escaped = escape(h, path, "/");
+    const char *shown_url = kiln_arena_format(h->arena, "%s/%s", h->shown_base, escaped);
+    curl_easy_setopt(h->curl, CURLOPT_URL,
+                     kiln_arena_format(h->arena, "%s/%s", h->url_base, escaped));
     curl_easy_setopt(h->curl, CURLOPT_WRITEDATA, file);
     CURLcode code = transfer(h, file);
     if (fclose(file) != 0 || code == CURLE_WRITE_ERROR)
         return kiln_fail_errno(err, KILN_ERR_IO, "cannot write %s", *local_path);
-    return code == CURLE_OK ? KILN_OK : explain(h, code, url, err);
+    return code == CURLE_OK ? KILN_OK : explain(h, code, shown_url, err);
 }
 
 static kiln_status download_model(const hub *h, const char *path, char **local_path,
@@ -191,6 +194,16 @@ static kiln_status download_model(const hub *h, const char *path, char **local_p
     }
     free(files.items);
     return status;
+}
+
+/* Not by parsing it: a URL that libcurl refuses, for a stray character in its password, is shown
+ * too. */
+static const char *without_credentials(kiln_arena *arena, const char *url)
+{
+    const char *at = strrchr(url, '@');
+    size_t scheme = strspn(url, "htpsHTPS");
+    scheme = strncmp(url + scheme, "://", 3) == 0 ? scheme + 3 : 0;
+    return at ? kiln_arena_format(arena, "%.*s%s", (int)scheme, url, at + 1) : url;
 }
 
 static kiln_status fetch(hub *h, const char *source, const char *folder, char **path,
@@ -212,6 +225,7 @@ static kiln_status fetch(hub *h, const char *source, const char *folder, char **
         kiln_arena_format(h->arena, "%s%s%s/%s/resolve/%s", endpoint,
                           kiln_path_has_suffix(endpoint, "/") ? "" : "/", escape(h, owner, ""),
                           escape(h, repository, ""), escape(h, revision ? revision : "main", ""));
+    h->shown_base = without_credentials(h->arena, h->url_base);
     h->local_base = kiln_arena_format(h->arena, "%s/%s", folder, repository);
     configure(h);
     char *local_path = NULL;

@@ -1,7 +1,9 @@
 /* The kiln command: finds the subcommand, parses its flags and runs it. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "clients/cli/command.h"
 
@@ -45,7 +47,7 @@ static void print_overview(FILE *out)
     fprintf(out, "\nExample:\n"
                  "  kiln convert model.onnx --precision int8 --samples samples.npz -o out.onnx\n\n"
                  "'kiln COMMAND --help' lists a command's flags; 'kiln --version' the version.\n"
-                 "Exit status: 0 verified or unproven, 1 rejected, 2 bad usage or input, "
+                 "Exit status: 0 verified, 1 rejected or unproven, 2 bad usage or input, "
                  "3 failure.\n");
 }
 
@@ -72,7 +74,7 @@ static bool asks_for_help(int argc, char **argv)
     return false;
 }
 
-int main(int argc, char **argv)
+static int run(int argc, char **argv)
 {
     if (argc < 2) {
         print_overview(stderr);
@@ -104,4 +106,18 @@ int main(int argc, char **argv)
                      : kiln_command_fail(&err);
     kiln_arguments_free(&arguments);
     return status;
+}
+
+int main(int argc, char **argv)
+{
+    /* The next file opened would otherwise get a closed stream's number, and its text. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
+
+    int status = run(argc, argv);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    kiln_command_tell("cannot write to stdout; its disk may be full");
+    return KILN_EXIT_FAILURE;
 }

@@ -23,8 +23,9 @@ static const char opening[] =
 static const char closing[] =
     ".SH EXIT STATUS\n"
     ".TP\n0\nVerified: within the budget on held-out samples.\n"
-    "Or unproven: within it, on evidence that proves little.\n"
-    ".TP\n1\nRejected.\nThe report is written, and the model is not.\n"
+    "With \\-\\-allow\\-unproven, also unproven.\n"
+    ".TP\n1\nRejected, or unproven: within the budget on evidence that proves little.\n"
+    "The report is written, and the model is not.\n"
     ".TP\n2\nBad usage or input.\n"
     ".TP\n3\nA failure of the service or of Kiln, or a cancelled job.\n"
     ".SH ENVIRONMENT\n"
@@ -33,6 +34,7 @@ static const char closing[] =
     ".TP\n.B KILN_PROVIDER_DIR\nThe providers' folder, in place of ../lib beside the program.\n"
     ".TP\n.B HF_TOKEN, HF_ENDPOINT, SSL_CERT_FILE\nFor models named hf://OWNER/REPO/PATH.\n"
     ".TP\n.B TMPDIR\nWhere a job keeps its files.\n"
+    ".TP\n.B XDG_STATE_HOME\nWhere receipts for results, and the state of batches, are kept.\n"
     ".SH SEE ALSO\n"
     "The manual, in share/doc/kiln/docs; start with guide.md.\n";
 

@@ -2,11 +2,13 @@
 
 #include <limits.h>
 
+#include "clients/cli/signals.h"
 #include "clients/cli/sources.h"
+#include "common/files.h"
 #include "passes/onnx.h"
 
 const kiln_flag kiln_order_flags[] = {
-    {"samples", "PATH", "Real inputs: an .npz file, or a folder. Without them nothing is verified",
+    {"samples", "PATH", "Real inputs: an .npz file, or a folder. Needed, but for --allow-unproven",
      0},
     {"recipe", "FILE", "Replay a saved plan instead of searching", 0},
     {"name", "NAME", "What to call the model (default: after its file)", 0},
@@ -17,6 +19,24 @@ const kiln_flag kiln_order_flags[] = {
     {"quiet", NULL, "Show no progress", 'q'},
     {0},
 };
+
+static kiln_status follow_recipe(const kiln_arguments *arguments, kiln_order *order,
+                                 kiln_error *err)
+{
+    const char *recipe = kiln_argument(arguments, "recipe");
+    if (!recipe)
+        return KILN_OK;
+    if (order->precisions.count > 1)
+        return kiln_fail(err, KILN_ERR_USAGE, "a recipe has one precision; leave out --precision");
+    json_t *given = json_object();
+    KILN_EACH (setting, arguments->settings)
+        json_object_set_new(given, setting->name, kiln_printable_string(setting->value));
+    order->options.precision = order->precisions.items[0];
+    kiln_status status = kiln_job_options_follow_recipe(&order->options, given, recipe, err);
+    order->precisions.items[0] = order->options.precision;
+    json_decref(given);
+    return status;
+}
 
 kiln_status kiln_order_read(const kiln_arguments *arguments, kiln_order *order, kiln_error *err)
 {
@@ -38,7 +58,7 @@ kiln_status kiln_order_read(const kiln_arguments *arguments, kiln_order *order, 
     order->fields = json_pack("{si si sI sb}", "priority", priority, "timeout_s", timeout_s,
                               "memory_mib", (json_int_t)KILN_CEIL_DIV(memory_bytes, 1 << 20),
                               "no_cache", kiln_argument(arguments, "no-cache") != NULL);
-    return KILN_OK;
+    return follow_recipe(arguments, order, err);
 }
 
 void kiln_order_free(kiln_order *order)
@@ -46,6 +66,7 @@ void kiln_order_free(kiln_order *order)
     json_decref(order->fields);
     kiln_parcel_free(&order->parcel);
     kiln_scratch_remove(&order->scratch);
+    free(order->place);
     *order = (kiln_order){0};
 }
 
@@ -65,7 +86,7 @@ static kiln_status pack_model(kiln_parcel *parcel, const char *path, const char 
     return status;
 }
 
-static kiln_status make_local(const char *source, kiln_scratch *scratch, char **path,
+static kiln_status make_local(kiln_order *order, const char *source, bool has_samples, char **path,
                               kiln_error *err)
 {
     bool is_on_hub = kiln_hub_names(source);
@@ -73,22 +94,50 @@ static kiln_status make_local(const char *source, kiln_scratch *scratch, char **
         *path = kiln_strdup(source);
         return KILN_OK;
     }
-    KILN_TRY(kiln_scratch_create(NULL, scratch, err));
-    return (is_on_hub ? kiln_hub_fetch : kiln_paddle_translate)(source, scratch->path, path, err);
+    KILN_TRY(kiln_job_check_provable(&order->options, has_samples, err));
+    kiln_paddle_spare_files(source, &order->parcel);
+    kiln_signals_catch(0);
+    KILN_TRY(kiln_scratch_create(NULL, &order->scratch, err));
+    return (is_on_hub ? kiln_hub_fetch : kiln_paddle_translate)(source, order->scratch.path, path,
+                                                                err);
+}
+
+/* A link in the last place is kept, since people repoint one at each new checkpoint. */
+char *kiln_source_place(const char *source)
+{
+    if (kiln_hub_names(source))
+        return kiln_strdup(source);
+    bool is_folder = kiln_path_is_folder(source);
+    char *folder = is_folder ? kiln_strdup(source) : kiln_path_parent(source);
+    char *real = realpath(folder, NULL);
+    char *place =
+        kiln_format("%s/%s", real ? real : folder, is_folder ? "" : kiln_path_name(source));
+    free(real);
+    free(folder);
+    return place;
+}
+
+void kiln_order_describe(const kiln_order *order, kiln_outputs *outputs)
+{
+    outputs->inputs = &order->parcel;
+    outputs->allows_unproven = order->options.allow_unproven;
+    outputs->origin = (kiln_origin){.place = order->place, .source_hash = order->source_hash.text};
 }
 
 kiln_status kiln_order_pack(kiln_order *order, const kiln_arguments *arguments, const char *source,
                             kiln_error *err)
 {
+    const char *samples = kiln_argument(arguments, "samples");
+    const char *recipe = kiln_argument(arguments, "recipe");
     char *path = NULL;
-    kiln_status status = make_local(source, &order->scratch, &path, err);
+    kiln_status status = make_local(order, source, samples, &path, err);
     if (status == KILN_OK)
         status = pack_model(&order->parcel, path, kiln_argument(arguments, "name"), err);
     free(path);
     KILN_TRY(status);
 
-    const char *samples = kiln_argument(arguments, "samples");
-    const char *recipe = kiln_argument(arguments, "recipe");
+    order->place = kiln_source_place(source);
+    order->source_hash = kiln_parcel_source_hash(&order->parcel);
     if (samples)
         KILN_TRY(kiln_parcel_add_samples(&order->parcel, samples, err));
     return recipe ? kiln_parcel_add_recipe(&order->parcel, recipe, err) : KILN_OK;

@@ -13,6 +13,7 @@
 #include "common/files.h"
 
 #define WEIGHTS_SUFFIX ".pdiparams"
+#define LOG_NAME "paddle2onnx.log"
 
 enum { READ_BYTES = 1 << 20, QUOTED_BYTES = 400, CHECK_EVERY_MS = 20, CANNOT_EXECUTE = 127 };
 
@@ -68,18 +69,46 @@ bool kiln_paddle_names(const char *source)
     return found;
 }
 
-/* Between fork and exec in a threaded process, only system calls are safe. */
-static _Noreturn void become_converter(char *const *argv, const char *log_path, pid_t parent)
+void kiln_paddle_spare_files(const char *source, kiln_parcel *parcel)
+{
+    kiln_arena *arena = kiln_arena_create();
+    paddle_model model;
+    if (find_model(arena, source, &model)) {
+        kiln_parcel_spare(parcel, kiln_arena_format(arena, "%s/%s", model.folder, model.program));
+        kiln_parcel_spare(parcel, kiln_arena_format(arena, "%s/%s", model.folder, model.weights));
+    }
+    kiln_arena_destroy(arena);
+}
+
+/* The PATH may be relative to a directory that the converter will not run in. "" if it is not
+ * found. */
+static char *find_converter(kiln_arena *arena)
+{
+    char *folders = kiln_arena_strdup(arena, getenv("PATH") ? getenv("PATH") : "");
+    for (const char *folder; (folder = strsep(&folders, ":"));) {
+        char *real = realpath(*folder ? folder : ".", NULL);
+        char *path = real ? kiln_arena_format(arena, "%s/paddle2onnx", real) : "";
+        free(real);
+        if (access(path, X_OK) == 0 && !kiln_path_is_folder(path))
+            return path;
+    }
+    return "";
+}
+
+/* Between fork and exec in a threaded process, only system calls are safe. The converter
+ * writes a large model's weights into its current directory, so that is the model's folder. */
+static _Noreturn void become_converter(char *const *argv, const char *folder, pid_t parent)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    int log = open(log_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    int log =
+        chdir(folder) == 0 ? open(LOG_NAME, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : -1;
     if (getppid() != parent || dup2(log, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0)
         _exit(EXIT_FAILURE);
-    execvp(argv[0], argv);
+    execv(argv[0], argv);
     _exit(CANNOT_EXECUTE);
 }
 
-static kiln_status run_logged(char *const *argv, const char *log_path, bool *succeeded,
+static kiln_status run_logged(char *const *argv, const char *folder, bool *succeeded,
                               kiln_error *err)
 {
     kiln_latch interrupt = kiln_signals_catch(0).stop;
@@ -87,7 +116,7 @@ static kiln_status run_logged(char *const *argv, const char *log_path, bool *suc
     if (pid < 0)
         return kiln_fail_errno(err, KILN_ERR_IO, "cannot start paddle2onnx");
     if (pid == 0)
-        become_converter(argv, log_path, parent);
+        become_converter(argv, folder, parent);
 
     int wait_status = -1;
     while (waitpid(pid, &wait_status, WNOHANG) == 0)
@@ -144,8 +173,8 @@ static kiln_status translate(kiln_arena *arena, const char *source, const char *
     bool is_generic = strcmp(model.stem, "model") == 0 || strcmp(model.stem, "inference") == 0;
     char *output = kiln_arena_format(arena, "%s/%s.onnx", folder,
                                      is_generic ? kiln_path_name(model.folder) : model.stem);
-    char *log_path = kiln_arena_format(arena, "%s/paddle2onnx.log", folder);
-    char *argv[] = {"paddle2onnx",
+    char *log_path = kiln_arena_format(arena, "%s/" LOG_NAME, folder);
+    char *argv[] = {find_converter(arena),
                     kiln_arena_format(arena, "--model_dir=%s", model.folder),
                     kiln_arena_format(arena, "--model_filename=%s", model.program),
                     kiln_arena_format(arena, "--params_filename=%s", model.weights),
@@ -154,11 +183,11 @@ static kiln_status translate(kiln_arena *arena, const char *source, const char *
                     "--optimize_tool=None", /* Its optimisers may install packages. */
                     NULL};
     bool succeeded = false;
-    KILN_TRY(run_logged(argv, log_path, &succeeded, err));
+    KILN_TRY(run_logged(argv, folder, &succeeded, err));
     if (!succeeded &&
         strstr(read_log(arena, log_path), "unrecognized arguments: --optimize_tool")) {
         argv[KILN_COUNT(argv) - 2] = NULL; /* Version 1 has no optimisers. */
-        KILN_TRY(run_logged(argv, log_path, &succeeded, err));
+        KILN_TRY(run_logged(argv, folder, &succeeded, err));
     }
     if (!succeeded || access(output, F_OK) != 0)
         return quote_failure(source, read_log(arena, log_path), err);

@@ -1,5 +1,7 @@
 /* wait, fetch and report: the commands that get at what a job made. */
 
+#include <string.h>
+
 #include "clients/cli/delivery.h"
 #include "clients/cli/progress.h"
 #include "common/files.h"
@@ -10,8 +12,8 @@ static kiln_status wait_for_job(kiln_connection *connection, const kiln_argument
     json_t *view;
     kiln_progress progress = {.is_quiet = kiln_argument(arguments, "quiet")};
     KILN_TRY(kiln_progress_follow(&progress, connection, arguments->operands.items[0], &view, err));
-    kiln_status status =
-        kiln_deliver_aloud(connection, view, &(kiln_delivery){0}, exit_status, err);
+    kiln_outputs outputs = {.allows_unproven = kiln_argument(arguments, "allow-unproven")};
+    kiln_status status = kiln_deliver_aloud(connection, view, &outputs, exit_status, err);
     json_decref(view);
     return status;
 }
@@ -26,69 +28,102 @@ static kiln_status look_up(kiln_connection *connection, const kiln_arguments *ar
     return kiln_job_look_up(connection, fields, view, err);
 }
 
+static bool names_its_id(const char *operand, const json_t *view)
+{
+    return strncmp(kiln_field_text(view, "job"), operand, strlen(operand)) == 0 &&
+           strcmp(kiln_field_text(view, "name"), operand) != 0;
+}
+
+/* The flag chooses among a name's results. With a job's id, it can only be true or false. */
+static kiln_status check_precision(const kiln_arguments *arguments, const json_t *view,
+                                   kiln_error *err)
+{
+    const char *wanted = kiln_argument(arguments, "precision");
+    const char *precision = kiln_field_text(view, "precision");
+    if (wanted && names_its_id(arguments->operands.items[0], view) &&
+        strcmp(wanted, precision) != 0)
+        return kiln_fail(err, KILN_ERR_USAGE, "job %s is %s, not %s", kiln_field_text(view, "job"),
+                         precision, wanted);
+    return KILN_OK;
+}
+
 static kiln_status fetch_job(kiln_connection *connection, const kiln_arguments *arguments,
                              int *exit_status, kiln_error *err)
 {
     json_t *view;
     KILN_TRY(look_up(connection, arguments, &view, err));
-    kiln_delivery delivery = kiln_delivery_read(arguments, NULL);
+    kiln_outputs outputs = kiln_outputs_read(arguments, NULL);
+    if (!names_its_id(arguments->operands.items[0], view))
+        outputs.origin.registry = connection;
     bool names_an_output = false;
     for (int i = 0; i < KILN_OUTPUT_COUNT; i++)
-        names_an_output |= delivery.paths[i] != NULL;
+        names_an_output |= outputs.paths[i] != NULL;
     if (!names_an_output)
-        delivery.paths[KILN_OUTPUT_MODEL] = kiln_delivery_file_name(
-            kiln_field_text(view, "name"), kiln_field_text(view, "precision"), "onnx");
+        kiln_outputs_set_default(&outputs, KILN_OUTPUT_MODEL, NULL, kiln_field_text(view, "name"),
+                                 kiln_field_text(view, "precision"));
 
-    kiln_status status = kiln_delivery_check(&delivery, NULL, err);
+    kiln_status status = check_precision(arguments, view, err);
     if (status == KILN_OK)
-        status = kiln_deliver_aloud(connection, view, &delivery, exit_status, err);
-    kiln_delivery_free(&delivery);
+        status = kiln_deliver_aloud(connection, view, &outputs, exit_status, err);
+    kiln_outputs_free(&outputs);
     json_decref(view);
     return status;
 }
 
-static void print_report(const kiln_arguments *arguments, const kiln_delivery *delivery,
-                         const json_t *view, const json_t *report)
+static void print_report(const kiln_arguments *arguments, const kiln_outputs *outputs,
+                         const json_t *view, const kiln_saved *saved)
 {
     if (kiln_argument(arguments, "json"))
-        kiln_command_print_json(report);
+        kiln_command_print_json(saved->report);
     else
-        kiln_delivery_print(delivery, view, report);
+        kiln_delivery_print(outputs, view, saved);
 }
 
 static kiln_status report_job(kiln_connection *connection, const kiln_arguments *arguments,
                               int *exit_status, kiln_error *err)
 {
-    (void)exit_status;
-    json_t *view, *report = NULL;
+    json_t *view;
     KILN_TRY(look_up(connection, arguments, &view, err));
-    kiln_delivery delivery = kiln_delivery_read(arguments, NULL);
-    kiln_status status = kiln_delivery_check(&delivery, NULL, err);
+    kiln_outputs outputs = kiln_outputs_read(arguments, NULL);
+    kiln_saved saved = {0};
+    kiln_status status = check_precision(arguments, view, err);
     if (status == KILN_OK &&
-        (status = kiln_deliver(connection, view, &delivery, &report, err)) == KILN_OK)
-        print_report(arguments, &delivery, view, report);
-    kiln_delivery_free(&delivery);
-    json_decref(report);
+        (status = kiln_outputs_save(&outputs, connection, view, &saved, err)) == KILN_OK)
+        print_report(arguments, &outputs, view, &saved);
+    if (status == KILN_OK && outputs.paths[KILN_OUTPUT_RECIPE] && !saved.has_model) {
+        kiln_command_tell("no recipe is written, since the job is %s",
+                          kiln_field_text(view, "verdict"));
+        *exit_status = KILN_EXIT_REJECTED;
+    }
+    kiln_saved_free(&saved);
+    kiln_outputs_free(&outputs);
     json_decref(view);
     return status;
 }
 
 static kiln_status report_file(const kiln_arguments *arguments, const char *path, kiln_error *err)
 {
-    if (kiln_argument(arguments, "save-recipe"))
-        return kiln_fail(err, KILN_ERR_USAGE, "--save-recipe needs a job, not a report's file");
+    static const char *const job_flags[] = {"save-recipe", "precision", "allow-unproven"};
+    for (size_t i = 0; i < KILN_COUNT(job_flags); i++)
+        if (kiln_argument(arguments, job_flags[i]))
+            return kiln_fail(err, KILN_ERR_USAGE, "--%s needs a job, not a report's file",
+                             job_flags[i]);
     kiln_bytes text;
     KILN_TRY(kiln_file_map(path, &text, err));
-    json_t *report = NULL;
-    kiln_parcel inputs = {.local_paths = {(char **)&path, 1, 1}};
-    kiln_delivery delivery = kiln_delivery_read(arguments, NULL);
-    kiln_status status = kiln_delivery_check(&delivery, &inputs, err);
-    if (status == KILN_OK && kiln_deliver_report(&delivery, text, &report, err) != KILN_OK)
+    kiln_parcel inputs = {0};
+    kiln_parcel_spare(&inputs, path);
+    kiln_outputs outputs = kiln_outputs_read(arguments, NULL);
+    outputs.inputs = &inputs;
+    kiln_saved saved = {0};
+    kiln_status status = kiln_outputs_check(&outputs, err);
+    if (status == KILN_OK &&
+        kiln_outputs_save_report(&outputs, text, &saved.report, err) != KILN_OK)
         status = kiln_fail_within(err, "%s", path);
     if (status == KILN_OK)
-        print_report(arguments, &delivery, NULL, report);
-    kiln_delivery_free(&delivery);
-    json_decref(report);
+        print_report(arguments, &outputs, NULL, &saved);
+    kiln_saved_free(&saved);
+    kiln_outputs_free(&outputs);
+    kiln_parcel_free(&inputs);
     kiln_file_unmap(&text);
     return status;
 }
@@ -113,10 +148,15 @@ static int run_report(const kiln_arguments *arguments)
                                                             : kiln_command_fail(&err);
 }
 
-static const kiln_flag wait_flags[] = {{"quiet", NULL, "Show no progress", 'q'}, {0}};
+static const kiln_flag wait_flags[] = {
+    {"quiet", NULL, "Show no progress", 'q'},
+    KILN_ALLOW_UNPROVEN_FLAG,
+    {0},
+};
 
 static const kiln_flag name_flags[] = {
     {"precision", "NAME", "With a model's name: take its newest result of this precision", 0},
+    KILN_ALLOW_UNPROVEN_FLAG,
     {0},
 };
 

@@ -5,23 +5,32 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/memory.h"
+
+/* timeout(1) and a closing terminal each send their signal twice, and mean it once. */
+enum { REPEAT_AFTER_MS = 500 };
 
 static kiln_signals latches = {{-1}, {-1}};
 static int drain_seconds;
-static atomic_int caught, is_stopping;
+static atomic_int caught;
+static _Atomic uint64_t stopping_since_ms;
 
 static void handle(int number)
 {
     bool drains = number == SIGTERM && !caught && drain_seconds != 0;
-    if (is_stopping && number != SIGALRM) {
+    bool is_insistent = number == SIGINT || number == SIGTERM || number == SIGQUIT;
+    if (is_insistent && stopping_since_ms &&
+        kiln_monotonic_ms() - stopping_since_ms >= REPEAT_AFTER_MS) {
         signal(number, SIG_DFL);
         raise(number);
     }
-    caught = number;
+    if (!stopping_since_ms)
+        caught = number;
     kiln_latch_raise(latches.drain);
     if (!drains) {
-        is_stopping = true;
+        if (!stopping_since_ms)
+            stopping_since_ms = kiln_monotonic_ms();
         kiln_latch_raise(latches.stop);
     } else if (drain_seconds > 0) {
         alarm((unsigned)drain_seconds);
@@ -35,7 +44,8 @@ kiln_signals kiln_signals_catch(int drain_s)
     latches = (kiln_signals){kiln_latch_create(), kiln_latch_create()};
     drain_seconds = drain_s;
 
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGALRM};
+    static const int numbers[] = {SIGINT,  SIGTERM, SIGHUP,  SIGALRM, SIGPIPE,
+                                  SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU};
     struct sigaction action = {.sa_handler = handle, .sa_flags = SA_RESTART}, before;
     for (size_t i = 0; i < KILN_COUNT(numbers); i++)
         if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN) /* nohup */

@@ -1,4 +1,5 @@
-/* Turns Ctrl-C and kill into latches, so that commands can tidy up before they end. */
+/* Turns Ctrl-C, kill and a closed pipe into latches, so that commands can tidy up before they end.
+ */
 #ifndef KILN_CLIENTS_CLI_SIGNALS_H
 #define KILN_CLIENTS_CLI_SIGNALS_H
 
@@ -10,7 +11,7 @@ typedef struct {
 } kiln_signals;
 
 /* A first SIGTERM raises `stop` only after `drain_s`, or never if that is negative. Every other
- * signal raises it at once, and one more after that ends the process. */
+ * signal raises it at once, and a later Ctrl-C or SIGTERM ends the process. */
 kiln_signals kiln_signals_catch(int drain_s);
 
 /* If a signal was caught, ends the process by it, so that a shell sees the interruption. */

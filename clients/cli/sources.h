@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "common/error.h"
+#include "clients/jobs.h"
 
 /* hf://OWNER/REPO[@REVISION]/PATH */
 bool kiln_hub_names(const char *source);
@@ -13,6 +13,7 @@ kiln_status kiln_hub_fetch(const char *source, const char *folder, char **path, 
 
 /* A .pdmodel or .json with a .pdiparams beside it, or a folder that holds such a pair. */
 bool kiln_paddle_names(const char *source);
+void kiln_paddle_spare_files(const char *source, kiln_parcel *parcel);
 kiln_status kiln_paddle_translate(const char *source, const char *folder, char **path,
                                   kiln_error *err);
 

@@ -2,7 +2,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "clients/cli/delivery.h"
 #include "clients/cli/shield.h"
@@ -38,31 +37,14 @@ typedef struct {
     json_t *report;
 } comparison;
 
-static bool same_file(const char *a, const char *b)
-{
-    struct stat left, right;
-    return a && b && stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
-           left.st_ino == right.st_ino;
-}
-
 static kiln_status read_options(comparison *c, kiln_error *err)
 {
-    kiln_delivery delivery = kiln_delivery_read(c->arguments, NULL);
-    kiln_status status = kiln_delivery_check(&delivery, NULL, err);
-    kiln_delivery_free(&delivery);
-    KILN_TRY(status);
-
+    KILN_TRY(kiln_delivery_check_in_place(c->arguments, err));
     c->options = kiln_job_options_default();
     KILN_EACH (setting, c->arguments->settings) {
-        if (strcmp(setting->name, "report") == 0 || strcmp(setting->name, "html") == 0) {
-            if (same_file(setting->value, c->original.path) ||
-                same_file(setting->value, c->converted.path) ||
-                same_file(setting->value, kiln_argument(c->arguments, "samples")))
-                return kiln_fail(err, KILN_ERR_USAGE, "--%s would overwrite the input %s",
-                                 setting->name, setting->value);
-        } else if (strcmp(setting->name, "samples") != 0) {
+        if (strcmp(setting->name, "report") != 0 && strcmp(setting->name, "html") != 0 &&
+            strcmp(setting->name, "samples") != 0)
             KILN_TRY(kiln_job_options_set(&c->options, setting->name, setting->value, err));
-        }
     }
     c->machine.threads = c->options.threads;
     if (c->options.device != KILN_DEVICE_CUDA)

@@ -13,7 +13,7 @@ extern "C" {
 /* The same numbers as the kiln command's exit statuses. */
 typedef enum {
     KILN_SUCCESS = 0,
-    KILN_REJECTED = 1,
+    KILN_REJECTED = 1, /* Or unproven. */
     KILN_BAD_INPUT = 2,
     KILN_FAILURE = 3,
 } kiln_result;
@@ -37,16 +37,22 @@ typedef struct {
  *
  * `settings` are pairs of name and value, ending with NULL. The names are the job options of the
  * kiln command, without dashes, and "samples", "recipe", "name", "priority" and "external-data".
- * Give the last once for each of the model's external files, relative to its folder. */
+ * Give the last once for each of the model's external files, relative to its folder.
+ * Without "samples" a job is refused, unless "allow-unproven" is "true". */
 KILN_API kiln_result kiln_client_submit(kiln_client *client, const char *model_path,
                                         const char *const *settings, kiln_job_id *job);
 
-/* Waits until the job ends, through restarts of the broker. KILN_SUCCESS means that it has a model,
- * whether verified or unproven: the report says which. */
+/* Has this client take the job's model even if it is unproven. That holds from the start for the
+ * jobs that it submitted with "allow-unproven". */
+KILN_API kiln_result kiln_client_allow_unproven(kiln_client *client, const char *job);
+
+/* Waits until the job ends, through restarts of the broker. KILN_SUCCESS means that its model is
+ * verified, or unproven and allowed. */
 KILN_API kiln_result kiln_client_wait(kiln_client *client, const char *job);
 
 /* Writes a finished job's model, with any weights beside it, and its JSON report. Either path may
- * be NULL. A rejected job has only its report written. */
+ * be NULL, and neither may hold an input of the job. With KILN_REJECTED only the report is written,
+ * and then an earlier model at `model_path` is renamed, to end in ".previous". */
 KILN_API kiln_result kiln_client_fetch(kiln_client *client, const char *job, const char *model_path,
                                        const char *report_path);
 

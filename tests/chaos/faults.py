@@ -78,7 +78,7 @@ def full_disk(cluster):
         cluster.serve()
         models = [write_model(cluster.folder / f"m{index}.onnx", 12 << 20) for index in range(2)]
         large = cluster.submit("succeed", model=models[0])
-        assert "is full" in cluster.kiln("submit", models[1], status=3)
+        assert "is full" in cluster.kiln("submit", models[1], "--allow-unproven", status=3)
 
         with contextlib.suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
             while filler.write(bytes(1 << 16)):

@@ -224,7 +224,7 @@ def test_a_device_failure_fails_one_run_with_its_cause(gpu, field, value, messag
 def test_the_emulator_never_yields_a_report(gpu, tmp_path):
     (tmp_path / "libkiln_cuda.so").symlink_to(gpu.path)
     model, report = graphs.save_model(graphs.mlp(), tmp_path / "model.onnx"), tmp_path / "report.json"
-    options = ("--device", "cuda", "--report", report, "--store", tmp_path / "store")
+    options = ("--allow-unproven", "--device", "cuda", "--report", report, "--store", tmp_path / "store")
     done = kiln.run("convert", model, *options, env=os.environ | {"KILN_PROVIDER_DIR": str(tmp_path)})
     assert done.returncode == 3 and "is not the provider" in done.stderr
     assert not report.exists()

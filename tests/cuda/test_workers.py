@@ -51,7 +51,7 @@ def test_a_wrong_kernel_keeps_the_worker_out(cluster):
 def test_a_device_failure_fails_an_attempt_with_its_cause(cluster, tmp_path, fault, cause):
     worker = cluster.start_worker("--device", "cuda", runner=None, env=faulty(fault))
     model = graphs.save_model(graphs.mlp(), tmp_path / "mlp.onnx")
-    job = cluster.kiln("submit", model, "--device", "cuda").split()[0]
+    job = cluster.kiln("submit", model, "--allow-unproven", "--device", "cuda").split()[0]
     assert cause in cluster.kiln("wait", job, status=3)
     assert cluster.kiln("logs", job).count(cause) >= 2, "each attempt should say why it failed"
     assert worker.poll() is None

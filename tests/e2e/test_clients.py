@@ -23,7 +23,8 @@ def cluster(tmp_path):
 
 
 def test_python_goes_from_arrays_to_a_session(cluster, tmp_path, monkeypatch):
-    monkeypatch.setenv("KILN_PROVIDER_DIR", str(BUILD / "lib"))
+    monkeypatch.chdir(BUILD)
+    monkeypatch.setenv("KILN_PROVIDER_DIR", "lib")
     model = save_model(mlp(), tmp_path / "net/model.onnx", external_data=True)
     feeds = random_feeds(mlp(), 32)
     stacked = {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]}
@@ -52,3 +53,4 @@ def test_the_installed_example_builds_and_converts(cluster, tmp_path):
     assert subprocess.run([program, cluster.endpoint, model, samples, out]).returncode == 0
     assert 0 < session_error(stock_session(out), stock_session(model), random_feeds(mlp(), 8)) < 0.05
     assert subprocess.run([program, cluster.endpoint, model, tmp_path / "none", out]).returncode == 2
+    assert subprocess.run([program, cluster.endpoint, model, samples, model]).returncode == 2

@@ -74,7 +74,11 @@ def test_a_model_with_nothing_to_lower_is_rejected(tmp_path):
 )
 def test_weak_evidence_is_only_unproven(tmp_path, choose):
     model = graphs.mlp()
-    result = kiln.convert(tmp_path, model, choose(graphs.random_feeds(model)), *SIZE)
+    feeds = choose(graphs.random_feeds(model))
+    if feeds:
+        held_back = kiln.convert(tmp_path, model, feeds, *SIZE)
+        assert (held_back.status, held_back.verdict, held_back.output.exists()) == (1, "unproven", False)
+    result = kiln.convert(tmp_path, model, feeds, *SIZE, "--allow-unproven")
     assert (result.status, result.verdict) == (0, "unproven")
     assert "unproven" in (result.stdout + result.stderr).lower()
     assert result.output.exists()

@@ -26,7 +26,9 @@ def assert_refused(cause, *arguments):
 
 
 def assert_not_converted(cause, folder, *arguments):
-    assert_refused(cause, "convert", *arguments, "--threads", 1, "-o", folder / "out.onnx")
+    assert_refused(
+        cause, "convert", *arguments, "--allow-unproven", "--threads", 1, "-o", folder / "out.onnx"
+    )
     assert not (folder / "out.onnx").exists()
 
 

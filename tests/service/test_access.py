@@ -135,5 +135,5 @@ def test_localhost_and_long_paths_are_endpoints(cluster, tmp_path):
 
 
 def test_flags_for_a_service_are_obeyed_or_refused(cluster):
-    assert "--store is empty" in cluster.kiln("submit", cluster.model, "--store", "", status=2)
+    assert "--store is empty" in cluster.kiln("list", "--store", "", status=2)
     assert "keys are for a broker" in cluster.kiln("list", "--store", "s", "--key", "a.key", status=2)

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import signal
 
 import pytest
@@ -43,7 +44,6 @@ def test_an_interrupted_batch_resumes_without_redoing_work(running, tmp_path, fl
     (tmp_path / "gate").touch()
     running.kiln("batch", "zoo", "-o", "out", *flags)
     assert [row["attempts"] for row in running.json("list")] == [1, 1]
-    assert not (tmp_path / "out/.kiln-batch").exists()
 
 
 def test_no_cache_redoes_a_batch_that_ran_to_its_end(running, tmp_path):
@@ -54,12 +54,63 @@ def test_no_cache_redoes_a_batch_that_ran_to_its_end(running, tmp_path):
     assert "Model  Precision" in table and "模型   int8" in table
 
 
-def test_a_rejection_takes_away_the_model_of_an_earlier_run(running, tmp_path):
-    add_model(tmp_path / "zoo/a", "succeed")
+def rows_of(folder):
+    return {row["name"]: row for row in json.loads((folder / "index.json").read_text())["jobs"]}
+
+
+@pytest.mark.parametrize(
+    ("script", "status"), [("reject", 1), ('succeed; report unproven "${hash%% *}"', 1), ("refuse 2 no", 2)]
+)
+def test_the_model_of_an_earlier_run_is_set_aside(running, tmp_path, script, status):
+    add_model(tmp_path / "zoo/a", "succeed good")
     running.kiln("batch", "zoo", "-o", "out")
-    (tmp_path / "zoo/a/samples.npz").write_text("reject\n")
-    running.kiln("batch", "zoo", "-o", "out", status=1)
-    assert {path.name for path in (tmp_path / "out").glob("a.*")} == {"a.int8.json", "a.int8.html"}
+    (tmp_path / "zoo/a/samples.npz").write_text(script + "\n")
+    running.kiln("batch", "zoo", "-o", "out", status=status)
+    names = {path.name.removeprefix("a.int8.") for path in (tmp_path / "out").glob("a.*")}
+    earlier = {f"{suffix}.previous" for suffix in ("onnx", "json", "html", "recipe.json")}
+    assert names == earlier | ({"json", "html"} if status == 1 else set())
+    assert (tmp_path / "out/a.int8.onnx.previous").read_text() == "good"
+    assert not [name for name in os.listdir(tmp_path / "out") if name.startswith(".")]
+
+
+@pytest.mark.parametrize("name", ["a.int8.onnx", "a.int8.json", "a.int8.recipe.json", "index.html"])
+def test_a_file_that_kiln_never_wrote_stays(running, tmp_path, name):
+    add_model(tmp_path / "zoo/a", "reject")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text("mine")
+    assert "not known as Kiln's" in running.kiln("batch", "zoo", "-o", "out", status=2)
+    assert (tmp_path / "out" / name).read_text() == "mine" and running.json("list") == []
+
+
+def test_another_machine_can_redo_a_batch(running, tmp_path):
+    for index, state in enumerate((tmp_path / "state", "/dev/null")):
+        add_model(tmp_path / "zoo/a", f"succeed {index}")
+        printed = running.kiln("batch", "zoo", "-o", "out", env={"XDG_STATE_HOME": str(state)})
+    assert "cannot be resumed" in printed and (tmp_path / "out/a.int8.onnx").read_text() == "1"
+    assert (tmp_path / "state/kiln").stat().st_mode & 0o077 == 0
+
+
+def test_which_samples_a_model_gets(running, tmp_path):
+    files = ["lone/calib.npz", "sets/test_data_set_0/input_0.pb", "sets/mean.npy", "pair/a.npz"]
+    for name in (*files, "two/x.npz", "two/y.npz", "../given.npz"):
+        (path := tmp_path / "zoo" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("succeed\n")
+    for name in ("lone/model", "sets/model", "pair/a", "pair/b", "two/model"):
+        write_model(tmp_path / f"zoo/{name}.onnx")
+    (tmp_path / "zoo/lone/config.json").write_text("{}")
+
+    printed = running.kiln("batch", "zoo", "-o", "out", "-q", status=3)  # A script cannot be a data set.
+    rows = rows_of(tmp_path / "out")
+    assert {name: row["samples"] for name, row in rows.items()} == {
+        "lone": "lone/calib.npz",
+        "pair/a": "pair/a.npz",
+        "pair/b": "",
+        "sets": "sets/test_data_set_*",
+        "two": "",
+    }
+    assert rows["lone"]["result"] == "verified" and "job" not in rows["two"] and "--samples" in printed
+    running.kiln("batch", "zoo", "-o", "out", "--samples", "given.npz")
+    assert {row["samples"] for row in rows_of(tmp_path / "out").values()} == {"given.npz"}
 
 
 @pytest.mark.parametrize(
@@ -92,6 +143,11 @@ def test_manifests(running, tmp_path):
     assert "max-error" in run({**model, "max_eror": 1}, status=2)
     assert not (tmp_path / "out").exists()
 
-    run({**model, "name": "../up", "precision": "fp8", "max_error": 0.25})
+    run({**model, "name": "../up", "precision": "fp8", "max_error": 0.25, "allow_unproven": True})
     orders = json.loads((tmp_path / "out/_._up.fp8.onnx").read_text())
-    assert orders["spec"]["options"] == {"precision": "fp8", "max-error": "0.25", "seed": "4"}
+    assert orders["spec"]["options"] == {
+        "precision": "fp8",
+        "max-error": "0.25",
+        "seed": "4",
+        "allow-unproven": "true",
+    }

@@ -54,7 +54,7 @@ def children_of(process):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_conversion_dies_with_its_command(cluster, tmp_path, number):
     onnx.save(onnx.parser.parse_model(ENDLESS), tmp_path / "endless.onnx")
-    command = cluster.start("convert", "endless.onnx", *QUICK, env=LOCAL)
+    command = cluster.start("convert", "endless.onnx", "--allow-unproven", *QUICK, env=LOCAL)
     (child,) = until(lambda: children_of(command))
     command.send_signal(number)
     cluster.finish(command, -number)
@@ -110,8 +110,11 @@ def test_a_local_batch_keeps_its_results_until_all_is_well(cluster, samples, tmp
 
     (tmp_path / "net/z.onnx").write_text("")
     first = jobs(2)
+    written = (tmp_path / "out/model.int8.onnx").stat()
+    assert {path.suffix for path in (tmp_path / "out").iterdir()} == {".onnx", ".json", ".html", ".csv"}
+    assert not os.listdir(tmp_path / "tmp")
     (tmp_path / "net/z.onnx").unlink()
-    assert jobs(0) == first[:1]
+    assert jobs(0) == first[:1] and (tmp_path / "out/model.int8.onnx").stat().st_ino == written.st_ino
 
 
 def test_bad_usage_and_input_exit_with_2_and_write_nothing(cluster, samples, tmp_path):
@@ -129,7 +132,7 @@ def test_bad_usage_and_input_exit_with_2_and_write_nothing(cluster, samples, tmp
         (("convert", "relu.onnx", "-o", "./relu.onnx"), "is an input"),
         (("convert", "relu.onnx", "-o", "no/such.onnx"), "cannot write in no"),
         (("convert", "relu.onnx", *samples, "--report", "r.json"), "shape"),
-        (("convert", "paddle"), "pip install paddle2onnx"),
+        (("convert", "paddle", *samples), "pip install paddle2onnx"),
         (("list", "--store", "nowhere"), "not a Kiln store"),
     ]:
         assert cause in cluster.kiln(*arguments, env={**LOCAL, "PATH": "/nonexistent"}, status=2)
@@ -139,5 +142,6 @@ def test_bad_usage_and_input_exit_with_2_and_write_nothing(cluster, samples, tmp
 
 @pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU")
 def test_cuda_without_a_card_is_refused(cluster):
-    assert "cuda" in cluster.kiln("convert", "relu.onnx", "--device", "cuda", env=LOCAL, status=3).lower()
+    flags = ("--allow-unproven", "--device", "cuda")
+    assert "cuda" in cluster.kiln("convert", "relu.onnx", *flags, env=LOCAL, status=3).lower()
     assert "cuda" in cluster.kiln("worker", "--device", "cuda:0", status=3).lower()

@@ -36,7 +36,7 @@ def test_names_stay_text(cluster, tmp_path):
     cluster.serve("--http", port)
     cluster.start_worker(runner=None)
     model = graphs.save_model(hostile_model(), tmp_path / "models" / f"{HOSTILE}.onnx")
-    rows = np.random.default_rng(0).standard_normal((16, 64), np.float32)
+    rows = np.random.default_rng(0).standard_normal((64, 64), np.float32)
     np.savez(model.with_suffix(".npz"), **{HOSTILE + " input": rows})
     np.savez(wrong := tmp_path / f"{HOSTILE}.npz", **{HOSTILE: rows})
 

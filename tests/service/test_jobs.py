@@ -92,19 +92,13 @@ def test_a_log_is_cut_at_its_limit(running):
     assert 15 << 20 < len(log) <= 16 << 20 and log.endswith("at its limit of 16 MiB)\n")
 
 
-def test_python_takes_arrays_and_warns_of_an_unproven_model(cluster, tmp_path):
+def test_python_takes_arrays(cluster, tmp_path):
     cluster.serve()
     model = write_model(tmp_path / "net/onnx/model.onnx")
     job = cluster.client.submit(model, {"file": [[1.0]], "allow_pickle": [[2.0]]}, smooth=False)
     assert job.status()["name"] == "net"
     with pytest.raises(KilnError, match="must map input names"):
         cluster.client.submit(model, [[1.0], [2.0]])
-    job.cancel()
-    cluster.start_worker()
-    job = cluster.submit('succeed; report unproven "${hash%% *}"')
-    job.wait()
-    with pytest.warns(UserWarning, match="is unproven: as scripted"):
-        job.fetch(tmp_path / "out.onnx")
 
 
 def test_tuning_choices_reach_later_jobs(running, tmp_path):
@@ -215,6 +209,8 @@ def test_a_missing_broker_or_worker_is_named(cluster):
     assert "no broker answers" in cluster.finish(command, 3)
     cluster.serve()
     worker = cluster.start_worker("--precision", "fp16", "--idle-exit", 1)
-    assert "no connected worker" in cluster.kiln("submit", cluster.model, "--precision", "fp8")
+    assert "no connected worker" in cluster.kiln(
+        "submit", cluster.model, "--allow-unproven", "--precision", "fp8"
+    )
     assert worker.wait(60) == 0
     assert cluster.client.status()["jobs"]["queued"] == 1

@@ -12,6 +12,8 @@ import pytest
 from support.cluster import is_running, until, write_model
 from support.graphs import mlp, save_model
 
+SUBMIT = ("submit", "--allow-unproven")
+
 
 class Hub(http.server.BaseHTTPRequestHandler):
     """Serves the server's `folder`, after playing out its `mishaps`, one a request."""
@@ -88,8 +90,8 @@ def test_the_token_goes_to_the_hub_alone(cluster, hub, tmp_path):
     (tmp_path / "home/token").write_text("saved\n")
     with serve_hub(hub.folder) as mirror:
         hub.mishaps.append(mirror.url)
-        cluster.kiln("submit", hub.source)
-    cluster.kiln("submit", hub.source, env={"HF_TOKEN": "given"})
+        cluster.kiln(*SUBMIT, hub.source)
+    cluster.kiln(*SUBMIT, hub.source, env={"HF_TOKEN": "given"})
     tokens = [request.headers["Authorization"] for request in hub.requests + mirror.requests]
     assert tokens == ["Bearer saved", "Bearer given", None]
 
@@ -97,18 +99,28 @@ def test_the_token_goes_to_the_hub_alone(cluster, hub, tmp_path):
 def test_a_proxy_is_used(cluster, hub):
     cluster.serve()
     with serve_hub(hub.folder) as proxy:
-        cluster.kiln("submit", hub.source, env={"http_proxy": proxy.url})
+        cluster.kiln(*SUBMIT, hub.source, env={"http_proxy": proxy.url})
     assert proxy.requests[0].path.startswith(hub.url) and not hub.requests
 
 
 def test_the_hubs_refusals_name_the_remedy(cluster, hub, tmp_path):
-    assert "404" in cluster.kiln("submit", "hf://owner/net/x.onnx", status=2)
+    assert "404" in cluster.kiln(*SUBMIT, "hf://owner/net/x.onnx", status=2)
     hub.mishaps.append(401)
-    assert "HF_TOKEN" in cluster.kiln("submit", hub.source, status=2)
-    assert "OWNER/REPO" in cluster.kiln("submit", "hf://owner/net", status=2)
-    assert "outside" in cluster.kiln("submit", "hf://owner/net/../x.onnx", status=2)
-    assert "HF_HUB_OFFLINE" in cluster.kiln("submit", hub.source, env={"HF_HUB_OFFLINE": "1"}, status=2)
+    assert "HF_TOKEN" in cluster.kiln(*SUBMIT, hub.source, status=2)
+    assert "OWNER/REPO" in cluster.kiln(*SUBMIT, "hf://owner/net", status=2)
+    assert "outside" in cluster.kiln(*SUBMIT, "hf://owner/net/../x.onnx", status=2)
+    assert "HF_HUB_OFFLINE" in cluster.kiln(*SUBMIT, hub.source, env={"HF_HUB_OFFLINE": "1"}, status=2)
     assert len(hub.requests) == 2 and not os.listdir(tmp_path / "tmp")
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hunter2/@x"])
+def test_a_password_in_the_endpoint_is_never_shown(cluster, hub, tmp_path, password):
+    cluster.serve()
+    (tmp_path / "list.json").write_text(json.dumps({"version": 1, "models": [{"model": "hf://a/b/c.onnx"}]}))
+    endpoint = {"HF_ENDPOINT": hub.url.replace("//", f"//me:{password}@")}
+    command = cluster.start("batch", "list.json", "-o", "out", "--allow-unproven", env=endpoint)
+    texts = [command.communicate()[1], *(path.read_text() for path in (tmp_path / "out").iterdir())]
+    assert len(texts) == 4 and all(hub.url in text and "hunter2" not in text for text in texts)
 
 
 def test_a_batch_downloads_once_for_all_precisions(running, hub, tmp_path):
@@ -134,22 +146,28 @@ def converter(tmp_path, monkeypatch):
 
 
 def test_a_batch_finds_a_paddle_models_samples(running, converter, tmp_path):
-    converter('for word; do case $word in --save_file=*) cp relu.onnx "${word#*=}";; esac; done')
+    copy = f'cp "{running.model}" "${{word#*=}}"'
+    converter(f"touch external_data; for word; do case $word in --save_file=*) {copy};; esac; done")
     running.script("succeed").rename(tmp_path / "zoo/net/samples.npz")
-    running.kiln("batch", "zoo", "-o", "out")
+    running.kiln(
+        "batch", "zoo", "-o", "out", env={"PATH": "." + os.environ["PATH"].removeprefix(str(tmp_path))}
+    )
     assert (tmp_path / "out/net.int8.onnx").read_bytes() == running.model.read_bytes()
+    assert not (tmp_path / "external_data").exists()
+    over_program = ("--allow-unproven", "--report", "zoo/net/inference.json")
+    assert "is an input" in running.kiln("convert", "zoo/net", *over_program, status=2)
 
 
 def test_the_converters_failure_is_quoted(cluster, converter):
     for script in ("seq 999; echo no op foo; exit 1", "echo [ERROR] no op foo; seq 999; kill -9 $$"):
         converter(script)
-        assert "no op foo" in cluster.kiln("submit", "zoo/net/inference.json", status=2)
+        assert "no op foo" in cluster.kiln(*SUBMIT, "zoo/net/inference.json", status=2)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_the_converter_dies_with_the_command(cluster, converter, tmp_path, number):
-    converter("echo $$ >pid.part; mv pid.part pid; exec sleep 100")
-    command = cluster.start("submit", "zoo/net")
+    converter(f"cd '{tmp_path}'; echo $$ >pid.part; mv pid.part pid; exec sleep 100")
+    command = cluster.start(*SUBMIT, "zoo/net")
     until((tmp_path / "pid").exists)
     command.send_signal(number)
     cluster.finish(command, -number)

@@ -41,7 +41,7 @@ def test_an_upload_outlasts_clean_up_and_a_restart(cluster, tmp_path):
     kill(cluster.broker)
     cluster.serve()
     assert call("put", **blob)[0]["received"] == 1 << 20
-    cluster.kiln("submit", "m.onnx")
+    cluster.kiln("submit", "m.onnx", "--allow-unproven")
     assert call("put", **blob)[0]["received"] == len(content)
 
 
@@ -69,7 +69,8 @@ def test_damage_is_found_and_never_handed_out(running, tmp_path):
 
 def test_the_quota_refuses_an_upload_with_the_cause(cluster, tmp_path):
     cluster.serve("--quota", "1M")
-    assert "--quota" in cluster.kiln("submit", write_model(tmp_path / "m.onnx", 2 << 20), status=3)
+    model = write_model(tmp_path / "m.onnx", 2 << 20)
+    assert "--quota" in cluster.kiln("submit", model, "--allow-unproven", status=3)
     job = cluster.submit("succeed")
     with pytest.raises(KilnError, match="cancel it first") as refusal:
         cluster.client.connection.call("remove", job=job.id)

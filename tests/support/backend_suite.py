@@ -64,7 +64,7 @@ def _find_fault(open_session, model, original, case):
 def convert_as_a_user(path):
     """The whole of `kiln convert --precision fp32`, with the case's data for samples."""
     with tempfile.TemporaryDirectory() as folder:
-        options = ("--precision", "fp32", "--threads", 1, "--quiet")
+        options = ("--precision", "fp32", "--threads", 1, "--quiet", "--allow-unproven")
         has_inputs = any(path.parent.glob("*/input_0.pb"))
         result = convert(folder, path, path.parent if has_inputs else None, *options)
         if "it holds NaN" in result.stderr:  # No sample may, so the inputs are generated.

@@ -46,8 +46,8 @@ class Conversion:
 def convert(folder, model, samples=None, *options, name="converted", timeout=300):
     """Runs `kiln convert` with its files and its store in `folder`.
 
-    `model` is a path or a ModelProto; `samples` is a path, a list of feeds, or None. Conversions
-    that share a folder share a store, and need different names.
+    `model` is a path or a ModelProto; `samples` is a path, a list of feeds, or None, which allows an
+    unproven result. Conversions that share a folder share a store, and need different names.
     """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -55,8 +55,7 @@ def convert(folder, model, samples=None, *options, name="converted", timeout=300
         model = save_model(model, folder / f"{name}-input" / "model.onnx")
     if isinstance(samples, list):
         samples = save_feeds(samples, folder / f"{name}-input" / "samples")
-    if samples is not None:
-        options = ("--samples", samples, *options)
+    options = ("--allow-unproven", *options) if samples is None else ("--samples", samples, *options)
 
     output, report = folder / f"{name}.onnx", folder / f"{name}.json"
     files = ("-o", output, "--report", report, "--store", folder / "store")

@@ -57,7 +57,7 @@ def judge(name, result, budget):
 def convert(name, precision, budget, sample_count, scratch, *others):
     folder = fetch(name)
     samples = load_feeds(folder / "samples", sample_count)
-    options = ("--precision", precision, "--max-error", budget, *others)
+    options = ("--precision", precision, "--max-error", budget, "--allow-unproven", *others)
     return kiln.convert(scratch, folder / "model.onnx", samples, *options, timeout=None)
 
 

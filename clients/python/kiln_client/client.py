@@ -14,20 +14,18 @@ import msgpack
 
 from .connection import Connection, KilnError, Message, Status, StrPath, describe
 from .inputs import Samples, model_files, model_name, sample_files
+from .options import Option, follow_recipe, option_texts
+from .outputs import MODEL, REPORT, check_output, save_model
 from .provider import open_session
 
-MODEL, REPORT, RECIPE = "model.onnx", "report.json", "recipe.json"
 UPLOAD_TRIES = 3
-
-
-def _option_text(value: str | float) -> str:
-    return ("on" if value else "off") if isinstance(value, bool) else str(value)
 
 
 @dataclass(frozen=True)
 class Job:
     connection: Connection
     id: str
+    allows_unproven: bool = False
 
     def status(self) -> Message:
         """The broker's description of it: state, stage, verdict and so on."""
@@ -58,23 +56,33 @@ class Job:
         report: Message = json.loads(b"".join(self.connection.read(self._outcome()[1][REPORT])))
         return report
 
-    def fetch(self, path: StrPath) -> Path:
-        """Writes the model, with any weights beside it. A rejected job raises; an unproven one warns."""
+    def fetch(self, path: StrPath, *, allow_unproven: bool = False) -> Path:
+        """Writes a verified model, with any weights beside it, and raises for any other.
+
+        With `allow_unproven`, here or in the `submit` that gave this object, an unproven one only warns.
+        """
         outcome, files = self._outcome()
         judgement = f"job {self.id} is {outcome['verdict']}: {outcome.get('reason', '')}"
-        if MODEL not in files:
+        is_unproven = outcome["verdict"] == "unproven"
+        if MODEL not in files or (is_unproven and not (allow_unproven or self.allows_unproven)):
+            if is_unproven:
+                way = "fetch" if MODEL in files else "submit"
+                judgement += (
+                    " More samples from real use, with varied answers, would prove it;"
+                    f" to take it as it is, {way} it with allow_unproven=True."
+                )
             raise KilnError(Status.NOT_FOUND, judgement)
-        if outcome["verdict"] != "verified":
+        if is_unproven:
             warnings.warn(judgement, stacklevel=2)
-        for name in files.keys() - {MODEL, REPORT, RECIPE}:
-            self.connection.download(files[name], Path(path).with_name(Path(name).name))
-        self.connection.download(files[MODEL], Path(path))
+        save_model(self.connection, self.id, files, Path(path))
         return Path(path)
 
-    def session(self, path: StrPath, device: str = "cpu", threads: int = 0) -> Any:
+    def session(
+        self, path: StrPath, device: str = "cpu", threads: int = 0, *, allow_unproven: bool = False
+    ) -> Any:
         """Waits, fetches the model to `path`, and opens it with Kiln's provider."""
         self.wait()
-        return open_session(self.fetch(path), device, threads)
+        return open_session(self.fetch(path, allow_unproven=allow_unproven), device, threads)
 
 
 class Client:
@@ -119,20 +127,29 @@ class Client:
         memory_mib: int = 0,
         timeout_s: int = 0,
         no_cache: bool = False,
-        **options: str | float,
+        output: StrPath | None = None,
+        **options: Option,
     ) -> Job:
         """Returns once the job is durable.
 
         `samples` is a path, an array with samples along its first axis, a mapping of input names to
         such arrays, or a list of whole feeds. `options` are the job options of the kiln command, as
-        `max_error`. A limit of 0 is the worker's default.
+        `max_error`; one that takes several values takes a list. A limit of 0 is the worker's default.
+        With `output`, the path that the model will be fetched to is checked before any work.
         """
+        texts = option_texts(options)
+        allows_unproven = texts.get("allow-unproven") == "true"
+        if samples is None and not allows_unproven:
+            raise KilnError(
+                Status.USAGE,
+                "without samples no result can be verified; give real inputs, or allow_unproven=True",
+            )
         model = Path(model)
         files = model_files(model)
         spec: Message = {
             "name": name or model_name(model),
             "model": f"model/{model.name}",
-            "options": {key.replace("_", "-"): _option_text(value) for key, value in options.items()},
+            "options": texts if recipe is None else follow_recipe(texts, Path(recipe)),
         }
         if recipe is not None:
             spec["recipe"] = "recipe/recipe.json"
@@ -142,14 +159,18 @@ class Client:
                 spec["samples"], more = sample_files(samples, Path(scratch))
                 files |= more
             spec["files"] = [describe(local, place) for place, local in files.items()]
-            return self._submit_spec(
+            if output is not None:
+                check_output(Path(output), files.values())
+            job = self._submit_spec(
                 spec, files, priority=priority, memory_mib=memory_mib, timeout_s=timeout_s, no_cache=no_cache
             )
+        return Job(self.connection, job.id, allows_unproven)
 
     def convert(self, model: StrPath, samples: Samples | None, output: StrPath, **options: Any) -> Any:
         """`submit` and `Job.session` in one call. The session runs on the job's `device`, if given."""
         device = "cuda" if options.get("device") == "cuda" else "cpu"
-        return self.submit(model, samples, **options).session(output, device, int(options.get("threads", 0)))
+        job = self.submit(model, samples, output=output, **options)
+        return job.session(output, device, int(options.get("threads") or 0))
 
     def _submit_spec(self, spec: Message, files: dict[str, Path], **fields: Any) -> Job:
         job = Job(self.connection, secrets.token_hex(8))

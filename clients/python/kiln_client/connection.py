@@ -1,10 +1,12 @@
 """Requests to a broker, and files to and from its store."""
 
+import contextlib
 import enum
 import hashlib
 import os
 import secrets
 import time
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ CHUNK_BYTES = 1 << 20
 MAX_PAYLOAD_BYTES = 2 << 20
 FIRST_CONTACT_S = 4.0
 STALL_S = 5.0  # After a partition a TCP connection can look alive for many minutes.
+UNWATCHED_MS = 50  # An answer that comes this soon spares the cost of a monitor.
 
 StrPath = str | os.PathLike[str]
 Message = dict[str, Any]
@@ -51,7 +54,7 @@ class KilnError(Exception):
 
 
 def _read_key(path: StrPath, kind: str) -> bytes:
-    for line in Path(path).read_text().splitlines():
+    for line in Path(path).read_text(encoding="utf-8-sig", errors="replace").splitlines():
         words = line.split()
         if len(words) >= 2 and words[0] == kind:
             return words[1].encode()
@@ -73,7 +76,11 @@ def describe(local: Path, path: str) -> Message:
 
 
 class Connection:
-    """Sends each request until it is answered: all are safe to repeat. For one thread at a time."""
+    """Sends each request until it is answered: all are safe to repeat. For one thread at a time.
+
+    The socket is monitored only within a call. libzmq blocks its I/O thread, and with it every socket
+    of the process, on a monitor that nobody reads.
+    """
 
     def __init__(
         self,
@@ -93,59 +100,86 @@ class Connection:
         self._last_id = 0
         self._was_up = False
         self._open()
+        self._connect()  # Only to check the endpoint: the first call connects anew, under a monitor.
+        self._socket.disconnect(endpoint)
 
     def _open(self) -> None:
         socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket, self._close_socket = socket, weakref.finalize(self, socket.close)
         socket.linger, socket.reconnect_ivl, socket.reconnect_ivl_max = 0, 20, 500
         socket.ipv6 = "[" in self.endpoint
         if self._keys:
             socket.curve_secretkey, socket.curve_serverkey = self._keys
             socket.curve_publickey = zmq.curve_public(self._keys[0])
-        events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_DISCONNECTED
-        self._events = socket.get_monitor_socket(events, f"inproc://kiln-{secrets.token_hex(8)}")
-        self._socket, self._is_up = socket, False
+        self._is_up = False
+
+    def _connect(self) -> None:
         try:
-            socket.connect(self.endpoint)
+            self._socket.connect(self.endpoint)
         except zmq.ZMQError as error:
-            self.close()
             raise KilnError(
                 Status.USAGE, f"'{self.endpoint}' is not an endpoint such as tcp://HOST:PORT or ipc://PATH"
             ) from error
 
     def close(self) -> None:
-        if not self._socket.closed:
-            self._socket.disable_monitor()
-            self._events.close(linger=0)
-            self._socket.close()
+        self._close_socket()
 
-    def _take_events(self) -> bool:
+    @contextlib.contextmanager
+    def _monitor(self) -> Iterator["zmq.Socket[bytes]"]:
+        kinds = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_DISCONNECTED
+        events = self._socket.get_monitor_socket(kinds, f"inproc://kiln-{secrets.token_hex(8)}")
+        try:
+            yield events
+        finally:
+            self._socket.disable_monitor()
+            events.close(linger=0)
+
+    def _take_events(self, events: "zmq.Socket[bytes]") -> bool:
         """Returns whether the connection came or went, so that a request may have been lost."""
         has_changed = False
-        while self._events.poll(0):
-            event = recv_monitor_message(self._events)["event"]
-            if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-                raise KilnError(Status.DENIED, f"the broker at {self.endpoint} does not accept this key")
+        while events.poll(0):
+            event = recv_monitor_message(events)["event"]
             self._is_up, has_changed = event == zmq.EVENT_HANDSHAKE_SUCCEEDED, True
             self._was_up |= self._is_up
+            if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                raise KilnError(Status.DENIED, f"the broker at {self.endpoint} does not accept this key")
         return has_changed
 
+    def _send(self, frames: list[bytes]) -> bool:
+        if self._is_up:
+            try:
+                self._socket.send_multipart(frames, zmq.NOBLOCK)
+            except zmq.Again:
+                self._is_up = False
+        return self._is_up
+
+    def _receive(self) -> tuple[Message, bytes] | None:
+        """None for the answer to an earlier request."""
+        control, *payload = self._socket.recv_multipart()
+        reply: Message = msgpack.unpackb(control)
+        return (reply, b"".join(payload)) if reply.pop("id") == self._last_id else None
+
     def _attempt(self, frames: list[bytes], deadline: float) -> tuple[Message, bytes] | None:
-        poller, is_sent = zmq.Poller(), False
-        poller.register(self._socket, zmq.POLLIN)
-        poller.register(self._events, zmq.POLLIN)
-        while True:
-            is_sent &= not self._take_events()
-            if self._is_up and not is_sent:
-                self._socket.send_multipart(frames)
-                is_sent = True
-            ready = dict(poller.poll(max(1, int(1000 * (deadline - time.monotonic())))))
-            if self._socket not in ready and time.monotonic() >= deadline:
-                return None
-            if self._socket in ready:
-                control, *payload = self._socket.recv_multipart()
-                reply: Message = msgpack.unpackb(control)
-                if reply.pop("id") == self._last_id:
-                    return reply, b"".join(payload)
+        is_sent = self._send(frames)
+        if is_sent and self._socket.poll(UNWATCHED_MS) and (answer := self._receive()):
+            return answer
+        if not is_sent:
+            self.close()
+            self._open()
+        with self._monitor() as events:
+            if not is_sent:
+                self._connect()
+            poller = zmq.Poller()
+            poller.register(self._socket, zmq.POLLIN)
+            poller.register(events, zmq.POLLIN)
+            while True:
+                is_sent &= not self._take_events(events)
+                is_sent = is_sent or self._send(frames)
+                ready = dict(poller.poll(max(1, int(1000 * (deadline - time.monotonic())))))
+                if self._socket in ready and (answer := self._receive()):
+                    return answer
+                if self._socket not in ready and time.monotonic() >= deadline:
+                    return None
 
     def _exchange(self, frames: list[bytes]) -> tuple[Message, bytes]:
         began, stall_s = time.monotonic(), STALL_S
@@ -153,18 +187,19 @@ class Connection:
             end = began + (self._patience_s if self._was_up else FIRST_CONTACT_S)
             if answer := self._attempt(frames, min(end, time.monotonic() + stall_s)):
                 return answer
+            stall_s *= 2 if self._is_up else 1  # It may just be a slow link or a busy broker.
+            self._is_up = False
             if time.monotonic() >= began + self._patience_s or not self._was_up:
                 raise KilnError(
                     Status.UNAVAILABLE, f"no broker answers at {self.endpoint}; check it and the keys"
                 )
-            stall_s *= 2 if self._is_up else 1  # It may just be a slow link or a busy broker.
-            self.close()
-            self._open()
 
     def call(self, op: str, payload: bytes = b"", **fields: object) -> tuple[Message, bytes]:
         """Returns the reply and its payload. A refusal is raised."""
         if len(payload) > MAX_PAYLOAD_BYTES:
             raise KilnError(Status.LIMIT, "a request's payload is limited to 2 MiB; use fewer files")
+        if self._socket.closed:
+            raise KilnError(Status.USAGE, "the client is closed")
         self._last_id += 1
         control = msgpack.packb({"v": PROTOCOL_VERSION, "id": self._last_id, "op": op, **fields})
         reply, payload = self._exchange([control, payload] if payload else [control])

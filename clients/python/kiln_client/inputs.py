@@ -58,8 +58,12 @@ def _save(feed: Feed, path: Path) -> None:
                 np.save(member, np.asarray(value), allow_pickle=False)
 
 
-def _is_array_file(path: Path) -> bool:
-    return path.suffix.lower() in (".npz", ".npy") and not path.name.startswith(".") and not path.is_dir()
+def _is_sample_file(path: Path) -> bool:
+    """Polygraphy's arrays are .npy files in base64. Other JSON, such as a configuration, has none."""
+    if path.name.startswith(".") or path.is_dir():
+        return False
+    suffix = path.suffix.lower()
+    return suffix in (".npz", ".npy") or (suffix == ".json" and b'"k05VTVBZ' in path.read_bytes())
 
 
 def sample_files(samples: Samples, scratch: Path) -> tuple[str, dict[str, Path]]:
@@ -80,8 +84,10 @@ def sample_files(samples: Samples, scratch: Path) -> tuple[str, dict[str, Path]]
     if not source.is_dir():
         return f"samples/{source.name}", {f"samples/{source.name}": source}
     paths = sorted(source.glob("test_data_set_*/input_*.pb"))
-    paths = paths or sorted(path for path in source.iterdir() if _is_array_file(path))
+    paths = paths or sorted(path for path in source.iterdir() if _is_sample_file(path))
     paths = paths or sorted(source.glob("input_*.pb"))
     if not paths:
-        raise KilnError(Status.INPUT, "there are no samples: no .npz, .npy or test_data_set_N")
+        raise KilnError(
+            Status.INPUT, "there are no samples: no .npz, .npy, test_data_set_N or Polygraphy's JSON"
+        )
     return "samples", {f"samples/{path.relative_to(source).as_posix()}": path for path in paths}

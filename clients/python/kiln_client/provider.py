@@ -18,7 +18,7 @@ def _find_library(device: str) -> Path:
         raise KilnError(
             Status.UNAVAILABLE, f"cannot find {library.name}; put kiln on the PATH or set KILN_PROVIDER_DIR"
         )
-    return library
+    return library.absolute()  # ONNX Runtime takes a relative path from its own folder.
 
 
 @functools.cache

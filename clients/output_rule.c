@@ -1,0 +1,311 @@
+#include "clients/output_rule.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "clients/receipts.h"
+#include "common/files.h"
+
+const char *const kiln_output_labels[KILN_OUTPUT_COUNT] = {"model", "recipe", "tuning", "page",
+                                                           "report"};
+
+/* A link counts, even one that leads nowhere. */
+static bool is_taken(const char *path)
+{
+    struct stat info;
+    return path && lstat(path, &info) == 0;
+}
+
+static bool is_link(const char *path)
+{
+    struct stat info;
+    return lstat(path, &info) == 0 && S_ISLNK(info.st_mode);
+}
+
+/* Empty unless it is a regular file that can be read. */
+static kiln_digest_hex hash_of(const char *path)
+{
+    struct stat info;
+    kiln_digest digest;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode) ||
+        kiln_sha256_file(path, &digest, &(kiln_error){0}) != KILN_OK)
+        return (kiln_digest_hex){""};
+    return kiln_digest_to_hex(&digest);
+}
+
+bool kiln_file_has_hash(const char *path, const char *hash)
+{
+    return *hash && strcmp(hash_of(path).text, hash) == 0;
+}
+
+const json_t *kiln_output_file(const json_t *view, kiln_output_part part)
+{
+    static const char *const names[KILN_OUTPUT_COUNT] = {[KILN_OUTPUT_MODEL] = KILN_OUTCOME_MODEL,
+                                                         [KILN_OUTPUT_RECIPE] = KILN_OUTCOME_RECIPE,
+                                                         [KILN_OUTPUT_REPORT] =
+                                                             KILN_OUTCOME_REPORT};
+    return names[part] ? kiln_files_find(json_object_get(view, "outcome"), names[part]) : NULL;
+}
+
+char *kiln_output_weights_path(const kiln_outputs *outputs, const json_t *file)
+{
+    static const char *const not_weights[] = {KILN_OUTCOME_MODEL, KILN_OUTCOME_REPORT,
+                                              KILN_OUTCOME_RECIPE, NULL};
+    const char *model = outputs->paths[KILN_OUTPUT_MODEL];
+    const char *name = kiln_path_name(kiln_field_text(file, "path"));
+    if (!model || kiln_name_index(not_weights, name) >= 0)
+        return NULL;
+    return kiln_format("%.*s%s", (int)(kiln_path_name(model) - model), model, name);
+}
+
+/* Neither need exist yet. */
+static bool name_one_file(const char *a, const char *b)
+{
+    char *a_folder = kiln_path_parent(a), *b_folder = kiln_path_parent(b);
+    bool is_same =
+        kiln_paths_are_one_file(a, b) || (strcmp(kiln_path_name(a), kiln_path_name(b)) == 0 &&
+                                          kiln_paths_are_one_file(a_folder, b_folder));
+    free(a_folder);
+    free(b_folder);
+    return is_same;
+}
+
+static kiln_status check_writable(const char *path, const kiln_parcel *inputs, kiln_error *err)
+{
+    struct stat info;
+    if (!*kiln_path_name(path) || (stat(path, &info) == 0 && !S_ISREG(info.st_mode)))
+        return kiln_fail(err, KILN_ERR_USAGE, "cannot write '%s': name a regular file", path);
+    if (inputs && kiln_parcel_holds(inputs, path))
+        return kiln_fail(err, KILN_ERR_USAGE, "%s is an input of the job; write somewhere else",
+                         path);
+
+    char *folder = kiln_path_parent(path);
+    kiln_status status = access(folder, W_OK | X_OK) == 0
+                             ? KILN_OK
+                             : kiln_fail_errno(err, KILN_ERR_USAGE, "cannot write in %s", folder);
+    free(folder);
+    return status;
+}
+
+static kiln_status check_paths(const kiln_outputs *outputs, kiln_error *err)
+{
+    for (int i = 0; i < KILN_OUTPUT_COUNT; i++) {
+        const char *path = outputs->paths[i];
+        if (path)
+            KILN_TRY(check_writable(path, outputs->inputs, err));
+        for (int j = 0; path && j < i; j++)
+            if (outputs->paths[j] && name_one_file(path, outputs->paths[j]))
+                return kiln_fail(err, KILN_ERR_USAGE, "the %s and the %s both name %s",
+                                 kiln_output_labels[j], kiln_output_labels[i], path);
+    }
+    return KILN_OK;
+}
+
+static kiln_status refuse_foreign(const char *path, kiln_error *err)
+{
+    return kiln_fail(err, KILN_ERR_USAGE,
+                     "%s exists, and is not known as Kiln's own result for this model; move it, "
+                     "or write somewhere else with -o",
+                     path);
+}
+
+static kiln_status check_signature(const char *path, const char *signature, kiln_error *err)
+{
+    kiln_bytes content;
+    if (!is_taken(path))
+        return KILN_OK;
+    if (is_link(path) || kiln_file_map(path, &content, err) != KILN_OK)
+        return refuse_foreign(path, err);
+    bool is_signed = memmem(content.data, content.size_bytes, signature, strlen(signature));
+    kiln_file_unmap(&content);
+    return is_signed ? KILN_OK : refuse_foreign(path, err);
+}
+
+/* Stands in for a receipt, which another machine or user may hold. A report under a name of the
+ * user's may have served for several models, so it must name the source as well. */
+static bool earlier_report_names(const kiln_outputs *outputs, const char *key, const char *hash)
+{
+    const char *path = outputs->paths[KILN_OUTPUT_REPORT], *source = outputs->origin.source_hash;
+    json_t *report = path ? json_load_file(path, 0, NULL) : NULL;
+    const json_t *hashes = json_object_get(report, "hashes");
+    bool names_it = strcmp(kiln_field_text(hashes, key), hash) == 0 &&
+                    (outputs->is_default[KILN_OUTPUT_REPORT] ||
+                     (source && strcmp(kiln_field_text(hashes, "source"), source) == 0));
+    json_decref(report);
+    return names_it;
+}
+
+static kiln_status check_earlier_result(const kiln_outputs *outputs, const char *path,
+                                        const char *report_key, kiln_error *err)
+{
+    if (!is_taken(path))
+        return KILN_OK;
+    kiln_digest_hex hash = hash_of(path);
+    if (is_link(path) || !*hash.text)
+        return refuse_foreign(path, err);
+    switch (kiln_receipt_look_up(hash.text, &outputs->origin)) {
+    case KILN_RECEIPT_SAME_MODEL:
+        return KILN_OK;
+    case KILN_RECEIPT_OTHER_MODEL:
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "%s is the result of another model of that name; move it, or write "
+                         "somewhere else with -o",
+                         path);
+    default:
+        return earlier_report_names(outputs, report_key, hash.text) ? KILN_OK
+                                                                    : refuse_foreign(path, err);
+    }
+}
+
+static kiln_status check_default(const kiln_outputs *outputs, kiln_output_part part,
+                                 kiln_error *err)
+{
+    const char *path = outputs->paths[part];
+    if (!path || !outputs->is_default[part])
+        return KILN_OK;
+    if (part == KILN_OUTPUT_MODEL || part == KILN_OUTPUT_RECIPE)
+        return check_earlier_result(outputs, path, part == KILN_OUTPUT_MODEL ? "result" : "recipe",
+                                    err);
+    return check_signature(path, part == KILN_OUTPUT_HTML ? "<title>Kiln" : "\"verdict\":", err);
+}
+
+kiln_status kiln_outputs_check(const kiln_outputs *outputs, kiln_error *err)
+{
+    KILN_TRY(check_paths(outputs, err));
+    for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++)
+        KILN_TRY(check_default(outputs, part, err));
+    return KILN_OK;
+}
+
+kiln_status kiln_outputs_check_extra(const char *path, const char *signature,
+                                     const kiln_parcel *inputs, kiln_error *err)
+{
+    if (kiln_parcel_holds(inputs, path))
+        return kiln_fail(err, KILN_ERR_INPUT,
+                         "%s is both an input and a result; write somewhere else", path);
+    return check_signature(path, signature, err);
+}
+
+/* Whoever fetches may not be who submitted, so an input is known only by its content. */
+static kiln_status check_not_submitted(const char *path, kiln_connection *connection,
+                                       const json_t *view, kiln_error *err)
+{
+    kiln_digest_hex hash = hash_of(path);
+    if (!*hash.text)
+        return KILN_OK;
+    json_t *reply;
+    KILN_TRY(
+        kiln_call(connection, "job",
+                  json_pack("{ss ss}", "job", kiln_field_text(view, "job"), "input", hash.text),
+                  &reply, err));
+    bool is_input = kiln_field_flag(reply, "is_input");
+    json_decref(reply);
+    return is_input ? kiln_fail(err, KILN_ERR_USAGE,
+                                "%s is an input of the job, or a copy of one; write somewhere else",
+                                path)
+                    : KILN_OK;
+}
+
+/* The worker chose this name, and the model holds it. */
+static kiln_status check_weights(const kiln_outputs *outputs, const char *path, const json_t *file,
+                                 kiln_error *err)
+{
+    if (!*kiln_path_name(path) || *kiln_path_name(path) == '.')
+        return kiln_fail(err, KILN_ERR_PROTOCOL, "the job's results include a hidden file, '%s'",
+                         kiln_field_text(file, "path"));
+    bool is_in_use = is_taken(path) && !kiln_file_has_hash(path, kiln_field_text(file, "hash"));
+    for (int i = 0; i < KILN_OUTPUT_COUNT; i++)
+        is_in_use |= outputs->paths[i] && name_one_file(path, outputs->paths[i]);
+    return is_in_use ? kiln_fail(err, KILN_ERR_USAGE,
+                                 "the model comes with a file that would replace %s; write it to "
+                                 "another folder",
+                                 path)
+                     : KILN_OK;
+}
+
+kiln_status kiln_outputs_check_job(const kiln_outputs *outputs, kiln_connection *connection,
+                                   const json_t *view, kiln_error *err)
+{
+    KILN_TRY(check_paths(outputs, err));
+    for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++) {
+        const char *path = outputs->paths[part];
+        bool may_be_refused = is_taken(path) && (outputs->is_default[part] || !outputs->inputs);
+        if (!may_be_refused ||
+            kiln_file_has_hash(path, kiln_field_text(kiln_output_file(view, part), "hash")))
+            continue;
+        if (!outputs->inputs)
+            KILN_TRY(check_not_submitted(path, connection, view, err));
+        KILN_TRY(check_default(outputs, part, err));
+    }
+
+    size_t index;
+    json_t *file;
+    json_array_foreach (json_object_get(json_object_get(view, "outcome"), "files"), index, file) {
+        char *path = kiln_output_weights_path(outputs, file);
+        kiln_status status = path ? check_weights(outputs, path, file, err) : KILN_OK;
+        free(path);
+        KILN_TRY(status);
+    }
+    return KILN_OK;
+}
+
+static char *aside_path(const char *path, int number)
+{
+    return number == 1 ? kiln_format("%s.previous", path)
+                       : kiln_format("%s.previous-%d", path, number);
+}
+
+/* Files that belong together get the same number. */
+static int free_aside_number(const kiln_outputs *outputs)
+{
+    for (int number = 1;; number++) {
+        bool is_free = true;
+        for (int i = 0; i < KILN_OUTPUT_COUNT; i++) {
+            char *aside = outputs->paths[i] ? aside_path(outputs->paths[i], number) : NULL;
+            is_free &= !is_taken(aside);
+            free(aside);
+        }
+        if (is_free)
+            return number;
+    }
+}
+
+kiln_status kiln_outputs_set_aside(const kiln_outputs *outputs, char **model, kiln_error *err)
+{
+    char *const *paths = outputs->paths;
+    *model = NULL;
+    if (!is_taken(paths[KILN_OUTPUT_MODEL]) && !is_taken(paths[KILN_OUTPUT_RECIPE]))
+        return KILN_OK;
+    int number = free_aside_number(outputs);
+    for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++) {
+        if (part == KILN_OUTPUT_TUNING || !is_taken(paths[part]))
+            continue;
+        char *aside = aside_path(paths[part], number);
+        kiln_status status =
+            rename(paths[part], aside) == 0
+                ? KILN_OK
+                : kiln_fail_errno(err, KILN_ERR_IO, "cannot rename %s to %s", paths[part], aside);
+        if (status == KILN_OK && part == KILN_OUTPUT_MODEL)
+            *model = aside;
+        else
+            free(aside);
+        KILN_TRY(status);
+    }
+    return KILN_OK;
+}
+
+kiln_status kiln_outputs_withdraw(const kiln_outputs *outputs, char **model, kiln_error *err)
+{
+    /* The recipe may be the user's by now, and the model still Kiln's. */
+    kiln_outputs own = *outputs;
+    for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++) {
+        const char *path = outputs->paths[part];
+        if (path && (check_writable(path, outputs->inputs, err) != KILN_OK ||
+                     check_default(outputs, part, err) != KILN_OK))
+            own.paths[part] = NULL;
+    }
+    *model = NULL;
+    return own.paths[KILN_OUTPUT_MODEL] ? kiln_outputs_set_aside(&own, model, err) : KILN_OK;
+}

@@ -1,0 +1,23 @@
+/* The parts of the rule in outputs.h that saving applies. */
+#ifndef KILN_CLIENTS_OUTPUT_RULE_H
+#define KILN_CLIENTS_OUTPUT_RULE_H
+
+#include "clients/outputs.h"
+
+bool kiln_file_has_hash(const char *path, const char *hash);
+
+/* The file of the job's outcome that goes to output `part`, or NULL. */
+const json_t *kiln_output_file(const json_t *view, kiln_output_part part);
+
+/* Where one of an outcome's files goes if it is the model's external data, or else NULL. Free it.
+ */
+char *kiln_output_weights_path(const kiln_outputs *outputs, const json_t *file);
+
+/* kiln_outputs_check, now that the job's results are known. */
+kiln_status kiln_outputs_check_job(const kiln_outputs *outputs, kiln_connection *connection,
+                                   const json_t *view, kiln_error *err);
+
+/* Renames the earlier model, and what goes with it. `*model` is NULL, or a path to free. */
+kiln_status kiln_outputs_set_aside(const kiln_outputs *outputs, char **model, kiln_error *err);
+
+#endif

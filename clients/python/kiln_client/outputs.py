@@ -1,0 +1,60 @@
+"""What a fetched model may replace: the rule of clients/outputs.h.
+
+The caller names the model's file, and no report is written, so two parts of it apply here: no input
+is written over, and a name that a worker chose replaces nothing.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
+
+from .connection import Connection, KilnError, Message, Status, describe
+
+MODEL, REPORT, RECIPE = "model.onnx", "report.json", "recipe.json"
+
+
+def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+    if path.exists() and not path.is_file():
+        raise KilnError(Status.USAGE, f"cannot write '{path}': name a regular file")
+    if path.exists() and any(path.samefile(each) for each in inputs):
+        raise KilnError(Status.USAGE, f"{path} is an input of the job; write somewhere else")
+    if not os.access(path.parent, os.W_OK | os.X_OK):
+        raise KilnError(Status.USAGE, f"cannot write in {path.parent}")
+
+
+def _hash_of(path: Path) -> str:
+    return describe(path, "")["hash"] if path.is_file() else ""
+
+
+def _missing_weights(files: Mapping[str, Message], path: Path) -> dict[Path, Message]:
+    missing = {}
+    for place, file in files.items():
+        name = PurePosixPath(place).name
+        if name in (MODEL, REPORT, RECIPE):
+            continue
+        if not name or name.startswith("."):
+            raise KilnError(Status.PROTOCOL, f"the job's results include a hidden file, '{place}'")
+        beside = path.with_name(name)
+        is_taken = os.path.lexists(beside)
+        if beside == path or (is_taken and _hash_of(beside) != file["hash"]):
+            raise KilnError(
+                Status.USAGE,
+                f"the model comes with a file that would replace {beside}; write it to another folder",
+            )
+        if not is_taken:
+            missing[beside] = file
+    return missing
+
+
+def save_model(connection: Connection, job: str, files: Mapping[str, Message], path: Path) -> None:
+    """Writes the model, after any weights beside it."""
+    check_output(path)
+    there = _hash_of(path)
+    if there not in ("", files[MODEL]["hash"]) and connection.call("job", job=job, input=there)[0].get(
+        "is_input"
+    ):
+        raise KilnError(
+            Status.USAGE, f"{path} is an input of the job, or a copy of one; write somewhere else"
+        )
+    for local, file in (_missing_weights(files, path) | {path: files[MODEL]}).items():
+        connection.download(file, local)

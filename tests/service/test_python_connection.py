@@ -1,0 +1,64 @@
+"""libzmq blocks on a socket monitor that nobody reads. Each case runs in a process of its own."""
+
+import os
+import subprocess
+import sys
+
+from support.cluster import ROOT, kill
+
+
+def start_python(cluster, code):
+    prologue = f"import gc, kiln_client\nendpoint = {cluster.endpoint!r}\n"
+    process = subprocess.Popen(
+        [sys.executable, "-uc", prologue + code],
+        env=os.environ | {"PYTHONPATH": str(ROOT / "clients/python")},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    assert process.stdout.readline() == "ready\n"
+    return process
+
+
+def finish(process):
+    try:
+        assert process.communicate("\n", timeout=60)[0] == "done\n"
+    finally:
+        kill(process)
+
+
+def test_a_dropped_client_does_not_wedge_later_ones(cluster):
+    cluster.serve()
+    code = """
+client = kiln_client.Client(endpoint)
+client.status()
+socket = client.connection._socket  # The last to be collected, as by chance it may be.
+del client
+gc.collect()
+input("ready\\n")
+kiln_client.Client(endpoint).status()
+print("done")"""
+    process = start_python(cluster, code)
+    kill(cluster.broker)
+    cluster.serve()
+    finish(process)
+
+
+def test_an_idle_client_closes_after_many_failed_handshakes(cluster):
+    cluster.serve()
+    code = """
+import socket, urllib.parse
+client = kiln_client.Client(endpoint)
+client.status()
+input("ready\\n")
+with socket.create_server(("127.0.0.1", urllib.parse.urlsplit(endpoint).port)) as tunnel:
+    tunnel.settimeout(20)
+    for _ in range(2200):  # More events than a monitor's queue holds.
+        tunnel.accept()[0].close()
+client.close()
+print("done")"""
+    quick = "real = kiln_client.Connection._connect\n"
+    quick += "def connect(self):\n    self._socket.reconnect_ivl = self._socket.reconnect_ivl_max = 1; real(self)\n"
+    process = start_python(cluster, quick + "kiln_client.Connection._connect = connect" + code)
+    kill(cluster.broker)
+    finish(process)
