@@ -76,7 +76,7 @@ def test_nothing_is_sent_to_another_users_listener(cluster, endpoint):
         listener.ipv6 = "[" in endpoint
         with as_other_user():
             listener.bind(endpoint)
-        commands = [cluster.start("submit", cluster.model), cluster.start("worker")]
+        commands = [cluster.start("submit", cluster.model, "--allow-unproven"), cluster.start("worker")]
         with as_other_user():  # An accepted socket is the user's who accepts it.
             for command in commands:
                 assert f"another user (uid {OTHER_USER}) listens" in cluster.finish(command, 3)
