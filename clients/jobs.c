@@ -128,7 +128,7 @@ bool kiln_job_is_fit(const json_t *view, bool allows_unproven)
            (allows_unproven || strcmp(kiln_field_text(view, "verdict"), "verified") == 0);
 }
 
-#define WHAT_PROVES "More samples from real use, with varied answers, would prove it"
+#define WHAT_PROVES "As a rule, more samples from real use, with varied answers, would prove it"
 
 const char *kiln_job_unproven_remedy(const json_t *view)
 {

@@ -188,9 +188,8 @@ kiln_status kiln_outputs_check_extra(const char *path, const char *signature,
     return check_signature(path, signature, err);
 }
 
-/* Whoever fetches may not be who submitted, so an input is known only by its content. */
-static kiln_status check_not_submitted(const char *path, kiln_connection *connection,
-                                       const json_t *view, kiln_error *err)
+kiln_status kiln_outputs_check_not_submitted(const char *path, kiln_connection *connection,
+                                             const json_t *view, kiln_error *err)
 {
     kiln_digest_hex hash = hash_of(path);
     if (!*hash.text)
@@ -236,7 +235,7 @@ kiln_status kiln_outputs_check_job(const kiln_outputs *outputs, kiln_connection 
             kiln_file_has_hash(path, kiln_field_text(kiln_output_file(view, part), "hash")))
             continue;
         if (!outputs->inputs)
-            KILN_TRY(check_not_submitted(path, connection, view, err));
+            KILN_TRY(kiln_outputs_check_not_submitted(path, connection, view, err));
         KILN_TRY(check_default(outputs, part, err));
     }
 

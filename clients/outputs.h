@@ -51,6 +51,11 @@ kiln_status kiln_outputs_check(const kiln_outputs *outputs, kiln_error *err);
 kiln_status kiln_outputs_check_extra(const char *path, const char *signature,
                                      const kiln_parcel *inputs, kiln_error *err);
 
+/* Refuses a file that is one of the job's inputs. Whoever fetches may not be who submitted, so it
+ * is known only by its content. */
+kiln_status kiln_outputs_check_not_submitted(const char *path, kiln_connection *connection,
+                                             const json_t *view, kiln_error *err);
+
 typedef struct {
     json_t *report;
     bool has_model;        /* Whether the job's model may be handed out, wanted or not. */

@@ -3,12 +3,6 @@
 #include "report/markup.h"
 #include "report/render.h"
 
-static const char page_head[] =
-    "<!doctype html><html lang=en><meta charset=utf-8>"
-    "<meta name=viewport content='width=device-width,initial-scale=1'>"
-    "<meta http-equiv=Content-Security-Policy content=\"default-src 'none';style-src "
-    "'unsafe-inline'\">\n";
-
 static bool has_rows(const json_t *report, const char *key)
 {
     return json_array_size(json_object_get(report, key)) > 0;
@@ -207,7 +201,7 @@ static const kiln_column declined_columns[] = {
 
 void kiln_render_html(const json_t *report, kiln_buffer *html)
 {
-    kiln_buffer_printf(html, "%s<style>%s</style>\n", page_head, kiln_html_style);
+    kiln_html_open_page(html);
     add_header(html, report);
     add_cards(html, report);
     add_charts(html, report);

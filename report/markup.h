@@ -5,8 +5,6 @@
 #include "report/fields.h"
 #include "report/render.h"
 
-extern const char kiln_html_style[];
-
 typedef enum {
     KILN_CELL_PLAIN,
     KILN_CELL_PROSE, /* May be long, and break anywhere. */

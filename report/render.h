@@ -12,6 +12,9 @@ void kiln_render_summary(const json_t *report, kiln_buffer *text);
 /* Appends one page that needs no script and no other file. */
 void kiln_render_html(const json_t *report, kiln_buffer *html);
 
+/* Appends all that comes before a page's title. It lets no script run. */
+void kiln_html_open_page(kiln_buffer *html);
+
 /* Appends someone else's text, safe in an element or a quoted attribute. */
 void kiln_html_text(kiln_buffer *html, const char *text);
 

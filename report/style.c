@@ -1,7 +1,13 @@
-/* The HTML page's style sheet. */
+/* The head and style sheet of every HTML page. */
 #include "report/markup.h"
 
-const char kiln_html_style[] =
+static const char head[] =
+    "<!doctype html><html lang=en><meta charset=utf-8>"
+    "<meta name=viewport content='width=device-width,initial-scale=1'>"
+    "<meta http-equiv=Content-Security-Policy content=\"default-src 'none';style-src "
+    "'unsafe-inline'\">\n";
+
+static const char style[] =
     ":root{color-scheme:light dark;--ink:#1c2128;--soft:#5b6470;--line:#d9dee4;--page:#fff;"
     "--card:#f5f7f9;--good:#17803d;--warn:#a15c00;--bad:#c22b2b;--blue:#3b7dd8}"
     "@media(prefers-color-scheme:dark){:root{--ink:#e4e8ed;--soft:#9aa4b0;--line:#363d46;"
@@ -40,3 +46,8 @@ const char kiln_html_style[] =
     "border-radius:5px;margin:0 5px 0 14px;background:var(--c)}"
     ".c0{--c:#8b949e}.c1{--c:var(--blue)}.c2{--c:#e08a1e}.c3{--c:#2aa198}.c4{--c:#a05cc8}"
     ".c5{--c:#d1547a}";
+
+void kiln_html_open_page(kiln_buffer *html)
+{
+    kiln_buffer_printf(html, "%s<style>%s</style>\n", head, style);
+}

@@ -198,8 +198,11 @@ static kiln_status check_job(batch *b, batch_job *job, kiln_error *err)
         if (packed.paths[i] && kiln_parcel_holds(packed.inputs, packed.paths[i]))
             kiln_parcel_spare(&b->inputs, packed.paths[i]);
 
-    if (kiln_job_check_provable(&b->order.options, kiln_argument(job->model, "samples"), err))
-        return kiln_fail_within(err, "found no samples beside it, or several to choose from");
+    if (!kiln_argument(job->model, "samples") && !packed.allows_unproven)
+        return kiln_fail(
+            err, KILN_ERR_INPUT,
+            "it has no samples, or several files that might be; put one beside it, name them with "
+            "--samples or in a manifest, or take an unproven model with --allow-unproven");
     return kiln_outputs_check(&job->outputs, err);
 }
 

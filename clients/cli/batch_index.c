@@ -1,103 +1,87 @@
 #include "clients/cli/batch_index.h"
 
-#include <locale.h>
 #include <stdio.h>
 #include <string.h>
-#include <wchar.h>
 
 #include "common/files.h"
-#include "protocol/message.h"
+#include "report/figures.h"
+#include "report/grid.h"
 #include "report/render.h"
 
-enum { INDEX_SCHEMA = 1, SHOWN_COLUMNS = 6 };
+enum { INDEX_SCHEMA = 1 };
 
-/* The terminal and the page show the first few; the files of data have them all. */
-static const struct {
-    const char *key, *heading, *number_format;
-} columns[] = {
-    {"name", "Model", NULL},
-    {"precision", "Precision", NULL},
-    {"result", "Result", NULL},
-    {"rel_l2", "Error", "%.3g"},
-    {"speedup", "Speed-up", "%.2fx"},
-    {"lowered_macs", "Lowered", "%.2f"},
-    {"reason", NULL, NULL},
-    {"job", NULL, NULL},
-    {"model", NULL, NULL},
-    {"report", NULL, NULL},
-    {"samples", NULL, NULL},
-};
+/* New columns go at the end, since scripts count them. */
+static const char *const csv_columns[] = {
+    "name",   "precision",    "result",          "rel_l2",  "speedup", "lowered_macs",
+    "reason", "job",          "model",           "report",  "samples", "stock_speedup",
+    "noisy",  "source_bytes", "converted_bytes", "measure", "error",   "budget"};
+
+static void show_name(const json_t *row, kiln_buffer *text)
+{
+    kiln_buffer_printf(text, "%s", kiln_field_text(row, "name"));
+}
+
+static void show_result(const json_t *row, kiln_buffer *text)
+{
+    kiln_buffer_printf(text, "%s%s", kiln_field_text(row, "result"),
+                       kiln_field_flag(row, "earlier_verifier") ? " (earlier verifier)" : "");
+}
+
+static void show_samples(const json_t *row, kiln_buffer *text)
+{
+    const char *samples = kiln_field_text(row, "samples");
+    kiln_buffer_printf(text, "%s", *samples ? samples : "none");
+}
+
+static const kiln_figure_column name_column = {"Model", show_name};
+static const kiln_figure_column result_column = {"Result", show_result};
+static const kiln_figure_column samples_column = {"Samples", show_samples};
+
+/* Those of the terminal and the page. */
+static const kiln_figure_column *const columns[] = {&name_column,
+                                                    &kiln_column_precision,
+                                                    &result_column,
+                                                    &kiln_column_error,
+                                                    &kiln_column_size,
+                                                    &kiln_column_speedup,
+                                                    &kiln_column_stock_speedup,
+                                                    &kiln_column_lowered,
+                                                    &samples_column};
 
 void kiln_batch_row_add_report(json_t *row, const json_t *report)
 {
-    json_t *worst = NULL, *output;
-    size_t index;
-    json_array_foreach (json_object_get(report, "outputs"), index, output) {
-        json_t *error = json_object_get(output, "rel_l2");
-        if (json_is_number(error) &&
-            (!worst || json_number_value(error) > json_number_value(worst)))
-            worst = error;
-    }
-    json_object_update_new(
-        row,
-        json_pack("{ss so sO? sO? sO?}", "result", kiln_field_text(report, "verdict"), "reason",
-                  kiln_printable_string(kiln_field_text(report, "reason")), "rel_l2", worst,
-                  "speedup", json_object_get(json_object_get(report, "latency"), "speedup"),
-                  "lowered_macs", json_object_get(json_object_get(report, "lowered"), "macs")));
-}
-
-typedef struct {
-    char text[4 * 128];
-} cell;
-
-static cell show_cell(const json_t *row, size_t column)
-{
-    cell shown;
-    const json_t *value = json_object_get(row, columns[column].key);
-    if (columns[column].number_format && json_is_number(value))
-        snprintf(shown.text, sizeof shown.text, columns[column].number_format,
-                 json_number_value(value));
-    else
-        snprintf(shown.text, sizeof shown.text, "%s",
-                 !row                    ? columns[column].heading
-                 : json_is_string(value) ? json_string_value(value)
-                                         : "-");
-    return shown;
-}
-
-/* The columns that it takes on a terminal. */
-static int width_of(const cell *shown)
-{
-    wchar_t wide[sizeof shown->text];
-    size_t length = mbstowcs(wide, shown->text, KILN_COUNT(wide));
-    int width = length == (size_t)-1 ? -1 : wcswidth(wide, length);
-    return width < 0 ? (int)strlen(shown->text) : width;
+    json_t *figures = kiln_figures_of(report);
+    json_object_set(row, "result", json_object_get(figures, "verdict"));
+    json_object_set_new(row, "reason", kiln_printable_string(kiln_field_text(report, "reason")));
+    json_object_del(figures, "verdict");
+    json_object_update_missing_new(row, figures);
 }
 
 void kiln_batch_index_print(const json_t *rows)
 {
-    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0), before = uselocale(utf8);
-    int widths[SHOWN_COLUMNS] = {0};
-    for (int is_printing = 0; is_printing < 2; is_printing++) {
-        for (size_t i = 0; i <= json_array_size(rows); i++) {
-            for (size_t c = 0; c < SHOWN_COLUMNS; c++) {
-                cell shown = show_cell(i ? json_array_get(rows, i - 1) : NULL, c);
-                widths[c] = KILN_MAX(widths[c], width_of(&shown) + 2);
-                if (is_printing && c + 1 < SHOWN_COLUMNS)
-                    printf("%s%*s", shown.text, widths[c] - width_of(&shown), "");
-                else if (is_printing)
-                    puts(shown.text);
-            }
-        }
+    json_t *grid = json_array();
+    for (size_t i = 0; i <= json_array_size(rows); i++) {
+        json_t *cells = json_array();
+        for (size_t c = 0; c < KILN_COUNT(columns); c++)
+            json_array_append_new(cells,
+                                  i ? kiln_figure_cell(columns[c], json_array_get(rows, i - 1))
+                                    : json_string(columns[c]->heading));
+        json_array_append_new(grid, cells);
     }
-    uselocale(before);
-    if (utf8)
-        freelocale(utf8);
+    kiln_buffer text = {0};
+    kiln_grid_text(grid, &text);
+    fputs(kiln_buffer_text(&text), stdout);
+    kiln_buffer_free(&text);
+    json_decref(grid);
 }
 
 static void append_csv_field(kiln_buffer *csv, const json_t *value)
 {
-    if (json_is_number(value))
+    if (json_is_boolean(value))
+        kiln_buffer_printf(csv, "%s", json_is_true(value) ? "true" : "false");
+    else if (json_is_integer(value))
+        kiln_buffer_printf(csv, "%lld", json_integer_value(value));
+    else if (json_is_number(value))
         kiln_buffer_printf(csv, "%.6g", json_number_value(value));
     const char *text = json_string_value(value);
     if (!text || !*text)
@@ -112,12 +96,12 @@ static void append_csv_field(kiln_buffer *csv, const json_t *value)
 static void render_csv(const json_t *rows, kiln_buffer *csv)
 {
     for (size_t i = 0; i <= json_array_size(rows); i++) {
-        for (size_t c = 0; c < KILN_COUNT(columns); c++) {
+        for (size_t c = 0; c < KILN_COUNT(csv_columns); c++) {
             if (i)
-                append_csv_field(csv, json_object_get(json_array_get(rows, i - 1), columns[c].key));
+                append_csv_field(csv, json_object_get(json_array_get(rows, i - 1), csv_columns[c]));
             else
-                kiln_buffer_printf(csv, "%s", columns[c].key);
-            kiln_buffer_printf(csv, "%s", c + 1 < KILN_COUNT(columns) ? "," : "\r\n");
+                kiln_buffer_printf(csv, "%s", csv_columns[c]);
+            kiln_buffer_printf(csv, "%s", c + 1 < KILN_COUNT(csv_columns) ? "," : "\r\n");
         }
     }
 }
@@ -137,7 +121,7 @@ static void append_html_row(kiln_buffer *html, const json_t *row)
     kiln_buffer_printf(html, "<tr class=\"");
     kiln_html_text(html, kiln_field_text(row, "result"));
     kiln_buffer_printf(html, "\">");
-    for (size_t c = 0; c < SHOWN_COLUMNS; c++) {
+    for (size_t c = 0; c < KILN_COUNT(columns); c++) {
         bool is_link = c == 0 && *page;
         kiln_buffer_printf(html, "<td>");
         if (is_link) {
@@ -145,31 +129,31 @@ static void append_html_row(kiln_buffer *html, const json_t *row)
             kiln_buffer_append_url_escaped(html, page, "");
             kiln_buffer_printf(html, "\">");
         }
-        kiln_html_text(html, show_cell(row, c).text);
+        json_t *cell = kiln_figure_cell(columns[c], row);
+        kiln_html_text(html, json_string_value(cell));
+        json_decref(cell);
         kiln_buffer_printf(html, "%s</td>", is_link ? "</a>" : "");
     }
-    kiln_buffer_printf(html, "<td>");
+    kiln_buffer_printf(html, "</tr><tr class=reason><td colspan=%zu>", KILN_COUNT(columns));
     kiln_html_text(html, kiln_field_text(row, "reason"));
     kiln_buffer_printf(html, "</td></tr>\n");
 }
 
 static void render_html(const json_t *rows, kiln_buffer *html)
 {
-    kiln_buffer_printf(
-        html,
-        "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>Kiln batch</title>\n"
-        "<style>body{font:15px/1.4 system-ui,sans-serif;margin:2rem}"
-        "table{border-collapse:collapse}th,td{padding:.35rem .8rem;text-align:left;"
-        "vertical-align:top;border-bottom:1px solid #ddd}th{white-space:nowrap}"
-        "td:nth-child(3){font-weight:600;color:#b3261e}"
-        ".verified td:nth-child(3){color:#17692f}.unproven td:nth-child(3){color:#8a5a00}"
-        "td:last-child{color:#555}</style>\n<h1>Kiln batch</h1>\n<table>\n<tr>");
-    for (size_t c = 0; c < SHOWN_COLUMNS; c++)
-        kiln_buffer_printf(html, "<th>%s</th>", columns[c].heading);
-    kiln_buffer_printf(html, "<th>Reason</th></tr>\n");
+    kiln_html_open_page(html);
+    kiln_buffer_printf(html, "<title>Kiln batch</title>\n<style>body{max-width:1280px}"
+                             "td{border:0;padding-bottom:0}"
+                             "td:nth-child(3){font-weight:600;color:var(--tone,var(--bad))}"
+                             ".reason td{color:var(--soft);font-size:13px;padding:0 0 6px;"
+                             "border-bottom:1px solid var(--line);overflow-wrap:anywhere}</style>\n"
+                             "<h1>Kiln batch</h1>\n<section><div class=scroll><table>\n<tr>");
+    for (size_t c = 0; c < KILN_COUNT(columns); c++)
+        kiln_buffer_printf(html, "<th>%s</th>", columns[c]->heading);
+    kiln_buffer_printf(html, "</tr>\n");
     for (size_t i = 0; i < json_array_size(rows); i++)
         append_html_row(html, json_array_get(rows, i));
-    kiln_buffer_printf(html, "</table>\n</html>\n");
+    kiln_buffer_printf(html, "</table></div></section></html>\n");
 }
 
 /* A signature is what every version of that file holds. */

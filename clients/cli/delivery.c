@@ -110,8 +110,8 @@ void kiln_delivery_print(const kiln_outputs *outputs, const json_t *view, const 
 void kiln_delivery_explain(const json_t *view, const kiln_saved *saved)
 {
     if (!saved->has_model && strcmp(kiln_field_text(view, "verdict"), "unproven") == 0)
-        kiln_command_tell("no model is handed out without proof. %s",
-                          kiln_job_unproven_remedy(view));
+        kiln_command_tell("%s is unproven, so no model is handed out. %s",
+                          kiln_field_text(view, "name"), kiln_job_unproven_remedy(view));
     if (saved->set_aside_model)
         kiln_command_tell("the earlier model is kept as %s", saved->set_aside_model);
 }

@@ -18,6 +18,7 @@
     ROW(wait) \
     ROW(fetch) \
     ROW(report) \
+    ROW(compare) \
     ROW(list) \
     ROW(status) \
     ROW(logs) \

@@ -82,6 +82,22 @@ def test_a_file_that_kiln_never_wrote_stays(running, tmp_path, name):
     assert (tmp_path / "out" / name).read_text() == "mine" and running.json("list") == []
 
 
+def test_the_index_shows_size_both_speed_ups_and_noise(running, tmp_path):
+    figures = {"latency": {"speedup": 3.72, "stock_speedup": 0.98, "noisy": True}}
+    figures["size"] = {"source_bytes": 100_000_001, "converted_bytes": 107_000_001}
+    add_model(tmp_path / "zoo/a", f"extra=', {json.dumps(figures)[1:-1]}'; succeed")
+    table = running.kiln("batch", "zoo", "-o", "out")
+    for shown in ("107 MB (107%)", "3.72x (noisy)", "0.98x (noisy)", "a/samples.npz"):
+        assert shown in table and shown in (tmp_path / "out/index.html").read_text()
+    (record,) = csv.DictReader((tmp_path / "out/index.csv").read_text().splitlines())
+    assert (record["converted_bytes"], record["stock_speedup"], record["noisy"]) == (
+        "107000001",
+        "0.98",
+        "true",
+    )
+    assert rows_of(tmp_path / "out")["a"].items() >= (figures["latency"] | figures["size"]).items()
+
+
 def test_another_machine_can_redo_a_batch(running, tmp_path):
     for index, state in enumerate((tmp_path / "state", "/dev/null")):
         add_model(tmp_path / "zoo/a", f"succeed {index}")

@@ -7,7 +7,8 @@ with kiln_client.Client("tcp://127.0.0.1:7410") as client:
 """
 
 from .client import Client, Job
+from .compare import compare
 from .connection import Connection, KilnError, Status
 from .provider import open_session
 
-__all__ = ["Client", "Connection", "Job", "KilnError", "Status", "open_session"]
+__all__ = ["Client", "Connection", "Job", "KilnError", "Status", "compare", "open_session"]

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgpack
 
+from .compare import compare, names_a_file
 from .connection import Connection, KilnError, Message, Status, StrPath, describe
 from .inputs import Samples, model_files, model_name, sample_files
 from .options import Option, follow_recipe, option_texts
@@ -68,7 +69,7 @@ class Job:
             if is_unproven:
                 way = "fetch" if MODEL in files else "submit"
                 judgement += (
-                    " More samples from real use, with varied answers, would prove it;"
+                    " As a rule, more samples from real use, with varied answers, would prove it;"
                     f" to take it as it is, {way} it with allow_unproven=True."
                 )
             raise KilnError(Status.NOT_FOUND, judgement)
@@ -115,6 +116,21 @@ class Client:
     def job(self, id_or_name: str) -> Job:
         """By its id or the start of that, or the newest verified job of a model's name."""
         return Job(self.connection, self.connection.call("job", job=id_or_name, by_name=True)[0]["job"])
+
+    def compare(self, a: Job | StrPath, b: Job | StrPath) -> Message:
+        """What `kiln compare --json` prints. Each is a job, a version such as "net@3", or a report's file."""
+        operands: list[StrPath | Message] = []
+        known: dict[str, Message] = {}
+        for side, each in (("a", a), ("b", b)):
+            operand = each.id if isinstance(each, Job) else each
+            if names_a_file(operand):
+                operands.append(operand)
+                continue
+            view, _ = self.connection.call("job", job=operand, by_name=True)
+            operands.append(Job(self.connection, view["job"]).report())
+            known[side] = {"label": operand, "job": view["job"], "version": view.get("version")}
+        comparison = compare(*operands)
+        return comparison | {side: comparison[side] | more for side, more in known.items()}
 
     def submit(
         self,
