@@ -24,10 +24,7 @@ static inline void kiln_lowering_record(const kiln_lowering *lowering, const kil
         kiln_plan_set(lowering->applied, node->name, applied);
 }
 
-/* Asks for all that lowering `model` to `precision` can need. */
-void kiln_lower_request_stats(const kiln_model *model, kiln_precision precision, kiln_stats *stats);
-
-/* Runs the steps below, in their order. */
+/* Runs the step of each scheme, in the order of schemes/table.c. */
 kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err);
 
 /* Each step lowers the layers whose choice is its own, keeps their nodes' names, and notes those

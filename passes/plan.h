@@ -20,6 +20,19 @@ typedef struct {
 
 typedef KILN_VECTOR(kiln_layer) kiln_layers;
 
+/* Layers of one class tend to gain or lose time together. The likeliest to lose come first. */
+typedef enum {
+    KILN_LAYER_CLASS_TRANSPOSED,
+    KILN_LAYER_CLASS_DEPTHWISE,
+    KILN_LAYER_CLASS_THIN_CONV,
+    KILN_LAYER_CLASS_THIN_LINEAR,
+    KILN_LAYER_CLASS_CONV,
+    KILN_LAYER_CLASS_LINEAR,
+    KILN_LAYER_CLASS_COUNT
+} kiln_layer_class;
+
+extern const char *const kiln_layer_class_names[];
+
 typedef struct {
     const char *layer;
     kiln_choice choice;
@@ -37,6 +50,17 @@ typedef struct {
 
 /* Lists the layers of a fused model, in order. Free `layers->items`. */
 void kiln_layers_find(const kiln_model *model, kiln_layers *layers);
+
+static inline kiln_value *kiln_layer_weight(const kiln_layer *layer)
+{
+    return kiln_node_input(layer->node, layer->weight_slot);
+}
+
+/* Not for a table. */
+kiln_layer_class kiln_layer_class_of(const kiln_layer *layer);
+
+/* Did any sample run it? A table is taken to be reached. */
+bool kiln_layer_is_reached(const kiln_layer *layer, const kiln_stats *stats);
 
 kiln_plan *kiln_plan_create(kiln_precision precision);
 kiln_plan *kiln_plan_clone(const kiln_plan *plan);

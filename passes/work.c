@@ -40,6 +40,7 @@ void kiln_work_request_stats(const kiln_model *model, kiln_stats *stats)
             request(stats, kiln_node_output(node, 0));
         }
     }
+    kiln_conv_request_stats(model, KILN_PRECISION_FP32, stats);
 }
 
 static double elements(const kiln_value *value, const kiln_stats *stats)
@@ -91,6 +92,13 @@ double kiln_node_macs(const kiln_node *node, const kiln_stats *stats)
         return elements(x, stats) / size_of(x, -1, stats) *
                (elements(w, stats) + elements(kiln_node_input(node, 2), stats));
     return multiplying_family(node) ? results * fused_macs_per_result(node, stats) : 0;
+}
+
+double kiln_node_elements(const kiln_node *node, const kiln_stats *stats)
+{
+    const kiln_value *x = kiln_node_input(node, 0);
+    return (x && !x->constant ? elements(x, stats) : 0) +
+           elements(kiln_node_output(node, 0), stats);
 }
 
 static double fp32_bytes(const kiln_graph *graph)

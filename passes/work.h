@@ -7,8 +7,11 @@
 
 void kiln_work_request_stats(const kiln_model *model, kiln_stats *stats);
 
-/* A node's multiply-adds for one sample: those of products, convolutions and recurrent layers. */
+/* A node's multiply-adds for one sample: those of matmuls, convolutions and recurrent layers. */
 double kiln_node_macs(const kiln_node *node, const kiln_stats *stats);
+
+/* The elements of its first input and output for one sample, where it multiplies. */
+double kiln_node_elements(const kiln_node *node, const kiln_stats *stats);
 
 /* The bytes of the model's fp32 weights, a tied one counted once. */
 double kiln_model_fp32_bytes(const kiln_model *model);

@@ -9,11 +9,12 @@
 #include "passes/fuse/fuse.h"
 #include "passes/linear/linear.h"
 #include "passes/onnx.h"
-#include "passes/qdq/qdq.h"
 #include "passes/repair/repair.h"
+#include "passes/schemes/scheme.h"
 #include "workers/pipeline/deliver.h"
 #include "workers/pipeline/keep.h"
 #include "workers/pipeline/recipe.h"
+#include "workers/search/policy.h"
 
 /* A fault of repair shows on any sample. */
 enum { REPAIR_CHECK_SAMPLES = 2 };
@@ -127,13 +128,7 @@ static kiln_status observe(kiln_job *job, kiln_precision precision, kiln_error *
         return KILN_OK;
     kiln_job_enter(job, "observe", 0.3);
     job->stats->rowless_samples = kiln_job_tuning(job).count / 2;
-    for (kiln_precision p = 0; p < KILN_PRECISION_AUTO; p++)
-        if (kiln_search_considers(job, precision, p))
-            kiln_lower_request_stats(job->fused, p, job->stats);
-    if (job->has_fp16_activations)
-        kiln_lower_request_stats(job->fused, KILN_PRECISION_FP16, job->stats);
-    if (job->blank_plan->flat_qdq)
-        kiln_qdq_request_stats(job->fused, job->stats);
+    kiln_schemes_request_stats(&job->policy, job->fused, job->stats);
     return kiln_observe(job->fused, job->samples, kiln_job_tuning(job), &job->machine, job->stats,
                         err);
 }
@@ -169,11 +164,12 @@ static kiln_status check_layers_exist(const kiln_job *job, const kiln_plan *plan
 }
 
 /* Takes the recipe's plan and, if they suffice, its statistics. */
-static kiln_status replay(kiln_job *job, kiln_recipe *recipe, kiln_proposal *proposal,
+static kiln_status replay(kiln_job *job, kiln_recipe *recipe, kiln_search_result *proposal,
                           kiln_error *err)
 {
     KILN_TRY(check_layers_exist(job, recipe->plan, err));
-    *proposal = (kiln_proposal){recipe->precision, 1, .plans = {kiln_plan_clone(recipe->plan)}};
+    *proposal =
+        (kiln_search_result){recipe->precision, 1, .plans = {kiln_plan_clone(recipe->plan)}};
     if (kiln_recipe_needs_samples(recipe))
         return observe(job, recipe->precision, err);
     job->stats = recipe->stats;
@@ -181,17 +177,55 @@ static kiln_status replay(kiln_job *job, kiln_recipe *recipe, kiln_proposal *pro
     return KILN_OK;
 }
 
+static void log_search(void *job, const char *stage, double fraction, const char *line)
+{
+    if (line)
+        kiln_job_log(job, "%s", line);
+    else
+        kiln_job_enter(job, stage, fraction);
+}
+
+static kiln_status search(kiln_job *job, kiln_search_result *result, kiln_error *err)
+{
+    kiln_plan_evaluator *evaluator = kiln_plan_evaluator_create(
+        &(kiln_plan_evaluator_setup){job->fused, job->repaired, job->stats, job->cache, job->judge,
+                                     job->samples, &job->machine, job->budget});
+    kiln_search_input input = {.model = job->fused,
+                               .stats = job->stats,
+                               .blank_plan = job->blank_plan,
+                               .policy = &job->policy,
+                               .tuning = kiln_job_tuning(job),
+                               .evaluator = evaluator,
+                               .budget = job->budget,
+                               .has_metric = job->options->metric != NULL,
+                               .time_limit_s = job->options->time_limit_s,
+                               .log = log_search,
+                               .log_context = job};
+    kiln_status status = kiln_search(&input, result, err);
+    kiln_plan_evaluator_destroy(evaluator);
+    KILN_EACH (t, result->trials)
+        kiln_report_add_plan(job->report, &(kiln_report_plan){t->label, t->error, t->bound, t->ms,
+                                                              t->lowered_macs, t->chosen});
+    KILN_EACH (advice, result->advice)
+        kiln_report_add_advice(job->report, "%s", *advice);
+    if (result->reason) {
+        kiln_report_set_model(job->report, job->fused);
+        kiln_report_reject(job->report, "%s", result->reason);
+    }
+    return status;
+}
+
 static kiln_status plan_and_deliver(kiln_job *job, kiln_recipe *recipe, kiln_error *err)
 {
-    kiln_proposal proposal = {0};
+    kiln_search_result proposal = {0};
     kiln_status status = recipe->plan ? replay(job, recipe, &proposal, err)
                                       : observe(job, job->options->precision, err);
     if (status == KILN_OK && !recipe->plan)
-        status = kiln_search(job, &proposal, err);
+        status = search(job, &proposal, err);
 
     bool delivered = false;
     kiln_digest result;
-    if (status == KILN_OK && proposal.count) {
+    if (status == KILN_OK && proposal.plan_count) {
         json_object_set_new(job->report, "precision",
                             json_string(kiln_precision_names[proposal.precision]));
         status = kiln_job_deliver(job, &proposal, &delivered, &result, err);
@@ -200,7 +234,7 @@ static kiln_status plan_and_deliver(kiln_job *job, kiln_recipe *recipe, kiln_err
         kiln_report_add_advice(
             job->report, "These are not the bytes that the recipe first gave: it was edited, or "
                          "made by another version or on another kind of processor.");
-    kiln_proposal_free(&proposal);
+    kiln_search_result_free(&proposal);
     return status;
 }
 
@@ -223,32 +257,21 @@ static kiln_status run_stages(kiln_job *job, kiln_recipe *recipe, kiln_error *er
     return status;
 }
 
-/* On a GPU, fp32 between the layers would cost more time than quantising them saves. */
-static bool wants_fp16_activations(const kiln_job *job)
-{
-    const char *asked = job->options->activations;
-    return !job->blank_plan->flat_qdq &&
-           (asked ? strcmp(asked, "fp16") == 0 : job->machine.device == KILN_DEVICE_CUDA);
-}
-
 /* A recipe settles all but the budget. Its seed is kept so that the samples which tuned it are not
  * held out this time. */
 static void configure(kiln_job *job, const kiln_recipe *recipe)
 {
     const kiln_job_options *options = job->options;
-    kiln_precision precision = recipe->plan ? recipe->precision : options->precision;
-    bool speed_by_default = precision == KILN_PRECISION_INT8 || precision == KILN_PRECISION_INT16 ||
-                            precision == KILN_PRECISION_AUTO;
+    kiln_policy *policy = &job->policy;
+    if (recipe->plan) {
+        policy->precision = recipe->precision;
+        policy->flat_qdq = recipe->plan->flat_qdq;
+        policy->fp16_activations = recipe->plan->precision == KILN_PRECISION_FP16;
+        policy->for_speed = options->goal == KILN_GOAL_SPEED;
+    }
+    kiln_precision precision = policy->precision;
     job->blank_plan = kiln_plan_create(precision);
-    job->blank_plan->flat_qdq =
-        recipe->plan ? recipe->plan->flat_qdq : options->format == KILN_FORMAT_QDQ;
-
-    /* The flat format is for other runtimes, whose speed cannot be measured here. */
-    job->for_speed = options->goal == KILN_GOAL_DEFAULT
-                         ? speed_by_default && !recipe->plan && !job->blank_plan->flat_qdq
-                         : options->goal == KILN_GOAL_SPEED;
-    job->has_fp16_activations =
-        recipe->plan ? recipe->plan->precision == KILN_PRECISION_FP16 : wants_fp16_activations(job);
+    job->blank_plan->flat_qdq = policy->flat_qdq;
     job->seed = recipe->plan ? recipe->seed : options->seed;
     job->budget = options->max_error >= 0 ? options->max_error
                   : recipe->plan          ? recipe->budget
@@ -270,16 +293,14 @@ static kiln_status copy_tuning(const char *from, const char *to, kiln_error *err
 kiln_status kiln_convert(const kiln_conversion *c, kiln_error *err)
 {
     const kiln_job_options *options = &c->options;
-    if (options->format == KILN_FORMAT_QDQ && options->precision != KILN_PRECISION_INT8)
-        return kiln_fail(err, KILN_ERR_USAGE, "--format qdq goes only with --precision int8");
-    if (options->format == KILN_FORMAT_QDQ && options->activations &&
-        strcmp(options->activations, "fp32") != 0)
-        return kiln_fail(err, KILN_ERR_USAGE, "--format qdq goes only with --activations fp32");
+    kiln_policy policy;
+    KILN_TRY(kiln_policy_read(options, c->device, c->samples_path != NULL, &policy, err));
 
     char *tuning_path =
         c->device == KILN_DEVICE_CUDA ? kiln_format("%s/" KILN_RESULT_TUNING, c->results) : NULL;
     kiln_job job = {.conversion = c,
                     .options = options,
+                    .policy = policy,
                     .machine = {c->device, c->device_index,
                                 options->threads ? options->threads : c->threads, tuning_path,
                                 options->autotune},

@@ -84,7 +84,7 @@ static kiln_status time_result(kiln_job *job, const attempt *a, double *speedup,
     if (status == KILN_OK)
         status = kiln_time_sessions(sessions, count, job->samples, &job->machine, timing_s,
                                     latencies, err);
-    if (status == KILN_OK && job->for_speed &&
+    if (status == KILN_OK && job->policy.for_speed &&
         latencies[1].speedup < close_call_speedup * least_speedup(a))
         status = kiln_time_sessions(sessions, count, job->samples, &job->machine,
                                     close_call_timing_s, latencies, err);
@@ -128,7 +128,7 @@ static void describe_method(const kiln_choice *choice, kiln_buffer *text)
         kiln_buffer_printf(text, ", compensated");
 }
 
-static void report_layers(const kiln_job *job, const kiln_proposal *proposal, const attempt *a)
+static void report_layers(const kiln_job *job, const kiln_search_result *proposal, const attempt *a)
 {
     static const char *const kinds[] = {"linear", "convolution", "table"};
     kiln_layers layers = {0};
@@ -171,7 +171,7 @@ static void report_safer_plan(kiln_job *job, const attempt *a, size_t index)
                                              a->shares.macs, true});
 }
 
-static void report_attempt(kiln_job *job, const kiln_proposal *proposal, const attempt *a,
+static void report_attempt(kiln_job *job, const kiln_search_result *proposal, const attempt *a,
                            size_t index)
 {
     kiln_report_set_verification(job->report, &a->verification);
@@ -182,10 +182,10 @@ static void report_attempt(kiln_job *job, const kiln_proposal *proposal, const a
     report_layers(job, proposal, a);
     json_object_set_new(
         job->report, "attempt",
-        json_pack("{s:i, s:i}", "number", (int)index + 1, "of", (int)proposal->count));
+        json_pack("{s:i, s:i}", "number", (int)index + 1, "of", (int)proposal->plan_count));
 }
 
-static kiln_status write_recipe(kiln_job *job, const kiln_proposal *proposal, const attempt *a,
+static kiln_status write_recipe(kiln_job *job, const kiln_search_result *proposal, const attempt *a,
                                 kiln_error *err)
 {
     kiln_recipe recipe = {.precision = proposal->precision,
@@ -206,7 +206,7 @@ static kiln_status write_recipe(kiln_job *job, const kiln_proposal *proposal, co
 }
 
 /* A model that is right must also be of some use. */
-static kiln_status accept(kiln_job *job, const kiln_proposal *proposal, const attempt *a,
+static kiln_status accept(kiln_job *job, const kiln_search_result *proposal, const attempt *a,
                           bool *accepted, kiln_error *err)
 {
     const char *precision = kiln_precision_names[proposal->precision];
@@ -217,7 +217,8 @@ static kiln_status accept(kiln_job *job, const kiln_proposal *proposal, const at
     }
     double speedup;
     KILN_TRY(time_result(job, a, &speedup, err));
-    if (must_lower && job->for_speed && a->shares.macs < token_share && speedup < token_speedup) {
+    if (must_lower && job->policy.for_speed && a->shares.macs < token_share &&
+        speedup < token_speedup) {
         kiln_report_reject(
             job->report,
             "Only %.0f%% of the multiply-adds are both within budget and faster in %s "
@@ -226,7 +227,7 @@ static kiln_status accept(kiln_job *job, const kiln_proposal *proposal, const at
             100 * a->shares.macs, precision, speedup);
         return KILN_OK;
     }
-    if (must_lower && job->for_speed && speedup < 1) {
+    if (must_lower && job->policy.for_speed && speedup < 1) {
         kiln_report_reject(
             job->report,
             "In %s the model is within budget, but runs at only %.2f times the speed "
@@ -238,19 +239,20 @@ static kiln_status accept(kiln_job *job, const kiln_proposal *proposal, const at
     return write_recipe(job, proposal, a, err);
 }
 
-kiln_status kiln_job_deliver(kiln_job *job, const kiln_proposal *proposal, bool *delivered,
+kiln_status kiln_job_deliver(kiln_job *job, const kiln_search_result *proposal, bool *delivered,
                              kiln_digest *result, kiln_error *err)
 {
     attempt a = {0};
     kiln_status status = KILN_OK;
     *delivered = false;
-    for (size_t i = 0; i < proposal->count; i++) {
+    for (size_t i = 0; i < proposal->plan_count; i++) {
         a.plan = proposal->plans[i];
         if ((status = write_and_verify(job, &a, err)) != KILN_OK)
             break;
-        kiln_job_log(job, "plan %zu of %zu: %s", i + 1, proposal->count, a.verification.reason);
+        kiln_job_log(job, "plan %zu of %zu: %s", i + 1, proposal->plan_count,
+                     a.verification.reason);
         bool passed = a.verification.verdict != KILN_REJECTED;
-        if (passed || i + 1 == proposal->count) {
+        if (passed || i + 1 == proposal->plan_count) {
             report_attempt(job, proposal, &a, i);
             if (passed)
                 status = accept(job, proposal, &a, delivered, err);

@@ -3,6 +3,7 @@
 #define KILN_WORKERS_PIPELINE_JOB_H
 
 #include "passes/lower.h"
+#include "passes/schemes/policy.h"
 #include "passes/work.h"
 #include "verify/judge.h"
 #include "verify/report.h"
@@ -13,8 +14,7 @@ typedef struct {
     const kiln_conversion *conversion;
     const kiln_job_options *options;
     double budget;
-    bool for_speed;
-    bool has_fp16_activations; /* Between int8 and fp8 layers. */
+    kiln_policy policy;
     int seed;
     kiln_machine machine;
     json_t *report;
@@ -43,13 +43,6 @@ kiln_status kiln_job_lower(const kiln_job *job, const kiln_plan *plan, kiln_mode
 
 /* Opens the repaired fp32 model on the job's device: what every speed-up is measured against. */
 kiln_status kiln_job_open_baseline(const kiln_job *job, kiln_session **session, kiln_error *err);
-
-/* The precision of the nodes between layers of `precision`. */
-static inline kiln_precision kiln_job_between_layers(const kiln_job *job, kiln_precision precision)
-{
-    bool is_quantised = precision == KILN_PRECISION_INT8 || precision == KILN_PRECISION_FP8;
-    return is_quantised && job->has_fp16_activations ? KILN_PRECISION_FP16 : precision;
-}
 
 static inline kiln_sample_set kiln_job_tuning(const kiln_job *job)
 {

@@ -1,141 +1,208 @@
-#include "workers/search/search.h"
-
 #include <math.h>
 #include <stdio.h>
 
 #include "common/clock.h"
-#include "workers/search/climb.h"
+#include "workers/search/tuner.h"
 
 /* The share of the error of the plan before that each safer one is predicted to have. A plan that
  * misses on the held-out samples usually misses narrowly; the last is there so that a job is not
  * lost. */
 static const double safer_shares[KILN_MAX_PLANS] = {0.88, 0.6};
 
-static void propose(kiln_climb *s, kiln_proposal *proposal)
+/* Under `auto`, a precision must be this much faster than an earlier one to replace it. */
+static const double least_rival_speedup = 1.03;
+
+#define ADVISE(result, ...)                                                                        \
+    KILN_ARENA_PUSH((result)->arena, (result)->advice,                                             \
+                    kiln_arena_format((result)->arena, __VA_ARGS__))
+
+static void propose(kiln_tuner *t, kiln_search_result *result)
 {
-    const kiln_ladders *ladders = &s->state.ladders;
-    proposal->precision = s->state.precision;
-    for (size_t at = s->position; at < s->ascent.count && proposal->count < KILN_MAX_PLANS;
-         at = kiln_ascent_find(&s->ascent, at + 1, at, safer_shares[proposal->count - 1])) {
-        kiln_ascent_rungs(&s->ascent, at, ladders->count, s->rungs);
-        proposal->plans[proposal->count++] = kiln_search_plan(&s->state, s->rungs);
+    for (size_t at = t->chosen.position;
+         at < t->promotions.count && result->plan_count < KILN_MAX_PLANS;
+         at =
+             kiln_promotions_find(&t->promotions, at + 1, at, safer_shares[result->plan_count - 1]))
+        result->plans[result->plan_count++] = kiln_tuner_plan(t, kiln_tuner_picks(t, at));
+    result->layer_errors = kiln_arena_alloc(result->arena, t->layers.count, sizeof(double));
+    for (size_t i = 0; i < t->layers.count; i++) {
+        kiln_search_layer *layer = &t->layers.items[i];
+        result->layer_errors[i] = sqrt(layer->sensitivity * kiln_first_candidate(layer)->noise);
     }
-    proposal->layer_errors = kiln_alloc(ladders->count, sizeof(double));
-    for (size_t i = 0; i < ladders->count; i++)
-        proposal->layer_errors[i] = sqrt(ladders->items[i].gain * ladders->items[i].rungs[0].noise);
-    s->tried.items[s->chosen_index].chosen = true;
+    result->trials.items[t->chosen.index].chosen = true;
 }
 
-/* Says what a larger budget would buy, and rejects the job if no plan met this one. */
-static void explain(const kiln_climb *s)
+static const char *why_no_plan(const kiln_tuner *t)
 {
-    const kiln_job *job = s->state.job;
-    const char *precision = kiln_precision_names[s->state.precision];
-    if (!kiln_climb_found_a_plan(s)) {
-        kiln_report_set_model(job->report, job->fused);
-        if (s->ascent.count)
-            kiln_report_reject(
-                job->report,
-                "No layer can go to %s within the budget of %g; with all lowered, the "
-                "error is %.3g. Keep fp32, or raise --max-error.",
-                precision, job->budget, s->boldest.error);
-        else
-            kiln_report_reject(job->report,
-                               "The model has no layer that can be lowered to %s. `kiln inspect` "
-                               "shows what it holds.",
-                               precision);
-    }
-    if (!s->position || !isfinite(s->boldest.bound))
+    const char *precision = kiln_precision_names[t->precision];
+    if (!t->promotions.count)
+        return kiln_arena_format(
+            t->result->arena,
+            "The model has no layer that can be lowered to %s. `kiln inspect` shows what it holds.",
+            precision);
+    return kiln_arena_format(t->result->arena,
+                             "No layer can go to %s within the budget of %g; with all lowered, the "
+                             "error is %.3g. Keep fp32, or raise --max-error.",
+                             precision, t->input->budget, t->boldest.score.error);
+}
+
+/* Says what a larger budget would buy. */
+static void advise(const kiln_tuner *t, kiln_search_result *result)
+{
+    const kiln_plan_score *boldest = &t->boldest.score;
+    if (!t->chosen.position || !isfinite(boldest->bound))
         return;
-    if (s->boldest.bound <= job->budget) {
-        kiln_report_add_advice(job->report,
-                               "A few layers were promoted to leave a margin for rare samples; "
-                               "--max-error %.2g would lower them all.",
-                               s->boldest.erratic_bound / KILN_ERRATIC_SHARE * 1.05);
+    if (boldest->bound <= t->input->budget) {
+        ADVISE(result,
+               "A few layers were promoted to leave a margin for rare samples; --max-error %.2g "
+               "would lower them all.",
+               boldest->heavy_tail_bound / KILN_ERRATIC_SHARE * 1.05);
         return;
     }
     char speed[64] = "";
-    if (isfinite(s->boldest_speedup))
-        snprintf(speed, sizeof speed, ", at %.2f times the speed of fp32", s->boldest_speedup);
-    kiln_report_add_advice(job->report,
-                           "--max-error %.2g would lower %.0f%% of the multiply-adds%s.",
-                           s->boldest.bound * 1.05, 100 * s->boldest.shares.macs, speed);
-    if (s->boldest.erratic_bound > job->budget)
-        kiln_report_add_advice(job->report,
-                               "Rare samples cause most of the error. If only a decision matters, "
-                               "such as the best class, --metric may let more be lowered.");
+    if (isfinite(t->boldest.speedup))
+        snprintf(speed, sizeof speed, ", at %.2f times the speed of fp32", t->boldest.speedup);
+    ADVISE(result, "--max-error %.2g would lower %.0f%% of the multiply-adds%s.",
+           boldest->bound * 1.05, 100 * boldest->shares.macs, speed);
+    if (boldest->heavy_tail_bound > t->input->budget)
+        ADVISE(result, "Rare samples cause most of the error. If only a decision matters, such as "
+                       "the best class, --metric may let more be lowered.");
 }
 
-/* By how much the plan that was found serves the goal. Only `auto` needs to know. */
-static kiln_status merit_of(kiln_climb *s, double *merit, kiln_error *err)
+/* The forced methods that a layer's first candidate lacks. */
+static unsigned unobeyed_by(kiln_search_layer *layer)
 {
-    *merit = 0;
-    if (!kiln_climb_found_a_plan(s))
+    const kiln_candidate *first = kiln_first_candidate(layer);
+    return layer->query.policy->overrides.forced &
+           ~(first->scheme ? kiln_candidate_methods(first) : 0);
+}
+
+/* The forced methods that no layer takes, though some are lowered. */
+static unsigned unobeyed_by_all(const kiln_tuner *t)
+{
+    unsigned unobeyed = ~0U;
+    bool lowers_any = false;
+    KILN_EACH (layer, t->layers) {
+        unobeyed &= unobeyed_by(layer);
+        lowers_any |= layer->candidates.count > 1;
+    }
+    return lowers_any ? unobeyed : 0;
+}
+
+static void note_exceptions(const kiln_tuner *t, kiln_search_result *result)
+{
+    const kiln_search_input *in = t->input;
+    unsigned unobeyed = 0;
+    KILN_EACH (layer, t->layers) {
+        const kiln_layer *found = &layer->query.layer;
+        bool is_exception = layer->candidates.count > 1 && found->kind != KILN_LAYER_TABLE &&
+                            !layer->is_slow && unobeyed_by(layer);
+        if (is_exception) {
+            unobeyed |= unobeyed_by(layer);
+            kiln_model_note(in->model, "plan", found->node, "%s cannot apply to it",
+                            kiln_method_flag(unobeyed_by(layer)));
+        } else if (!kiln_plan_keeps(in->blank_plan, found->node->name) &&
+                   !kiln_layer_is_reached(found, in->stats)) {
+            kiln_model_note(in->model, "plan", found->node,
+                            "no sample reached it, so it stays in fp32");
+        }
+    }
+    if (unobeyed)
+        ADVISE(result,
+               "%s cannot apply to every layer. The report's notes name the others, which were "
+               "lowered without it.",
+               kiln_method_flag(unobeyed));
+}
+
+static double gain_of(const kiln_tuner *t)
+{
+    return t->promotions.items[t->chosen.position].gain;
+}
+
+/* Does the plan that `t` found serve the goal better than that of `best`? A tie does not. */
+static kiln_status is_better(kiln_tuner *t, kiln_tuner *best, bool *wins, kiln_error *err)
+{
+    *wins = kiln_tuner_has_plan(t) && (!kiln_tuner_has_plan(best) || gain_of(t) > gain_of(best));
+    if (!t->input->policy->for_speed || !kiln_tuner_has_plan(t) || !kiln_tuner_has_plan(best))
         return KILN_OK;
-    kiln_ascent_rungs(&s->ascent, s->position, s->state.ladders.count, s->rungs);
-    if (s->state.job->for_speed)
-        return kiln_search_time(&s->state, s->rungs, merit, err);
-    for (size_t i = 0; i < s->state.ladders.count; i++)
-        *merit += s->state.ladders.items[i].rungs[s->rungs[i]].worth;
-    return KILN_OK;
+    double speedup;
+    kiln_plan *rival = kiln_tuner_plan(best, kiln_tuner_picks(best, best->chosen.position));
+    kiln_status status = kiln_tuner_prove_faster(t, kiln_tuner_picks(t, t->chosen.position), rival,
+                                                 least_rival_speedup, &speedup, err);
+    *wins = speedup > 0;
+    kiln_plan_destroy(rival);
+    return status;
 }
 
-bool kiln_search_considers(const kiln_job *job, kiln_precision requested, kiln_precision precision)
+static void start(kiln_tuner *t)
 {
-    if (requested != KILN_PRECISION_AUTO)
-        return precision == requested;
-    /* A CPU computes the float formats in fp32, so they can only make a model smaller. */
-    bool on_gpu = job->machine.device == KILN_DEVICE_CUDA;
-    return precision == KILN_PRECISION_INT8 || (precision == KILN_PRECISION_FP8 && on_gpu) ||
-           (precision == KILN_PRECISION_FP16 && (on_gpu || !job->for_speed));
+    const kiln_search_input *in = t->input;
+    in->log(in->log_context, "plan", 0.38, NULL);
+    t->between_layers = kiln_policy_between_layers(in->policy, t->precision, false);
+    t->layers = kiln_search_layers_build(
+        in, t->precision,
+        kiln_schemes_select(in->policy, t->precision, in->model, KILN_USE_IF_BETTER));
+    t->picks = kiln_alloc(t->layers.count, sizeof *t->picks);
 }
 
-kiln_status kiln_search(kiln_job *job, kiln_proposal *proposal, kiln_error *err)
+static void conclude(kiln_tuner *best, kiln_search_result *result)
 {
-    kiln_precision requested = job->options->precision;
-    if (requested == KILN_PRECISION_FP32) {
-        *proposal = (kiln_proposal){requested, 1, .plans = {kiln_plan_clone(job->blank_plan)}};
+    result->precision = best->precision;
+    if (kiln_tuner_has_plan(best))
+        propose(best, result);
+    else
+        result->reason = why_no_plan(best);
+    advise(best, result);
+    note_exceptions(best, result);
+    if (result->was_cut)
+        ADVISE(result, "--time-limit %g cut the search short; a longer one may lower more.",
+               best->input->time_limit_s);
+}
+
+kiln_status kiln_search(const kiln_search_input *input, kiln_search_result *result, kiln_error *err)
+{
+    *result = (kiln_search_result){input->policy->precision, .arena = kiln_arena_create()};
+    if (result->precision == KILN_PRECISION_FP32) { /* The job only repairs and fuses. */
+        result->plans[result->plan_count++] = kiln_plan_clone(input->blank_plan);
         return KILN_OK;
     }
 
-    double limit_s = job->options->time_limit_s, best_merit = -1;
+    double limit_s = input->time_limit_s;
     uint64_t deadline_ms = limit_s > 0 ? kiln_monotonic_ms() + (uint64_t)(limit_s * 1000) : 0;
-    kiln_climb searches[KILN_PRECISION_AUTO] = {0}, *best = NULL;
+    kiln_tuner tuners[KILN_PRECISION_COUNT] = {0}, *best = NULL;
+    unsigned unobeyed = 0;
     kiln_status status = KILN_OK;
-    for (kiln_precision p = 0; p < KILN_PRECISION_AUTO && status == KILN_OK; p++) {
-        if (!kiln_search_considers(job, requested, p))
+    for (kiln_precision p = 0; p < KILN_PRECISION_COUNT && status == KILN_OK; p++) {
+        if (!kiln_policy_considers(input->policy, p))
             continue;
-        kiln_climb *s = &searches[p];
-        double merit = 0;
-        s->state = (kiln_search_state){job, p, kiln_job_between_layers(job, p),
-                                       .deadline_ms = deadline_ms};
-        status = kiln_climb_run(s, err);
-        if (status == KILN_OK && requested == KILN_PRECISION_AUTO)
-            status = merit_of(s, &merit, err);
-        kiln_search_close_baseline(&s->state);
-        if (merit > best_merit)
-            best = s, best_merit = merit;
+        kiln_tuner *t = &tuners[p];
+        *t = (kiln_tuner){input, result, p, .deadline_ms = deadline_ms};
+        start(t);
+        if ((unobeyed = unobeyed_by_all(t)))
+            continue;
+        bool wins = true;
+        status = kiln_tune(t, err);
+        if (status == KILN_OK && best)
+            status = is_better(t, best, &wins, err);
+        best = wins ? t : best;
     }
-    if (status == KILN_OK && kiln_climb_found_a_plan(best))
-        propose(best, proposal);
-    if (status == KILN_OK)
-        explain(best);
+    if (status == KILN_OK && best)
+        conclude(best, result);
+    else if (status == KILN_OK)
+        status = kiln_fail(err, KILN_ERR_USAGE, "%s applies to no layer of this model in %s",
+                           kiln_method_flag(unobeyed), kiln_precision_names[result->precision]);
 
-    for (kiln_climb *s = searches; s < searches + KILN_COUNT(searches); s++) {
-        KILN_EACH (plan, s->tried)
-            kiln_report_add_plan(job->report, plan);
-        free(s->tried.items);
-        free(s->rungs);
-        free(s->ascent.items);
-        free(s->state.ladders.items);
+    for (kiln_tuner *t = tuners; t < tuners + KILN_COUNT(tuners); t++) {
+        free(t->picks);
+        free(t->promotions.items);
+        free(t->layers.items);
     }
     return status;
 }
 
-void kiln_proposal_free(kiln_proposal *proposal)
+void kiln_search_result_free(kiln_search_result *result)
 {
-    for (size_t i = 0; i < proposal->count; i++)
-        kiln_plan_destroy(proposal->plans[i]);
-    free(proposal->layer_errors);
-    *proposal = (kiln_proposal){0};
+    for (size_t i = 0; i < result->plan_count; i++)
+        kiln_plan_destroy(result->plans[i]);
+    kiln_arena_destroy(result->arena);
+    *result = (kiln_search_result){0};
 }

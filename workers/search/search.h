@@ -1,26 +1,58 @@
-/* Chooses how each layer is lowered, on the tuning samples alone. docs/search.md gives the method.
- */
+/* Chooses how each layer is lowered, on the tuning samples alone. docs/internals/search.md gives
+ * the method. */
 #ifndef KILN_WORKERS_SEARCH_SEARCH_H
 #define KILN_WORKERS_SEARCH_SEARCH_H
 
-#include "workers/pipeline/job.h"
+#include "passes/schemes/policy.h"
+#include "workers/search/evaluator.h"
 
 enum { KILN_MAX_PLANS = 3 };
 
-/* Ever safer plans, all fixed before any held-out sample is opened. */
+typedef struct {
+    kiln_model *model; /* Fused. The search adds notes to it. */
+    const kiln_stats *stats;
+    const kiln_plan *blank_plan; /* The nodes that stay in fp32. */
+    const kiln_policy *policy;
+    kiln_sample_set tuning;
+    kiln_plan_evaluator *evaluator;
+    double budget;
+    bool has_metric;
+    double time_limit_s; /* 0 for none. */
+
+    /* `stage` is "plan" or "search", `fraction` is of the whole job, and `line` may be NULL. */
+    void (*log)(void *context, const char *stage, double fraction, const char *line);
+    void *log_context;
+} kiln_search_input;
+
+typedef struct {
+    const char *label;
+    double error, bound;
+    double ms; /* NaN if it was not timed. */
+    double lowered_macs;
+    bool chosen;
+} kiln_search_trial;
+
 typedef struct {
     kiln_precision precision;
-    size_t count; /* Zero if no plan is worth trying; the report then says why. */
+
+    /* Ever safer plans, all fixed before any held-out sample is opened. If there are none, `reason`
+     * says why. */
+    size_t plan_count;
     kiln_plan *plans[KILN_MAX_PLANS];
-    double *
-        layer_errors; /* What lowering costs at the output, in kiln_layers_find's order; or NULL. */
-} kiln_proposal;
+    const char *reason;
 
-/* Would a job that asks for `requested` try `precision`? */
-bool kiln_search_considers(const kiln_job *job, kiln_precision requested, kiln_precision precision);
+    /* What lowering costs at the output, in kiln_layers_find's order; or NULL. */
+    double *layer_errors;
 
-/* Release the proposal, even after a failure. */
-kiln_status kiln_search(kiln_job *job, kiln_proposal *proposal, kiln_error *err);
-void kiln_proposal_free(kiln_proposal *proposal);
+    KILN_VECTOR(kiln_search_trial) trials;
+    KILN_VECTOR(const char *) advice;
+    bool was_cut;      /* By the time limit. */
+    kiln_arena *arena; /* Owns all but the plans. May be NULL. */
+} kiln_search_result;
+
+/* KILN_ERR_USAGE if no layer can obey an override. Release the result, even after a failure. */
+kiln_status kiln_search(const kiln_search_input *input, kiln_search_result *result,
+                        kiln_error *err);
+void kiln_search_result_free(kiln_search_result *result);
 
 #endif

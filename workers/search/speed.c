@@ -1,89 +1,88 @@
 /* Finds the layers that are slower when lowered. Whole models are timed, so the conversions at a
- * layer's edges count; layers are tried by kind, so that takes a few runs and not one a layer. */
-#include "workers/search/trial.h"
+ * layer's edges count; layers are tried by class, so that takes a few runs and not one a layer. */
+#include <math.h>
 
-typedef enum {
-    NO_KERNEL,
-    TRANSPOSED,
-    DEPTHWISE,
-    THIN_CONV,
-    THIN_LINEAR,
-    CONV,
-    LINEAR,
-    KIND_COUNT
-} kind;
+#include "workers/search/tuner.h"
 
-static const char *const kind_names[KIND_COUNT] = {
-    [TRANSPOSED] = "transposed convolutions",
-    [DEPTHWISE] = "depthwise convolutions",
-    [THIN_CONV] = "convolutions of few channels",
-    [THIN_LINEAR] = "narrow linear layers",
-    [CONV] = "convolutions",
-    [LINEAR] = "linear layers",
-};
+/* A smaller gain is not worth the larger file. */
+static const double least_speedup = 1.03;
 
-/* Below these sizes, quantising costs about as much as multiplying. */
-enum { THIN_CHANNELS = 16, THIN_FEATURES = 64 };
+/* Layers with less than this share of the multiply-adds, and of the elements read and written,
+ * cannot cost that much, whatever a clock says. */
+static const double least_share = 0.005;
 
-/* Smaller gains are within the noise of a short timing. */
-static const double least_gain = 1.03;
-
-static kind kind_of(const kiln_ladder *ladder)
+/* Two sessions of one model differ by where their memory lies, which no number of rounds averages
+ * out. So a win counts only if new sessions repeat it. */
+kiln_status kiln_tuner_prove_faster(const kiln_tuner *t, const size_t *picks,
+                                    const kiln_plan *rival, double margin, double *speedup,
+                                    kiln_error *err)
 {
-    const kiln_node *node = ladder->layer.node;
-    if (!kiln_ladder_has_kernel(ladder))
-        return NO_KERNEL;
-    const kiln_value *weight = kiln_node_input(node, ladder->layer.weight_slot);
-    int64_t least = KILN_MIN(kiln_value_dim(weight, 0), kiln_value_dim(weight, 1));
-    if (ladder->layer.kind == KILN_LAYER_LINEAR)
-        return least < THIN_FEATURES ? THIN_LINEAR : LINEAR;
-    if (kiln_node_is(node, "ConvTranspose"))
-        return TRANSPOSED;
-    if (least == 1 && kiln_node_int(node, "group", 1) > 1)
-        return DEPTHWISE;
-    return least < THIN_CHANNELS ? THIN_CONV : CONV;
+    *speedup = INFINITY;
+    for (int i = 0; i < 2 && *speedup > 0; i++) {
+        kiln_plan_timing timing;
+        KILN_TRY(kiln_tuner_time(t, picks, rival, margin, &timing, err));
+        *speedup = timing.speedup.low > margin ? fmin(*speedup, timing.speedup.low) : 0;
+    }
+    return KILN_OK;
 }
 
-static void drop(kiln_search_state *s, kind dropped, double gain)
+static bool is_member(kiln_search_layer *layer, kiln_layer_class class)
 {
-    KILN_EACH (ladder, s->ladders) {
-        if (kind_of(ladder) != dropped)
-            continue;
-        kiln_ladder_drop_kernels(ladder);
-        kiln_model_note(s->job->fused, "plan", ladder->layer.node,
-                        "the model is %.2f times as fast with its %s in fp32", gain,
-                        kind_names[dropped]);
-    }
+    return kiln_first_candidate(layer)->time_saved > 0 &&
+           kiln_layer_class_of(&layer->query.layer) == class;
 }
 
-kiln_status kiln_search_drop_slow_layers(kiln_search_state *s, kiln_error *err)
+static double share_of_work(const kiln_tuner *t, kiln_layer_class class)
 {
-    bool present[KIND_COUNT] = {0};
-    size_t kinds = 0;
-    KILN_EACH (ladder, s->ladders)
-        present[kind_of(ladder)] = true;
-    for (kind k = NO_KERNEL + 1; k < KIND_COUNT; k++)
-        kinds += present[k];
-    if (kinds < 2)
-        return KILN_OK; /* The final timing judges the one kind. */
-
-    double best, without = 0;
-    KILN_TRY(kiln_search_time(s, NULL, &best, err));
-    size_t *rungs = kiln_alloc(s->ladders.count, sizeof *rungs);
-    kiln_status status = KILN_OK;
-    for (kind k = NO_KERNEL + 1; k < KIND_COUNT && kinds > 1 && status == KILN_OK; k++) {
-        if (!present[k] || kiln_search_out_of_time(s))
-            continue;
-        for (size_t i = 0; i < s->ladders.count; i++)
-            rungs[i] = kind_of(&s->ladders.items[i]) == k ? s->ladders.items[i].count - 1 : 0;
-        status = kiln_search_time(s, rungs, &without, err);
-        kiln_job_log(s->job, "%.2fx with %s lowered, %.2fx without", best, kind_names[k], without);
-        if (status == KILN_OK && without > best * least_gain) {
-            drop(s, k, without / best);
-            best = without;
-            kinds--;
-        }
+    double macs = 0, elements = 0, all_elements = 1;
+    KILN_EACH (layer, t->layers) {
+        double own = kiln_node_elements(layer->query.layer.node, t->input->stats);
+        all_elements += own;
+        if (is_member(layer, class))
+            macs += layer->query.macs, elements += own;
     }
-    free(rungs);
-    return status;
+    return fmax(macs / t->layers.total_macs, elements / all_elements);
+}
+
+static kiln_status try_without(kiln_tuner *t, kiln_layer_class class, bool *is_slow,
+                               kiln_error *err)
+{
+    const char *name = kiln_layer_class_names[class];
+    for (size_t i = 0; i < t->layers.count; i++) {
+        kiln_search_layer *layer = &t->layers.items[i];
+        t->picks[i] = is_member(layer, class) ? layer->candidates.count - 1 : 0;
+    }
+    double speedup;
+    kiln_plan *with = kiln_tuner_plan(t, NULL);
+    kiln_status status = kiln_tuner_prove_faster(t, t->picks, with, least_speedup, &speedup, err);
+    kiln_plan_destroy(with);
+    KILN_TRY(status);
+    *is_slow = speedup > 0;
+    kiln_tuner_log(t, "the %s %s", name, *is_slow ? "are faster in fp32" : "stay lowered");
+    KILN_EACH (layer, t->layers) {
+        if (!*is_slow || !is_member(layer, class))
+            continue;
+        kiln_search_layer_mark_slow(layer);
+        kiln_model_note(t->input->model, "plan", layer->query.layer.node,
+                        "the model is at least %.2f times as fast with its %s in fp32", speedup,
+                        name);
+    }
+    return KILN_OK;
+}
+
+kiln_status kiln_tuner_find_slow_layers(kiln_tuner *t, kiln_error *err)
+{
+    bool matters[KILN_LAYER_CLASS_COUNT];
+    size_t left = 0;
+    for (kiln_layer_class class = 0; class < KILN_LAYER_CLASS_COUNT; class++)
+        left += matters[class] = share_of_work(t, class) >= least_share;
+
+    /* The final timing judges the last class that is left. */
+    for (kiln_layer_class class = 0; class < KILN_LAYER_CLASS_COUNT && left > 1; class++) {
+        bool is_slow = false;
+        if (matters[class] && !kiln_tuner_out_of_time(t))
+            KILN_TRY(try_without(t, class, &is_slow, err));
+        left -= is_slow;
+    }
+    return KILN_OK;
 }

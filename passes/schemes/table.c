@@ -1,0 +1,161 @@
+#include <assert.h>
+#include <math.h>
+
+#include "passes/float/float.h"
+#include "passes/linear/linear.h"
+#include "passes/schemes/scheme.h"
+#include "passes/work.h"
+
+extern const kiln_scheme kiln_scheme_flat_qdq, kiln_scheme_int8_linear, kiln_scheme_fp8_linear,
+    kiln_scheme_int_conv, kiln_scheme_conv_chain, kiln_scheme_patch_conv, kiln_scheme_weight_only,
+    kiln_scheme_fp16, kiln_scheme_bf16;
+
+/* In the order of lowering. The 16-bit ones are last, since they also narrow what lies between. */
+static const kiln_scheme *const schemes[] = {
+    &kiln_scheme_flat_qdq,    &kiln_scheme_int8_linear, &kiln_scheme_fp8_linear,
+    &kiln_scheme_int_conv,    &kiln_scheme_conv_chain,  &kiln_scheme_patch_conv,
+    &kiln_scheme_weight_only, &kiln_scheme_fp16,        &kiln_scheme_bf16,
+};
+
+static bool suits_target(const kiln_scheme *scheme, bool flat_qdq)
+{
+    return scheme->targets & (flat_qdq ? KILN_TARGET_FLAT_QDQ : KILN_TARGET_FUSED);
+}
+
+static bool serves(const kiln_scheme *scheme, const kiln_policy *policy, kiln_precision precision)
+{
+    return scheme->precisions & KILN_BIT(precision) && suits_target(scheme, policy->flat_qdq);
+}
+
+static void request_for(const kiln_policy *policy, kiln_precision precision,
+                        const kiln_model *model, kiln_stats *stats)
+{
+    for (size_t i = 0; i < KILN_COUNT(schemes); i++)
+        if (serves(schemes[i], policy, precision) && schemes[i]->request_stats)
+            schemes[i]->request_stats(model, stats);
+}
+
+void kiln_schemes_request_stats(const kiln_policy *policy, const kiln_model *model,
+                                kiln_stats *stats)
+{
+    kiln_work_request_stats(model, stats);
+    for (kiln_precision p = 0; p < KILN_PRECISION_AUTO; p++) {
+        if (!kiln_policy_considers(policy, p))
+            continue;
+        request_for(policy, p, model, stats);
+        request_for(policy, kiln_policy_between_layers(policy, p, false), model, stats);
+    }
+}
+
+unsigned kiln_schemes_methods(const kiln_policy *policy, kiln_precision precision)
+{
+    unsigned methods = 0;
+    for (size_t i = 0; i < KILN_COUNT(schemes); i++)
+        methods |= serves(schemes[i], policy, precision) ? schemes[i]->methods : 0;
+    return methods;
+}
+
+kiln_scheme_set kiln_schemes_select(const kiln_policy *policy, kiln_precision precision,
+                                    const kiln_model *model, kiln_scheme_use least)
+{
+    kiln_scheme_set selected = 0;
+    for (size_t i = 0; i < KILN_COUNT(schemes); i++)
+        if (serves(schemes[i], policy, precision) &&
+            (!schemes[i]->use || schemes[i]->use(policy, model) >= least))
+            selected |= KILN_BIT(i);
+    return selected;
+}
+
+const char *kiln_schemes_name(kiln_scheme_set set)
+{
+    return schemes[__builtin_ctz(set)]->name;
+}
+
+static kiln_query query_for(const kiln_scheme *scheme, const kiln_query *query)
+{
+    kiln_query own = *query;
+    own.scheme = scheme;
+    own.forced = query->policy->overrides.forced & scheme->methods;
+    own.forbidden = query->policy->overrides.forbidden | ~scheme->methods;
+    return own;
+}
+
+void kiln_schemes_candidates(kiln_scheme_set set, const kiln_query *query,
+                             kiln_candidates *candidates)
+{
+    for (size_t i = 0; i < KILN_COUNT(schemes); i++) {
+        if (!(schemes[i]->layer_kinds & KILN_BIT(query->layer.kind)))
+            set &= ~KILN_BIT(i);
+        if (set & KILN_BIT(i) && schemes[i]->reserves && schemes[i]->reserves(&query->layer))
+            set = KILN_BIT(i);
+    }
+    candidates->count = 0;
+    for (size_t i = 0; i < KILN_COUNT(schemes); i++) {
+        kiln_query own = query_for(schemes[i], query);
+        if (set & KILN_BIT(i))
+            schemes[i]->candidates(&own, candidates);
+    }
+}
+
+size_t kiln_candidate_alternatives(const kiln_candidate *candidate, const kiln_query *query,
+                                   kiln_choice *others)
+{
+    const kiln_scheme *scheme = candidate->scheme;
+    kiln_query own = query_for(scheme, query);
+    return scheme->alternatives ? scheme->alternatives(&own, &candidate->choice, others) : 0;
+}
+
+unsigned kiln_candidate_methods(const kiln_candidate *candidate)
+{
+    const kiln_choice *choice = &candidate->choice;
+    unsigned absent = (choice->smoothing > 0 ? 0 : KILN_METHOD_SMOOTH) |
+                      (choice->rotation ? 0 : KILN_METHOD_ROTATE) |
+                      (choice->correct_bias ? 0 : KILN_METHOD_CORRECT_BIAS) |
+                      (choice->compensate ? 0 : KILN_METHOD_COMPENSATE);
+    if (choice->scaling != KILN_SCALING_TENSOR)
+        absent |= KILN_METHOD_TENSOR;
+    return candidate->scheme->methods & ~absent;
+}
+
+bool kiln_query_wants(const kiln_query *query, unsigned method, kiln_effort from)
+{
+    return !(query->forbidden & method) && (query->forced & method || query->effort >= from);
+}
+
+kiln_scaling kiln_query_scaling(const kiln_query *query, kiln_scaling unless_forced)
+{
+    unsigned forced = query->forced & KILN_METHOD_SCALINGS;
+    return forced ? (kiln_scaling)__builtin_ctz(forced) : unless_forced;
+}
+
+double kiln_query_noise(const kiln_query *query, const kiln_choice *choice)
+{
+    return pow(query->scheme->estimate(&query->layer, choice, query->stats), 2);
+}
+
+void kiln_candidates_add(kiln_candidates *candidates, const kiln_query *query,
+                         kiln_candidate candidate)
+{
+    /* Older opsets cannot hold the ops that lowered arithmetic needs. */
+    if (candidate.time_saved > 0 && query->layer.node->graph->model->opset < KILN_OP_MIN_OPSET)
+        return;
+    assert(candidates->count + 1 < KILN_MAX_CANDIDATES);
+    candidate.scheme = query->scheme;
+    candidates->items[candidates->count++] = candidate;
+}
+
+kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err)
+{
+    kiln_lower_correct_drift(lowering);
+    for (size_t i = 0; i < KILN_COUNT(schemes); i++) {
+        bool has_run = i && schemes[i - 1]->lower == schemes[i]->lower &&
+                       suits_target(schemes[i - 1], lowering->plan->flat_qdq);
+        if (!has_run && suits_target(schemes[i], lowering->plan->flat_qdq))
+            KILN_TRY(schemes[i]->lower(lowering, err));
+    }
+    KILN_TRY(kiln_fuse_norm_quantise(lowering->model, err));
+    KILN_TRY(kiln_fp8_delay_activations(lowering->model, err));
+    kiln_retie_weights(lowering->model);
+    kiln_model_release_pages(lowering->model);
+    return kiln_model_check(lowering->model, err);
+}

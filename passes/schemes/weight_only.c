@@ -1,0 +1,48 @@
+/* The weight is stored narrow, and the arithmetic stays fp32. */
+#include "passes/schemes/scheme.h"
+#include "passes/weights/weights.h"
+
+static double estimate(const kiln_layer *layer, const kiln_choice *choice, const kiln_stats *stats)
+{
+    (void)stats;
+    return kiln_weight_only_estimate_error(layer, choice);
+}
+
+static double bits_of(kiln_precision precision)
+{
+    return 8 * (double)kiln_dtype_size(kiln_storage_dtype(precision));
+}
+
+static void add(const kiln_query *q, kiln_precision precision, kiln_candidates *found)
+{
+    kiln_choice choice = {precision, .weight_only = true};
+    kiln_effort from = q->policy->flat_qdq ? KILN_EFFORT_COUNT : KILN_EFFORT_COSTLY;
+    choice.correct_bias =
+        kiln_query_wants(q, KILN_METHOD_CORRECT_BIAS, from) && kiln_drift_can_correct(&q->layer);
+    kiln_candidates_add(
+        found, q,
+        (kiln_candidate){choice, kiln_query_noise(q, &choice), .weight_bits = bits_of(precision)});
+}
+
+static void candidates(const kiln_query *q, kiln_candidates *found)
+{
+    add(q, q->precision, found);
+    if (bits_of(q->precision) < 16 && !q->policy->for_speed)
+        add(q, KILN_PRECISION_FP16, found);
+}
+
+const kiln_scheme kiln_scheme_weight_only = {
+    .name = "weight only",
+    .precisions = KILN_BIT(KILN_PRECISION_INT8) | KILN_BIT(KILN_PRECISION_FP8) |
+                  KILN_BIT(KILN_PRECISION_FP16) | KILN_BIT(KILN_PRECISION_BF16) |
+                  KILN_BIT(KILN_PRECISION_INT16),
+    .layer_kinds =
+        KILN_BIT(KILN_LAYER_LINEAR) | KILN_BIT(KILN_LAYER_CONV) | KILN_BIT(KILN_LAYER_TABLE),
+    .targets = KILN_TARGET_FUSED | KILN_TARGET_FLAT_QDQ,
+    .methods = KILN_METHOD_CORRECT_BIAS,
+    .max_effort = KILN_EFFORT_COSTLY,
+    .estimate = estimate,
+    .candidates = candidates,
+    .lower = kiln_lower_weights_only,
+    .request_stats = kiln_drift_request_stats,
+};

@@ -1,0 +1,122 @@
+#include "workers/search/evaluator.h"
+
+#include "passes/float/rounding.h"
+#include "passes/schemes/scheme.h"
+#include "verify/timing.h"
+
+static const double brief_timing_s = 0.5;
+
+typedef struct {
+    kiln_plan_evaluator base;
+    kiln_plan_evaluator_setup setup;
+    kiln_session *baseline; /* Kept between timings. */
+} runner;
+
+static void close_baseline(runner *r)
+{
+    kiln_session_destroy(r->baseline);
+    r->baseline = NULL;
+}
+
+static kiln_status lower(const runner *r, const kiln_plan *plan, kiln_model **model,
+                         kiln_error *err)
+{
+    *model = kiln_model_clone(r->setup.fused);
+    return kiln_lower(&(kiln_lowering){*model, plan, r->setup.stats, r->setup.cache, NULL}, err);
+}
+
+static void summarise(const kiln_score *score, double budget, kiln_plan_score *summary)
+{
+    summary->error = score->error, summary->bound = score->bound, summary->l2 = score->l2;
+    summary->heavy_tail_bound = score->erratic_bound;
+    summary->is_doubtful = *score->doubt;
+    const kiln_output_score *worst = score->outputs.items;
+    KILN_EACH (output, score->outputs) {
+        summary->is_doubtful |= output->error.high > budget;
+        if (output->error.value > worst->error.value)
+            worst = output;
+    }
+    summary->worst_count = worst ? worst->worst_count : 0;
+    for (size_t i = 0; i < summary->worst_count; i++)
+        summary->worst[i] = worst->worst[i].sample;
+}
+
+static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *plan,
+                              kiln_sample_set samples, kiln_plan_score *summary, kiln_error *err)
+{
+    runner *r = (runner *)evaluator;
+    const kiln_plan_evaluator_setup *setup = &r->setup;
+    kiln_model *model;
+    kiln_score score = {0};
+    bool is_rounded = false;
+    kiln_status status = lower(r, plan, &model, err);
+    summary->shares = kiln_lowered_shares(setup->fused, model, setup->stats);
+    if (summary->shares.weight_bytes < 0.5) /* Two sessions of nearly all fp32 may not fit. */
+        close_baseline(r);
+    if (status == KILN_OK && kiln_plan_needs_rounded_run(plan, setup->machine->device))
+        status = kiln_model_make_rounding_explicit(model, &is_rounded, err);
+    if (status == KILN_OK)
+        status = kiln_judge_score_model(setup->judge, model,
+                                        is_rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
+                                        setup->machine, samples, &score, err);
+    summarise(&score, setup->budget, summary);
+    kiln_score_free(&score);
+    kiln_model_destroy(model);
+    return status;
+}
+
+static kiln_status open_plan(const runner *r, const kiln_plan *plan, kiln_session **session,
+                             kiln_error *err)
+{
+    kiln_model *model;
+    kiln_status status = lower(r, plan, &model, err);
+    if (status == KILN_OK)
+        status =
+            kiln_session_open_model(model, KILN_EXECUTOR_PROVIDER, r->setup.machine, session, err);
+    kiln_model_destroy(model);
+    return status;
+}
+
+static kiln_status time_plan(kiln_plan_evaluator *evaluator, const kiln_plan *plan,
+                             const kiln_plan *rival, double threshold, kiln_plan_timing *timing,
+                             kiln_error *err)
+{
+    runner *r = (runner *)evaluator;
+    const kiln_machine *machine = r->setup.machine;
+    kiln_session *own = NULL, *other = NULL;
+    kiln_latency latencies[2] = {0};
+    kiln_status status = KILN_OK;
+    (void)threshold;
+    if (rival) {
+        close_baseline(r);
+        status = open_plan(r, rival, &other, err);
+    } else if (!r->baseline) {
+        kiln_executor executor =
+            machine->device == KILN_DEVICE_CPU ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER;
+        status = kiln_session_open_model(r->setup.baseline, executor, machine, &r->baseline, err);
+    }
+    if (status == KILN_OK)
+        status = open_plan(r, plan, &own, err);
+    if (status == KILN_OK)
+        status = kiln_time_sessions((kiln_session *[]){rival ? other : r->baseline, own}, 2,
+                                    r->setup.samples, machine, brief_timing_s, latencies, err);
+    double speedup = latencies[1].speedup;
+    *timing = (kiln_plan_timing){{speedup, speedup, speedup}, latencies[1].median_ms};
+    kiln_session_destroy(own);
+    kiln_session_destroy(other);
+    return status;
+}
+
+kiln_plan_evaluator *kiln_plan_evaluator_create(const kiln_plan_evaluator_setup *setup)
+{
+    runner *r = kiln_alloc(1, sizeof *r);
+    *r = (runner){{score_plan, time_plan}, *setup, NULL};
+    return &r->base;
+}
+
+void kiln_plan_evaluator_destroy(kiln_plan_evaluator *evaluator)
+{
+    if (evaluator)
+        close_baseline((runner *)evaluator);
+    free(evaluator);
+}

@@ -1,0 +1,66 @@
+#include "workers/search/policy.h"
+
+#include <string.h>
+
+#include "verify/device.h"
+
+static void read_switch(kiln_switch setting, unsigned method, kiln_overrides *overrides)
+{
+    overrides->forced |= setting == KILN_SWITCH_ON ? method : 0;
+    overrides->forbidden |= setting == KILN_SWITCH_OFF ? method : 0;
+}
+
+static kiln_switch switch_of(const char *text, const char *on)
+{
+    return !text ? KILN_SWITCH_AUTO : strcmp(text, on) == 0 ? KILN_SWITCH_ON : KILN_SWITCH_OFF;
+}
+
+static kiln_status read_overrides(const kiln_job_options *options, kiln_overrides *o,
+                                  kiln_error *err)
+{
+    read_switch(options->smooth, KILN_METHOD_SMOOTH, o);
+    read_switch(options->rotate, KILN_METHOD_ROTATE, o);
+    read_switch(options->correct_bias, KILN_METHOD_CORRECT_BIAS, o);
+    read_switch(options->compensate, KILN_METHOD_COMPENSATE, o);
+    read_switch(switch_of(options->rounding, "away"), KILN_METHOD_TIES_AWAY, o);
+    read_switch(switch_of(options->activations, "fp16"), KILN_METHOD_FP16_ACTIVATIONS, o);
+    if (options->calibration) {
+        o->forced |= KILN_METHOD_CALIBRATION;
+        o->calibration = kiln_name_index(kiln_calibration_names, options->calibration);
+    }
+    if (options->quant_bounds) {
+        o->forced |= KILN_METHOD_BOUNDS;
+        KILN_TRY(kiln_quant_bounds_parse(options->quant_bounds, &o->bound_min, &o->bound_max, err));
+    }
+    if (options->scaling)
+        o->forced |= KILN_BIT(kiln_name_index(kiln_scaling_names, options->scaling));
+    else if (o->forced & KILN_METHODS_OF_STATIC)
+        o->forced |= KILN_METHOD_STATIC;
+    return KILN_OK;
+}
+
+kiln_status kiln_policy_read(const kiln_job_options *options, kiln_device device, bool has_samples,
+                             kiln_policy *policy, kiln_error *err)
+{
+    *policy =
+        (kiln_policy){options->precision, device, .flat_qdq = options->format == KILN_FORMAT_QDQ};
+    kiln_overrides *overrides = &policy->overrides;
+    KILN_TRY(read_overrides(options, overrides, err));
+    if (!has_samples) /* The range of generated inputs says nothing of that of real ones. */
+        overrides->forbidden |= KILN_METHOD_STATIC;
+
+    /* The flat format is for other runtimes, whose speed cannot be measured here. */
+    policy->for_speed = options->goal == KILN_GOAL_DEFAULT
+                            ? kiln_precision_is_for_speed(options->precision) && !policy->flat_qdq
+                            : options->goal == KILN_GOAL_SPEED;
+
+    /* On a GPU, fp32 between the layers would cost more time than quantising them saves. */
+    policy->fp16_activations = options->activations
+                                   ? overrides->forced & KILN_METHOD_FP16_ACTIVATIONS
+                                   : device == KILN_DEVICE_CUDA && !policy->flat_qdq;
+    KILN_TRY(kiln_policy_check(policy, err));
+    for (kiln_family family = 0; family < KILN_FAMILY_COUNT; family++)
+        if (kiln_device_declines(device, family))
+            policy->declined_families |= KILN_BIT(family);
+    return KILN_OK;
+}

@@ -1,0 +1,241 @@
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "workers/search/tuner.h"
+
+/* After this many trials along the promotions, the search only halves its way to one that passes.
+ */
+enum { GUIDED_TRIALS = 6, MARGIN_TRIALS = 3 };
+
+/* It aims a little under the budget, and is content with a plan this close to it. */
+static const double aim = 0.97, close_enough = 0.92;
+
+/* Above this share of the budget, a plan may well fail, so the safer ones need measuring too. */
+static const double comfortable = 0.85;
+
+/* A margin for a heavy-tailed error must keep this share of the plan's gain, and is taken only if
+ * it leaves less than that share of the error. */
+static const double margin_gain_kept = 0.92, margin_error_left = 0.8;
+
+/* How much faster a scheme that is used only if it is better must be. */
+static const double least_optional_speedup = 1.1;
+
+static bool passes(const kiln_tuner *t, const kiln_trial *trial)
+{
+    return trial->score.bound <= t->input->budget;
+}
+
+static kiln_status try_position(kiln_tuner *t, size_t position, const char *what, kiln_trial *trial,
+                                kiln_error *err)
+{
+    kiln_search_result *result = t->result;
+    const kiln_plan_score *score = &trial->score;
+    const size_t *picks = kiln_tuner_picks(t, position);
+    *trial = (kiln_trial){.position = position, .index = result->trials.count};
+    KILN_TRY(kiln_tuner_score(t, picks, kiln_tuner_samples(t), &trial->score, err));
+
+    /* A first plan that passes needs no comparison, and the final timing will measure it. */
+    kiln_plan_timing timing = {{NAN, NAN, NAN}, NAN};
+    if (t->input->policy->for_speed && (trial->index || !passes(t, trial)))
+        KILN_TRY(kiln_tuner_time(t, picks, NULL, NAN, &timing, err));
+    trial->speedup = timing.speedup.value;
+
+    const char *label =
+        kiln_arena_format(result->arena, "%s, %s", kiln_precision_names[t->precision], what);
+    kiln_tuner_log(t, "%s: error %.3g, at most %.3g; %.0f%% of multiply-adds lowered", label,
+                   score->error, score->bound, 100 * score->shares.macs);
+    KILN_ARENA_PUSH(result->arena, result->trials,
+                    (kiln_search_trial){label, score->error, score->bound, timing.ms,
+                                        score->shares.macs, false});
+    if (passes(t, trial))
+        t->chosen = *trial;
+    return KILN_OK;
+}
+
+static kiln_status try_boldest(kiln_tuner *t, const char *what, kiln_error *err)
+{
+    kiln_promotions_order(&t->layers, &t->promotions);
+    t->chosen.position = t->promotions.count;
+    return t->promotions.count ? try_position(t, 0, what, &t->boldest, err) : KILN_OK;
+}
+
+static bool is_settled(const kiln_tuner *t)
+{
+    return !t->chosen.position && t->boldest.score.bound <= comfortable * t->input->budget;
+}
+
+static bool is_certain(const kiln_tuner *t)
+{
+    return is_settled(t) && !t->boldest.score.is_doubtful;
+}
+
+static bool wants_margin(const kiln_tuner *t, const kiln_trial *trial)
+{
+    return trial->score.heavy_tail_bound > KILN_ERRATIC_SHARE * t->input->budget;
+}
+
+static void swap_layers(kiln_tuner *t, kiln_search_layers *other)
+{
+    kiln_search_layers own = t->layers;
+    t->layers = *other;
+    *other = own;
+}
+
+/* Goes without the schemes that are used only if they are better, unless they are. */
+static kiln_status try_plainer_schemes(kiln_tuner *t, bool *is_enough, kiln_error *err)
+{
+    const kiln_search_input *in = t->input;
+    kiln_scheme_set plain =
+        kiln_schemes_select(in->policy, t->precision, in->model, KILN_USE_ALWAYS);
+    *is_enough = false;
+    if (plain == t->layers.schemes)
+        return KILN_OK;
+    char what[80];
+    snprintf(what, sizeof what, "every layer, without %s",
+             kiln_schemes_name(t->layers.schemes & ~plain));
+    kiln_search_layers other = kiln_search_layers_build(in, t->precision, plain);
+    swap_layers(t, &other);
+    kiln_plan *plainer = kiln_tuner_plan(t, NULL);
+    swap_layers(t, &other);
+
+    double speedup;
+    kiln_status status =
+        kiln_tuner_prove_faster(t, NULL, plainer, least_optional_speedup, &speedup, err);
+    if (status == KILN_OK && speedup == 0) {
+        swap_layers(t, &other);
+        status = try_boldest(t, what, err);
+        if (!(*is_enough = is_certain(t)))
+            swap_layers(t, &other);
+    }
+    kiln_plan_destroy(plainer);
+    free(other.items);
+    return status;
+}
+
+/* What can be done for the error while every layer stays lowered. */
+static kiln_status try_without_promoting(kiln_tuner *t, kiln_error *err)
+{
+    static const char *const efforts[KILN_EFFORT_COUNT] = {
+        "every layer", "every layer, with costlier methods", "every layer, compensated"};
+    bool is_enough;
+    KILN_TRY(try_plainer_schemes(t, &is_enough, err));
+    if (is_enough)
+        return KILN_OK;
+    if (t->input->policy->for_speed)
+        KILN_TRY(kiln_tuner_find_slow_layers(t, err));
+    KILN_TRY(try_boldest(t, efforts[KILN_EFFORT_PLAIN], err));
+    for (kiln_effort effort = KILN_EFFORT_PLAIN + 1; effort < KILN_EFFORT_COUNT; effort++) {
+        if ((is_certain(t) && !wants_margin(t, &t->boldest)) || kiln_tuner_out_of_time(t))
+            return KILN_OK;
+        if (kiln_search_layers_try_harder(&t->layers, effort))
+            KILN_TRY(try_boldest(t, efforts[effort], err));
+    }
+    kiln_precision cautious = kiln_policy_between_layers(t->input->policy, t->precision, true);
+    if (cautious == t->between_layers || !(t->chosen.position || wants_margin(t, &t->boldest)))
+        return KILN_OK;
+    char what[64];
+    snprintf(what, sizeof what, "every layer, %s between them", kiln_precision_names[cautious]);
+    t->between_layers = cautious;
+    return try_boldest(t, what, err);
+}
+
+/* Finds the first position that passes, guessing from the last trial where the budget is met. */
+static kiln_status promote(kiln_tuner *t, kiln_error *err)
+{
+    const double budget = t->input->budget;
+    /* Disagreements and cosine distances fall about as the square of the L2 does. */
+    const double power = t->input->has_metric ? 0.5 : 1;
+    kiln_trial last = t->boldest;
+    size_t failing = 0;
+    for (int i = 0; failing + 1 < t->chosen.position; i++) {
+        if (kiln_tuner_has_plan(t) && t->chosen.score.bound >= close_enough * budget)
+            break;
+        bool hurry = i >= GUIDED_TRIALS || kiln_tuner_out_of_time(t);
+        if (kiln_tuner_has_plan(t) && hurry)
+            break;
+        size_t next = (failing + t->chosen.position) / 2;
+        if (!hurry && last.score.bound > 0 && isfinite(last.score.bound))
+            next = kiln_promotions_find(&t->promotions, failing + 1, last.position,
+                                        pow(aim * budget / last.score.bound, power));
+        next = KILN_MIN(next, t->chosen.position - 1);
+
+        char what[64];
+        snprintf(what, sizeof what, "%zu of %zu promotions", next, t->promotions.count);
+        kiln_tuner_advance(t, 0.6 + 0.1 * KILN_MIN(i, GUIDED_TRIALS) / GUIDED_TRIALS);
+        KILN_TRY(try_position(t, next, what, &last, err));
+        if (!passes(t, &last))
+            failing = next;
+    }
+    return KILN_OK;
+}
+
+/* No bound covers a sample rarer than those at hand. But a few small layers often cause most of
+ * the error, and promoting them makes room for one at little cost. */
+static kiln_status buy_margin(kiln_tuner *t, kiln_error *err)
+{
+    if (!kiln_tuner_has_plan(t))
+        return KILN_OK;
+    const double target = aim * KILN_ERRATIC_SHARE * t->input->budget;
+    const kiln_promotions *steps = &t->promotions;
+    const kiln_trial before = t->chosen;
+    const size_t end = kiln_promotions_afford(steps, before.position, margin_gain_kept);
+    if (steps->items[end].error >= margin_error_left * steps->items[before.position].error)
+        return KILN_OK;
+
+    kiln_trial last = before;
+    for (int i = 0; i < MARGIN_TRIALS && last.position < end && wants_margin(t, &last) &&
+                    !kiln_tuner_out_of_time(t);
+         i++) {
+        size_t next = kiln_promotions_find(steps, last.position + 1, last.position,
+                                           target / last.score.heavy_tail_bound);
+        next = KILN_MIN(next, end);
+        char what[80];
+        snprintf(what, sizeof what, "%zu of %zu promotions, for a margin", next, steps->count);
+        KILN_TRY(try_position(t, next, what, &last, err));
+    }
+    if (t->chosen.score.heavy_tail_bound >= margin_error_left * before.score.heavy_tail_bound)
+        t->chosen = before;
+    return KILN_OK;
+}
+
+/* Layers are measured on few samples, so the methods picked there go if the rest disagree. */
+static kiln_status measure_layers(kiln_tuner *t, double target, kiln_error *err)
+{
+    kiln_candidates *unrefined = kiln_alloc(t->layers.count, sizeof *unrefined);
+    for (size_t i = 0; i < t->layers.count; i++)
+        unrefined[i] = t->layers.items[i].candidates;
+    const kiln_trial before = t->boldest;
+    bool is_refined;
+    kiln_status status = kiln_tuner_measure_layers(t, target, &is_refined, err);
+    if (status == KILN_OK && is_refined)
+        status = try_boldest(t, "every layer, the worst refined", err);
+    bool is_worse =
+        t->boldest.score.bound > before.score.bound && t->boldest.score.l2 > before.score.l2;
+    for (size_t i = 0; is_worse && i < t->layers.count; i++)
+        t->layers.items[i].candidates = unrefined[i];
+    if (is_worse || !is_refined) {
+        kiln_promotions_order(&t->layers, &t->promotions);
+        t->boldest = t->chosen = before;
+        t->chosen.position = passes(t, &before) ? 0 : t->promotions.count;
+    }
+    free(unrefined);
+    return status;
+}
+
+kiln_status kiln_tune(kiln_tuner *t, kiln_error *err)
+{
+    kiln_tuner_advance(t, 0.4);
+    KILN_TRY(try_without_promoting(t, err));
+    bool has_margin = !wants_margin(t, &t->boldest);
+    if (!is_settled(t) || !has_margin) {
+        KILN_TRY(measure_layers(t, t->input->budget * (has_margin ? 1 : KILN_ERRATIC_SHARE), err));
+        KILN_TRY(promote(t, err));
+        return buy_margin(t, err);
+    }
+    /* No layer was measured, so the whole model's error is shared out as estimated. */
+    KILN_EACH (layer, t->layers)
+        if (t->promotions.count && t->promotions.items[0].error > 0)
+            layer->sensitivity = pow(t->boldest.score.l2 / t->promotions.items[0].error, 2);
+    return KILN_OK;
+}

@@ -1,0 +1,73 @@
+/* The search at one precision: its state, and its steps. */
+#ifndef KILN_WORKERS_SEARCH_TUNER_H
+#define KILN_WORKERS_SEARCH_TUNER_H
+
+#include "workers/search/promotions.h"
+
+/* A plan along the promotions that was tried. */
+typedef struct {
+    size_t position;
+    size_t index; /* Among the result's trials. */
+    kiln_plan_score score;
+    double speedup; /* NaN if it was not timed. */
+} kiln_trial;
+
+typedef struct {
+    const kiln_search_input *input;
+    kiln_search_result *result; /* For its trials, its arena and `was_cut`. */
+    kiln_precision precision, between_layers;
+    uint64_t deadline_ms; /* 0 for none. */
+    double progress;
+
+    kiln_search_layers layers;
+    kiln_promotions promotions;
+    size_t *picks; /* Scratch: a candidate's index for each layer. */
+
+    kiln_trial boldest;
+    kiln_trial chosen; /* Its position is the promotions' end until a plan has passed. */
+} kiln_tuner;
+
+static inline bool kiln_tuner_has_plan(const kiln_tuner *t)
+{
+    return t->chosen.position < t->promotions.count;
+}
+
+/* tuner.c */
+
+/* The plan that gives layer i its candidate `picks[i]`, or its first if `picks` is NULL. */
+kiln_plan *kiln_tuner_plan(const kiln_tuner *t, const size_t *picks);
+
+/* The picks of a position, valid until the next call. */
+const size_t *kiln_tuner_picks(kiln_tuner *t, size_t position);
+
+/* The tuning samples that plans may now be scored on. */
+kiln_sample_set kiln_tuner_samples(const kiln_tuner *t);
+
+kiln_status kiln_tuner_score(const kiln_tuner *t, const size_t *picks, kiln_sample_set samples,
+                             kiln_plan_score *score, kiln_error *err);
+kiln_status kiln_tuner_time(const kiln_tuner *t, const size_t *picks, const kiln_plan *rival,
+                            double threshold, kiln_plan_timing *timing, kiln_error *err);
+
+/* Ask only where a yes leaves work undone: the result then says that it was cut. */
+bool kiln_tuner_out_of_time(const kiln_tuner *t);
+
+void kiln_tuner_advance(kiln_tuner *t, double progress);
+void kiln_tuner_log(const kiln_tuner *t, const char *format, ...) KILN_PRINTF(2);
+
+/* tune.c: from the layers' candidates, finds the boldest plan that is within budget. */
+kiln_status kiln_tune(kiln_tuner *t, kiln_error *err);
+
+/* speed.c: marks each class of layer that the model is faster without. */
+kiln_status kiln_tuner_find_slow_layers(kiln_tuner *t, kiln_error *err);
+
+/* speed.c: how many times as fast as `rival` that plan surely is, if more than `margin`; or 0. */
+kiln_status kiln_tuner_prove_faster(const kiln_tuner *t, const size_t *picks,
+                                    const kiln_plan *rival, double margin, double *speedup,
+                                    kiln_error *err);
+
+/* sensitivity.c: measures each layer's sensitivity in the boldest plan. `target` is the bound that
+ * promotions are to reach. `is_refined` says if a first candidate's methods changed. */
+kiln_status kiln_tuner_measure_layers(kiln_tuner *t, double target, bool *is_refined,
+                                      kiln_error *err);
+
+#endif
