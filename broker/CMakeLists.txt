@@ -1,1 +1,1 @@
-kiln_folder(broker USES store protocol LIBRARIES dep::microhttpd)
+kiln_folder(broker USES store protocol report LIBRARIES dep::microhttpd)

@@ -4,6 +4,7 @@
 
 #include "broker/blob_thread.h"
 #include "broker/gate.h"
+#include "broker/migration.h"
 #include "broker/monitor.h"
 #include "broker/ops.h"
 #include "common/clock.h"
@@ -25,7 +26,6 @@ struct kiln_broker {
     kiln_monitor *monitor;
     kiln_broker_figures figures;
     kiln_log_format log;
-    json_t *events; /* To log once they are committed. */
     uint64_t ticked_ms, unpinned_ms;
     bool keeps_ballast;
 };
@@ -43,6 +43,7 @@ static kiln_status start(kiln_broker *b, const kiln_broker_config *config, kiln_
 {
     KILN_TRY(
         kiln_store_open(config->store, config->mode, config->quota_bytes, &b->state.store, err));
+    KILN_TRY(kiln_migration_run(b->state.store, err));
     KILN_TRY(load_queue(b, err));
     KILN_TRY(kiln_gate_open(&b->gate, config, err));
     b->figures.store_bytes = kiln_blobs_used_bytes(b->state.store->blobs);
@@ -65,7 +66,7 @@ kiln_status kiln_broker_create(const kiln_broker_config *config, kiln_broker **b
     b->figures.quota_bytes = config->quota_bytes;
     b->log = config->log;
     b->keeps_ballast = config->mode == KILN_STORE_DURABLE;
-    b->events = json_array();
+    b->state.events = json_array();
     kiln_status status = start(b, config, err);
     if (status != KILN_OK) {
         kiln_broker_destroy(b);
@@ -88,13 +89,13 @@ void kiln_broker_destroy(kiln_broker *b)
     kiln_queue_destroy(b->state.queue);
     kiln_store_destroy(b->state.store); /* Last: its lock stands for the socket too. */
     kiln_latch_destroy(b->blob_thread_has_answers);
-    json_decref(b->events);
+    json_decref(b->state.events);
     free(b);
 }
 
 static const kiln_broker_op *find_op(const kiln_request *request)
 {
-    const kiln_broker_op *lists[] = {kiln_worker_ops, kiln_client_ops};
+    const kiln_broker_op *lists[] = {kiln_worker_ops, kiln_client_ops, kiln_version_ops};
     for (size_t i = 0; i < KILN_COUNT(lists); i++)
         for (const kiln_broker_op *op = lists[i]; op->name; op++)
             if (kiln_request_is(request, op->name))
@@ -187,6 +188,19 @@ static void answer_for_blob_thread(kiln_broker *b)
     free(answered.items);
 }
 
+static json_t *describe_change(const kiln_job *job)
+{
+    const kiln_job_record *r = &job->record;
+    json_t *fields = json_pack(
+        "{ss ss ss si ss* ss* so*}", "job", r->id.text, "name", job->model->name, "state",
+        kiln_job_state_names[r->state], "attempts", r->attempts, "worker",
+        r->worker.text[0] ? r->worker.text : NULL, "verdict", r->verdict[0] ? r->verdict : NULL,
+        "version", r->version ? json_integer(r->version) : NULL);
+    if (r->submitter.key.text[0])
+        kiln_identity_describe(&r->submitter, "submitter", fields);
+    return fields;
+}
+
 static void save_changes(kiln_broker *b)
 {
     KILN_EACH (changed, b->state.queue->changed) {
@@ -198,12 +212,7 @@ static void save_changes(kiln_broker *b)
         b->figures.attempts += r->state == KILN_JOB_RUNNING;
         b->figures.cache_hits += r->ending == KILN_ENDING_CACHED;
         if (b->log != KILN_LOG_NONE)
-            json_array_append_new(b->events,
-                                  json_pack("{ss so ss si ss* ss*}", "job", r->id.text, "name",
-                                            kiln_printable_string(r->name), "state",
-                                            kiln_job_state_names[r->state], "attempts", r->attempts,
-                                            "worker", r->worker.text[0] ? r->worker.text : NULL,
-                                            "verdict", r->verdict[0] ? r->verdict : NULL));
+            json_array_append_new(b->state.events, json_pack("[so]", "job", describe_change(job)));
     }
     kiln_job_store_save(b->state.store, b->state.queue);
 }
@@ -217,11 +226,14 @@ static kiln_status apply_and_commit(kiln_broker *b, kiln_error *err)
         save_changes(b);
     }
     kiln_status status = kiln_records_commit(b->state.store->records, err);
-    if (status != KILN_OK || json_array_size(b->events))
+    if (status != KILN_OK || json_array_size(b->state.events))
         b->figures.is_failing = status != KILN_OK;
-    for (size_t i = 0; status == KILN_OK && i < json_array_size(b->events); i++)
-        kiln_log(b->log, "job", json_incref(json_array_get(b->events, i)));
-    json_array_clear(b->events);
+    for (size_t i = 0; status == KILN_OK && i < json_array_size(b->state.events); i++) {
+        json_t *event = json_array_get(b->state.events, i);
+        kiln_log(b->log, json_string_value(json_array_get(event, 0)),
+                 json_incref(json_array_get(event, 1)));
+    }
+    json_array_clear(b->state.events);
     return status;
 }
 

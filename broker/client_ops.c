@@ -1,55 +1,32 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "broker/job_record.h"
 #include "broker/ops.h"
+#include "broker/references.h"
 
-enum { MAX_PRIORITY = 100, SHORTEST_PREFIX = 4 };
+enum { MAX_PRIORITY = 100 };
 
 #define COUNT(value) ((json_int_t)(value))
 
-static kiln_status find_by_prefix(const kiln_queue *queue, const char *prefix, kiln_job **found,
-                                  kiln_error *err)
-{
-    if ((*found = kiln_map_get(&queue->jobs_by_id, prefix)))
-        return KILN_OK;
-    size_t length = strlen(prefix);
-    for (size_t i = 0; length >= SHORTEST_PREFIX && i < queue->jobs.count; i++) {
-        kiln_job *job = queue->jobs.items[i];
-        if (strncmp(job->record.id.text, prefix, length) != 0)
-            continue;
-        if (*found)
-            return kiln_fail(err, KILN_ERR_USAGE, "'%s' begins both %s and %s; give more of the id",
-                             prefix, (*found)->record.id.text, job->record.id.text);
-        *found = job;
-    }
-    return *found ? KILN_OK
-                  : kiln_fail(err, KILN_ERR_NOT_FOUND, "there is no job '%s'; see 'kiln list'",
-                              prefix);
-}
-
-static kiln_job *newest_verified(const kiln_queue *queue, const char *name, const char *precision)
-{
-    for (size_t i = queue->jobs.count; i-- > 0;) {
-        const kiln_job_record *record = &queue->jobs.items[i]->record;
-        if (strcmp(record->name, name) == 0 && strcmp(record->verdict, "verified") == 0 &&
-            (!*precision || strcmp(record->precision, precision) == 0))
-            return queue->jobs.items[i];
-    }
-    return NULL;
-}
-
-static kiln_status find_job(const kiln_queue *queue, const json_t *fields, kiln_job **job,
+static kiln_status find_job(kiln_broker_state *state, const kiln_request *request, kiln_job **job,
                             kiln_error *err)
 {
-    const char *wanted = kiln_field_text(fields, "job");
-    if (!kiln_field_flag(fields, "by_name") || kiln_map_get(&queue->jobs_by_id, wanted))
-        return find_by_prefix(queue, wanted, job, err);
-    if ((*job = newest_verified(queue, wanted, kiln_field_text(fields, "precision"))))
+    return kiln_reference_resolve(state->store, state->queue, request->fields, job, err);
+}
+
+static kiln_status check_right(const kiln_request *request, const kiln_job *job, kiln_error *err)
+{
+    const kiln_identity *submitter = &job->record.submitter;
+    if (request->roles & KILN_ROLE_OPERATOR || kiln_request_is_from(request, submitter))
         return KILN_OK;
-    kiln_status status = find_by_prefix(queue, wanted, job, err);
-    if (status == KILN_ERR_NOT_FOUND)
-        kiln_fail(err, status, "'%s' is neither a job nor a model with a verified result", wanted);
-    return status;
+    if (!*submitter->key.text)
+        return kiln_fail(err, KILN_ERR_DENIED,
+                         "job %s was submitted without a key, so only an operator may %s it",
+                         job->record.id.text, request->op);
+    return kiln_fail(err, KILN_ERR_DENIED,
+                     "only the submitter of job %s (%s), or an operator, may %s it",
+                     job->record.id.text, kiln_identity_label(submitter), request->op);
 }
 
 static json_t *describe_failure(kiln_store *store, const kiln_job *job)
@@ -64,9 +41,13 @@ static json_t *describe_failure(kiln_store *store, const kiln_job *job)
     } else if (job->record.ending == KILN_ENDING_LOST) {
         kiln_fail(&err, KILN_ERR_UNAVAILABLE, "failed after %d attempts: its worker fell silent",
                   job->record.attempts);
+    } else if (job->record.ending == KILN_ENDING_ABANDONED) {
+        kiln_fail(&err, KILN_ERR_CANCELLED, "the job was cancelled: nobody was waiting for it");
     } else {
-        kiln_fail(&err, KILN_ERR_CANCELLED, "the job was cancelled%s",
-                  job->record.ending == KILN_ENDING_ABANDONED ? ": nobody was waiting for it" : "");
+        json_t *outcome = kiln_job_store_read(store, KILN_TABLE_OUTCOMES, job);
+        const char *who = kiln_field_text(outcome, "cancelled_by");
+        kiln_fail(&err, KILN_ERR_CANCELLED, "the job was cancelled%s%s", *who ? " by " : "", who);
+        json_decref(outcome);
     }
     return kiln_error_to_json(&err);
 }
@@ -81,6 +62,7 @@ static json_t *describe_job(const kiln_broker_state *state, const kiln_job *job)
                   "attempts", r->attempts, "sequence", COUNT(r->sequence), "revision",
                   COUNT(job->revision), "submitted_ms", COUNT(r->submitted_ms), "started_ms",
                   COUNT(r->started_ms), "finished_ms", COUNT(r->finished_ms));
+    kiln_identity_describe(&r->submitter, "submitter", view);
     json_t *more;
     if (r->state == KILN_JOB_QUEUED)
         more = json_pack("{sI}", "workers", COUNT(kiln_queue_count_fitting(state->queue, job)));
@@ -88,8 +70,10 @@ static json_t *describe_job(const kiln_broker_state *state, const kiln_job *job)
         more = json_pack("{ss so sf}", "worker", r->worker.text, "stage",
                          kiln_printable_string(job->stage), "fraction", (double)job->fraction);
     else if (r->state == KILN_JOB_DONE)
-        more =
-            json_pack("{ss sb}", "verdict", r->verdict, "cached", r->ending == KILN_ENDING_CACHED);
+        more = json_pack("{ss sb si sb so*}", "verdict", r->verdict, "cached",
+                         r->ending == KILN_ENDING_CACHED, "verifier", r->verifier,
+                         "earlier_verifier", kiln_job_record_has_earlier_verifier(r), "version",
+                         r->version ? json_integer(r->version) : NULL);
     else
         more = json_pack("{so sb}", "failure", describe_failure(state->store, job), "abandoned",
                          r->ending == KILN_ENDING_ABANDONED);
@@ -100,8 +84,7 @@ static json_t *describe_job(const kiln_broker_state *state, const kiln_job *job)
 static kiln_status read_submission(const json_t *fields, const json_t *spec,
                                    kiln_job_record *record, kiln_error *err)
 {
-    kiln_job_options options;
-    KILN_TRY(kiln_spec_read(spec, &options, err));
+    KILN_TRY(kiln_job_record_read_spec(record, spec, err));
     const char *owner = kiln_field_text(fields, "owner");
     json_int_t priority = json_integer_value(json_object_get(fields, "priority"));
     if (!kiln_id_parse(kiln_field_text(fields, "job"), &record->id) ||
@@ -116,19 +99,13 @@ static kiln_status read_submission(const json_t *fields, const json_t *spec,
     record->timeout_s = (uint32_t)KILN_MIN(kiln_field_count(fields, "timeout_s"), UINT32_MAX);
     record->is_attached = kiln_field_flag(fields, "attached");
     record->skips_cache = kiln_field_flag(fields, "no_cache");
-    kiln_digest key = kiln_spec_key(spec, &options);
-    memcpy(record->key, kiln_digest_to_hex(&key).text, sizeof record->key - 1);
-    snprintf(record->name, sizeof record->name, "%s", kiln_field_text(spec, "name"));
-    snprintf(record->device, sizeof record->device, "%s", kiln_device_names[options.device]);
-    snprintf(record->precision, sizeof record->precision, "%s",
-             kiln_precision_names[options.precision]);
     return KILN_OK;
 }
 
 static kiln_status submit_spec(kiln_broker_state *state, kiln_request *request, const json_t *spec,
                                kiln_error *err)
 {
-    kiln_job_record record = {0};
+    kiln_job_record record = {.submitter = request->sender};
     KILN_TRY(read_submission(request->fields, spec, &record, err));
     bool is_new = !kiln_map_get(&state->queue->jobs_by_id, record.id.text);
     if (is_new)
@@ -164,7 +141,7 @@ static bool has_input(kiln_store *store, const kiln_job *job, const char *hash)
 static kiln_status show_job(kiln_broker_state *state, kiln_request *request, kiln_error *err)
 {
     kiln_job *job;
-    KILN_TRY(find_job(state->queue, request->fields, &job, err));
+    KILN_TRY(find_job(state, request, &job, err));
     json_t *seen = json_object_get(request->fields, "revision");
     if (seen && !request->was_held)
         kiln_queue_await(state->queue, job, kiln_field_flag(request->fields, "attached"));
@@ -235,7 +212,7 @@ static kiln_status status(kiln_broker_state *state, kiln_request *request, kiln_
 static kiln_status logs(kiln_broker_state *state, kiln_request *request, kiln_error *err)
 {
     kiln_job *job;
-    KILN_TRY(find_job(state->queue, request->fields, &job, err));
+    KILN_TRY(find_job(state, request, &job, err));
     uint64_t offset = kiln_field_count(request->fields, "offset");
     bool finished = kiln_job_is_finished(job);
     if (kiln_field_flag(request->fields, "follow") && offset >= job->record.log_bytes &&
@@ -246,11 +223,25 @@ static kiln_status logs(kiln_broker_state *state, kiln_request *request, kiln_er
     return KILN_OK;
 }
 
+static json_t *name_job(const kiln_job *job)
+{
+    return json_pack("{ss ss so*}", "job", job->record.id.text, "name", job->model->name, "version",
+                     job->record.version ? json_integer(job->record.version) : NULL);
+}
+
 static kiln_status cancel(kiln_broker_state *state, kiln_request *request, kiln_error *err)
 {
     kiln_job *job;
-    KILN_TRY(find_job(state->queue, request->fields, &job, err));
-    kiln_queue_cancel(state->queue, job);
+    KILN_TRY(find_job(state, request, &job, err));
+    KILN_TRY(check_right(request, job, err));
+    if (!kiln_job_is_finished(job)) {
+        kiln_queue_cancel(state->queue, job);
+        const char *who = *request->sender.key.text ? kiln_identity_label(&request->sender) : "";
+        json_t *outcome = json_pack("{ss}", "cancelled_by", who);
+        kiln_job_store_write(state->store, KILN_TABLE_OUTCOMES, job, outcome);
+        json_decref(outcome);
+        kiln_broker_note(state, "cancel", request, name_job(job));
+    }
     request->reply = describe_job(state, job);
     return KILN_OK;
 }
@@ -258,38 +249,83 @@ static kiln_status cancel(kiln_broker_state *state, kiln_request *request, kiln_
 static kiln_status release(kiln_broker_state *state, kiln_request *request, kiln_error *err)
 {
     kiln_job *job;
-    KILN_TRY(find_job(state->queue, request->fields, &job, err));
+    KILN_TRY(find_job(state, request, &job, err));
+    KILN_TRY(check_right(request, job, err));
     kiln_queue_release(state->queue, job);
     request->reply = json_object();
     return KILN_OK;
 }
 
+static kiln_status check_removal(const kiln_request *request, const kiln_job *job, kiln_error *err)
+{
+    KILN_TRY(check_right(request, job, err));
+    if (!kiln_job_is_finished(job))
+        return kiln_fail(err, KILN_ERR_USAGE, "job %s is not finished; cancel it first",
+                         job->record.id.text);
+    const kiln_alias *alias = kiln_registry_alias_of(job);
+    if (alias)
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "job %s is what %s@%s names; move or delete that alias first",
+                         job->record.id.text, job->model->name, alias->name);
+    return KILN_OK;
+}
+
+static void erase(kiln_broker_state *state, kiln_request *request, kiln_job *job)
+{
+    json_array_append_new(json_object_get(request->reply, "removed"),
+                          json_string(job->record.id.text));
+    kiln_broker_note(state, "remove", request, name_job(job));
+    kiln_job_store_erase(state->store, state->queue, job);
+}
+
+/* A version goes with all its jobs, or stays. */
+static kiln_status remove_version(kiln_broker_state *state, kiln_request *request,
+                                  const kiln_job *holder, kiln_error *err)
+{
+    const kiln_jobs *jobs = &holder->model->jobs;
+    uint32_t version = holder->record.version;
+    KILN_EACH (job, *jobs)
+        if ((*job)->record.version == version)
+            KILN_TRY(check_removal(request, *job, err));
+    for (size_t i = jobs->count; i-- > 0;)
+        if (jobs->items[i]->record.version == version)
+            erase(state, request, jobs->items[i]);
+    return KILN_OK;
+}
+
+/* Passes over what the sender may not remove, and counts it. */
+static void remove_older(kiln_broker_state *state, kiln_request *request, uint64_t before_ms)
+{
+    const kiln_jobs *jobs = &state->queue->jobs;
+    const json_t *removed = json_object_get(request->reply, "removed");
+    size_t kept = 0;
+    kiln_error refusal;
+    for (size_t i = 0; i < jobs->count && json_array_size(removed) < KILN_MAX_PAGE_ROWS;) {
+        kiln_job *job = jobs->items[i];
+        bool is_old = kiln_job_is_finished(job) && job->record.finished_ms < before_ms;
+        if (is_old && check_removal(request, job, &refusal) == KILN_OK) {
+            erase(state, request, job);
+        } else {
+            kept += is_old;
+            i++;
+        }
+    }
+    json_object_set_new(request->reply, "kept", json_integer(COUNT(kept)));
+}
+
 static kiln_status remove_jobs(kiln_broker_state *state, kiln_request *request, kiln_error *err)
 {
-    kiln_queue *queue = state->queue;
-    json_t *removed = json_array();
-    request->reply = json_pack("{so}", "removed", removed);
-    kiln_job *job;
-    if (json_object_get(request->fields, "job")) {
-        KILN_TRY(find_job(queue, request->fields, &job, err));
-        if (!kiln_job_is_finished(job))
-            return kiln_fail(err, KILN_ERR_USAGE, "job %s is not finished; cancel it first",
-                             job->record.id.text);
-        json_array_append_new(removed, json_string(job->record.id.text));
-        kiln_job_store_erase(state->store, queue, job);
+    request->reply = json_pack("{s[]}", "removed");
+    if (!json_object_get(request->fields, "job")) {
+        remove_older(state, request, kiln_field_count(request->fields, "finished_before_ms"));
         return KILN_OK;
     }
-
-    uint64_t before_ms = kiln_field_count(request->fields, "finished_before_ms");
-    for (size_t i = 0; i < queue->jobs.count && json_array_size(removed) < KILN_MAX_PAGE_ROWS;) {
-        job = queue->jobs.items[i];
-        if (!kiln_job_is_finished(job) || job->record.finished_ms >= before_ms) {
-            i++;
-            continue;
-        }
-        json_array_append_new(removed, json_string(job->record.id.text));
-        kiln_job_store_erase(state->store, queue, job);
-    }
+    kiln_job *job;
+    KILN_TRY(find_job(state, request, &job, err));
+    if (job->record.version && strchr(kiln_field_text(request->fields, "job"), '@'))
+        return remove_version(state, request, job, err);
+    KILN_TRY(check_removal(request, job, err));
+    erase(state, request, job);
     return KILN_OK;
 }
 

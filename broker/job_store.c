@@ -2,21 +2,23 @@
 
 #include <string.h>
 
-static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are stored little-endian");
+#include "broker/job_record.h"
+#include "broker/model_record.h"
+
 static_assert((int)KILN_CHUNK_BYTES == (int)KILN_BLOB_CHUNK_BYTES,
               "chunks are stored as they come");
 
 enum { TUNING_VERSION = 1 };
 
-static const kiln_record_key serial_key = {KILN_TABLE_SHARED, 1, 0};
-static const kiln_record_key tuning_key = {KILN_TABLE_SHARED, 2, 0};
+static const kiln_record_key serial_key = {KILN_TABLE_SHARED, KILN_SHARED_SERIAL, 0};
+static const kiln_record_key tuning_key = {KILN_TABLE_SHARED, KILN_SHARED_TUNING, 0};
 
 static kiln_record_key key_of(kiln_table table, const kiln_job *job)
 {
     return (kiln_record_key){table, job->record.sequence, 0};
 }
 
-static json_t *read_map(kiln_store *store, kiln_record_key key)
+json_t *kiln_job_store_get(kiln_store *store, kiln_record_key key)
 {
     kiln_buffer bytes = {0};
     json_t *map = NULL;
@@ -29,17 +31,22 @@ static json_t *read_map(kiln_store *store, kiln_record_key key)
 
 json_t *kiln_job_store_read(kiln_store *store, kiln_table table, const kiln_job *job)
 {
-    return read_map(store, key_of(table, job));
+    return kiln_job_store_get(store, key_of(table, job));
+}
+
+void kiln_job_store_put(kiln_store *store, kiln_record_key key, const json_t *map)
+{
+    kiln_buffer bytes = {0};
+    if (map)
+        kiln_message_pack(map, &bytes);
+    kiln_records_put(store->records, key, kiln_buffer_bytes(&bytes));
+    kiln_buffer_free(&bytes);
 }
 
 void kiln_job_store_write(kiln_store *store, kiln_table table, const kiln_job *job,
                           const json_t *map)
 {
-    kiln_buffer bytes = {0};
-    if (map)
-        kiln_message_pack(map, &bytes);
-    kiln_records_put(store->records, key_of(table, job), kiln_buffer_bytes(&bytes));
-    kiln_buffer_free(&bytes);
+    kiln_job_store_put(store, key_of(table, job), map);
 }
 
 json_t *kiln_job_store_missing_file(kiln_store *store, const json_t *owner)
@@ -63,35 +70,54 @@ static bool result_is_intact(void *store, const kiln_job *job)
 }
 
 typedef struct {
+    const kiln_job_layout *layout;
     kiln_queue *queue;
     kiln_error *err;
     kiln_status status;
 } loading;
 
+static bool restore_model(void *context, kiln_record_key key, kiln_bytes value)
+{
+    loading *load = context;
+    if (key.owner != KILN_SHARED_MODELS)
+        return false;
+    if (key.part > load->queue->serial ||
+        !kiln_model_record_restore(value, key.part, &load->queue->registry))
+        load->status =
+            kiln_fail(load->err, KILN_ERR_STORE, "model record %llu is damaged; restore a backup",
+                      (unsigned long long)key.part);
+    return load->status == KILN_OK;
+}
+
 static bool restore_job(void *context, kiln_record_key key, kiln_bytes value)
 {
     loading *load = context;
-    kiln_job_record record = {0};
-    if (key.part == 0 && value.size_bytes == sizeof record)
-        memcpy(&record, value.data, sizeof record);
+    kiln_job_record record;
+    if (key.part != 0 || !load->layout->read_job(value, &record))
+        record = (kiln_job_record){0};
     record.sequence = key.owner;
+    record.is_cacheable &= !kiln_job_record_has_earlier_verifier(&record);
     load->status = kiln_queue_restore(load->queue, &record, load->err);
     return load->status == KILN_OK;
 }
 
 static uint64_t read_serial(kiln_store *store)
 {
-    kiln_buffer bytes = {0};
-    uint64_t serial = 0;
-    if (kiln_records_get(store->records, serial_key, &bytes) && bytes.size_bytes == sizeof serial)
-        memcpy(&serial, bytes.data, sizeof serial);
-    kiln_buffer_free(&bytes);
+    json_t *counters = kiln_job_store_get(store, serial_key);
+    uint64_t serial = kiln_field_count(counters, "serial");
+    json_decref(counters);
     return serial;
 }
 
-static kiln_status restore_jobs(kiln_store *store, kiln_queue *queue, kiln_error *err)
+const kiln_job_layout kiln_job_layout_now = {kiln_job_record_unpack, read_serial};
+
+kiln_status kiln_job_store_restore(kiln_store *store, const kiln_job_layout *layout,
+                                   kiln_queue *queue, kiln_error *err)
 {
-    loading load = {queue, err, KILN_OK};
+    loading load = {layout, queue, err, KILN_OK};
+    kiln_record_key models = {KILN_TABLE_SHARED, KILN_SHARED_MODELS, 0};
+    KILN_TRY(kiln_records_scan(store->records, models, restore_model, &load, err));
+    KILN_TRY(load.status);
     KILN_TRY(kiln_records_scan(store->records, (kiln_record_key){.table = KILN_TABLE_JOBS},
                                restore_job, &load, err));
     return load.status;
@@ -103,28 +129,53 @@ kiln_status kiln_job_store_load(kiln_store *store, kiln_queue_policy policy, uin
     policy.result_is_intact = result_is_intact;
     policy.context = store;
     *queue = kiln_queue_create(policy, read_serial(store), now_ms);
-    if (restore_jobs(store, *queue, err) == KILN_OK)
+    if (kiln_job_store_restore(store, &kiln_job_layout_now, *queue, err) == KILN_OK)
         return KILN_OK;
     kiln_queue_destroy(*queue);
     *queue = NULL;
     return kiln_fail_within(err, "%s", store->folder);
 }
 
+static void copy_record(kiln_store *store, kiln_record_key from, kiln_record_key to)
+{
+    kiln_buffer bytes = {0};
+    if (kiln_records_get(store->records, from, &bytes))
+        kiln_records_put(store->records, to, kiln_buffer_bytes(&bytes));
+    kiln_buffer_free(&bytes);
+}
+
+static void save_job(kiln_store *store, const kiln_job *job, kiln_buffer *bytes)
+{
+    bytes->size_bytes = 0;
+    kiln_job_record_pack(&job->record, bytes);
+    kiln_records_put(store->records, key_of(KILN_TABLE_JOBS, job), kiln_buffer_bytes(bytes));
+    if (!job->source)
+        return;
+    copy_record(store, key_of(KILN_TABLE_OUTCOMES, job->source), key_of(KILN_TABLE_OUTCOMES, job));
+    copy_record(store, kiln_job_store_summary_key(job->source), kiln_job_store_summary_key(job));
+}
+
+void kiln_job_store_save_serial(kiln_store *store, const kiln_queue *queue)
+{
+    json_t *counters = json_pack("{sI}", "serial", (json_int_t)queue->serial);
+    kiln_job_store_put(store, serial_key, counters);
+    json_decref(counters);
+}
+
 void kiln_job_store_save(kiln_store *store, kiln_queue *queue)
 {
-    KILN_EACH (changed, queue->changed) {
-        const kiln_job *job = *changed;
-        kiln_records_put(store->records, key_of(KILN_TABLE_JOBS, job),
-                         (kiln_bytes){(const uint8_t *)&job->record, sizeof job->record});
-        if (job->source) {
-            json_t *outcome = kiln_job_store_read(store, KILN_TABLE_OUTCOMES, job->source);
-            kiln_job_store_write(store, KILN_TABLE_OUTCOMES, job, outcome);
-            json_decref(outcome);
-        }
+    kiln_buffer bytes = {0};
+    KILN_EACH (job, queue->changed)
+        save_job(store, *job, &bytes);
+    KILN_EACH (model, queue->registry.changed) {
+        bytes.size_bytes = 0;
+        kiln_model_record_pack(*model, &bytes);
+        kiln_record_key key = {KILN_TABLE_SHARED, KILN_SHARED_MODELS, (*model)->number};
+        kiln_records_put(store->records, key, kiln_buffer_bytes(&bytes));
     }
+    kiln_buffer_free(&bytes);
     if (queue->changed.count)
-        kiln_records_put(store->records, serial_key,
-                         (kiln_bytes){(const uint8_t *)&queue->serial, sizeof queue->serial});
+        kiln_job_store_save_serial(store, queue);
     kiln_queue_mark_saved(queue);
 }
 
@@ -173,7 +224,7 @@ void kiln_job_store_read_log(kiln_store *store, const kiln_job *job, uint64_t of
 
 json_t *kiln_job_store_read_tuning(kiln_store *store)
 {
-    json_t *tuning = read_map(store, tuning_key);
+    json_t *tuning = kiln_job_store_get(store, tuning_key);
     return tuning ? tuning : json_pack("{si s{}}", "version", TUNING_VERSION, "choices");
 }
 
@@ -194,69 +245,4 @@ void kiln_job_store_merge_tuning(kiln_store *store, const json_t *tuning)
         kiln_records_put(store->records, tuning_key, kiln_buffer_bytes(&bytes));
     kiln_buffer_free(&bytes);
     json_decref(merged);
-}
-
-static kiln_status check_document(kiln_store *store, kiln_table table, const kiln_job *job,
-                                  kiln_error *err)
-{
-    json_t *map = kiln_job_store_read(store, table, job), *missing;
-    kiln_job_options options;
-    bool is_spec = table == KILN_TABLE_SPECS;
-    kiln_status status =
-        !map      ? kiln_fail(err, KILN_ERR_STORE, "its %s is lost", is_spec ? "spec" : "outcome")
-        : is_spec ? kiln_spec_read(map, &options, err)
-                  : kiln_outcome_check(map, err);
-    if (status == KILN_OK && (missing = kiln_job_store_missing_file(store, map)))
-        status = kiln_fail(err, KILN_ERR_STORE, "the blob of %s is missing",
-                           kiln_field_text(missing, "path"));
-    json_decref(map);
-    return status;
-}
-
-static kiln_status check_job(kiln_store *store, const kiln_job *job, kiln_error *err)
-{
-    kiln_status status = check_document(store, KILN_TABLE_SPECS, job, err);
-    if (status == KILN_OK && job->record.state == KILN_JOB_DONE)
-        status = check_document(store, KILN_TABLE_OUTCOMES, job, err);
-    if (status == KILN_OK)
-        return KILN_OK;
-
-    /* A running broker may have removed it since the jobs were read. */
-    kiln_buffer record = {0};
-    bool exists = kiln_records_get(store->records, key_of(KILN_TABLE_JOBS, job), &record);
-    kiln_buffer_free(&record);
-    return exists ? kiln_fail_within(err, "job %s", job->record.id.text) : KILN_OK;
-}
-
-static void note_fault(kiln_audit *audit, kiln_status status, const kiln_error *fault)
-{
-    if (status == KILN_OK)
-        return;
-    audit->faults++;
-    kiln_buffer_append_printable(&audit->text, fault->message);
-    kiln_buffer_printf(&audit->text, "\n");
-}
-
-kiln_status kiln_job_store_audit(kiln_store *store, kiln_audit *audit, kiln_error *err)
-{
-    kiln_error fault;
-    kiln_queue *queue = kiln_queue_create((kiln_queue_policy){0}, UINT64_MAX, 0);
-    note_fault(audit, restore_jobs(store, queue, &fault), &fault);
-    uint64_t serial = read_serial(store); /* After the jobs, since it may be rising. */
-    KILN_EACH (job, queue->jobs) {
-        note_fault(audit, check_job(store, *job, &fault), &fault);
-        if (KILN_MAX((*job)->record.sequence, (*job)->record.lease) > serial)
-            note_fault(audit, kiln_fail(&fault, KILN_ERR_STORE, "the serial number is behind"),
-                       &fault);
-    }
-    audit->jobs = queue->jobs.count;
-    kiln_queue_destroy(queue);
-
-    kiln_blob_list blobs;
-    kiln_status status = kiln_blobs_list(store->blobs, &blobs, err);
-    KILN_EACH (blob, blobs)
-        note_fault(audit, kiln_blobs_verify(store->blobs, blob, &fault), &fault);
-    audit->blobs = blobs.count;
-    free(blobs.items);
-    return status;
 }

@@ -5,12 +5,28 @@
 #include "broker/queue.h"
 #include "store/store.h"
 
+/* The owners of the records in KILN_TABLE_SHARED. The numbers are part of the store's format. */
+enum { KILN_SHARED_OLD_SERIAL = 1, KILN_SHARED_TUNING, KILN_SHARED_SERIAL, KILN_SHARED_MODELS };
+
+/* How a format keeps jobs. */
+typedef struct {
+    bool (*read_job)(kiln_bytes bytes, kiln_job_record *record);
+    uint64_t (*read_serial)(kiln_store *store);
+} kiln_job_layout;
+
+extern const kiln_job_layout kiln_job_layout_now;
+
+/* Adds the store's models and jobs to a new queue, up to the first that is damaged. */
+kiln_status kiln_job_store_restore(kiln_store *store, const kiln_job_layout *layout,
+                                   kiln_queue *queue, kiln_error *err);
+
 /* The store is the context of the policy's callback, which this sets. */
 kiln_status kiln_job_store_load(kiln_store *store, kiln_queue_policy policy, uint64_t now_ms,
                                 kiln_queue **queue, kiln_error *err);
 
-/* Writes the queue's changed jobs. */
+/* Writes the queue's changed jobs and models, and with them its serial number. */
 void kiln_job_store_save(kiln_store *store, kiln_queue *queue);
+void kiln_job_store_save_serial(kiln_store *store, const kiln_queue *queue);
 
 /* Erases a finished job, from the queue too. Its blobs stay until they are collected. */
 void kiln_job_store_erase(kiln_store *store, kiln_queue *queue, kiln_job *job);
@@ -19,6 +35,16 @@ void kiln_job_store_erase(kiln_store *store, kiln_queue *queue, kiln_job *job);
 void kiln_job_store_write(kiln_store *store, kiln_table table, const kiln_job *job,
                           const json_t *map);
 json_t *kiln_job_store_read(kiln_store *store, kiln_table table, const kiln_job *job);
+
+/* The same, for any record that is a map. */
+void kiln_job_store_put(kiln_store *store, kiln_record_key key, const json_t *map);
+json_t *kiln_job_store_get(kiln_store *store, kiln_record_key key);
+
+/* A version's summary is the second part of its outcome. */
+static inline kiln_record_key kiln_job_store_summary_key(const kiln_job *job)
+{
+    return (kiln_record_key){KILN_TABLE_OUTCOMES, job->record.sequence, 1};
+}
 
 /* The first file of a spec or outcome that the store lacks, or NULL. */
 json_t *kiln_job_store_missing_file(kiln_store *store, const json_t *owner);
@@ -34,13 +60,5 @@ void kiln_job_store_read_log(kiln_store *store, const kiln_job *job, uint64_t of
 /* The tuning cache, as {"version": 1, "choices": {key: string}}. */
 json_t *kiln_job_store_read_tuning(kiln_store *store);
 void kiln_job_store_merge_tuning(kiln_store *store, const json_t *tuning);
-
-/* Checks every record, reference and blob. Appends a line for each fault. */
-typedef struct {
-    size_t jobs, blobs, faults;
-    kiln_buffer text;
-} kiln_audit;
-
-kiln_status kiln_job_store_audit(kiln_store *store, kiln_audit *audit, kiln_error *err);
 
 #endif

@@ -2,7 +2,13 @@
 
 #include <string.h>
 
+typedef struct {
+    kiln_key submitter;
+    uint64_t last_lease;
+} turn;
+
 typedef struct kiln_lane {
+    const turn *turn;
     kiln_precision precision;
     kiln_device device;
     size_t count;
@@ -11,9 +17,29 @@ typedef struct kiln_lane {
 
 void kiln_lanes_free(kiln_lanes *lanes)
 {
-    KILN_EACH (lane, *lanes)
+    KILN_EACH (lane, lanes->lines)
         free(*lane);
-    free(lanes->items);
+    free(lanes->lines.items);
+    for (size_t i = 0; i < lanes->turns_by_submitter.capacity; i++)
+        free(lanes->turns_by_submitter.slots[i].value);
+    kiln_map_free(&lanes->turns_by_submitter);
+}
+
+static turn *turn_of(kiln_lanes *lanes, const kiln_job_record *record)
+{
+    turn *found = kiln_map_get(&lanes->turns_by_submitter, record->submitter.key.text);
+    if (!found) {
+        found = kiln_alloc(1, sizeof *found);
+        found->submitter = record->submitter.key;
+        kiln_map_put(&lanes->turns_by_submitter, found->submitter.text, found);
+    }
+    return found;
+}
+
+void kiln_lanes_note_lease(kiln_lanes *lanes, const kiln_job *job)
+{
+    turn *submitters = turn_of(lanes, &job->record);
+    submitters->last_lease = KILN_MAX(submitters->last_lease, job->record.lease);
 }
 
 static bool share_a_lane(const kiln_job_record *a, const kiln_job_record *b)
@@ -25,13 +51,15 @@ static bool share_a_lane(const kiln_job_record *a, const kiln_job_record *b)
 
 static kiln_lane *lane_for(kiln_lanes *lanes, const kiln_job_record *record)
 {
-    KILN_EACH (lane, *lanes)
-        if (share_a_lane(&(*lane)->first->record, record))
+    const turn *submitters = turn_of(lanes, record);
+    KILN_EACH (lane, lanes->lines)
+        if ((*lane)->turn == submitters && share_a_lane(&(*lane)->first->record, record))
             return *lane;
     kiln_lane *lane = kiln_alloc(1, sizeof *lane);
+    lane->turn = submitters;
     lane->precision = (kiln_precision)kiln_name_index(kiln_precision_names, record->precision);
     lane->device = (kiln_device)kiln_name_index(kiln_device_names, record->device);
-    KILN_PUSH(*lanes, lane);
+    KILN_PUSH(lanes->lines, lane);
     return lane;
 }
 
@@ -57,16 +85,16 @@ void kiln_lanes_remove(kiln_lanes *lanes, kiln_job *job)
     if (--lane->count)
         return;
     size_t i = 0;
-    while (lanes->items[i] != lane)
+    while (lanes->lines.items[i] != lane)
         i++;
-    lanes->items[i] = lanes->items[--lanes->count];
+    lanes->lines.items[i] = lanes->lines.items[--lanes->lines.count];
     free(lane);
 }
 
 size_t kiln_lanes_count(const kiln_lanes *lanes, kiln_device device)
 {
     size_t count = 0;
-    KILN_EACH (lane, *lanes)
+    KILN_EACH (lane, lanes->lines)
         count += (*lane)->device == device ? (*lane)->count : 0;
     return count;
 }
@@ -81,17 +109,20 @@ bool kiln_lanes_fits(const kiln_job *job, const kiln_worker_profile *worker)
            job->record.memory_mib <= worker->memory_mib;
 }
 
-static bool goes_before(const kiln_job_record *a, const kiln_job_record *b)
+static bool goes_before(const kiln_job *a, const kiln_job *b)
 {
-    return a->priority != b->priority ? a->priority > b->priority : a->sequence < b->sequence;
+    uint64_t a_turn = a->lane->turn->last_lease, b_turn = b->lane->turn->last_lease;
+    if (a->record.priority != b->record.priority)
+        return a->record.priority > b->record.priority;
+    return a_turn != b_turn ? a_turn < b_turn : a->record.sequence < b->record.sequence;
 }
 
 kiln_job *kiln_lanes_best(const kiln_lanes *lanes, const kiln_worker_profile *worker)
 {
     kiln_job *best = NULL;
-    KILN_EACH (lane, *lanes) {
+    KILN_EACH (lane, lanes->lines) {
         kiln_job *job = (*lane)->first;
-        if (kiln_lanes_fits(job, worker) && (!best || goes_before(&job->record, &best->record)))
+        if (kiln_lanes_fits(job, worker) && (!best || goes_before(job, best)))
             best = job;
     }
     return best;

@@ -1,11 +1,17 @@
-/* The queued jobs, in one first-come line for each combination of needs and priority. Finding work
- * for a worker thus costs as much as there are combinations, however many jobs are waiting. */
+/* The queued jobs, in one first-come line for each combination of submitter, needs and priority.
+ * Finding work for a worker thus costs as much as there are combinations, however many jobs are
+ * waiting. */
 #ifndef KILN_BROKER_LANES_H
 #define KILN_BROKER_LANES_H
 
 #include "broker/job.h"
+#include "common/map.h"
 
-typedef KILN_VECTOR(struct kiln_lane *) kiln_lanes;
+/* Starts zeroed. */
+typedef struct {
+    KILN_VECTOR(struct kiln_lane *) lines;
+    kiln_map turns_by_submitter;
+} kiln_lanes;
 
 void kiln_lanes_free(kiln_lanes *lanes);
 
@@ -13,7 +19,11 @@ void kiln_lanes_free(kiln_lanes *lanes);
 void kiln_lanes_add(kiln_lanes *lanes, kiln_job *job);
 void kiln_lanes_remove(kiln_lanes *lanes, kiln_job *job);
 
-/* The oldest job of the highest priority that the worker can run, or NULL. */
+/* Counts the job's latest lease as a turn of its submitter's. */
+void kiln_lanes_note_lease(kiln_lanes *lanes, const kiln_job *job);
+
+/* The job that the worker should run, or NULL: of the highest priority, then of the submitter whose
+ * last turn is longest ago, and then the oldest. */
 kiln_job *kiln_lanes_best(const kiln_lanes *lanes, const kiln_worker_profile *worker);
 
 /* How many jobs ask for this device? */

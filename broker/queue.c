@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "broker/job_record.h"
+
 const char *const kiln_job_state_names[] = {"queued", "running",   "done",
                                             "failed", "cancelled", NULL};
 
@@ -29,6 +31,7 @@ void kiln_queue_destroy(kiln_queue *queue)
     kiln_map_free(&queue->workers_by_id);
     kiln_map_free(&queue->results_by_key);
     kiln_lanes_free(&queue->lanes);
+    kiln_registry_free(&queue->registry);
     free(queue);
 }
 
@@ -49,6 +52,7 @@ void kiln_queue_mark_saved(kiln_queue *queue)
         (*job)->source = NULL;
     }
     queue->changed.count = 0;
+    kiln_registry_mark_saved(&queue->registry);
 }
 
 static kiln_queue_worker *find_or_add_worker(kiln_queue *queue, kiln_id id)
@@ -122,6 +126,8 @@ static kiln_job *add_job(kiln_queue *queue, const kiln_job_record *record)
     job->saved_state = record->state;
     KILN_PUSH(queue->jobs, job);
     kiln_map_put(&queue->jobs_by_id, job->record.id.text, job);
+    kiln_registry_add_job(&queue->registry, job);
+    kiln_lanes_note_lease(&queue->lanes, job);
     if (record->is_attached && !kiln_job_is_finished(job))
         KILN_PUSH(queue->attached, job);
     kiln_queue_await(queue, job, true);
@@ -130,32 +136,9 @@ static kiln_job *add_job(kiln_queue *queue, const kiln_job_record *record)
     return job;
 }
 
-/* Ids and verdicts go into replies as they are, so they must be plain text. */
-static bool is_ascii(const char *text, size_t room_bytes)
-{
-    for (size_t i = 0; i < room_bytes; i++)
-        if (text[i] < ' ' || text[i] > '~')
-            return !text[i];
-    return false;
-}
-
-#define IS_TERMINATED(text) (memchr(text, 0, sizeof(text)) != NULL)
-#define IS_ASCII(text) is_ascii(text, sizeof(text))
-
-static bool is_well_formed(const kiln_job_record *r)
-{
-    return IS_ASCII(r->id.text) && IS_ASCII(r->worker.text) && IS_ASCII(r->owner.text) &&
-           IS_TERMINATED(r->key) && IS_ASCII(r->platform.text) && IS_TERMINATED(r->precision) &&
-           IS_TERMINATED(r->device) && IS_ASCII(r->verdict) && IS_TERMINATED(r->name) &&
-           r->state < KILN_JOB_STATE_COUNT && r->ending < KILN_ENDING_COUNT &&
-           (!r->is_cacheable || r->state == KILN_JOB_DONE) &&
-           kiln_name_index(kiln_precision_names, r->precision) >= 0 &&
-           kiln_name_index(kiln_device_names, r->device) >= 0;
-}
-
 kiln_status kiln_queue_restore(kiln_queue *queue, const kiln_job_record *record, kiln_error *err)
 {
-    if (!is_well_formed(record) || record->sequence > queue->serial ||
+    if (!kiln_job_record_is_well_formed(record) || record->sequence > queue->serial ||
         record->lease > queue->serial || kiln_map_get(&queue->jobs_by_id, record->id.text) ||
         (record->state == KILN_JOB_RUNNING && find_or_add_worker(queue, record->worker)->job))
         return kiln_fail(err, KILN_ERR_STORE, "job record %llu is damaged; restore a backup",
@@ -164,22 +147,41 @@ kiln_status kiln_queue_restore(kiln_queue *queue, const kiln_job_record *record,
     return KILN_OK;
 }
 
-/* Finishes a queued job with the result that this worker would arrive at, if there is one. */
-static bool finish_from_cache(kiln_queue *queue, kiln_job *job, const kiln_worker_profile *worker)
+/* The result that this worker would arrive at for the job, or NULL. */
+static const kiln_job *find_result(const kiln_queue *queue, const kiln_job *job,
+                                   const kiln_worker_profile *worker)
 {
     const kiln_queue_policy *policy = &queue->policy;
-    kiln_job *result = kiln_map_get(&queue->results_by_key, job->record.key);
+    const kiln_job *result = kiln_map_get(&queue->results_by_key, job->record.key);
     while (result && strcmp(result->record.platform.text, worker->platform.text) != 0)
         result = result->next_cached;
-    if (!result || job->record.skips_cache ||
-        (policy->result_is_intact && !policy->result_is_intact(policy->context, result)))
-        return false;
+    if (!result || job->record.skips_cache)
+        return NULL;
+    if (result->source) /* A cache hit itself, whose outcome is yet to be copied. */
+        result = result->source;
+    bool is_intact = !policy->result_is_intact || policy->result_is_intact(policy->context, result);
+    return is_intact ? result : NULL;
+}
 
+/* The copy is cacheable too, so that the work keeps its version when the original is removed. */
+static void take_result(kiln_queue *queue, kiln_job *job, const kiln_job *result)
+{
     job->source = result;
     job->record.platform = result->record.platform;
+    job->record.verifier = result->record.verifier;
+    job->record.is_cacheable = true;
     memcpy(job->record.verdict, result->record.verdict, sizeof job->record.verdict);
     move(queue, job, KILN_JOB_DONE, KILN_ENDING_CACHED);
-    return true;
+    if (result->record.version)
+        kiln_registry_set_version(&queue->registry, job, result->record.version);
+}
+
+static bool finish_from_cache(kiln_queue *queue, kiln_job *job, const kiln_worker_profile *worker)
+{
+    const kiln_job *result = find_result(queue, job, worker);
+    if (result)
+        take_result(queue, job, result);
+    return result != NULL;
 }
 
 kiln_status kiln_queue_submit(kiln_queue *queue, const kiln_job_record *request, kiln_job **job,
@@ -235,22 +237,14 @@ void kiln_queue_cancel(kiln_queue *queue, kiln_job *job)
         move(queue, job, KILN_JOB_CANCELLED, KILN_ENDING_CANCELLED);
 }
 
-static void remove_from(kiln_jobs *jobs, const kiln_job *job)
-{
-    for (size_t i = 0; i < jobs->count; i++)
-        if (jobs->items[i] == job) {
-            memmove(jobs->items + i, jobs->items + i + 1, (--jobs->count - i) * sizeof job);
-            return;
-        }
-}
-
 void kiln_queue_forget(kiln_queue *queue, kiln_job *job)
 {
     assert(kiln_job_is_finished(job) && !queue->changed.count);
     leave_state(queue, job);
     kiln_map_remove(&queue->jobs_by_id, job->record.id.text);
-    remove_from(&queue->jobs, job);
-    remove_from(&queue->attached, job);
+    kiln_registry_remove_job(&queue->registry, job);
+    kiln_jobs_remove(&queue->jobs, job);
+    kiln_jobs_remove(&queue->attached, job);
     free(job);
 }
 
@@ -304,6 +298,7 @@ kiln_job *kiln_queue_lease(kiln_queue *queue, kiln_queue_worker *worker)
     job->record.worker = worker->profile.id;
     job->record.platform = worker->profile.platform;
     job->record.started_ms = queue->unix_ms;
+    kiln_lanes_note_lease(&queue->lanes, job);
     move(queue, job, KILN_JOB_RUNNING, KILN_ENDING_NONE);
     return job;
 }
@@ -316,13 +311,24 @@ kiln_job *kiln_queue_renew(kiln_queue *queue, kiln_queue_worker *worker, uint64_
     return worker->job;
 }
 
+bool kiln_queue_share_version(kiln_queue *queue, kiln_queue_worker *worker)
+{
+    const kiln_job *result = find_result(queue, worker->job, &worker->profile);
+    if (!result || !result->record.version)
+        return false;
+    take_result(queue, worker->job, result);
+    return true;
+}
+
 void kiln_queue_complete(kiln_queue *queue, kiln_queue_worker *worker, const char *verdict,
                          bool is_cacheable)
 {
-    kiln_job_record *record = &worker->job->record;
-    snprintf(record->verdict, sizeof record->verdict, "%s", verdict);
-    record->is_cacheable = is_cacheable;
-    move(queue, worker->job, KILN_JOB_DONE, KILN_ENDING_REPORTED);
+    kiln_job *job = worker->job;
+    snprintf(job->record.verdict, sizeof job->record.verdict, "%s", verdict);
+    job->record.is_cacheable = is_cacheable;
+    move(queue, job, KILN_JOB_DONE, KILN_ENDING_REPORTED);
+    if (kiln_job_record_is_verified(&job->record))
+        kiln_registry_set_version(&queue->registry, job, 0);
 }
 
 static void end_attempt(kiln_queue *queue, kiln_job *job, bool may_retry, kiln_job_ending ending)

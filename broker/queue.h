@@ -4,7 +4,7 @@
 #define KILN_BROKER_QUEUE_H
 
 #include "broker/lanes.h"
-#include "common/map.h"
+#include "broker/registry.h"
 
 enum {
     KILN_MAX_UNFINISHED_JOBS = 1000000,
@@ -27,8 +27,6 @@ typedef struct {
     kiln_job *job;
 } kiln_queue_worker;
 
-typedef KILN_VECTOR(kiln_job *) kiln_jobs;
-
 /* Others may read the fields, and set the first two. */
 typedef struct {
     uint64_t now_ms;  /* Never goes back. */
@@ -44,6 +42,7 @@ typedef struct {
     KILN_VECTOR(kiln_queue_worker *) workers;
     kiln_map jobs_by_id, workers_by_id, results_by_key;
     kiln_lanes lanes;
+    kiln_registry registry;
 } kiln_queue;
 
 kiln_queue *kiln_queue_create(kiln_queue_policy policy, uint64_t serial, uint64_t now_ms);
@@ -56,7 +55,7 @@ kiln_status kiln_queue_restore(kiln_queue *queue, const kiln_job_record *record,
  * progress, which is not. */
 void kiln_queue_touch(kiln_queue *queue, kiln_job *job, bool needs_saving);
 
-/* Empties `changed`. */
+/* Empties `changed`, and the registry's. */
 void kiln_queue_mark_saved(kiln_queue *queue);
 
 /* Ends the leases, workers and attached jobs whose time is up. */
@@ -94,7 +93,12 @@ kiln_job *kiln_queue_lease(kiln_queue *queue, kiln_queue_worker *worker);
 /* Extends the worker's lease and returns its job, or NULL if `lease` is not the current one. */
 kiln_job *kiln_queue_renew(kiln_queue *queue, kiln_queue_worker *worker, uint64_t lease);
 
-/* These end the current lease of a worker that has just renewed it. */
+/* Ends a lease that brought a verified result, if the same work has become a version meanwhile: the
+ * job shares that version. Says whether it did. */
+bool kiln_queue_share_version(kiln_queue *queue, kiln_queue_worker *worker);
+
+/* These end the current lease of a worker that has just renewed it. A verified job becomes the next
+ * version of its name. */
 void kiln_queue_complete(kiln_queue *queue, kiln_queue_worker *worker, const char *verdict,
                          bool is_cacheable);
 void kiln_queue_fail(kiln_queue *queue, kiln_queue_worker *worker, bool may_retry);

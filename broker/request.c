@@ -84,6 +84,11 @@ bool kiln_request_is(const kiln_request *request, const char *op)
     return strcmp(request->op, op) == 0;
 }
 
+bool kiln_request_is_from(const kiln_request *request, const kiln_identity *identity)
+{
+    return *identity->key.text && strcmp(request->sender.key.text, identity->key.text) == 0;
+}
+
 kiln_bytes kiln_request_payload(kiln_request *request)
 {
     return (kiln_bytes){zmq_msg_data(&request->payload), zmq_msg_size(&request->payload)};

@@ -30,6 +30,10 @@ kiln_request *kiln_request_receive(void *socket);
 void kiln_request_destroy(kiln_request *request);
 
 bool kiln_request_is(const kiln_request *request, const char *op);
+
+/* Did it come with this identity's key? */
+bool kiln_request_is_from(const kiln_request *request, const kiln_identity *identity);
+
 kiln_bytes kiln_request_payload(kiln_request *request);
 
 /* Replaces whatever reply it had. */

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "broker/ops.h"
+#include "broker/summary.h"
 
 static kiln_status greet(kiln_queue *queue, const json_t *fields, kiln_queue_worker **worker,
                          kiln_error *err)
@@ -9,12 +10,18 @@ static kiln_status greet(kiln_queue *queue, const json_t *fields, kiln_queue_wor
     kiln_worker_profile profile = {
         .memory_mib = (uint32_t)KILN_MIN(kiln_field_count(fields, "memory_mib"), UINT32_MAX),
         .is_private = kiln_field_flag(fields, "private"),
+        .verifier = (uint8_t)KILN_MIN(kiln_field_count(fields, "verifier"), UINT8_MAX),
     };
     int device = kiln_name_index(kiln_device_names, kiln_field_text(fields, "device"));
     if (!kiln_id_parse(kiln_field_text(fields, "worker"), &profile.id) ||
         !kiln_id_parse(kiln_field_text(fields, "platform"), &profile.platform) || device < 0 ||
         device == KILN_DEVICE_ANY)
         return kiln_fail(err, KILN_ERR_PROTOCOL, "a worker needs an id, a platform and a device");
+    if (profile.verifier < KILN_VERIFIER_VERSION)
+        return kiln_fail(err, KILN_ERR_DENIED,
+                         "this worker has verifier %d and the broker needs %d; upgrade Kiln on the "
+                         "worker to the broker's version, " KILN_VERSION,
+                         KILN_MAX(profile.verifier, 1), KILN_VERIFIER_VERSION);
     profile.device = (kiln_device)device;
     snprintf(profile.description, sizeof profile.description, "%s",
              kiln_field_text(fields, "description"));
@@ -102,6 +109,31 @@ static kiln_status heartbeat(kiln_broker_state *state, kiln_request *request, ki
     return KILN_OK;
 }
 
+/* A worker's --runner may hold an older Kiln than the worker, so Kiln's report has the last word.
+ */
+static uint8_t verifier_of(const json_t *report, const kiln_worker_profile *worker)
+{
+    if (!json_object_get(report, "versions"))
+        return worker->verifier;
+    return (uint8_t)KILN_MIN(KILN_MAX(kiln_field_count(report, "verifier"), 1), worker->verifier);
+}
+
+static void complete(kiln_broker_state *state, kiln_queue_worker *worker, const json_t *outcome,
+                     bool is_cacheable)
+{
+    kiln_job *job = worker->job;
+    const char *verdict = kiln_field_text(outcome, "verdict");
+    if (strcmp(verdict, "verified") == 0 && kiln_queue_share_version(state->queue, worker))
+        return;
+    json_t *report = kiln_summary_read_report(state->store, outcome);
+    job->record.verifier = verifier_of(report, &worker->profile);
+    kiln_queue_complete(state->queue, worker, verdict,
+                        is_cacheable && job->record.verifier >= KILN_VERIFIER_VERSION);
+    if (job->record.version)
+        kiln_summary_write(state->store, job, report);
+    json_decref(report);
+}
+
 static kiln_status take_outcome(kiln_broker_state *state, kiln_queue_worker *worker,
                                 const json_t *fields, json_t *outcome, kiln_error *err)
 {
@@ -113,8 +145,7 @@ static kiln_status take_outcome(kiln_broker_state *state, kiln_queue_worker *wor
     if (json_object_get(outcome, "error"))
         kiln_queue_fail(state->queue, worker, kiln_field_flag(fields, "retry"));
     else
-        kiln_queue_complete(state->queue, worker, kiln_field_text(outcome, "verdict"),
-                            kiln_field_flag(fields, "cacheable"));
+        complete(state, worker, outcome, kiln_field_flag(fields, "cacheable"));
     return KILN_OK;
 }
 

@@ -9,10 +9,25 @@
 
 #include "common/buffer.h"
 #include "common/text.h"
+#include "protocol/message.h"
 
 /* A key is one line: its kind with the format's version, the key, and any comment. */
 #define SECRET_KIND "kiln-secret-1"
 #define PUBLIC_KIND "kiln-public-1"
+
+const char *kiln_identity_label(const kiln_identity *identity)
+{
+    return *identity->name ? identity->name : *identity->key.text ? identity->key.text : "local";
+}
+
+void kiln_identity_describe(const kiln_identity *identity, const char *field, json_t *map)
+{
+    char name_field[32];
+    snprintf(name_field, sizeof name_field, "%s_name", field);
+    const char *key = identity->key.text, *name = identity->name;
+    json_object_set_new(map, field, *key ? kiln_printable_string(key) : json_null());
+    json_object_set_new(map, name_field, *name ? kiln_printable_string(name) : json_null());
+}
 
 static kiln_status write_key(const char *path, mode_t mode, const char *kind, const kiln_key *key,
                              kiln_error *err)

@@ -2,6 +2,8 @@
 #ifndef KILN_PROTOCOL_KEYS_H
 #define KILN_PROTOCOL_KEYS_H
 
+#include <jansson.h>
+
 #include "common/error.h"
 #include "common/memory.h"
 
@@ -17,6 +19,12 @@ typedef struct {
 } kiln_identity;
 
 typedef KILN_VECTOR(kiln_identity) kiln_keys;
+
+/* Its name, or else its key, or "local" for one who came without a key. */
+const char *kiln_identity_label(const kiln_identity *identity);
+
+/* Sets the map's FIELD to the key and FIELD_name to the name, each null if there is none. */
+void kiln_identity_describe(const kiln_identity *identity, const char *field, json_t *map);
 
 /* Writes NAME.key, for its owner alone, and NAME.pub. It replaces neither. */
 kiln_status kiln_keys_generate(const char *name, kiln_error *err);

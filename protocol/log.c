@@ -29,18 +29,22 @@ static void append_json(kiln_buffer *line, const char *time, const char *event, 
     json_decref(record);
 }
 
+kiln_timestamp kiln_log_time(uint64_t unix_ms)
+{
+    time_t seconds = (time_t)(unix_ms / 1000);
+    struct tm utc;
+    kiln_timestamp time;
+    size_t length = strftime(time.text, sizeof time.text, "%FT%T", gmtime_r(&seconds, &utc));
+    snprintf(time.text + length, sizeof time.text - length, ".%03dZ", (int)(unix_ms % 1000));
+    return time;
+}
+
 void kiln_log(kiln_log_format format, const char *event, json_t *fields)
 {
     if (format != KILN_LOG_NONE) {
-        uint64_t now_ms = kiln_unix_ms();
-        time_t seconds = (time_t)(now_ms / 1000);
-        struct tm utc;
-        char time[40];
-        size_t length = strftime(time, sizeof time, "%FT%T", gmtime_r(&seconds, &utc));
-        snprintf(time + length, sizeof time - length, ".%03dZ", (int)(now_ms % 1000));
-
+        kiln_timestamp time = kiln_log_time(kiln_unix_ms());
         kiln_buffer line = {0};
-        (format == KILN_LOG_JSON ? append_json : append_text)(&line, time, event, fields);
+        (format == KILN_LOG_JSON ? append_json : append_text)(&line, time.text, event, fields);
         fprintf(stderr, "%s\n", kiln_buffer_text(&line));
         kiln_buffer_free(&line);
     }

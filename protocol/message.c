@@ -69,7 +69,7 @@ static const int8_t following_bytes[32] = {
 
 /* msgpack-c allocates whatever a header declares, so five bytes could ask for gigabytes. This walks
  * the bytes first and sees that they are one value whose every declared element is really there. */
-static bool is_one_bounded_value(kiln_bytes bytes)
+bool kiln_message_is_bounded(kiln_bytes bytes)
 {
     uint64_t at = 0, declared = 1;
     for (uint64_t seen = 0; seen < declared; seen++) {
@@ -159,7 +159,7 @@ kiln_status kiln_message_unpack(kiln_bytes bytes, json_t **map, kiln_error *err)
     *map = NULL;
     msgpack_unpacked unpacked;
     msgpack_unpacked_init(&unpacked);
-    if (is_one_bounded_value(bytes) &&
+    if (kiln_message_is_bounded(bytes) &&
         msgpack_unpack_next(&unpacked, (const char *)bytes.data, bytes.size_bytes, NULL) ==
             MSGPACK_UNPACK_SUCCESS &&
         unpacked.data.type == MSGPACK_OBJECT_MAP)

@@ -22,6 +22,9 @@ void kiln_message_pack(const json_t *value, kiln_buffer *bytes);
 /* Takes exactly one map, with text for keys, and no binary or extension values. */
 kiln_status kiln_message_unpack(kiln_bytes bytes, json_t **map, kiln_error *err);
 
+/* Is it one such value, which msgpack-c can read without a huge allocation? */
+bool kiln_message_is_bounded(kiln_bytes bytes);
+
 /* These give "", 0 or false for a field that is missing or of another type. Counts are never
  * negative. */
 const char *kiln_field_text(const json_t *map, const char *key);

@@ -1,5 +1,8 @@
 #include "protocol/spec.h"
 
+#include <endian.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/files.h"
@@ -78,23 +81,57 @@ json_t *kiln_job_options_to_json(const kiln_job_options *options)
     return map;
 }
 
+/* A copy without the fields that say no more than their absence would. */
+static json_t *without_blanks(const json_t *map)
+{
+    json_t *copy = json_object(), *value;
+    const char *name;
+    json_object_foreach ((json_t *)map, name, value)
+        if (!json_is_null(value) && !(json_is_string(value) && !json_string_length(value)))
+            json_object_set(copy, name, value);
+    return copy;
+}
+
+/* Every field counts, known or not. Even the name does, because the report carries it. */
 kiln_digest kiln_spec_key(const json_t *spec, const kiln_job_options *options)
 {
-    json_t *hashes = json_object(), *file;
+    json_t *work = without_blanks(spec), *files = json_object(), *file;
     size_t index;
     json_array_foreach (json_object_get(spec, "files"), index, file)
-        json_object_set(hashes, kiln_field_text(file, "path"), json_object_get(file, "hash"));
-
-    /* The name counts because the report carries it. */
-    json_t *work =
-        json_pack("[ssssoo]", kiln_field_text(spec, "name"), kiln_field_text(spec, "model"),
-                  kiln_field_text(spec, "samples"), kiln_field_text(spec, "recipe"),
-                  kiln_job_options_to_json(options), hashes);
+        json_object_set_new(files, kiln_field_text(file, "path"), without_blanks(file));
+    json_object_set_new(work, "files", files);
+    json_object_set_new(work, "options", kiln_job_options_to_json(options));
     char *text = json_dumps(work, JSON_COMPACT | JSON_SORT_KEYS);
     kiln_digest key = kiln_sha256_bytes(text, strlen(text));
     free(text);
     json_decref(work);
     return key;
+}
+
+static bool is_within(const char *path, const char *place)
+{
+    size_t length = strlen(place);
+    return length && strncmp(path, place, length) == 0 && (!path[length] || path[length] == '/');
+}
+
+kiln_id kiln_spec_weights(const json_t *spec)
+{
+    uint64_t sum = 0; /* So that neither the files' order nor their names count. */
+    size_t index;
+    json_t *file;
+    json_array_foreach (json_object_get(spec, "files"), index, file) {
+        const char *path = kiln_field_text(file, "path");
+        bool is_other = is_within(path, kiln_field_text(spec, "samples")) ||
+                        is_within(path, kiln_field_text(spec, "recipe"));
+        kiln_digest digest = kiln_file_digest(file);
+        uint64_t start;
+        memcpy(&start, &digest, sizeof start);
+        if (!is_other || strcmp(path, kiln_field_text(spec, "model")) == 0)
+            sum += be64toh(start);
+    }
+    kiln_id id;
+    snprintf(id.text, sizeof id.text, "%016" PRIx64, sum);
+    return id;
 }
 
 kiln_status kiln_outcome_check(const json_t *outcome, kiln_error *err)

@@ -22,6 +22,9 @@ kiln_status kiln_spec_read(const json_t *spec, kiln_job_options *options, kiln_e
 /* Equal for two valid specs that ask for the same work, however they spell it. */
 kiln_digest kiln_spec_key(const json_t *spec, const kiln_job_options *options);
 
+/* Equal for two specs on the same model and external data, whatever else they ask. */
+kiln_id kiln_spec_weights(const json_t *spec);
+
 /* The options that differ from their defaults, as a map of strings. */
 json_t *kiln_job_options_to_json(const kiln_job_options *options);
 

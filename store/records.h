@@ -10,7 +10,7 @@ typedef enum {
     KILN_TABLE_SPECS,
     KILN_TABLE_OUTCOMES,
     KILN_TABLE_LOGS,
-    KILN_TABLE_SHARED, /* What belongs to no job: counters and the tuning cache. */
+    KILN_TABLE_SHARED, /* What belongs to no job: counters, models and the tuning cache. */
 } kiln_table;
 
 /* Records sort by owner, then by part. Most owners have only part 0. */

@@ -50,15 +50,23 @@ static kiln_status read_format(const kiln_store *store, long *format, kiln_error
     return KILN_OK;
 }
 
-static kiln_status write_format(const char *folder, kiln_error *err)
+static kiln_status write_format(const char *folder, long format, kiln_error *err)
 {
     char *path = kiln_format("%s/" FORMAT_FILE, folder);
     kiln_buffer text = {0};
-    kiln_buffer_printf(&text, FORMAT_PREFIX "%d\n", KILN_STORE_FORMAT);
+    kiln_buffer_printf(&text, FORMAT_PREFIX "%ld\n", format);
     kiln_status status = kiln_file_write(path, kiln_buffer_bytes(&text), err);
     kiln_buffer_free(&text);
     free(path);
     return status;
+}
+
+kiln_status kiln_store_set_format(kiln_store *store, long format, kiln_error *err)
+{
+    if (format == store->format)
+        return KILN_OK;
+    store->format = format; /* A write that fails may still have replaced the file. */
+    return write_format(store->folder, format, err);
 }
 
 void kiln_store_take_ballast(kiln_store *store)
@@ -101,7 +109,8 @@ static kiln_status open_parts(kiln_store *store, kiln_store_mode mode, uint64_t 
     if (!format && !writing)
         return kiln_fail(err, KILN_ERR_INPUT, "%s is not a Kiln store", folder);
     if (!format && mode == KILN_STORE_DURABLE)
-        KILN_TRY(write_format(folder, err));
+        KILN_TRY(write_format(folder, KILN_STORE_FORMAT, err));
+    store->format = format ? format : KILN_STORE_FORMAT;
     KILN_TRY(kiln_records_open(folder, mode, &store->records, err));
     KILN_TRY(kiln_blobs_open(folder, mode, quota_bytes, &store->blobs, err));
     if (mode == KILN_STORE_DURABLE) {
@@ -165,5 +174,5 @@ kiln_status kiln_store_backup(kiln_store *store, const char *folder, kiln_error 
         kiln_fail_errno(err, KILN_ERR_IO, "cannot write %s", folder);
     if (fd >= 0)
         close(fd);
-    return synced ? write_format(folder, err) : err->status;
+    return synced ? write_format(folder, store->format, err) : err->status;
 }

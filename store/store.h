@@ -5,12 +5,13 @@
 #include "store/blobs.h"
 #include "store/records.h"
 
-enum { KILN_STORE_FORMAT = 1 };
+enum { KILN_STORE_FORMAT = 2 };
 
 typedef struct {
     char *folder;
     kiln_records *records;
     kiln_blobs *blobs;
+    long format; /* As its FORMAT file has it. Raising an older one is the broker's work. */
     int lock;
 } kiln_store;
 
@@ -19,6 +20,9 @@ typedef struct {
 kiln_status kiln_store_open(const char *folder, kiln_store_mode mode, uint64_t quota_bytes,
                             kiln_store **store, kiln_error *err);
 void kiln_store_destroy(kiln_store *store);
+
+/* Writes the FORMAT file, if it says otherwise. */
+kiln_status kiln_store_set_format(kiln_store *store, long format, kiln_error *err);
 
 /* A file of a few MiB is kept in the store to be given up when something else fills the disk, so
  * that the queue can still be written. Returns whether there was one to give up. */

@@ -119,11 +119,6 @@ static kiln_status describe_results(const workplace *w, json_t *files, kiln_erro
     return status;
 }
 
-static bool timing_was_noisy(const json_t *report)
-{
-    return kiln_field_flag(json_object_get(report, "latency"), "noisy");
-}
-
 static kiln_status gather_outcome(workplace *w, kiln_error *err)
 {
     if (!(w->report = json_load_file(result_path(w, KILN_RESULT_REPORT), 0, NULL)))
@@ -171,7 +166,7 @@ static kiln_status hand_in(const workplace *w, kiln_error *err)
     json_array_foreach (json_object_get(w->outcome, "files"), index, file)
         KILN_TRY(kiln_upload(w->attempt->connection, file,
                              result_path(w, kiln_field_text(file, "path")), err));
-    return send_finish(w->attempt, w->outcome, "cacheable", !timing_was_noisy(w->report), err);
+    return send_finish(w->attempt, w->outcome, "cacheable", true, err);
 }
 
 static kiln_status work(workplace *w, kiln_error *err)

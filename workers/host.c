@@ -6,6 +6,7 @@
 
 #include "common/files.h"
 #include "common/sha256.h"
+#include "common/verifier.h"
 #include "verify/device.h"
 
 kiln_device kiln_host_best_device(void)
@@ -87,11 +88,11 @@ kiln_status kiln_host_profile(const kiln_worker_config *config, json_t **profile
     gethostname(host, sizeof host - 1);
     char *description = kiln_format("%s:%d %s", host, (int)getpid(), device.name);
     kiln_id platform = config->is_fleeting ? config->id : identify_platform(config, &device);
-    *profile =
-        json_pack("{ss ss ss so sI sb so}", "worker", config->id.text, "platform", platform.text,
-                  "device", kiln_device_names[config->device], "precisions", precisions,
-                  "memory_mib", (json_int_t)(config->memory_bytes >> 20), "private",
-                  config->is_private, "description", kiln_printable_string(description));
+    *profile = json_pack("{ss si ss ss so sI sb so}", "worker", config->id.text, "verifier",
+                         KILN_VERIFIER_VERSION, "platform", platform.text, "device",
+                         kiln_device_names[config->device], "precisions", precisions, "memory_mib",
+                         (json_int_t)(config->memory_bytes >> 20), "private", config->is_private,
+                         "description", kiln_printable_string(description));
     free(description);
     return KILN_OK;
 }

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "broker/job_store.h"
+#include "broker/audit.h"
 #include "clients/cli/service.h"
 #include "common/clock.h"
 
@@ -12,7 +12,7 @@ static kiln_status audit_folder(const char *folder, bool as_json, kiln_error *er
     kiln_store *store;
     kiln_audit audit = {0};
     KILN_TRY(kiln_store_open(folder, KILN_STORE_READ_ONLY, 0, &store, err));
-    kiln_status status = kiln_job_store_audit(store, &audit, err);
+    kiln_status status = kiln_audit_store(store, &audit, err);
     kiln_store_destroy(store);
 
     json_t *result =

@@ -5,8 +5,9 @@
 #include <string.h>
 #include <zmq.h>
 
+#include "broker/audit.h"
 #include "broker/broker.h"
-#include "broker/job_store.h"
+#include "protocol/message.h"
 
 enum { MAX_REQUESTS = 32 };
 
@@ -170,7 +171,7 @@ size_t script_audit(const char *folder)
     kiln_store *store;
     kiln_audit audit = {0};
     expect_ok(kiln_store_open(folder, KILN_STORE_TEMPORARY, 0, &store, &test_error));
-    expect_ok(kiln_job_store_audit(store, &audit, &test_error));
+    expect_ok(kiln_audit_store(store, &audit, &test_error));
     if (audit.faults)
         kiln_fail(&test_error, KILN_ERR_STORE, "%s", audit.text.data);
     kiln_buffer_free(&audit.text);

@@ -62,7 +62,7 @@ def test_limits_kill_the_child(running):
     assert "--memory" in running.kiln(*convert, hog, "--memory", "32M", status=2)
 
 
-def test_a_repeat_is_a_cache_hit_unless_its_timing_was_noisy(running):
+def test_a_repeat_is_a_cache_hit_even_if_its_timing_was_noisy(running):
     def is_cached(script, **options):
         job = running.submit(script, **options)
         job.wait()
@@ -70,7 +70,7 @@ def test_a_repeat_is_a_cache_hit_unless_its_timing_was_noisy(running):
 
     noisy = """extra=', "latency": {"noisy": true}'; succeed"""
     assert [is_cached("succeed"), is_cached("succeed"), is_cached("succeed", seed=1)] == [False, True, False]
-    assert [is_cached(noisy), is_cached(noisy)] == [False, False]
+    assert [is_cached(noisy), is_cached(noisy)] == [False, True]
 
 
 def test_priority_and_memory_decide_who_gets_what(cluster):

@@ -60,7 +60,7 @@ class IdleWorkers:
 
     def ask(self, socket):
         profile = {"platform": "0" * 16, "device": "cpu", "precisions": ["fp32", "fp16", "bf16", "fp8"]}
-        send(socket, "lease", worker=self.ids[socket], description="idle", **profile)
+        send(socket, "lease", worker=self.ids[socket], description="idle", verifier=2, **profile)
 
     def renew(self):
         for socket, _ in self.poller.poll(0):

@@ -116,8 +116,75 @@ TEST(a_result_serves_only_its_own_platform_and_only_while_it_is_kept)
 
     kiln_queue_mark_saved(queue);
     kiln_queue_forget(queue, first);
+    kiln_queue_forget(queue, repeat);
     kiln_job *later = SUBMIT(.key = "k");
     assert_ptr_equal(kiln_queue_lease(queue, WORKER("a", .platform = {"avx2"})), later);
+}
+
+static kiln_job *run_next(const char *verdict)
+{
+    kiln_job *job = kiln_queue_lease(queue, WORKER("w"));
+    kiln_queue_complete(queue, WORKER("w"), verdict, true);
+    return job;
+}
+
+static void forget(kiln_job *job)
+{
+    kiln_queue_mark_saved(queue);
+    kiln_queue_forget(queue, job);
+}
+
+#define BY(who) .submitter = {.key = {who}}
+
+TEST(submitters_take_turns_within_a_priority)
+{
+    kiln_job *zoo[4];
+    for (size_t i = 0; i < KILN_COUNT(zoo); i++)
+        zoo[i] = SUBMIT(BY("ann"), .device = "cpu");
+    assert_ptr_equal(run_next("verified"), zoo[0]);
+    kiln_job *low = SUBMIT(BY("cy"), .priority = -1), *one = SUBMIT(BY("bo"));
+    kiln_job *two = SUBMIT(BY("bo")), *urgent = SUBMIT(BY("ann"), .priority = 1);
+    kiln_job *expected[] = {urgent, one, zoo[1], two, zoo[2], zoo[3], low};
+    for (size_t i = 0; i < KILN_COUNT(expected); i++)
+        assert_ptr_equal(run_next("verified"), expected[i]);
+}
+
+TEST(only_verified_results_are_numbered_and_no_number_comes_twice)
+{
+    static const char *const verdicts[] = {"verified", "rejected", "unproven", "verified"};
+    static const uint32_t versions[] = {1, 0, 0, 2};
+    kiln_job *jobs[KILN_COUNT(verdicts)];
+    for (size_t i = 0; i < KILN_COUNT(jobs); i++) {
+        SUBMIT(.name = "net");
+        jobs[i] = run_next(verdicts[i]);
+        assert_int_equal(jobs[i]->record.version, versions[i]);
+    }
+    for (size_t i = 0; i < KILN_COUNT(jobs); i++)
+        forget(jobs[i]);
+    assert_int_equal(queue->registry.version_count, 0);
+    SUBMIT(.name = "net");
+    SUBMIT(.name = "other");
+    assert_int_equal(run_next("verified")->record.version, 3);
+    assert_int_equal(run_next("verified")->record.version, 1);
+}
+
+TEST(the_same_work_has_one_version_while_any_of_its_jobs_is_kept)
+{
+    kiln_job *first = SUBMIT(.key = "k"), *beside = SUBMIT(.key = "k");
+    kiln_queue_lease(queue, WORKER("a"));
+    kiln_queue_lease(queue, WORKER("b"));
+    assert_false(kiln_queue_share_version(queue, WORKER("a")));
+    kiln_queue_complete(queue, WORKER("a"), "verified", true);
+    assert_true(kiln_queue_share_version(queue, WORKER("b")));
+    assert_int_equal(beside->record.version, 1);
+
+    const kiln_registered_model *model = first->model;
+    assert_ptr_equal(kiln_registry_find_version(model, 1), first);
+    forget(first);
+    assert_ptr_equal(kiln_registry_find_version(model, 1), beside);
+    assert_int_equal(SUBMIT(.key = "k")->record.version, 1);
+    SUBMIT(.key = "k", .skips_cache = true);
+    assert_int_equal(run_next("verified")->record.version, 2);
 }
 
 TEST(an_attached_job_lasts_while_anyone_waits)
@@ -175,6 +242,9 @@ int main(void)
         CASE(a_full_queue_says_so),
         CASE(preemption_costs_no_attempt_and_no_place),
         CASE(a_result_serves_only_its_own_platform_and_only_while_it_is_kept),
+        CASE(submitters_take_turns_within_a_priority),
+        CASE(only_verified_results_are_numbered_and_no_number_comes_twice),
+        CASE(the_same_work_has_one_version_while_any_of_its_jobs_is_kept),
         CASE(an_attached_job_lasts_while_anyone_waits),
         CASE(a_silent_worker_is_not_counted_on_while_its_lease_runs_out),
     };

@@ -77,6 +77,8 @@ static kiln_job_record request_for(int job)
     kiln_job_record record = {.id = {{(char)('a' + job)}},
                               .key = {(char)('a' + job % 8)},
                               .priority = (int16_t)(job % 3),
+                              .submitter.key = {{(char)('a' + job % 2)}},
+                              .name = {(char)('a' + job % 4)},
                               .precision = "int8"};
     snprintf(record.device, sizeof record.device, "%s", kiln_device_names[job % 8 % 3]);
     return record;
@@ -234,6 +236,10 @@ static void check_invariants(world *w)
         HOLDS(w, r->attempts <= ATTEMPTS - (r->state == KILN_JOB_QUEUED));
         HOLDS(w, r->state != KILN_JOB_FAILED || r->attempts == ATTEMPTS);
         HOLDS(w, w->results[index_of(*each)] == is_reported);
+        HOLDS(w, (r->version > 0) == (r->state == KILN_JOB_DONE));
+        const kiln_job *original = kiln_registry_find_version((*each)->model, r->version);
+        HOLDS(w, !r->version ||
+                     (is_reported ? original == *each : strcmp(original->record.key, r->key) == 0));
     }
     KILN_EACH (worker, queue->workers)
         busy_count += (*worker)->job != NULL;

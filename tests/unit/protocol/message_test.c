@@ -73,6 +73,23 @@ static kiln_status key_of(const char *path, const char *options, kiln_digest *ke
     return status;
 }
 
+TEST(the_key_covers_fields_that_are_yet_to_come)
+{
+    json_t *spec = json_loads("{\"name\": \"m\", \"files\": [{\"path\": \"m\"}]}", 0, NULL);
+    kiln_job_options options = kiln_job_options_default();
+    kiln_digest keys[4] = {kiln_spec_key(spec, &options)};
+    json_object_set_new(spec, "samples", json_string(""));
+    keys[1] = kiln_spec_key(spec, &options);
+    json_object_set_new(spec, "task", json_string("rank"));
+    keys[2] = kiln_spec_key(spec, &options);
+    json_object_set_new(kiln_files_find(spec, "m"), "role", json_string("decoder"));
+    keys[3] = kiln_spec_key(spec, &options);
+    assert_memory_equal(&keys[0], &keys[1], sizeof *keys);
+    assert_memory_not_equal(&keys[1], &keys[2], sizeof *keys);
+    assert_memory_not_equal(&keys[2], &keys[3], sizeof *keys);
+    json_decref(spec);
+}
+
 TEST(the_key_ignores_spelling_and_nothing_else)
 {
     kiln_digest plain, spelled, other;
@@ -132,6 +149,7 @@ int main(void)
         cmocka_unit_test(every_kind_of_value_survives_the_wire),
         cmocka_unit_test(malformed_messages_are_refused),
         cmocka_unit_test(damaged_messages_give_a_map_or_an_error),
+        cmocka_unit_test(the_key_covers_fields_that_are_yet_to_come),
         cmocka_unit_test(the_key_ignores_spelling_and_nothing_else),
         cmocka_unit_test(every_option_prints_what_was_set),
         cmocka_unit_test(quant_bounds_are_two_numbers_around_zero),

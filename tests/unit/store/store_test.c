@@ -135,10 +135,10 @@ TEST(a_newer_format_is_refused_untouched)
 {
     expect_ok(kiln_folder_create(test_path("newer"), 0700, &test_error));
     expect_ok(kiln_file_write(test_path("newer/FORMAT"),
-                              (kiln_bytes){(const uint8_t *)"kiln-store 2\n", 13}, &test_error));
+                              (kiln_bytes){(const uint8_t *)"kiln-store 3\n", 13}, &test_error));
     kiln_store *store;
     expect_error(kiln_store_open(test_path("newer"), KILN_STORE_DURABLE, 0, &store, &test_error),
-                 KILN_ERR_STORE, "format 2");
+                 KILN_ERR_STORE, "format 3");
     assert_int_equal(unlink(test_path("newer/FORMAT")), 0);
     assert_int_equal(rmdir(test_path("newer")), 0);
 }
