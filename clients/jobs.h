@@ -8,11 +8,15 @@
 #include "protocol/connection.h"
 #include "protocol/spec.h"
 
+typedef struct {
+    uint64_t device, inode;
+} kiln_file_id;
+
 /* A job's files, and where each is on this machine. Starts zeroed. */
 typedef struct {
     json_t *spec;
     KILN_VECTOR(char *) local_paths;  /* In the order of the spec's files. */
-    KILN_VECTOR(char *) spared_paths; /* Inputs that are not sent. */
+    KILN_VECTOR(kiln_file_id) spared; /* Inputs that are not sent. */
 } kiln_parcel;
 
 void kiln_parcel_free(kiln_parcel *parcel);

@@ -1,6 +1,5 @@
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "clients/jobs.h"
 #include "common/files.h"
@@ -12,9 +11,7 @@ void kiln_parcel_free(kiln_parcel *parcel)
     KILN_EACH (path, parcel->local_paths)
         free(*path);
     free(parcel->local_paths.items);
-    KILN_EACH (path, parcel->spared_paths)
-        free(*path);
-    free(parcel->spared_paths.items);
+    free(parcel->spared.items);
     json_decref(parcel->spec);
     *parcel = (kiln_parcel){0};
 }
@@ -147,9 +144,25 @@ kiln_status kiln_parcel_add_recipe(kiln_parcel *parcel, const char *path, kiln_e
     return add_file(parcel, path, "recipe", kiln_path_name(path), "recipe", err);
 }
 
+static bool identify(const char *path, kiln_file_id *id)
+{
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return false;
+    *id = (kiln_file_id){info.st_dev, info.st_ino};
+    return true;
+}
+
+static bool are_equal(kiln_file_id a, kiln_file_id b)
+{
+    return a.device == b.device && a.inode == b.inode;
+}
+
 void kiln_parcel_spare(kiln_parcel *parcel, const char *path)
 {
-    KILN_PUSH(parcel->spared_paths, kiln_strdup(path));
+    kiln_file_id id;
+    if (identify(path, &id))
+        KILN_PUSH(parcel->spared, id);
 }
 
 void kiln_parcel_spare_samples(kiln_parcel *parcel, const char *path)
@@ -169,20 +182,20 @@ void kiln_parcel_spare_samples(kiln_parcel *parcel, const char *path)
 
 bool kiln_paths_are_one_file(const char *a, const char *b)
 {
-    struct stat left, right;
-    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
-           left.st_ino == right.st_ino;
+    kiln_file_id left, right;
+    return identify(a, &left) && identify(b, &right) && are_equal(left, right);
 }
 
 bool kiln_parcel_holds(const kiln_parcel *parcel, const char *path)
 {
-    if (access(path, F_OK) != 0)
+    kiln_file_id wanted, held;
+    if (!identify(path, &wanted))
         return false;
-    KILN_EACH (held, parcel->local_paths)
-        if (kiln_paths_are_one_file(path, *held))
+    KILN_EACH (local_path, parcel->local_paths)
+        if (identify(*local_path, &held) && are_equal(held, wanted))
             return true;
-    KILN_EACH (held, parcel->spared_paths)
-        if (kiln_paths_are_one_file(path, *held))
+    KILN_EACH (spared, parcel->spared)
+        if (are_equal(*spared, wanted))
             return true;
     return false;
 }

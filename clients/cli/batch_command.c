@@ -360,6 +360,9 @@ static kiln_status run_batch(batch *b, const kiln_arguments *arguments, kiln_err
     KILN_TRY(run_jobs(b, err));
     KILN_TRY(kiln_batch_index_write(b->rows, b->folder, err));
     kiln_batch_state_finish(&b->state, b->exit_status == KILN_EXIT_OK);
+    if (b->exit_status ==
+        KILN_EXIT_OK) /* Kiln 0.1.0 kept its state here until then, samples and all. */
+        kiln_folder_remove(kiln_arena_format(b->plan.arena, "%s/.kiln-batch", b->folder));
     kiln_batch_index_print(b->rows);
     return KILN_OK;
 }

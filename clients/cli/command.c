@@ -80,7 +80,8 @@ static kiln_status check_not_repeated(const kiln_arguments *arguments, const cha
                                       const char *value, kiln_error *err)
 {
     static const char *const lists[] = {"precision", "keep-ops",     "keep-nodes", "metric",
-                                        "samples",   "input-shapes", "state",      NULL};
+                                        "samples",   "input-shapes", "state",      "clients",
+                                        "workers",   "operators",    NULL};
     const char *earlier = kiln_argument(arguments, name);
     if (earlier && strcmp(earlier, value) != 0 && kiln_name_index(lists, name) >= 0)
         return kiln_fail(

@@ -42,8 +42,10 @@ def test_an_interrupted_batch_resumes_without_redoing_work(running, tmp_path, fl
     first.send_signal(signal.SIGINT)
     assert "resumes" in running.finish(first, -signal.SIGINT)
     (tmp_path / "gate").touch()
+    (tmp_path / "out/.kiln-batch/store").mkdir(parents=True)
     running.kiln("batch", "zoo", "-o", "out", *flags)
     assert [row["attempts"] for row in running.json("list")] == [1, 1]
+    assert not (tmp_path / "out/.kiln-batch").exists()
 
 
 def test_no_cache_redoes_a_batch_that_ran_to_its_end(running, tmp_path):

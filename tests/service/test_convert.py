@@ -117,6 +117,13 @@ def test_a_local_batch_keeps_its_results_until_all_is_well(cluster, samples, tmp
     assert jobs(0) == first[:1] and (tmp_path / "out/model.int8.onnx").stat().st_ino == written.st_ino
 
 
+def test_a_local_batch_redoes_a_result_that_has_gone(cluster, samples, tmp_path):
+    (tmp_path / "net/z.onnx").write_text("")
+    for _ in range(2):
+        cluster.kiln("batch", "net", "-o", "out", *QUICK, env=LOCAL, status=2)
+        (tmp_path / "out/model.int8.onnx").unlink()
+
+
 def test_bad_usage_and_input_exit_with_2_and_write_nothing(cluster, samples, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(cluster.model.read_bytes()[:20])
     (tmp_path / "paddle").mkdir()

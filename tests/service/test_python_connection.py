@@ -47,7 +47,12 @@ print("done")"""
 def test_an_idle_client_closes_after_many_failed_handshakes(cluster):
     cluster.serve()
     code = """
-import socket, urllib.parse
+import socket, urllib.parse, zmq
+connect = zmq.Socket.connect
+def connect_eagerly(self, address):
+    self.reconnect_ivl = self.reconnect_ivl_max = 1
+    return connect(self, address)
+zmq.Socket.connect = connect_eagerly
 client = kiln_client.Client(endpoint)
 client.status()
 input("ready\\n")
@@ -57,8 +62,6 @@ with socket.create_server(("127.0.0.1", urllib.parse.urlsplit(endpoint).port)) a
         tunnel.accept()[0].close()
 client.close()
 print("done")"""
-    quick = "real = kiln_client.Connection._connect\n"
-    quick += "def connect(self):\n    self._socket.reconnect_ivl = self._socket.reconnect_ivl_max = 1; real(self)\n"
-    process = start_python(cluster, quick + "kiln_client.Connection._connect = connect" + code)
+    process = start_python(cluster, code)
     kill(cluster.broker)
     finish(process)
