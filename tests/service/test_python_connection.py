@@ -30,9 +30,11 @@ def finish(process):
 def test_a_dropped_client_does_not_wedge_later_ones(cluster):
     cluster.serve()
     code = """
-client = kiln_client.Client(endpoint)
-client.status()
-socket = client.connection._socket  # The last to be collected, as by chance it may be.
+for index in range(20):
+    client = kiln_client.Client(endpoint)
+    client.cycle = client  # The collector then takes its sockets in any order.
+    if index % 2:
+        client.status()
 del client
 gc.collect()
 input("ready\\n")

@@ -1,5 +1,7 @@
 """Downloads from the Hugging Face hub, failing within seconds where it cannot be reached."""
 
+import re
+
 import httpx
 import huggingface_hub
 
@@ -22,4 +24,5 @@ def download(repository, filename):
         return huggingface_hub.hf_hub_download(repository, filename)
     except (OSError, httpx.HTTPError) as error:
         cause = str(error).partition("\n")[0] or type(error).__name__
-        raise Unreachable(f"cannot fetch {repository} from the Hugging Face hub: {cause}") from error
+        cause = re.sub(r"://\S*@", "://", cause)  # HF_ENDPOINT may hold a password.
+        raise Unreachable(f"cannot fetch {repository} from the Hugging Face hub: {cause}") from None
