@@ -25,5 +25,6 @@ if(KILN_SANITIZE MATCHES thread) # With it, protobuf's headers disagree with its
 endif()
 
 # These loop over every weight, and need the vectoriser.
-set_source_files_properties(linear/int8.c linear/compensate.c PROPERTIES
+file(GLOB quant_sources quant/*.c)
+set_source_files_properties(${quant_sources} PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -2,22 +2,21 @@
  * DQ that restores its value, and that DQ dies once all readers have taken the codes instead. */
 #include "passes/conv/chain.h"
 
-#include "passes/conv/codes.h"
-#include "passes/conv/compensate.h"
 #include "passes/conv/patches.h"
+#include "passes/conv/quantised.h"
 #include "passes/conv/trained.h"
 
 /* An fp32 value that can also be had as codes. */
 typedef struct {
-    kiln_codes codes;
+    kiln_quantised codes;
     bool is_source; /* The codes come first, and the fp32 value is restored from them. */
     kiln_calibration calibration;
 } twin;
 
 typedef struct {
+    const kiln_lowering *lowering;
     const kiln_plan *plan;
     const kiln_stats *stats;
-    kiln_weight_cache *cache;
     kiln_arena *arena;
     kiln_map convs;     /* The names of the nodes that become QuantConv. */
     kiln_map wanted;    /* The names of the values whose codes would reach one. */
@@ -72,36 +71,25 @@ static size_t inputs_wanted(const chains *c, const kiln_node *node)
     }
 }
 
-/* As kiln_gains_find, with the result in the arena. */
-static const float *find_gains(chains *c, const kiln_tensor_stats *seen, kiln_range range,
-                               const kiln_filter *reader, float alpha)
-{
-    float *gains = alpha > 0 ? kiln_gains_find(seen, range, reader, alpha) : NULL;
-    const float *kept =
-        gains ? kiln_arena_copy(c->arena, gains, seen->channel_count, sizeof *gains) : NULL;
-    free(gains);
-    return kept;
-}
-
 /* The codes that the convolution `node` reads. */
-static kiln_codes input_codes(chains *c, kiln_node *node, const kiln_conv_layer *layer,
-                              const kiln_choice *choice)
+static kiln_quantised input_codes(chains *c, kiln_node *node, const kiln_conv_layer *layer,
+                                  const kiln_choice *choice)
 {
     kiln_value *x = layer->x;
     const twin *known = twin_of(c, x);
     if (known && (known->is_source || choice->smoothing <= 0))
         return known->codes;
     if (kiln_trained_is_chainable(x->producer, "DequantizeLinear"))
-        return kiln_codes_of_trained(x->producer, node->graph);
+        return kiln_quantised_of_trained(x->producer, node->graph);
 
     const kiln_tensor_stats *seen = kiln_stats_find(c->stats, x->name);
     kiln_range range = seen->ranges[choice->calibration];
-    kiln_codes codes = kiln_codes_on_grid(node->graph, kiln_grid_unsigned(range));
-    codes.gains = find_gains(c, seen, range, &layer->filter, choice->smoothing);
+    kiln_quantised codes = kiln_quantised_on_grid(node->graph, kiln_grid_unsigned(range));
+    codes.gains = kiln_transform_equalise(c->arena, seen, range, &layer->filter, choice->smoothing);
     kiln_value *real = codes.gains ? kiln_scale_channels(node, x, layer->op.conv.rank,
                                                          seen->channel_count, codes.gains, true)
                                    : x;
-    codes.value = kiln_codes_quantise(&codes, real, node->graph, node);
+    codes.value = kiln_quantised_quantise(&codes, real, node->graph, node);
     /* Made in a subgraph, they would be out of the reach of x's other readers. */
     if (!codes.gains && node->graph == x->graph)
         add_twin(c, x, (twin){codes, false, choice->calibration});
@@ -114,20 +102,20 @@ static const float *output_gains(chains *c, const kiln_value *y, kiln_range rang
 {
     const kiln_tensor_stats *seen = kiln_stats_find(c->stats, y->name);
     if (!kiln_map_get(&c->wanted, y->name))
-        return find_gains(c, seen, range, NULL, choice->smoothing);
+        return kiln_transform_equalise(c->arena, seen, range, NULL, choice->smoothing);
     const kiln_node *reader = kiln_value_only_user(y);
     kiln_conv_layer layer;
     if (!reader || !kiln_conv_layer_read(reader, &layer))
         return NULL;
-    return find_gains(c, seen, range, &layer.filter,
-                      kiln_plan_choice(c->plan, reader->name)->smoothing);
+    return kiln_transform_equalise(c->arena, seen, range, &layer.filter,
+                                   kiln_plan_choice(c->plan, reader->name)->smoothing);
 }
 
 /* Computes `value` from its codes, before `before`. Gains, if any, are those of `layer`. */
 static void restore(chains *c, kiln_value *value, twin source, const kiln_conv_layer *layer,
                     kiln_node *before)
 {
-    kiln_value *real = kiln_codes_dequantise(&source.codes, before);
+    kiln_value *real = kiln_quantised_dequantise(&source.codes, before);
     if (source.codes.gains)
         real = kiln_scale_channels(before, real, layer->op.conv.rank, layer->filter.outputs,
                                    source.codes.gains, false);
@@ -141,28 +129,35 @@ static void lower_conv(chains *c, kiln_node *node)
     kiln_conv_layer layer;
     kiln_conv_layer_read(node, &layer);
     kiln_activated result = kiln_activated_output(node);
-    kiln_codes x = input_codes(c, node, &layer, choice), y;
+    kiln_quantised x = input_codes(c, node, &layer, choice), y;
 
     kiln_node *reader = kiln_value_only_user(result.value);
     if (kiln_trained_is_chainable(reader, "QuantizeLinear")) {
-        y = kiln_codes_of_trained(reader, node->graph);
+        y = kiln_quantised_of_trained(reader, node->graph);
     } else {
         kiln_range range =
             kiln_stats_find(c->stats, result.value->name)->ranges[choice->calibration];
-        y = kiln_codes_on_grid(node->graph, kiln_grid_unsigned(range));
+        y = kiln_quantised_on_grid(node->graph, kiln_grid_unsigned(range));
         y.gains = output_gains(c, result.value, range, choice);
     }
 
-    const kiln_tensor_stats *x_seen = kiln_stats_find(c->stats, layer.x->name);
-    kiln_rounding rounding = kiln_rounding_for(&layer.filter, choice, x_seen, x.grid.scale);
-    rounding.x_gains = x.gains;
-    kiln_rounded_filter weights = kiln_round_filter_for(&rounding, x_seen, c->cache, node);
+    kiln_arena *arena = kiln_arena_create();
+    kiln_int8 q =
+        kiln_int8_prepare(arena, (kiln_int8_setup){.weight = layer.filter,
+                                                   .seen = kiln_stats_find(c->stats, layer.x->name),
+                                                   .choice = *choice,
+                                                   .is_equalised = true,
+                                                   .gains = x.gains,
+                                                   .x_scale = x.grid.scale});
+    kiln_int8_weight weights = kiln_int8_quantise(&q, c->lowering->cache, node->name);
     kiln_activated_remove(node, &result);
     kiln_become_quant_conv(node, &layer, &weights, &x, &y, &c->constants);
-    kiln_rounded_filter_free(&weights);
+    kiln_arena_destroy(arena);
+    q.applied.smoothing = x.gains || y.gains ? choice->smoothing : 0;
+    kiln_lowering_record(c->lowering, node, q.applied);
 
     kiln_node *mark = kiln_node_mark_after(node);
-    kiln_codes_clip(&y, result.bounds, mark);
+    kiln_quantised_clip(&y, result.bounds, mark);
     restore(c, result.value, (twin){y, true, choice->calibration}, &layer, mark);
     kiln_node_remove(mark);
 }
@@ -215,24 +210,24 @@ static void lower_computation(chains *c, kiln_node *node)
         return;
     for (size_t slot = 0; slot < node->inputs.count; slot++) {
         const twin *x = twin_of(c, node->inputs.items[slot]);
-        kiln_node_set_input(node, slot, kiln_codes_dequantise(&x->codes, node));
+        kiln_node_set_input(node, slot, kiln_quantised_dequantise(&x->codes, node));
     }
     kiln_activated_remove(node, &result);
 
     kiln_grid grid = kiln_grid_unsigned(seen->ranges[leader->calibration]);
-    kiln_codes y = kiln_codes_on_grid(node->graph, grid);
+    kiln_quantised y = kiln_quantised_on_grid(node->graph, grid);
     kiln_node *mark = kiln_node_mark_after(node);
-    y.value = kiln_codes_quantise(&y, renew_output(node, KILN_FLOAT32), node->graph, mark);
-    kiln_codes_clip(&y, result.bounds, mark);
+    y.value = kiln_quantised_quantise(&y, renew_output(node, KILN_FLOAT32), node->graph, mark);
+    kiln_quantised_clip(&y, result.bounds, mark);
     restore(c, result.value, (twin){y, true, leader->calibration}, NULL, mark);
     kiln_node_remove(mark);
 }
 
 void kiln_lower_conv_chains(const kiln_lowering *lowering)
 {
-    chains c = {.plan = lowering->plan,
+    chains c = {.lowering = lowering,
+                .plan = lowering->plan,
                 .stats = lowering->stats,
-                .cache = lowering->cache,
                 .arena = kiln_arena_create()};
     KILN_VECTOR(kiln_node *) nodes = {0};
     KILN_EACH_NODE (node, lowering->model) {

@@ -65,17 +65,17 @@ static bool read_spec(const kiln_node *node, const kiln_tensor *weight, kiln_op_
            kiln_op_family_of(op->family)->is_valid(op);
 }
 
-static kiln_filter filter_of(const kiln_conv_spec *s, const kiln_tensor *weight)
+static kiln_matrix filter_of(const kiln_conv_spec *s, const kiln_tensor *weight)
 {
     size_t groups = (size_t)s->groups;
     size_t first = (size_t)weight->dims[0], second = (size_t)weight->dims[1];
-    return (kiln_filter){
+    return (kiln_matrix){
         .groups = groups,
         .outputs = s->transposed ? second * groups : first,
         .inputs = s->transposed ? first / groups : second,
         .taps = kiln_tensor_count(weight) / first / second,
-        .transposed = s->transposed,
-        .channel_axis = 1,
+        .spatial_rank = s->rank,
+        .by_input = s->transposed,
     };
 }
 
@@ -107,7 +107,7 @@ bool kiln_conv_layer_read(const kiln_node *node, kiln_conv_layer *layer)
     if (layer->bias && (!bias || bias->rank != 1 || (size_t)bias->dims[0] != layer->filter.outputs))
         return false;
     if (!layer->is_pretrained) {
-        layer->filter.weights = layer->shape->data;
+        layer->filter.data = layer->shape->data;
         layer->filter.bias = bias ? bias->data : NULL;
     }
     return true;
@@ -125,31 +125,17 @@ bool kiln_conv_is_pretrained_int8(const kiln_node *node)
     return kiln_conv_layer_read(node, &layer) && layer.is_pretrained;
 }
 
-bool kiln_filter_layer_read(const kiln_node *node, kiln_filter_layer *p)
+bool kiln_layer_matrix(const kiln_node *node, kiln_matrix *w)
 {
     kiln_conv_layer layer;
-    if (kiln_conv_layer_read(node, &layer)) {
-        *p = (kiln_filter_layer){layer.filter, 2, layer.op.conv.rank};
-        return !layer.is_pretrained;
-    }
-    if (!kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
+    if (kiln_conv_layer_read(node, &layer))
+        *w = layer.filter;
+    else if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR) &&
+             kiln_is_float_constant(kiln_node_input(node, KILN_LINEAR_WEIGHT)))
+        *w = kiln_matrix_of_linear(node);
+    else
         return false;
-    const kiln_value *weight = kiln_node_input(node, KILN_LINEAR_WEIGHT);
-    const kiln_value *bias = kiln_node_input(node, KILN_LINEAR_BIAS);
-    if (!kiln_is_float_constant(weight) || (bias && !kiln_is_float_constant(bias)))
-        return false;
-    kiln_filter filter = {
-        .weights = weight->constant->data,
-        .bias = bias ? bias->constant->data : NULL,
-        .groups = 1,
-        .outputs = (size_t)weight->constant->dims[1],
-        .inputs = (size_t)weight->constant->dims[0],
-        .taps = 1,
-        .transposed = true,
-        .channel_axis = -1,
-    };
-    *p = (kiln_filter_layer){filter, KILN_LINEAR_BIAS, 0};
-    return filter.inputs && filter.outputs;
+    return w->data != NULL;
 }
 
 const char *kiln_conv_static_obstacle(const kiln_node *node, const kiln_conv_layer *layer,
@@ -161,7 +147,7 @@ const char *kiln_conv_static_obstacle(const kiln_node *node, const kiln_conv_lay
         return "no sample reaches it";
     if (x->has_non_finite || y->has_non_finite)
         return "its input or output is not always finite";
-    return kiln_filter_is_finite(&layer->filter) ? NULL : "its weights are not all finite";
+    return kiln_matrix_is_finite(&layer->filter) ? NULL : "its weights are not all finite";
 }
 
 bool kiln_conv_is_dynamic(const kiln_conv_layer *layer, const kiln_choice *choice)
@@ -227,21 +213,4 @@ kiln_link kiln_link_of(const kiln_node *node)
     KILN_EACH (input, node->inputs)
         computes = computes && *input && !(*input)->constant;
     return computes ? KILN_LINK_COMPUTES : KILN_LINK_NONE;
-}
-
-kiln_node *kiln_node_mark_after(kiln_node *node)
-{
-    return kiln_node_create(node->graph, node->next, "Identity", "mark", 0, NULL);
-}
-
-kiln_value *kiln_scale_channels(kiln_node *before, kiln_value *x, int inner_rank, size_t count,
-                                const float *factors, bool inverse)
-{
-    const int64_t dims[1 + KILN_CONV_MAX_RANK] = {(int64_t)count, 1, 1, 1};
-    kiln_value *constant =
-        kiln_constant_create(before->graph, "gains", KILN_FLOAT32, 1 + inner_rank, dims, NULL);
-    for (size_t c = 0; c < count; c++)
-        ((float *)constant->constant->data)[c] = inverse ? 1 / factors[c] : factors[c];
-    return kiln_node_emit(before->graph, before, "Mul", KILN_FLOAT32, 2,
-                          (kiln_value *[]){x, constant});
 }

@@ -2,28 +2,27 @@
 #ifndef KILN_PASSES_CONV_LAYER_H
 #define KILN_PASSES_CONV_LAYER_H
 
-#include "passes/conv/rounding.h"
+#include "passes/emit.h"
+#include "passes/quant/int8.h"
 
 typedef struct {
     kiln_op_spec op; /* An int8 IntConv. */
     kiln_value *x, *weight, *bias;
     const kiln_tensor *shape; /* The weight's. */
     bool is_pretrained;
-    kiln_filter filter; /* Without data if the layer is pretrained. */
+    kiln_matrix filter; /* Without data if the layer is pretrained. */
 } kiln_conv_layer;
 
 /* False if kiln_conv_is_layer is. */
 bool kiln_conv_layer_read(const kiln_node *node, kiln_conv_layer *layer);
 
-/* What a convolution and a Linear have in common. */
-typedef struct {
-    kiln_filter filter;
-    size_t bias_slot;
-    int spatial_rank;
-} kiln_filter_layer;
+/* False unless the node is a convolution or a Linear, with fp32 constants for weight and bias. */
+bool kiln_layer_matrix(const kiln_node *node, kiln_matrix *w);
 
-/* False unless the node is one of those, with fp32 constants for its weight and bias. */
-bool kiln_filter_layer_read(const kiln_node *node, kiln_filter_layer *p);
+static inline size_t kiln_bias_slot(const kiln_node *node)
+{
+    return node->fused ? KILN_LINEAR_BIAS : 2;
+}
 
 /* Why the layer cannot have static scales, or NULL if it can. */
 const char *kiln_conv_static_obstacle(const kiln_node *node, const kiln_conv_layer *layer,
@@ -51,13 +50,5 @@ typedef enum {
 
 /* How a node that is no convolution can continue a uint8 chain. */
 kiln_link kiln_link_of(const kiln_node *node);
-
-/* Adds a placeholder after `node`, for new nodes to go before. The caller removes it. */
-kiln_node *kiln_node_mark_after(kiln_node *node);
-
-/* Multiplies each of the `count` channels of `x` by its factor, or by its inverse, in a new node
- * before `before`. The channels' axis is followed by `inner_rank` others. */
-kiln_value *kiln_scale_channels(kiln_node *before, kiln_value *x, int inner_rank, size_t count,
-                                const float *factors, bool inverse);
 
 #endif

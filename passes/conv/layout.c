@@ -31,12 +31,6 @@ static void find_origins(int rank, int64_t *origins)
         origins[moved_axis(axis, rank)] = axis;
 }
 
-static kiln_value *emit(kiln_node *before, const char *op_type, kiln_value *a, kiln_value *b)
-{
-    return kiln_node_emit(before->graph, before, op_type, a->type.dtype, b ? 2 : 1,
-                          (kiln_value *[]){a, b});
-}
-
 kiln_value *kiln_twin_for(kiln_map *twins, kiln_value *value, int rank, size_t channels,
                           kiln_node *reader)
 {
@@ -45,7 +39,7 @@ kiln_value *kiln_twin_for(kiln_map *twins, kiln_value *value, int rank, size_t c
         return known->value;
     int64_t perm[KILN_MAX_RANK];
     find_origins(rank, perm);
-    kiln_value *twin = emit(reader, "Transpose", value, NULL);
+    kiln_value *twin = kiln_emit(reader, "Transpose", value, NULL);
     kiln_node_set_ints(twin->producer, "perm", (size_t)rank, perm);
     if (reader->graph == value->graph)
         add_twin(twins, value, (kiln_twin){twin, rank, channels, false});
@@ -129,9 +123,10 @@ static void move_resize_input(kiln_node *node, size_t slot, int rank)
     int64_t origins[KILN_MAX_RANK];
     find_origins(rank, origins);
     if (list && !(list->constant && !kiln_tensor_count(list->constant)))
-        kiln_node_set_input(node, slot,
-                            emit(node, "Gather", list,
-                                 kiln_constant_ints(node->graph, "axes", (size_t)rank, origins)));
+        kiln_node_set_input(
+            node, slot,
+            kiln_emit(node, "Gather", list,
+                      kiln_constant_ints(node->graph, "axes", (size_t)rank, origins)));
 }
 
 static bool pass_resize(kiln_node *node, kiln_twin *y)

@@ -1,25 +1,24 @@
 /* The step that lowers convolutions, and the making of IntConv. */
 #include "kernels/reference/conv.h"
 #include "passes/conv/chain.h"
-#include "passes/conv/codes.h"
 #include "passes/conv/patches.h"
+#include "passes/conv/quantised.h"
 #include "passes/conv/trained.h"
 
 static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer, kiln_precision mode,
                             kiln_map *constants)
 {
-    const kiln_filter *f = &layer->filter;
-    kiln_tensor codes = *layer->shape;
-    codes.dtype = kiln_conv_code_dtype(mode);
+    const kiln_matrix *f = &layer->filter;
+    kiln_tensor codes = kiln_tensor_like(layer->shape, kiln_conv_code_dtype(mode), NULL);
     codes.data = kiln_alloc(kiln_tensor_size_bytes(&codes), 1);
     float *peaks = kiln_alloc(f->outputs, sizeof *peaks);
     for (size_t m = 0; m < f->outputs; m++) {
-        float absmax = kiln_filter_absmax(f, m);
+        float absmax = kiln_matrix_absmax(f, m);
         peaks[m] = KILN_MAX(absmax, KILN_LEAST_RANGE);
         for (size_t i = 0; i < f->inputs; i++) {
-            size_t first = kiln_filter_offset(f, m, i);
+            size_t first = kiln_matrix_offset(f, m, i);
             for (size_t k = first; k < first + f->taps; k++)
-                kiln_tensor_set(&codes, k, kiln_conv_quantise(mode, f->weights[k], peaks[m]));
+                kiln_tensor_set(&codes, k, kiln_conv_quantise(mode, f->data[k], peaks[m]));
         }
     }
 
@@ -28,10 +27,9 @@ static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer, kiln_
         [KILN_INT_CONV_BIAS] = layer->bias,
     };
     inputs[KILN_INT_CONV_WEIGHT] =
-        kiln_constant_share(constants, layer->weight, kiln_dtype_name(codes.dtype), codes.dtype,
-                            codes.rank, codes.dims, codes.data);
+        kiln_constant_share(constants, layer->weight, kiln_dtype_name(codes.dtype), codes);
     inputs[KILN_INT_CONV_WEIGHT_MAX] = kiln_constant_share(
-        constants, layer->weight, "max", KILN_FLOAT32, 1, &(int64_t){(int64_t)f->outputs}, peaks);
+        constants, layer->weight, "max", kiln_vector_of(KILN_FLOAT32, f->outputs, peaks));
     free(codes.data);
     free(peaks);
 
@@ -48,18 +46,26 @@ static void lower_alone(const kiln_lowering *lowering, kiln_node *node, kiln_map
     if (!choice || choice->weight_only || !kiln_conv_mode_is_valid(choice->precision) ||
         !kiln_conv_layer_read(node, &layer))
         return;
-    if (layer.is_pretrained && choice->precision == KILN_PRECISION_INT8)
+    const char *obstacle = NULL;
+    kiln_choice applied = {.precision = choice->precision};
+    if (layer.is_pretrained && choice->precision == KILN_PRECISION_INT8) {
         kiln_lower_pretrained_conv(node, constants);
-    else if (layer.is_pretrained)
-        kiln_model_note(lowering->model, KILN_CONV_PASS, node,
-                        "it stays as it is: it was trained for int8");
-    else if (!kiln_conv_is_dynamic(&layer, choice))
+        applied.weight_only = !node->fused;
+        applied.scaling = node->fused ? KILN_SCALING_STATIC : KILN_SCALING_NONE;
+    } else if (layer.is_pretrained) {
+        obstacle = "it stays as it is: it was trained for int8";
+    } else if (!kiln_conv_is_dynamic(&layer, choice)) {
         return;
-    else if (kiln_filter_is_finite(&layer.filter))
+    } else if (kiln_matrix_is_finite(&layer.filter)) {
         become_int_conv(node, &layer, choice->precision, constants);
+        applied.scaling = choice->scaling ? KILN_SCALING_TENSOR : KILN_SCALING_NONE;
+    } else {
+        obstacle = "it stays fp32: its weights are not all finite";
+    }
+    if (obstacle)
+        kiln_model_note(lowering->model, KILN_CONV_PASS, node, "%s", obstacle);
     else
-        kiln_model_note(lowering->model, KILN_CONV_PASS, node,
-                        "it stays fp32: its weights are not all finite");
+        kiln_lowering_record(lowering, node, applied);
 }
 
 /* Convolutions that no plan can hold. */

@@ -1,14 +1,9 @@
 #include "passes/conv/patches.h"
 
-#include "passes/conv/codes.h"
-#include "passes/conv/compensate.h"
 #include "passes/conv/conv.h"
 #include "passes/conv/layout.h"
-#include "passes/conv/operands.h"
+#include "passes/conv/quantised.h"
 #include "passes/conv/tail.h"
-
-/* Beyond this many products of a uint8 and an int8, their sum may not fit in 32 bits. */
-enum { MAX_DEPTH = INT32_MAX / (255 * 128) };
 
 /* SAME depends on the input's size only where there is a stride. */
 static bool find_pads(const kiln_conv_layer *layer, int axis, kiln_patch_conv_spec *spec)
@@ -30,10 +25,10 @@ static bool find_pads(const kiln_conv_layer *layer, int axis, kiln_patch_conv_sp
 
 bool kiln_patch_spec_of(const kiln_conv_layer *layer, kiln_patch_conv_spec *spec)
 {
-    const kiln_filter *f = &layer->filter;
+    const kiln_matrix *f = &layer->filter;
     const kiln_conv_spec *window = &layer->op.conv;
     bool is_depthwise = f->groups > 1;
-    if (layer->is_pretrained || f->transposed ||
+    if (layer->is_pretrained || f->by_input ||
         (is_depthwise && (f->inputs > 1 || f->outputs > f->groups)))
         return false;
     *spec = (kiln_patch_conv_spec){is_depthwise ? KILN_PATCH_DEPTHWISE : KILN_PATCH_DENSE,
@@ -53,10 +48,10 @@ bool kiln_patch_spec_of(const kiln_conv_layer *layer, kiln_patch_conv_spec *spec
 bool kiln_patch_is_chosen(const kiln_conv_layer *layer, const kiln_choice *choice,
                           kiln_patch_conv_spec *spec)
 {
-    const kiln_filter *f = &layer->filter;
+    const kiln_matrix *f = &layer->filter;
     if (choice->precision != KILN_PRECISION_INT8 || choice->weight_only ||
         choice->scaling != KILN_SCALING_ROW_AFFINE || !kiln_patch_spec_of(layer, spec) ||
-        f->groups > 1 || f->inputs * f->taps > MAX_DEPTH)
+        f->groups > 1 || f->inputs * f->taps > KILN_INT8_MAX_DEPTH)
         return false;
     bool by_pixel = f->taps == 1 && !kiln_patch_has_pads(spec);
     spec->form = by_pixel ? KILN_PATCH_INT8_BY_PIXEL : KILN_PATCH_INT8_BY_IMAGE;
@@ -82,35 +77,40 @@ typedef struct {
 static kiln_value *vector(patch_pass *p, const kiln_conv_layer *layer, const char *suffix,
                           size_t count, const float *values)
 {
-    return kiln_constant_share(&p->constants, layer->weight, suffix, KILN_FLOAT32, 1,
-                               &(int64_t){(int64_t)count}, values);
+    return kiln_constant_share(&p->constants, layer->weight, suffix,
+                               kiln_vector_of(KILN_FLOAT32, count, values));
 }
 
 static void quantise(patch_pass *p, const kiln_node *node, const kiln_conv_layer *layer,
                      kiln_patch_conv_spec *spec, kiln_value *inputs[])
 {
-    const kiln_filter *f = &layer->filter;
-    const kiln_choice *choice = kiln_plan_choice(p->lowering->plan, node->name);
-    const kiln_tensor_stats *x = kiln_stats_find(p->lowering->stats, layer->x->name);
-    kiln_patch_operands operands = kiln_patch_operands_find(f, choice, x, 0);
-    kiln_rounded_filter rounded =
-        kiln_round_filter_in(&operands.rounding, &operands.basis, p->lowering->cache, node);
-    spec->rotation = (int)operands.basis.rotation;
-    spec->full_range = kiln_codes_use_full_range(kiln_tensor_count(layer->shape), rounded.codes);
+    const kiln_matrix *f = &layer->filter;
+    kiln_arena *arena = kiln_arena_create();
+    kiln_int8 q = kiln_int8_prepare(
+        arena, (kiln_int8_setup){.weight = *f,
+                                 .seen = kiln_stats_find(p->lowering->stats, layer->x->name),
+                                 .choice = *kiln_plan_choice(p->lowering->plan, node->name),
+                                 .x_scale = INFINITY});
+    kiln_int8_weight result = kiln_int8_quantise(&q, p->lowering->cache, node->name);
+    float *smooth = kiln_arena_alloc(arena, f->inputs, sizeof *smooth);
+    for (size_t c = 0; c < f->inputs; c++)
+        smooth[c] = q.transform.smooth ? q.transform.smooth[c] : 1;
+    spec->rotation = q.applied.rotation;
+    spec->full_range = kiln_int8_uses_full_range(result.values, kiln_tensor_count(layer->shape));
     inputs[KILN_PATCH_WEIGHT] =
-        kiln_constant_share(&p->constants, layer->weight, "int8", KILN_INT8, layer->shape->rank,
-                            layer->shape->dims, rounded.codes);
-    inputs[KILN_PATCH_WEIGHT_SCALE] = vector(p, layer, "scale", f->outputs, rounded.scales);
-    inputs[KILN_PATCH_BIAS] = vector(p, layer, "bias", f->outputs, rounded.bias);
-    inputs[KILN_PATCH_SMOOTH] = vector(p, layer, "smooth", f->inputs, operands.basis.smooth);
-    kiln_rounded_filter_free(&rounded);
-    kiln_patch_operands_free(&operands);
+        kiln_constant_share(&p->constants, layer->weight, "int8",
+                            kiln_tensor_like(layer->shape, KILN_INT8, result.values));
+    inputs[KILN_PATCH_WEIGHT_SCALE] = vector(p, layer, "scale", f->outputs, result.scales);
+    inputs[KILN_PATCH_BIAS] = vector(p, layer, "bias", f->outputs, result.bias);
+    inputs[KILN_PATCH_SMOOTH] = vector(p, layer, "smooth", f->inputs, smooth);
+    kiln_lowering_record(p->lowering, node, q.applied);
+    kiln_arena_destroy(arena);
 }
 
 static void become_patch_conv(patch_pass *p, kiln_node *node, const kiln_conv_layer *layer,
                               kiln_patch_conv_spec spec)
 {
-    const kiln_filter *f = &layer->filter;
+    const kiln_matrix *f = &layer->filter;
     int rank = spec.rank + 2;
     kiln_value *inputs[KILN_PATCH_INPUT_COUNT] = {
         [KILN_PATCH_X] = kiln_twin_for(&p->twins, layer->x, rank, f->groups * f->inputs, node),

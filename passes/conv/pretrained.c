@@ -2,41 +2,32 @@
 #include <math.h>
 
 #include "passes/conv/chain.h"
-#include "passes/conv/codes.h"
-#include "passes/conv/trained.h"
-
-static float trained_bias(const kiln_value *bias, size_t m)
-{
-    if (bias->constant)
-        return (float)kiln_tensor_get(bias->constant, m);
-    kiln_affine affine;
-    kiln_affine_read(bias->producer, "DequantizeLinear", &affine);
-    const kiln_tensor *codes = kiln_trained_constant(bias);
-    return (float)(kiln_tensor_get(codes, m) - kiln_affine_zero(&affine, codes, m)) *
-           kiln_affine_scale(&affine, codes, m);
-}
+#include "passes/conv/quantised.h"
+#include "passes/linear/operand.h"
 
 /* Copies the trained codes, less their zero points. Returns why a QuantConv cannot take them. */
 static const char *read_weights(const kiln_conv_layer *layer, float x_scale,
-                                kiln_rounded_filter *weights)
+                                kiln_int8_weight *weights)
 {
     kiln_affine affine;
     kiln_affine_read(layer->weight->producer, "DequantizeLinear", &affine);
     if (kiln_tensor_count(affine.scale) > 1 && affine.axis % layer->shape->rank != 0)
         return "its trained weight scales do not run along the output channels";
 
+    kiln_operand bias;
+    bool has_bias = layer->bias && kiln_operand_match(layer->bias, &bias);
     const kiln_tensor *codes = kiln_trained_constant(layer->weight);
     size_t count = layer->filter.inputs * layer->filter.taps;
     for (size_t m = 0; m < layer->filter.outputs; m++) {
         int zero = kiln_affine_zero(&affine, codes, m * count);
         weights->scales[m] = kiln_affine_scale(&affine, codes, m * count);
-        weights->bias[m] = layer->bias ? trained_bias(layer->bias, m) : 0;
+        weights->bias[m] = has_bias ? kiln_operand_get(&bias, m) : 0;
         double largest_sum = fabs((double)weights->bias[m] / x_scale / weights->scales[m]);
         for (size_t i = m * count; i < (m + 1) * count; i++) {
             int code = (int)kiln_tensor_get_int(codes, i) - zero;
             if (code < INT8_MIN || code > INT8_MAX)
                 return "its trained weights are not symmetric";
-            weights->codes[i] = (int8_t)code;
+            weights->values[i] = (int8_t)code;
             largest_sum += abs(code) * UINT8_MAX;
         }
         if (!(largest_sum < INT32_MAX))
@@ -45,18 +36,18 @@ static const char *read_weights(const kiln_conv_layer *layer, float x_scale,
     return NULL;
 }
 
-static void fuse(kiln_node *node, const kiln_conv_layer *layer, const kiln_rounded_filter *weights,
+static void fuse(kiln_node *node, const kiln_conv_layer *layer, const kiln_int8_weight *weights,
                  kiln_map *constants)
 {
     kiln_activated result = kiln_activated_output(node);
     kiln_node *quantise = kiln_value_only_user(result.value);
-    kiln_codes x = kiln_codes_of_trained(layer->x->producer, node->graph);
-    kiln_codes y = kiln_codes_of_trained(quantise, node->graph);
+    kiln_quantised x = kiln_quantised_of_trained(layer->x->producer, node->graph);
+    kiln_quantised y = kiln_quantised_of_trained(quantise, node->graph);
     kiln_value *trained_output = y.value;
 
     kiln_activated_remove(node, &result);
     kiln_become_quant_conv(node, layer, weights, &x, &y, constants);
-    kiln_codes_clip(&y, result.bounds, quantise);
+    kiln_quantised_clip(&y, result.bounds, quantise);
     kiln_node_remove(quantise);
     kiln_node_set_output(y.value->producer, 0, trained_output);
 }
@@ -71,8 +62,8 @@ static const char *try_to_fuse(kiln_node *node, const kiln_conv_layer *layer, ki
     if (!kiln_trained_is_chainable(quantise, "QuantizeLinear") || quantise->graph != node->graph)
         return "its output has no trained 8-bit scale";
 
-    kiln_rounded_filter weights = {
-        .codes = kiln_alloc(kiln_tensor_count(layer->shape), 1),
+    kiln_int8_weight weights = {
+        .values = kiln_alloc(kiln_tensor_count(layer->shape), 1),
         .scales = kiln_alloc(layer->filter.outputs, sizeof(float)),
         .bias = kiln_alloc(layer->filter.outputs, sizeof(float)),
     };
@@ -80,7 +71,9 @@ static const char *try_to_fuse(kiln_node *node, const kiln_conv_layer *layer, ki
     const char *obstacle = read_weights(layer, x_scale, &weights);
     if (!obstacle)
         fuse(node, layer, &weights, constants);
-    kiln_rounded_filter_free(&weights);
+    free(weights.values);
+    free(weights.scales);
+    free(weights.bias);
     return obstacle;
 }
 

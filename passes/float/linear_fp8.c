@@ -3,9 +3,11 @@
 
 #include "kernels/quantise/coding.h"
 #include "kernels/quantise/stack_quant.h"
+#include "passes/emit.h"
 #include "passes/float/float.h"
 #include "passes/lower.h"
 #include "passes/match.h"
+#include "passes/quant/range.h"
 
 #define PASS "linear-fp8"
 
@@ -64,8 +66,7 @@ static bool can_be_coded(const kiln_node *node)
 
 static float static_scale(const kiln_tensor_stats *x, const kiln_choice *choice)
 {
-    kiln_range range = x->ranges[choice->calibration];
-    return fmaxf(fmaxf(-range.min, range.max), KILN_LEAST_RANGE) / KILN_E4M3_MAX;
+    return kiln_symmetric_scale(x->ranges[choice->calibration], KILN_E4M3_MAX);
 }
 
 /* NULL unless `node` is a Linear that the plan sends to fp8. */
@@ -93,18 +94,15 @@ static coded_weight add_coded(fp8_pass *pass, const kiln_node *node, kiln_granul
 {
     const kiln_value *weight = weight_of(node);
     const int64_t *dims = weight->constant->dims;
-    const int64_t blocks[] = {KILN_CEIL_DIV(dims[0], KILN_SCALE_BLOCK),
-                              KILN_CEIL_DIV(dims[1], KILN_SCALE_BLOCK)};
-    int scale_rank =
+    kiln_tensor scales = kiln_vector_of(KILN_FLOAT32, (size_t)dims[1], NULL);
+    scales.rank =
         granularity == KILN_GRANULARITY_BLOCK ? 2 : granularity == KILN_GRANULARITY_CHANNEL;
-    kiln_arena *arena = pass->lowering->model->arena;
+    for (int axis = 0; scales.rank == 2 && axis < 2; axis++)
+        scales.dims[axis] = KILN_CEIL_DIV(dims[axis], KILN_SCALE_BLOCK);
     coded_weight coded = {.weight = weight, .granularity = granularity};
-    coded.codes =
-        kiln_constant_create(weight->graph, kiln_arena_format(arena, "%s_e4m3", weight->name),
-                             KILN_FLOAT8_E4M3, 2, dims, NULL);
-    coded.scales = kiln_constant_create(
-        weight->graph, kiln_arena_format(arena, "%s_scale", weight->name), KILN_FLOAT32, scale_rank,
-        granularity == KILN_GRANULARITY_BLOCK ? blocks : dims + 1, NULL);
+    coded.codes = kiln_constant_derive(weight, "e4m3",
+                                       kiln_tensor_like(weight->constant, KILN_FLOAT8_E4M3, NULL));
+    coded.scales = kiln_constant_derive(weight, "scale", scales);
     KILN_PUSH(pass->coded, coded);
     return coded;
 }
@@ -205,6 +203,10 @@ static const char *lower_layer(fp8_pass *pass, kiln_node *node, const kiln_choic
     inputs[KILN_LINEAR_WEIGHT] = coded->codes;
     inputs[KILN_LINEAR_WEIGHT_SCALE] = coded->scales;
     kiln_node_become_fused(node, &spec, inputs);
+    kiln_lowering_record(pass->lowering, node,
+                         (kiln_choice){KILN_PRECISION_FP8, .scaling = spec.linear.scaling,
+                                       .granularity = spec.linear.weight_granularity,
+                                       .calibration = choice->calibration});
     return NULL;
 }
 

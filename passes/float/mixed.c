@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "common/numbers.h"
+#include "passes/emit.h"
 #include "passes/float/casts.h"
 #include "passes/float/float.h"
 #include "passes/float/op_classes.h"
@@ -22,6 +23,7 @@
 #define BF16_MAX 0x1.FEp127
 
 typedef struct {
+    const kiln_lowering *lowering;
     kiln_model *model;
     const kiln_plan *plan;
     const kiln_stats *stats;
@@ -148,10 +150,8 @@ static bool can_narrow(mixed_pass *pass, const kiln_node *node, kiln_dtype dtype
 static kiln_value *narrow_constant(const kiln_value *value, kiln_dtype dtype)
 {
     const kiln_tensor *wide = value->constant;
-    const char *name =
-        kiln_arena_format(value->graph->model->arena, "%s_%s", value->name, kiln_dtype_name(dtype));
     kiln_value *narrow =
-        kiln_constant_create(value->graph, name, dtype, wide->rank, wide->dims, NULL);
+        kiln_constant_derive(value, kiln_dtype_name(dtype), kiln_tensor_like(wide, dtype, NULL));
     uint16_t *bits = narrow->constant->data;
     for (size_t i = 0, count = kiln_tensor_count(wide); i < count; i++)
         bits[i] = narrow_bits(((const float *)wide->data)[i], dtype);
@@ -189,19 +189,18 @@ static void round_bias(kiln_node *node, kiln_dtype dtype)
     }
     if (!changes)
         return;
-    const char *name = kiln_arena_format(node->graph->model->arena, "%s_rounded", bias->name);
-    kiln_value *rounded = kiln_constant_create(bias->graph, name, KILN_FLOAT32,
-                                               bias->constant->rank, bias->constant->dims, NULL);
+    kiln_value *rounded =
+        kiln_constant_derive(bias, "rounded", kiln_vector_of(KILN_FLOAT32, count, NULL));
     for (size_t i = 0; i < count; i++)
         ((float *)rounded->constant->data)[i] = round_to(exact[i], dtype);
     kiln_node_set_input(node, KILN_LINEAR_BIAS, rounded);
 }
 
-static void try_narrowing(mixed_pass *pass, kiln_node *node, kiln_dtype dtype)
+static bool try_narrowing(mixed_pass *pass, kiln_node *node, kiln_dtype dtype)
 {
     if ((node->fused && *kiln_op_dtype(node->fused) != KILN_FLOAT32) ||
         !can_narrow(pass, node, dtype))
-        return;
+        return false;
     for (size_t slot = 0; slot < node->inputs.count; slot++)
         if (kiln_mixed_narrows_input(node, slot))
             kiln_node_set_input(node, slot, narrow_value(pass, node->inputs.items[slot], dtype));
@@ -215,6 +214,7 @@ static void try_narrowing(mixed_pass *pass, kiln_node *node, kiln_dtype dtype)
     if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR) ||
         kiln_node_is_fused(node, KILN_FAMILY_QUANT_LINEAR))
         round_bias(node, dtype);
+    return true;
 }
 
 static void narrow_layer(mixed_pass *pass, const kiln_layer *layer)
@@ -233,8 +233,8 @@ static void narrow_layer(mixed_pass *pass, const kiln_layer *layer)
                         kiln_dtype_name(dtype));
     else if (!weight->constant && !narrow_source(weight, dtype))
         kiln_model_note(pass->model, PASS, node, "its weight is no constant");
-    else
-        try_narrowing(pass, node, dtype);
+    else if (try_narrowing(pass, node, dtype))
+        kiln_record_rounded(pass->lowering, node, choice->precision, false);
 }
 
 /* Does the node read a computed tensor that is narrow already? */
@@ -276,7 +276,8 @@ static void narrow_followers(mixed_pass *pass, kiln_dtype dtype, const kiln_map 
 
 kiln_status kiln_lower_mixed_precision(const kiln_lowering *lowering, kiln_error *err)
 {
-    mixed_pass pass = {.model = lowering->model, .plan = lowering->plan, .stats = lowering->stats};
+    mixed_pass pass = {lowering, .model = lowering->model, .plan = lowering->plan,
+                       .stats = lowering->stats};
     kiln_layers layers = {0};
     kiln_map decided = {0};
     kiln_layers_find(pass.model, &layers);
@@ -289,7 +290,7 @@ kiln_status kiln_lower_mixed_precision(const kiln_lowering *lowering, kiln_error
     bool has_narrowed = pass.narrowed[0].count || pass.narrowed[1].count;
 
     /* Tables, and the weights of layers that must compute in fp32, still halve in the file. */
-    kiln_weights_store_halves(pass.model, pass.plan);
+    kiln_weights_store_halves(lowering);
 
     kiln_dtype between = kiln_storage_dtype(pass.plan->precision);
     if (kiln_dtype_is_half(between))

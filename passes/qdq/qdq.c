@@ -1,8 +1,7 @@
-/* Q/DQ pairs go where TensorRT wants them: on both operands of each product, and on the shortcut
+/* Q/DQ pairs go where TensorRT wants them: on both operands of each GEMM, and on the shortcut
  * of a residual Add. Everything is symmetric int8. */
 #include "passes/qdq/qdq.h"
 
-#include "passes/conv/compensate.h"
 #include "passes/conv/conv.h"
 #include "passes/conv/layer.h"
 #include "passes/conv/trained.h"
@@ -45,18 +44,18 @@ static bool has_trained_scale(const kiln_value *x)
 }
 
 /* Rounds the first input of `node`, and returns its scale. Readers without gains share a pair. */
-static float round_input(flattening *f, kiln_node *node, const kiln_filter_layer *p,
-                         kiln_range range, const float *gains)
+static float round_input(flattening *f, kiln_node *node, const kiln_matrix *p, kiln_range range,
+                         const float *gains)
 {
     kiln_value *x = kiln_node_input(node, 0);
     kiln_value *rounded = gains ? NULL : kiln_map_get(&f->rounded, x->name);
     if (has_trained_scale(x))
         rounded = x;
     if (!rounded) {
-        size_t count = p->filter.groups * p->filter.inputs;
+        size_t count = kiln_matrix_depth(p);
         kiln_value *real =
             gains ? kiln_scale_channels(node, x, p->spatial_rank, count, gains, true) : x;
-        rounded = emit_pair(node, real, kiln_grid_symmetric(range).scale);
+        rounded = emit_pair(node, real, kiln_symmetric_scale(range, INT8_MAX));
         if (!gains && node->graph == x->graph)
             kiln_map_put(&f->rounded, x->name, rounded);
     }
@@ -64,44 +63,42 @@ static float round_input(flattening *f, kiln_node *node, const kiln_filter_layer
     return (float)kiln_tensor_get(kiln_node_input(rounded->producer, 1)->constant, 0);
 }
 
-static void round_weights(flattening *f, kiln_node *node, const kiln_filter_layer *p,
-                          const kiln_rounding *rounding, const kiln_tensor_stats *x)
+static void round_weights(flattening *f, kiln_node *node, const kiln_int8 *q)
 {
-    kiln_rounded_filter rounded = kiln_round_filter_for(rounding, x, f->lowering->cache, node);
+    kiln_int8_weight result = kiln_int8_quantise(q, f->lowering->cache, node->name);
     const kiln_value *weight = kiln_node_input(node, 1);
-    int64_t count = (int64_t)p->filter.outputs;
-    int8_t *zeros = kiln_alloc((size_t)count, 1);
+    size_t count = q->weight.outputs;
     kiln_value *inputs[3];
-    inputs[0] = kiln_constant_share(&f->constants, weight, "int8", KILN_INT8,
-                                    weight->constant->rank, weight->constant->dims, rounded.codes);
-    inputs[1] = kiln_constant_share(&f->constants, weight, "scale", KILN_FLOAT32, 1, &count,
-                                    rounded.scales);
-    inputs[2] = kiln_constant_share(&f->constants, weight, "zero", KILN_INT8, 1, &count, zeros);
+    inputs[0] = kiln_constant_share(&f->constants, weight, "int8",
+                                    kiln_tensor_like(weight->constant, KILN_INT8, result.values));
+    inputs[1] = kiln_constant_share(&f->constants, weight, "scale",
+                                    kiln_vector_of(KILN_FLOAT32, count, result.scales));
+    inputs[2] =
+        kiln_constant_share(&f->constants, weight, "zero",
+                            kiln_vector_of(KILN_INT8, count, kiln_arena_alloc(q->arena, count, 1)));
     kiln_value *real =
         kiln_node_emit(node->graph, node, "DequantizeLinear", KILN_FLOAT32, 3, inputs);
-    kiln_node_set_int(real->producer, "axis", p->filter.transposed);
+    kiln_node_set_int(real->producer, "axis", q->setup.weight.by_input);
     kiln_node_set_input(node, 1, real);
-    if (rounding->x_means)
-        kiln_node_set_input(node, p->bias_slot,
-                            kiln_constant_share(&f->constants, weight, "bias", KILN_FLOAT32, 1,
-                                                &count, rounded.bias));
-    free(zeros);
-    kiln_rounded_filter_free(&rounded);
+    if (q->applied.correct_bias)
+        kiln_node_set_input(node, kiln_bias_slot(node),
+                            kiln_constant_share(&f->constants, weight, "bias",
+                                                kiln_vector_of(KILN_FLOAT32, count, result.bias)));
+    kiln_lowering_record(f->lowering, node, q->applied);
 }
 
-static const char *obstacle_to(const kiln_filter_layer *p, const kiln_tensor_stats *seen)
+static const char *obstacle_to(const kiln_matrix *p, const kiln_tensor_stats *seen)
 {
     if (!seen)
         return "no sample reaches it";
-    if (seen->has_non_finite || !kiln_filter_is_finite(&p->filter))
+    if (seen->has_non_finite || !kiln_matrix_is_finite(p))
         return "its input or its weights are not all finite";
-    if (p->filter.transposed && p->filter.groups > 1)
+    if (p->by_input && p->groups > 1)
         return "the output channels of a grouped ConvTranspose lie along no one axis";
     return NULL;
 }
 
-static void lower_product(flattening *f, kiln_node *node, const kiln_filter_layer *p,
-                          kiln_choice choice)
+static void lower_layer(flattening *f, kiln_node *node, const kiln_matrix *p, kiln_choice choice)
 {
     const kiln_tensor_stats *seen =
         kiln_stats_find(f->lowering->stats, kiln_node_input(node, 0)->name);
@@ -111,17 +108,18 @@ static void lower_product(flattening *f, kiln_node *node, const kiln_filter_laye
         return;
     }
     choice.full_range = false; /* It needs uint8 weights, which TensorRT does not take. */
+    choice.compensate &= p->spatial_rank > 0;
+    kiln_arena *arena = kiln_arena_create();
     kiln_range range = seen->ranges[choice.calibration];
-    float *gains = NULL;
-    if (choice.smoothing > 0 && !has_trained_scale(kiln_node_input(node, 0))) {
-        float bound = KILN_MAX(-range.min, range.max);
-        gains = kiln_gains_find(seen, (kiln_range){-bound, bound}, &p->filter, choice.smoothing);
-    }
-    kiln_rounding rounding =
-        kiln_rounding_for(&p->filter, &choice, seen, round_input(f, node, p, range, gains));
-    rounding.x_gains = gains;
-    round_weights(f, node, p, &rounding, seen);
-    free(gains);
+    float bound = KILN_MAX(-range.min, range.max);
+    kiln_int8_setup setup = {*p, seen, choice, .is_equalised = true};
+    if (!has_trained_scale(kiln_node_input(node, 0)))
+        setup.gains =
+            kiln_transform_equalise(arena, seen, (kiln_range){-bound, bound}, p, choice.smoothing);
+    setup.x_scale = round_input(f, node, p, range, setup.gains);
+    kiln_int8 q = kiln_int8_prepare(arena, setup);
+    round_weights(f, node, &q);
+    kiln_arena_destroy(arena);
     kiln_map_put(&f->lowered, node->name, node);
 }
 
@@ -138,19 +136,14 @@ static void round_shortcut(const flattening *f, kiln_node *add)
     }
 }
 
-static kiln_value *emit(kiln_node *before, const char *op_type, kiln_value *a, kiln_value *b)
-{
-    return kiln_node_emit(before->graph, before, op_type, KILN_FLOAT32, b ? 2 : 1,
-                          (kiln_value *[]){a, b});
-}
-
 static kiln_value *emit_activation(kiln_node *before, kiln_activation activation, kiln_value *x)
 {
     if (activation == KILN_ACTIVATION_NONE)
         return x;
     if (activation == KILN_ACTIVATION_SILU)
-        return emit(before, "Mul", x, emit(before, "Sigmoid", x, NULL));
-    kiln_value *y = emit(before, activation == KILN_ACTIVATION_RELU ? "Relu" : "Gelu", x, NULL);
+        return kiln_emit(before, "Mul", x, kiln_emit(before, "Sigmoid", x, NULL));
+    kiln_value *y =
+        kiln_emit(before, activation == KILN_ACTIVATION_RELU ? "Relu" : "Gelu", x, NULL);
     if (activation == KILN_ACTIVATION_GELU_TANH)
         kiln_node_set_string(y->producer, "approximate", "tanh");
     return y;
@@ -172,10 +165,10 @@ static void spell_linear(kiln_node *node, bool is_lowered)
     kiln_node *mark = kiln_node_mark_after(node);
     /* ONNX Runtime would turn MatMul and Add into a Gemm that it runs in fp32. */
     if (bias)
-        last = emit(mark, is_lowered ? "Sum" : "Add", last, bias);
+        last = kiln_emit(mark, is_lowered ? "Sum" : "Add", last, bias);
     last = emit_activation(mark, activation, last);
     if (residual)
-        last = emit(mark, "Add", last, residual);
+        last = kiln_emit(mark, "Add", last, residual);
     kiln_node_set_output(last->producer, 0, y);
     kiln_node_remove(mark);
 }
@@ -185,11 +178,15 @@ static void flatten(flattening *f, kiln_node *node)
     const kiln_plan *plan = f->lowering->plan;
     const kiln_choice *choice = kiln_plan_choice(plan, node->name);
     if (choice && choice->precision == KILN_PRECISION_INT8 && !choice->weight_only) {
-        kiln_filter_layer p;
-        if (kiln_filter_layer_read(node, &p))
-            lower_product(f, node, &p, *choice);
-        else if (kiln_trained_constant(kiln_node_input(node, 1)))
+        kiln_matrix p;
+        if (kiln_layer_matrix(node, &p)) {
+            lower_layer(f, node, &p, *choice);
+        } else if (kiln_trained_constant(kiln_node_input(node, 1))) {
             kiln_trained_store_codes(kiln_node_input(node, 1));
+            kiln_lowering_record(
+                f->lowering, node,
+                (kiln_choice){KILN_PRECISION_INT8, .scaling = KILN_SCALING_STATIC});
+        }
     }
     if (kiln_node_is(node, "Add") && !kiln_plan_keeps(plan, node->name))
         round_shortcut(f, node);

@@ -3,7 +3,6 @@
 
 #include <math.h>
 
-#include "passes/lower.h"
 #include "passes/match.h"
 #include "passes/weights/stored.h"
 
@@ -26,6 +25,7 @@ static const storage_format formats[] = {
 };
 
 typedef struct {
+    const kiln_lowering *lowering;
     kiln_model *model;
     const kiln_plan *plan;
     kiln_node *front;
@@ -123,6 +123,16 @@ static const storage_format *agreed_format(storing *s, const kiln_node *node,
     return agreed;
 }
 
+void kiln_record_rounded(const kiln_lowering *lowering, const kiln_node *node,
+                         kiln_precision precision, bool weight_only)
+{
+    const kiln_choice *earlier =
+        lowering->applied ? kiln_plan_choice(lowering->applied, node->name) : NULL;
+    kiln_lowering_record(
+        lowering, node,
+        (kiln_choice){precision, weight_only, .correct_bias = earlier && earlier->correct_bias});
+}
+
 static void store_input(storing *s, const kiln_node *node, size_t slot)
 {
     kiln_value *weight = kiln_node_input(node, slot);
@@ -136,6 +146,9 @@ static void store_input(storing *s, const kiln_node *node, size_t slot)
     const storage_format *format = agreed_format(s, node, weight);
     if (!format)
         return;
+    size_t count = weight->uses.count;
+    const kiln_use *readers =
+        kiln_arena_copy(s->model->arena, weight->uses.items, count, sizeof *readers);
     if (s->model->opset < format->since_opset)
         kiln_model_note(s->model, KILN_WEIGHTS_PASS, node, "%s needs opset %d",
                         kiln_dtype_name(format->dtype), (int)format->since_opset);
@@ -143,6 +156,9 @@ static void store_input(storing *s, const kiln_node *node, size_t slot)
                                   &s->known))
         kiln_model_note(s->model, KILN_WEIGHTS_PASS, node, "'%s' holds values that %s would clamp",
                         weight->name, kiln_dtype_name(format->dtype));
+    else
+        for (size_t i = 0; i < count; i++)
+            kiln_record_rounded(s->lowering, readers[i].node, format->precision, true);
 }
 
 /* A recurrent cell, for one, has more weights than the one that made it a layer. */
@@ -153,13 +169,15 @@ static bool is_second_weight(const kiln_layer *layer, size_t slot)
            value->constant->rank > 2 && kiln_tensor_count(value->constant) >= LEAST_SECOND_WEIGHT;
 }
 
-static void store_weights(kiln_model *model, const kiln_plan *plan,
+static void store_weights(const kiln_lowering *lowering,
                           bool (*is_wanted)(const kiln_choice *choice))
 {
+    kiln_model *model = lowering->model;
+    const kiln_plan *plan = lowering->plan;
     kiln_model_prune(model);
     if (!model->graph->first)
         return;
-    storing s = {.model = model, .plan = plan};
+    storing s = {lowering, .model = model, .plan = plan};
     kiln_layers layers = {0};
     kiln_layers_find(model, &layers);
     kiln_stored_find(model, &s.known);
@@ -180,13 +198,13 @@ static void store_weights(kiln_model *model, const kiln_plan *plan,
     free(layers.items);
 }
 
-void kiln_weights_store_halves(kiln_model *model, const kiln_plan *plan)
+void kiln_weights_store_halves(const kiln_lowering *lowering)
 {
-    store_weights(model, plan, is_half);
+    store_weights(lowering, is_half);
 }
 
 kiln_status kiln_lower_weights_only(const kiln_lowering *lowering, kiln_error *err)
 {
-    store_weights(lowering->model, lowering->plan, is_weight_only);
+    store_weights(lowering, is_weight_only);
     return kiln_model_check(lowering->model, err);
 }

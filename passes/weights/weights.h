@@ -4,7 +4,7 @@
 #define KILN_PASSES_WEIGHTS_WEIGHTS_H
 
 #include "kernels/quantise/coding.h"
-#include "passes/plan.h"
+#include "passes/lower.h"
 
 /* The grid that `layer`'s weight would be stored on; see kiln_coding_choose. */
 bool kiln_weight_choose_coding(const kiln_layer *layer, kiln_dtype dtype, kiln_coding *coding);
@@ -17,7 +17,11 @@ double kiln_weight_only_estimate_error(const kiln_layer *layer, const kiln_choic
 kiln_dtype kiln_storage_dtype(kiln_precision precision);
 
 /* Stores narrow the fp32 weights that the plan's fp16 and bf16 layers still have, and prunes. */
-void kiln_weights_store_halves(kiln_model *model, const kiln_plan *plan);
+void kiln_weights_store_halves(const kiln_lowering *lowering);
+
+/* Records a layer that was only rounded, with the bias correction that came before, if any. */
+void kiln_record_rounded(const kiln_lowering *lowering, const kiln_node *node,
+                         kiln_precision precision, bool weight_only);
 
 /* drift.c: which layers can have their bias corrected, and the means that it needs. */
 bool kiln_drift_can_correct(const kiln_layer *layer);

@@ -207,27 +207,27 @@ static void draw_rows(uint64_t seed, float *rows)
     }
 }
 
-static double output_error(const kiln_int8_layer *layer, const int8_t *codes, const float *bias,
-                           const float *rows)
+static double output_error(const kiln_int8 *q, const float *rows)
 {
+    kiln_int8_weight result = kiln_int8_quantise(q, NULL, "");
+    assert_false(kiln_int8_uses_full_range(result.values, (size_t)DEPTH * WIDTH));
     double sum = 0;
     for (size_t i = 0; i < ROWS; i += 8) {
         for (size_t j = 0; j < WIDTH; j++) {
-            double miss = bias[j];
+            double miss = result.bias[j];
             for (size_t k = 0; k < DEPTH; k++)
-                miss += rows[i * DEPTH + k] * ((float)codes[k * WIDTH + j] * layer->scales[j] -
-                                               layer->weight[k * WIDTH + j]);
+                miss +=
+                    rows[i * DEPTH + k] * ((float)result.values[k * WIDTH + j] * result.scales[j] -
+                                           q->weight.data[k * WIDTH + j]);
             sum += miss * miss;
         }
     }
     return sqrt(sum);
 }
 
-TEST(bias_correction_and_compensation_each_cut_the_error_on_fresh_rows)
+TEST(bias_correction_and_gptq_each_cut_the_error_on_fresh_rows)
 {
     static float rows[ROWS * DEPTH], fresh[ROWS * DEPTH], means[DEPTH], rms[DEPTH];
-    static float no_bias[WIDTH], plain_bias[WIDTH], compensated_bias[WIDTH];
-    static int8_t plain[DEPTH * WIDTH], compensated[DEPTH * WIDTH];
     draw_rows(1, rows);
     draw_rows(2, fresh);
     for (size_t k = 0; k < DEPTH; k++)
@@ -242,19 +242,18 @@ TEST(bias_correction_and_compensation_each_cut_the_error_on_fresh_rows)
     x->call_count = 1, x->channel_count = x->row_width = DEPTH, x->row_count = ROWS;
     x->rows = rows, x->channel_mean = means, x->channel_rms = rms;
 
-    kiln_int8_layer layer;
-    assert_null(kiln_int8_layer_prepare(fused->graph->first, &int8_rows, stats, 0, &layer));
-    kiln_int8_round_nearest(&layer, plain);
-    kiln_int8_correct_bias(&layer, plain, plain_bias);
-    kiln_int8_round_compensating(&layer, true, compensated);
-    kiln_int8_correct_bias(&layer, compensated, compensated_bias);
-
-    double corrected = output_error(&layer, plain, plain_bias, fresh);
-    assert_true(corrected < 0.5 * output_error(&layer, plain, no_bias, fresh));
-    assert_true(output_error(&layer, compensated, compensated_bias, fresh) < 0.6 * corrected);
-    for (size_t i = 0; i < KILN_COUNT(compensated); i++)
-        assert_true(abs(compensated[i]) <= KILN_REDUCED_RANGE_MAX);
-    kiln_int8_layer_free(&layer);
+    kiln_arena *arena = kiln_arena_create();
+    double errors[3];
+    for (size_t methods = 0; methods < KILN_COUNT(errors); methods++) {
+        kiln_choice choice = int8_rows;
+        choice.correct_bias = methods > 0, choice.compensate = methods > 1;
+        kiln_int8 q;
+        assert_null(kiln_linear_prepare(arena, fused->graph->first, choice, stats, false, &q));
+        errors[methods] = output_error(&q, fresh);
+    }
+    assert_true(errors[1] < 0.5 * errors[0]);
+    assert_true(errors[2] < 0.6 * errors[1]);
+    kiln_arena_destroy(arena);
     kiln_stats_destroy(stats);
     kiln_model_destroy(fused);
     kiln_model_destroy(model);
@@ -274,7 +273,7 @@ int main(void)
         cmocka_unit_test(a_tied_weight_that_stays_fp32_stays_one),
         cmocka_unit_test(trained_scales_are_kept_and_other_readers_keep_their_qdq),
         cmocka_unit_test(a_norm_quantises_for_the_layer_after_it),
-        cmocka_unit_test(bias_correction_and_compensation_each_cut_the_error_on_fresh_rows),
+        cmocka_unit_test(bias_correction_and_gptq_each_cut_the_error_on_fresh_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

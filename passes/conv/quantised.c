@@ -1,4 +1,4 @@
-#include "passes/conv/codes.h"
+#include "passes/conv/quantised.h"
 
 #include <math.h>
 
@@ -10,34 +10,34 @@ static kiln_value *byte_constant(kiln_graph *graph, const char *hint, int value)
     return kiln_constant_create(graph, hint, KILN_UINT8, 0, NULL, &byte);
 }
 
-kiln_codes kiln_codes_on_grid(kiln_graph *graph, kiln_grid grid)
+kiln_quantised kiln_quantised_on_grid(kiln_graph *graph, kiln_grid grid)
 {
-    kiln_codes codes = {.grid = grid};
+    kiln_quantised codes = {.grid = grid};
     codes.scale = kiln_constant_float(graph, "scale", grid.scale);
     codes.zero = byte_constant(graph, "zero", grid.zero);
     return codes;
 }
 
-kiln_codes kiln_codes_of_trained(kiln_node *node, kiln_graph *graph)
+kiln_quantised kiln_quantised_of_trained(kiln_node *node, kiln_graph *graph)
 {
     kiln_trained_make_unsigned(node);
     const kiln_value *zero = kiln_node_input(node, 2);
     kiln_grid grid = {(float)kiln_tensor_get(kiln_node_input(node, 1)->constant, 0),
                       zero ? (int)kiln_tensor_get_int(zero->constant, 0) : 0};
-    kiln_codes codes = kiln_codes_on_grid(graph, grid);
+    kiln_quantised codes = kiln_quantised_on_grid(graph, grid);
     codes.value =
         kiln_node_is(node, "QuantizeLinear") ? kiln_node_output(node, 0) : kiln_node_input(node, 0);
     return codes;
 }
 
-kiln_value *kiln_codes_quantise(const kiln_codes *codes, kiln_value *real, kiln_graph *graph,
-                                kiln_node *before)
+kiln_value *kiln_quantised_quantise(const kiln_quantised *codes, kiln_value *real,
+                                    kiln_graph *graph, kiln_node *before)
 {
     return kiln_node_emit(graph, before, "QuantizeLinear", KILN_UINT8, 3,
                           (kiln_value *[]){real, codes->scale, codes->zero});
 }
 
-kiln_value *kiln_codes_dequantise(const kiln_codes *codes, kiln_node *before)
+kiln_value *kiln_quantised_dequantise(const kiln_quantised *codes, kiln_node *before)
 {
     return kiln_node_emit(before->graph, before, "DequantizeLinear", KILN_FLOAT32, 3,
                           (kiln_value *[]){codes->value, codes->scale, codes->zero});
@@ -48,7 +48,7 @@ static int code_of(kiln_grid grid, float real)
     return (int)fminf(fmaxf(rintf(real / grid.scale) + (float)grid.zero, 0), UINT8_MAX);
 }
 
-void kiln_codes_clip(kiln_codes *codes, kiln_range bounds, kiln_node *before)
+void kiln_quantised_clip(kiln_quantised *codes, kiln_range bounds, kiln_node *before)
 {
     int low = code_of(codes->grid, bounds.min), high = code_of(codes->grid, bounds.max);
     if (low == 0 && high == UINT8_MAX)
@@ -59,27 +59,20 @@ void kiln_codes_clip(kiln_codes *codes, kiln_range bounds, kiln_node *before)
     codes->value = kiln_node_emit(before->graph, before, "Clip", KILN_UINT8, 3, inputs);
 }
 
-bool kiln_codes_use_full_range(size_t count, const int8_t *codes)
-{
-    for (size_t i = 0; i < count; i++)
-        if (abs(codes[i]) > KILN_REDUCED_RANGE_MAX)
-            return true;
-    return false;
-}
-
 void kiln_become_quant_conv(kiln_node *node, const kiln_conv_layer *layer,
-                            const kiln_rounded_filter *weights, const kiln_codes *x, kiln_codes *y,
-                            kiln_map *constants)
+                            const kiln_int8_weight *weights, const kiln_quantised *x,
+                            kiln_quantised *y, kiln_map *constants)
 {
     kiln_op_spec op = layer->op;
     op.family = KILN_FAMILY_QUANT_CONV;
-    op.conv.full_range = kiln_codes_use_full_range(kiln_tensor_count(layer->shape), weights->codes);
+    op.conv.full_range =
+        kiln_int8_uses_full_range(weights->values, kiln_tensor_count(layer->shape));
     op.conv.has_bias = false;
 
-    int64_t count = (int64_t)layer->filter.outputs;
-    float *scales = kiln_alloc((size_t)count, sizeof *scales);
-    int32_t *bias = kiln_alloc((size_t)count, sizeof *bias);
-    for (int64_t m = 0; m < count; m++) {
+    size_t count = layer->filter.outputs;
+    float *scales = kiln_alloc(count, sizeof *scales);
+    int32_t *bias = kiln_alloc(count, sizeof *bias);
+    for (size_t m = 0; m < count; m++) {
         scales[m] = weights->scales[m] / (y->gains ? y->gains[m] : 1);
         double steps = rint((double)weights->bias[m] / x->grid.scale / weights->scales[m]);
         bias[m] = (int32_t)fmin(fmax(steps, INT32_MIN), INT32_MAX);
@@ -92,14 +85,13 @@ void kiln_become_quant_conv(kiln_node *node, const kiln_conv_layer *layer,
         [KILN_QUANT_CONV_Y_ZERO] = y->zero,
     };
     const kiln_value *source = layer->weight;
-    inputs[KILN_QUANT_CONV_WEIGHT] =
-        kiln_constant_share(constants, source, "int8", KILN_INT8, layer->shape->rank,
-                            layer->shape->dims, weights->codes);
-    inputs[KILN_QUANT_CONV_WEIGHT_SCALE] =
-        kiln_constant_share(constants, source, "scale", KILN_FLOAT32, 1, &count, scales);
+    inputs[KILN_QUANT_CONV_WEIGHT] = kiln_constant_share(
+        constants, source, "int8", kiln_tensor_like(layer->shape, KILN_INT8, weights->values));
+    inputs[KILN_QUANT_CONV_WEIGHT_SCALE] = kiln_constant_share(
+        constants, source, "scale", kiln_vector_of(KILN_FLOAT32, count, scales));
     if (op.conv.has_bias)
         inputs[KILN_QUANT_CONV_BIAS] =
-            kiln_constant_share(constants, source, "bias", KILN_INT32, 1, &count, bias);
+            kiln_constant_share(constants, source, "bias", kiln_vector_of(KILN_INT32, count, bias));
     free(scales);
     free(bias);
 

@@ -1,4 +1,4 @@
-/* Rounding in which later weights make up for the errors of earlier ones.
+/* Low-rank GPTQ: rounding in which later weights make up for the errors of earlier ones.
  *
  * This is GPTQ's rule, on a model of the input's covariance as diag(d) + U·Uᵀ with a thin U. For
  * one column, with δ the rounding errors, the output's error is Σ d_k·δ_k² + |Σ u_k·δ_k|². Let e be
@@ -6,13 +6,16 @@
  *
  *     −g_k·e,   where g_k = P_k·u_k / (d_k + u_k·P_k·u_k) and P_k = (I + Σ_{i>k} u_i·u_iᵀ/d_i)⁻¹.
  *
- * The full covariance would cost K³ and need far more samples than K; this costs K·N·RANK. */
-#include <math.h>
-
+ * The full covariance would cost K³ and need far more samples than K; this costs K·N·RANK.
+ * Each tap of a convolution's output channel is a column, and each pixel of its input a row. */
 #include "common/random.h"
-#include "passes/linear/int8.h"
+#include "passes/quant/int8.h"
 
 enum { RANK = 128, MAX_ROWS = 2048, ROWS_PER_DIRECTION = 4, POWER_STEPS = 2 };
+
+/* With fewer, or fewer than it has taps, a convolution's taps make up for each other better than
+ * its channels do. */
+enum { LEAST_CHANNELS = 8 };
 
 /* The share of a channel's power that is taken to be its own, whatever the samples say. */
 static const float damping = 0.05F;
@@ -87,16 +90,15 @@ static void orthonormalise(vector *basis, size_t count)
 }
 
 /* The sampled rows of v. Free them. */
-static float *transform_rows(const kiln_int8_layer *layer, size_t rows, bool centred)
+static float *transform_rows(const kiln_transform *t, size_t rows, bool centred)
 {
-    size_t depth = layer->depth;
+    size_t depth = t->depth;
     float *x = kiln_alloc(rows * depth, sizeof *x);
     for (size_t i = 0; i < rows; i++) {
         float *row = x + i * depth;
         for (size_t k = 0; k < depth; k++)
-            row[k] =
-                layer->input->rows[i * depth + k] - (centred ? layer->input->channel_mean[k] : 0);
-        kiln_int8_transform_row(layer, row, row);
+            row[k] = t->input->rows[i * depth + k] - (centred ? t->input->channel_mean[k] : 0);
+        kiln_transform_row(t, row, row);
     }
     return x;
 }
@@ -120,11 +122,11 @@ static void standardise(float *x, size_t rows, size_t depth, float *powers)
 }
 
 /* Finds U by subspace iteration, and gives each channel's d in `powers`. */
-static void factor_covariance(const kiln_int8_layer *layer, bool centred, vector *u, float *powers)
+static void factor_covariance(const kiln_transform *t, bool centred, vector *u, float *powers)
 {
-    size_t depth = layer->depth, rows = KILN_MIN(layer->input->row_count, MAX_ROWS);
+    size_t depth = t->depth, rows = KILN_MIN(t->input->row_count, MAX_ROWS);
     size_t directions = KILN_MIN(KILN_MIN(rows / ROWS_PER_DIRECTION, depth), RANK);
-    float *x = transform_rows(layer, rows, centred);
+    float *x = transform_rows(t, rows, centred);
     standardise(x, rows, depth, powers);
     vector *basis = kiln_alloc(rows, sizeof *basis);
     kiln_random random = {0};
@@ -164,43 +166,46 @@ static void find_gains(size_t depth, vector *u, const float *d, vector *gains)
     free(p);
 }
 
-bool kiln_int8_can_compensate(const kiln_int8_layer *layer)
+bool kiln_gptq_suits(const kiln_matrix *w)
 {
-    return layer->input && !layer->is_trained && layer->input->row_width == layer->depth &&
-           layer->input->row_count >= ROWS_PER_DIRECTION;
+    return !w->spatial_rank || (w->groups == 1 && !w->by_input &&
+                                w->inputs >= KILN_MAX(w->taps, (size_t)LEAST_CHANNELS));
 }
 
-/* Rounds RANK columns at a time, one to a lane. Errors are counted in codes. */
-static void round_columns(const kiln_int8_layer *layer, size_t first, vector *u, vector *gains,
-                          int8_t *codes)
+bool kiln_gptq_has_rows(const kiln_transform *t)
 {
-    size_t count = KILN_MIN(RANK, layer->width - first);
+    return t->input && t->input->row_width == t->depth && t->input->row_count >= ROWS_PER_DIRECTION;
+}
+
+/* Rounds RANK columns at a time, one to a lane. Errors are counted in steps. */
+static void round_columns(const kiln_int8 *q, size_t first, vector *u, vector *gains,
+                          int8_t *values)
+{
+    size_t width = kiln_matrix_width(&q->weight), count = KILN_MIN(RANK, width - first);
     vector *errors = kiln_alloc(RANK, sizeof *errors), shift, missed = {0};
-    for (size_t k = 0; k < layer->depth; k++) {
+    for (size_t k = 0; k < q->transform.depth; k++) {
         combine(shift, gains[k], 1, errors, RANK);
         for (size_t j = 0; j < count; j++) {
-            size_t at = k * layer->width + first + j;
-            float exact = layer->weight[at] / layer->scales[first + j];
-            float code = kiln_int8_nearest(exact + (isfinite(shift[j]) ? shift[j] : 0),
-                                           layer->least_code, layer->greatest_code);
-            codes[at] = (int8_t)code;
-            missed[j] = code - exact;
+            size_t at = k * width + first + j;
+            float exact = q->weight.data[at] / q->column_scales[first + j];
+            float value = kiln_int8_nearest(exact + (isfinite(shift[j]) ? shift[j] : 0), q->least,
+                                            q->greatest);
+            values[at] = (int8_t)value;
+            missed[j] = value - exact;
         }
         spread(errors, RANK, u[k], missed);
     }
     free(errors);
 }
 
-void kiln_int8_round_compensating(const kiln_int8_layer *layer, bool corrects_bias, int8_t *codes)
+void kiln_gptq_round(const kiln_int8 *q, int8_t *values)
 {
-    size_t depth = layer->depth;
-    vector *u = kiln_alloc(depth, sizeof *u), *gains = kiln_alloc(depth, sizeof *gains);
-    float *powers = kiln_alloc(depth, sizeof *powers);
-    factor_covariance(layer, corrects_bias, u, powers);
+    size_t depth = q->transform.depth;
+    vector *u = kiln_arena_alloc(q->arena, depth, sizeof *u);
+    vector *gains = kiln_arena_alloc(q->arena, depth, sizeof *gains);
+    float *powers = kiln_arena_alloc(q->arena, depth, sizeof *powers);
+    factor_covariance(&q->transform, q->applied.correct_bias, u, powers);
     find_gains(depth, u, powers, gains);
-    for (size_t first = 0; first < layer->width; first += RANK)
-        round_columns(layer, first, u, gains, codes);
-    free(powers);
-    free(gains);
-    free(u);
+    for (size_t first = 0; first < kiln_matrix_width(&q->weight); first += RANK)
+        round_columns(q, first, u, gains, values);
 }

@@ -1,6 +1,6 @@
 /* A tensor held as uint8, and the QuantConv between two of them. */
-#ifndef KILN_PASSES_CONV_CODES_H
-#define KILN_PASSES_CONV_CODES_H
+#ifndef KILN_PASSES_CONV_QUANTISED_H
+#define KILN_PASSES_CONV_QUANTISED_H
 
 #include "passes/conv/layer.h"
 
@@ -11,29 +11,26 @@ typedef struct {
     kiln_value *scale, *zero;
     kiln_grid grid;
     const float *gains; /* Or NULL. Channel c stands for (code − zero) · scale · gains[c]. */
-} kiln_codes;
+} kiln_quantised;
 
 /* Makes the constants of `grid` in `graph`. */
-kiln_codes kiln_codes_on_grid(kiln_graph *graph, kiln_grid grid);
+kiln_quantised kiln_quantised_on_grid(kiln_graph *graph, kiln_grid grid);
 
 /* The codes that a chainable Q gives or DQ takes, with their constants made in `graph`. */
-kiln_codes kiln_codes_of_trained(kiln_node *node, kiln_graph *graph);
+kiln_quantised kiln_quantised_of_trained(kiln_node *node, kiln_graph *graph);
 
 /* These add their node before `before`, or at the end of `graph`, and return its output. */
-kiln_value *kiln_codes_quantise(const kiln_codes *codes, kiln_value *real, kiln_graph *graph,
-                                kiln_node *before);
-kiln_value *kiln_codes_dequantise(const kiln_codes *codes, kiln_node *before);
+kiln_value *kiln_quantised_quantise(const kiln_quantised *codes, kiln_value *real,
+                                    kiln_graph *graph, kiln_node *before);
+kiln_value *kiln_quantised_dequantise(const kiln_quantised *codes, kiln_node *before);
 
 /* Clips `codes->value` before `before`, unless the ends of the grid already keep to `bounds`. */
-void kiln_codes_clip(kiln_codes *codes, kiln_range bounds, kiln_node *before);
-
-/* Does a weight exceed ±KILN_REDUCED_RANGE_MAX? */
-bool kiln_codes_use_full_range(size_t count, const int8_t *codes);
+void kiln_quantised_clip(kiln_quantised *codes, kiln_range bounds, kiln_node *before);
 
 /* Turns the layer's node into a QuantConv, and sets `y->value` to its new output. The bias, which
  * is real, must fit int32 in steps of the products. `constants` is as for kiln_constant_share. */
 void kiln_become_quant_conv(kiln_node *node, const kiln_conv_layer *layer,
-                            const kiln_rounded_filter *weights, const kiln_codes *x, kiln_codes *y,
-                            kiln_map *constants);
+                            const kiln_int8_weight *weights, const kiln_quantised *x,
+                            kiln_quantised *y, kiln_map *constants);
 
 #endif

@@ -1,0 +1,40 @@
+/* Nodes and constants that several lowerings make. */
+#ifndef KILN_PASSES_EMIT_H
+#define KILN_PASSES_EMIT_H
+
+#include "passes/graph.h"
+
+/* Adds an op of one or two operands before `before`. Its output has the type of the first. */
+kiln_value *kiln_emit(kiln_node *before, const char *op_type, kiln_value *a, kiln_value *b);
+
+/* Multiplies each of the `count` channels of `x` by its factor, or by its inverse. The channels'
+ * axis is followed by `inner_rank` others. */
+kiln_value *kiln_scale_channels(kiln_node *before, kiln_value *x, int inner_rank, size_t count,
+                                const float *factors, bool inverse);
+
+/* Adds a placeholder after `node`, for new nodes to go before. The caller removes it. */
+kiln_node *kiln_node_mark_after(kiln_node *node);
+
+/* Makes a constant named after `source`, in its graph, with the type, shape and data of `tensor`.
+ */
+kiln_value *kiln_constant_derive(const kiln_value *source, const char *suffix, kiln_tensor tensor);
+
+/* The same, unless `made` holds an equal one that was made from it too. `made` starts zeroed;
+ * release it with kiln_map_free. */
+kiln_value *kiln_constant_share(kiln_map *made, const kiln_value *source, const char *suffix,
+                                kiln_tensor tensor);
+
+static inline kiln_tensor kiln_vector_of(kiln_dtype dtype, size_t count, const void *data)
+{
+    return (kiln_tensor){.dtype = dtype, .rank = 1, .dims = {(int64_t)count}, .data = (void *)data};
+}
+
+static inline kiln_tensor kiln_tensor_like(const kiln_tensor *shape, kiln_dtype dtype,
+                                           const void *data)
+{
+    kiln_tensor like = *shape;
+    like.dtype = dtype, like.data = (void *)data;
+    return like;
+}
+
+#endif
