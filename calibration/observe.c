@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "calibration/watch.h"
-#include "verify/runtime.h"
+#include "verify/ort/runtime.h"
 
 #define DOMAIN "ai.kiln.observe"
 #define OP_TYPE "Observe"
@@ -162,12 +162,13 @@ static void instrument(kiln_model *model, kiln_stats *stats, observer *o)
         (kiln_watch_room){stats->arena, KILN_MIN(fair_rows, (size_t)MAX_ROWS), MAX_ROW_BYTES, true};
 }
 
-static kiln_status run_samples(const kiln_model *model, const kiln_session_setup *setup,
-                               kiln_samples *samples, kiln_sample_set set, size_t rowless_samples,
-                               kiln_watch_room *room, kiln_error *err)
+static kiln_status run_samples(const kiln_model *model, OrtCustomOpDomain *ops,
+                               const kiln_machine *machine, kiln_samples *samples,
+                               kiln_sample_set set, size_t rowless_samples, kiln_watch_room *room,
+                               kiln_error *err)
 {
     kiln_session *session;
-    kiln_status status = kiln_session_create_from_model(model, setup, &session, err);
+    kiln_status status = kiln_ort_session_open_instrumented(model, ops, machine, &session, err);
     for (size_t i = 0; status == KILN_OK && i < set.count; i++) {
         kiln_feed feed;
         room->takes_rows = i + rowless_samples < set.count;
@@ -183,22 +184,22 @@ static kiln_status run_samples(const kiln_model *model, const kiln_session_setup
 kiln_status kiln_observe(const kiln_model *model, kiln_samples *samples, kiln_sample_set set,
                          const kiln_machine *machine, kiln_stats *stats, kiln_error *err)
 {
-    kiln_session_setup setup = {.executor = KILN_EXECUTOR_REFERENCE, .machine = machine};
+    OrtCustomOpDomain *ops;
     KILN_TRY(kiln_runtime_start(err));
-    KILN_RUNTIME_TRY(CreateCustomOpDomain(DOMAIN, &setup.custom_ops));
+    KILN_RUNTIME_TRY(CreateCustomOpDomain(DOMAIN, &ops));
 
     observer o = {.op = observe_op};
     kiln_model *copy = kiln_model_clone(model);
     instrument(copy, stats, &o);
-    kiln_status status =
-        kiln_runtime_check(kiln_runtime->CustomOpDomain_Add(setup.custom_ops, &o.op), err);
+    kiln_status status = kiln_runtime_check(kiln_runtime->CustomOpDomain_Add(ops, &o.op), err);
     if (status == KILN_OK && o.watches.count)
-        status = run_samples(copy, &setup, samples, set, stats->rowless_samples, &o.room, err);
+        status =
+            run_samples(copy, ops, machine, samples, set, stats->rowless_samples, &o.room, err);
 
     KILN_EACH (watch, o.watches)
         kiln_watch_finish(watch, set.count);
     free(o.watches.items);
     kiln_model_destroy(copy);
-    kiln_runtime->ReleaseCustomOpDomain(setup.custom_ops);
+    kiln_runtime->ReleaseCustomOpDomain(ops);
     return status == KILN_OK ? KILN_OK : kiln_fail_within(err, "cannot observe the model");
 }

@@ -6,15 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/buffer.h"
 #include "common/files.h"
-#include "verify/runtime.h"
 
-static const char *const provider_names[] = {
-    [KILN_DEVICE_CPU] = KILN_CPU_PROVIDER_NAME,
-    [KILN_DEVICE_CUDA] = KILN_CUDA_PROVIDER_NAME,
-};
-
-static char *library_path(kiln_device device)
+char *kiln_device_provider_path(kiln_device device)
 {
     const char *folder = getenv("KILN_PROVIDER_DIR");
     char resolved[PATH_MAX] = "";
@@ -40,11 +35,12 @@ static kiln_status open_library(const char *path, kiln_provider_library *library
     __typeof__(kiln_provider_abi) *abi = dlsym(handle, "kiln_provider_abi");
     library->calls = dlsym(handle, "kiln_provider_calls");
     library->declines = dlsym(handle, "kiln_provider_declines");
+    library->listen = dlsym(handle, "kiln_provider_listen");
     library->probe = dlsym(handle, "kiln_provider_probe");
     library->self_check = dlsym(handle, "kiln_provider_self_check");
     library->last_run = dlsym(handle, "kiln_provider_last_run");
     if (abi && abi() == KILN_PROVIDER_ABI && library->calls && library->declines &&
-        library->probe && library->self_check)
+        library->listen && library->probe && library->self_check)
         return KILN_OK;
     dlclose(handle);
     return kiln_fail(err, KILN_ERR_UNAVAILABLE, "%s is not the provider of this version of Kiln",
@@ -54,59 +50,17 @@ static kiln_status open_library(const char *path, kiln_provider_library *library
 kiln_status kiln_provider_library_load(kiln_device device, const kiln_provider_library **library,
                                        kiln_error *err)
 {
-    static kiln_provider_library loaded[KILN_COUNT(provider_names)];
+    static kiln_provider_library loaded[KILN_DEVICE_ANY];
     *library = &loaded[device];
     if (loaded[device].path)
         return KILN_OK;
-    char *path = library_path(device);
+    char *path = kiln_device_provider_path(device);
     kiln_status status = open_library(path, &loaded[device], err);
     if (status == KILN_OK)
         loaded[device].path = path;
     else
         free(path);
     return status;
-}
-
-static kiln_status find_runtime_device(const kiln_machine *machine, const OrtEpDevice **found,
-                                       kiln_error *err)
-{
-    const OrtEpDevice *const *devices;
-    size_t count;
-    KILN_RUNTIME_TRY(GetEpDevices(kiln_runtime_env, &devices, &count));
-    for (size_t i = 0; i < count; i++) {
-        const char *index = kiln_runtime->GetKeyValue(kiln_runtime->EpDevice_EpMetadata(devices[i]),
-                                                      KILN_METADATA_INDEX);
-        *found = devices[i];
-        if (strcmp(kiln_runtime->EpDevice_EpName(*found), provider_names[machine->device]) == 0 &&
-            index && strtol(index, NULL, 10) == machine->device_index)
-            return KILN_OK;
-    }
-    return kiln_fail(err, KILN_ERR_UNAVAILABLE, "ONNX Runtime lists no device %s:%d",
-                     kiln_device_names[machine->device], machine->device_index);
-}
-
-kiln_status kiln_provider_attach(OrtSessionOptions *options, const kiln_machine *machine,
-                                 kiln_error *err)
-{
-    static bool registered[KILN_COUNT(provider_names)];
-    const kiln_provider_library *library;
-    char description[KILN_DEVICE_DESCRIPTION_BYTES];
-    KILN_TRY(kiln_provider_library_load(machine->device, &library, err));
-    KILN_TRY(library->probe(machine->device_index, description, err));
-    if (!registered[machine->device])
-        KILN_RUNTIME_TRY(RegisterExecutionProviderLibrary(
-            kiln_runtime_env, provider_names[machine->device], library->path));
-    registered[machine->device] = true;
-
-    const OrtEpDevice *device;
-    KILN_TRY(find_runtime_device(machine, &device, err));
-    char autotune[16];
-    snprintf(autotune, sizeof autotune, "%d", machine->autotune);
-    const char *keys[] = {KILN_OPTION_AUTOTUNE, KILN_OPTION_TUNING};
-    const char *values[] = {autotune, machine->tuning_path};
-    KILN_RUNTIME_TRY(SessionOptionsAppendExecutionProvider_V2(
-        options, kiln_runtime_env, &device, 1, keys, values, machine->tuning_path ? 2 : 1));
-    return KILN_OK;
 }
 
 kiln_status kiln_device_probe(kiln_device device, int index, kiln_device_info *info,

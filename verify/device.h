@@ -6,7 +6,25 @@
 #ifndef KILN_VERIFY_DEVICE_H
 #define KILN_VERIFY_DEVICE_H
 
+#include "kernels/provider/exports.h"
 #include "verify/session.h"
+
+typedef struct {
+    char *path;
+    __typeof__(kiln_provider_calls) *calls;
+    __typeof__(kiln_provider_declines) *declines;
+    __typeof__(kiln_provider_listen) *listen;
+    __typeof__(kiln_provider_probe) *probe;
+    __typeof__(kiln_provider_self_check) *self_check;
+    __typeof__(kiln_provider_last_run) *last_run; /* NULL for the CPU. */
+} kiln_provider_library;
+
+/* Loads a device's provider on first use. It is never unloaded. */
+kiln_status kiln_provider_library_load(kiln_device device, const kiln_provider_library **library,
+                                       kiln_error *err);
+
+/* Where that library is expected. Free the path. */
+char *kiln_device_provider_path(kiln_device device);
 
 typedef struct {
     char name[256];        /* The processor's or the card's, for people. */

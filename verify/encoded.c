@@ -1,23 +1,27 @@
 #include "verify/encoded.h"
 
+#include <containers.pb-c.h>
 #include <string.h>
 
 #include "passes/io/proto.h"
 
-/* SequenceProto and OptionalProto are in a schema of their own, and agree on these numbers. */
-enum { TENSOR_FIELD = 3, SEQUENCE_FIELD = 5, DELIMITED = 2 };
 enum { EXAMPLE_SIZE = 2, MAX_EXAMPLE_COUNT = 1 << 20 };
+
+/* None of the messages that come here can hold one of its own kind, so their depth is bounded. */
+void *kiln_encoded_unpack(const ProtobufCMessageDescriptor *descriptor, kiln_bytes bytes,
+                          kiln_arena *arena)
+{
+    return bytes.size_bytes > INT32_MAX ? NULL
+                                        : kiln_proto_unpack_trusted(descriptor, bytes, arena);
+}
 
 kiln_status kiln_tensor_proto_parse(kiln_bytes bytes, kiln_arena *arena,
                                     const Onnx__TensorProto **proto, kiln_error *err)
 {
-    /* A TensorProto cannot hold another, so there is no depth to guard against. */
-    *proto = bytes.size_bytes > INT32_MAX ? NULL
-                                          : (Onnx__TensorProto *)kiln_proto_unpack_trusted(
-                                                &onnx__tensor_proto__descriptor, bytes, arena);
+    *proto = kiln_encoded_unpack(&onnx__tensor_proto__descriptor, bytes, arena);
+    size_t count;
     if (!*proto || !(*proto)->data_type)
         return kiln_fail(err, KILN_ERR_INPUT, "it is damaged, or is not an ONNX tensor");
-    size_t count;
     if ((*proto)->n_dims > KILN_MAX_RANK ||
         !kiln_dims_checked_count((*proto)->dims, (*proto)->n_dims, &count) ||
         count > 4 * bytes.size_bytes) /* No type has under two bits. */
@@ -52,117 +56,6 @@ kiln_status kiln_tensor_proto_copy(const Onnx__TensorProto *proto, void *data, s
     }
     return size_bytes ? kiln_fail(err, KILN_ERR_INPUT, "its data does not match its shape")
                       : KILN_OK;
-}
-
-bool kiln_type_is_plain(const OrtTypeInfo *type)
-{
-    const OrtTensorTypeAndShapeInfo *tensor = NULL;
-    ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-    kiln_runtime->ReleaseStatus(kiln_runtime->CastTypeInfoToTensorInfo(type, &tensor));
-    if (tensor)
-        kiln_runtime->ReleaseStatus(kiln_runtime->GetTensorElementType(tensor, &element));
-    return kiln_dtype_size((kiln_dtype)element) > 0;
-}
-
-static kiln_status decode_tensor(kiln_bytes bytes, kiln_arena *arena, OrtValue **value,
-                                 kiln_error *err)
-{
-    const Onnx__TensorProto *proto;
-    OrtAllocator *allocator;
-    void *data;
-    size_t size_bytes, count;
-    KILN_TRY(kiln_tensor_proto_parse(bytes, arena, &proto, err));
-    KILN_RUNTIME_TRY(GetAllocatorWithDefaultOptions(&allocator));
-    KILN_RUNTIME_TRY(CreateTensorAsOrtValue(allocator, proto->dims, proto->n_dims,
-                                            (ONNXTensorElementDataType)proto->data_type, value));
-    if (proto->data_type != KILN_STRING) {
-        KILN_RUNTIME_TRY(GetTensorMutableData(*value, &data));
-        KILN_RUNTIME_TRY(GetTensorSizeInBytes(*value, &size_bytes));
-        return kiln_tensor_proto_copy(proto, data, size_bytes, err);
-    }
-    if (!kiln_dims_checked_count(proto->dims, proto->n_dims, &count) ||
-        count != proto->n_string_data)
-        return kiln_fail(err, KILN_ERR_INPUT, "its data does not match its shape");
-    for (size_t i = 0; i < count; i++) {
-        ProtobufCBinaryData text = proto->string_data[i];
-        KILN_RUNTIME_TRY(FillStringTensorElement(
-            *value, kiln_arena_grow(arena, text.data, text.len, text.len + 1, 1), i));
-    }
-    return KILN_OK;
-}
-
-static uint64_t take_varint(kiln_bytes *rest)
-{
-    uint64_t value = 0;
-    for (int shift = 0; shift < 64 && rest->size_bytes; shift += 7) {
-        rest->size_bytes--;
-        value |= (uint64_t)(*rest->data & 0x7F) << shift;
-        if (*rest->data++ < 0x80)
-            break;
-    }
-    return value;
-}
-
-/* Moves on to the next field of that number. The two messages have only numbers and bytes. */
-static bool take_field(kiln_bytes *rest, uint64_t number, kiln_bytes *content)
-{
-    while (rest->size_bytes) {
-        uint64_t tag = take_varint(rest), size_bytes = take_varint(rest);
-        if ((tag & 7) != DELIMITED)
-            continue;
-        *content = (kiln_bytes){rest->data, KILN_MIN(size_bytes, rest->size_bytes)};
-        *rest =
-            (kiln_bytes){rest->data + content->size_bytes, rest->size_bytes - content->size_bytes};
-        if (tag >> 3 == number)
-            return true;
-    }
-    return false;
-}
-
-static kiln_status decode_sequence(kiln_bytes bytes, kiln_arena *arena, OrtValue **value,
-                                   kiln_error *err)
-{
-    KILN_VECTOR(OrtValue *) parts = {0};
-    kiln_status status = KILN_OK;
-    for (kiln_bytes part; status == KILN_OK && take_field(&bytes, TENSOR_FIELD, &part);) {
-        KILN_ARENA_PUSH(arena, parts, NULL);
-        status = decode_tensor(part, arena, &parts.items[parts.count - 1], err);
-    }
-    if (status == KILN_OK && !parts.count)
-        status =
-            kiln_fail(err, KILN_ERR_INPUT, "only a sequence of one or more tensors can be fed");
-    if (status == KILN_OK)
-        status =
-            kiln_runtime_check(kiln_runtime->CreateValue((const OrtValue *const *)parts.items,
-                                                         parts.count, ONNX_TYPE_SEQUENCE, value),
-                               err);
-    KILN_EACH (part, parts)
-        kiln_runtime->ReleaseValue(*part);
-    return status;
-}
-
-kiln_status kiln_decode_input(const OrtTypeInfo *type, kiln_bytes bytes, OrtValue **value,
-                              kiln_error *err)
-{
-    enum ONNXType kind;
-    *value = NULL;
-    KILN_RUNTIME_TRY(GetOnnxTypeFromTypeInfo(type, &kind));
-    if (kind == ONNX_TYPE_OPTIONAL) {
-        kiln_bytes first = bytes, second = bytes;
-        if (take_field(&first, TENSOR_FIELD, &bytes))
-            kind = ONNX_TYPE_TENSOR;
-        else if (take_field(&second, SEQUENCE_FIELD, &bytes))
-            kind = ONNX_TYPE_SEQUENCE;
-        else
-            return KILN_OK;
-    }
-    if (kind != ONNX_TYPE_TENSOR && kind != ONNX_TYPE_SEQUENCE)
-        return kiln_fail(err, KILN_ERR_INPUT, "Kiln cannot feed a map or a sparse tensor");
-    kiln_arena *arena = kiln_arena_create();
-    kiln_status status = kind == ONNX_TYPE_TENSOR ? decode_tensor(bytes, arena, value, err)
-                                                  : decode_sequence(bytes, arena, value, err);
-    kiln_arena_destroy(arena);
-    return status;
 }
 
 static size_t bits_of(int32_t data_type)
@@ -216,36 +109,55 @@ static bool encode_tensor(const Onnx__TypeProto__Tensor *type, kiln_random *rand
     return true;
 }
 
-static bool encode_field(const Onnx__TypeProto *type, kiln_random *random, kiln_buffer *bytes)
+static ProtobufCBinaryData binary_of(const kiln_buffer *bytes)
+{
+    return (ProtobufCBinaryData){bytes->size_bytes, (uint8_t *)bytes->data};
+}
+
+static bool is_tensor(const Onnx__TypeProto *type)
+{
+    return type && type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+}
+
+static bool encode_sequence(const Onnx__TypeProto *element, kiln_random *random, kiln_buffer *bytes)
+{
+    kiln_buffer contents[EXAMPLE_SIZE] = {0};
+    ProtobufCBinaryData tensors[EXAMPLE_SIZE] = {0};
+    bool encoded = is_tensor(element);
+    for (int i = 0; encoded && i < EXAMPLE_SIZE; i++) {
+        encoded = encode_tensor(element->tensor_type, random, &contents[i]);
+        tensors[i] = binary_of(&contents[i]);
+    }
+    Kiln__Sequence sequence = KILN__SEQUENCE__INIT;
+    sequence.n_tensor_values = EXAMPLE_SIZE;
+    sequence.tensor_values = tensors;
+    if (encoded)
+        kiln_proto_pack(&sequence.base, bytes);
+    for (int i = 0; i < EXAMPLE_SIZE; i++)
+        kiln_buffer_free(&contents[i]);
+    return encoded;
+}
+
+static bool encode_optional(const Onnx__TypeProto *element, kiln_random *random, kiln_buffer *bytes)
 {
     kiln_buffer content = {0};
-    if (!kiln_encode_example(type, random, &content)) {
-        kiln_buffer_free(&content);
-        return false;
-    }
-    int number =
-        type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE ? TENSOR_FIELD : SEQUENCE_FIELD;
-    kiln_buffer_append(bytes, &(uint8_t){(uint8_t)(number << 3 | DELIMITED)}, 1);
-    size_t length = content.size_bytes;
-    do {
-        kiln_buffer_append(bytes, &(uint8_t){(length & 0x7F) | (length > 0x7F ? 0x80 : 0)}, 1);
-    } while (length >>= 7);
-    kiln_buffer_append(bytes, content.data, content.size_bytes);
+    bool encoded = kiln_encode_example(element, random, &content);
+    Kiln__Optional optional = KILN__OPTIONAL__INIT;
+    optional.has_tensor_value = is_tensor(element);
+    optional.has_sequence_value = !optional.has_tensor_value;
+    optional.tensor_value = optional.sequence_value = binary_of(&content);
+    if (encoded)
+        kiln_proto_pack(&optional.base, bytes);
     kiln_buffer_free(&content);
-    return true;
+    return encoded;
 }
 
 bool kiln_encode_example(const Onnx__TypeProto *type, kiln_random *random, kiln_buffer *bytes)
 {
-    if (type && type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+    if (is_tensor(type))
         return encode_tensor(type->tensor_type, random, bytes);
     if (type && type->value_case == ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE)
-        return encode_field(type->optional_type->elem_type, random, bytes);
-    if (!type || type->value_case != ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE)
-        return false;
-    const Onnx__TypeProto *element = type->sequence_type->elem_type;
-    bool encoded = element && element->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
-    for (int i = 0; encoded && i < EXAMPLE_SIZE; i++)
-        encoded = encode_field(element, random, bytes);
-    return encoded;
+        return encode_optional(type->optional_type->elem_type, random, bytes);
+    return type && type->value_case == ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE &&
+           encode_sequence(type->sequence_type->elem_type, random, bytes);
 }

@@ -5,9 +5,15 @@
 #define KILN_VERIFY_ENCODED_H
 
 #include <onnx-ml.pb-c.h>
+#include <stdbool.h>
 
+#include "common/arena.h"
+#include "common/buffer.h"
 #include "common/random.h"
-#include "verify/runtime.h"
+
+/* Parses a TensorProto or a message of containers.proto into `arena`. NULL if it is damaged. */
+void *kiln_encoded_unpack(const ProtobufCMessageDescriptor *descriptor, kiln_bytes bytes,
+                          kiln_arena *arena);
 
 /* Parses a TensorProto into `arena`, and checks its shape. */
 kiln_status kiln_tensor_proto_parse(kiln_bytes bytes, kiln_arena *arena,
@@ -16,13 +22,6 @@ kiln_status kiln_tensor_proto_parse(kiln_bytes bytes, kiln_arena *arena,
 /* Copies a tensor's data, from wherever it keeps it, if that has exactly `size_bytes`. */
 kiln_status kiln_tensor_proto_copy(const Onnx__TensorProto *proto, void *data, size_t size_bytes,
                                    kiln_error *err);
-
-/* Can a kiln_tensor hold a value of this type? */
-bool kiln_type_is_plain(const OrtTypeInfo *type);
-
-/* Gives NULL for an optional without a value. Release the value, even after a failure. */
-kiln_status kiln_decode_input(const OrtTypeInfo *type, kiln_bytes bytes, OrtValue **value,
-                              kiln_error *err);
 
 /* Appends a small made-up value of `type`. False if it is of a kind that cannot be fed. */
 bool kiln_encode_example(const Onnx__TypeProto *type, kiln_random *random, kiln_buffer *bytes);

@@ -5,35 +5,54 @@
 #include "common/files.h"
 #include "passes/onnx.h"
 
-static kiln_status add_file(const char *path, kiln_sha256 *all, kiln_digest *digest,
-                            uint64_t *size_bytes, kiln_error *err)
+static kiln_status add_file(const char *path, kiln_sha256 *all, kiln_model_file *file,
+                            kiln_error *err)
 {
     struct stat info;
-    KILN_TRY(kiln_sha256_file(path, digest, err));
-    kiln_sha256_update(all, digest, sizeof *digest);
-    *size_bytes += stat(path, &info) == 0 ? (uint64_t)info.st_size : 0;
+    KILN_TRY(kiln_sha256_file(path, &file->digest, err));
+    kiln_sha256_update(all, &file->digest, sizeof file->digest);
+    file->size_bytes += stat(path, &info) == 0 ? (uint64_t)info.st_size : 0;
     return KILN_OK;
 }
 
-kiln_status kiln_model_measure_files(const char *path, kiln_digest *digest, uint64_t *size_bytes,
-                                     kiln_error *err)
+kiln_status kiln_model_file_open(const char *path, const char *scratch, kiln_model_file *file,
+                                 kiln_error *err)
 {
+    *file = (kiln_model_file){.path = path};
+    KILN_TRY(kiln_folder_create_temporary(scratch, &file->scratch, err));
+    KILN_TRY(kiln_model_read(path, file->scratch, &file->model, err));
+    kiln_model_release_pages(file->model);
+    return KILN_OK;
+}
+
+void kiln_model_file_close(kiln_model_file *file)
+{
+    kiln_model_destroy(file->model);
+    if (file->scratch)
+        kiln_folder_remove(file->scratch);
+    free(file->scratch);
+    *file = (kiln_model_file){0};
+}
+
+kiln_status kiln_model_file_measure(kiln_model_file *file, kiln_error *err)
+{
+    const char *path = file->path;
     char *folder = kiln_path_parent(path);
     kiln_paths files = {0};
     kiln_sha256 *all = kiln_sha256_create();
-    *size_bytes = 0;
+    file->size_bytes = 0;
     kiln_status status = kiln_model_list_external_files(path, &files, err);
     if (status == KILN_OK)
-        status = add_file(path, all, digest, size_bytes, err);
-    KILN_EACH (file, files) {
-        char *external = kiln_format("%s/%s", folder, *file);
+        status = add_file(path, all, file, err);
+    KILN_EACH (name, files) {
+        char *external = kiln_format("%s/%s", folder, *name);
         if (status == KILN_OK)
-            status = add_file(external, all, digest, size_bytes, err);
+            status = add_file(external, all, file, err);
         free(external);
-        free(*file);
+        free(*name);
     }
     if (files.count)
-        *digest = kiln_sha256_finish(all);
+        file->digest = kiln_sha256_finish(all);
     kiln_sha256_destroy(all);
     free(files.items);
     free(folder);

@@ -1,11 +1,24 @@
+/* A model with the files that it came from. */
 #ifndef KILN_VERIFY_FILES_H
 #define KILN_VERIFY_FILES_H
 
 #include "common/sha256.h"
+#include "passes/graph.h"
 
-/* The size of a model with its external data, and the hash that a report gives it: its file's, or
- * with external data the hash of all its files' hashes. */
-kiln_status kiln_model_measure_files(const char *path, kiln_digest *digest, uint64_t *size_bytes,
-                                     kiln_error *err);
+typedef struct {
+    const char *path;
+    char *scratch; /* A folder of its own. */
+    kiln_model *model;
+    kiln_digest digest;  /* Its file's, or with external data the hash of all its files' hashes. */
+    uint64_t size_bytes; /* With its external data. */
+} kiln_model_file;
+
+/* Reads the model into a new folder under `scratch`. Close the file, even after a failure. */
+kiln_status kiln_model_file_open(const char *path, const char *scratch, kiln_model_file *file,
+                                 kiln_error *err);
+
+/* Fills in the hash and the size. */
+kiln_status kiln_model_file_measure(kiln_model_file *file, kiln_error *err);
+void kiln_model_file_close(kiln_model_file *file);
 
 #endif

@@ -2,9 +2,8 @@
 #ifndef KILN_VERIFY_JUDGE_H
 #define KILN_VERIFY_JUDGE_H
 
+#include "report/outputs.h"
 #include "verify/samples.h"
-
-enum { KILN_WORST_SAMPLES = 3 };
 
 /* The share of the budget under which an erratic error leaves room for rarer samples. */
 #define KILN_ERRATIC_SHARE 0.25
@@ -20,28 +19,6 @@ typedef struct {
     const char *scratch;
     int threads;
 } kiln_judge_setup;
-
-/* A figure with its 95% confidence interval. NaN where it does not apply. */
-typedef struct {
-    double value, low, high;
-} kiln_estimate;
-
-typedef struct {
-    const char *name;    /* The judge owns these two. */
-    const char *measure; /* "rel_l2", "agreement", or as --metric spells it. */
-    kiln_estimate error; /* In that measure. 0 is perfect. */
-    kiln_estimate rel_l2;
-    size_t excused_ties;
-
-    /* For outputs that look like probabilities. */
-    kiln_estimate top1_agreement, threshold_agreement;
-
-    size_t worst_count;
-    struct {
-        size_t sample;
-        double error;
-    } worst[KILN_WORST_SAMPLES];
-} kiln_output_score;
 
 typedef struct {
     /* The worst output's measure, raised to a tenth of the worst sample's where that rule applies.

@@ -1,4 +1,4 @@
-/* ONNX Runtime sessions. */
+/* A model opened on some runtime. verify/backend.h is what a runtime implements. */
 #ifndef KILN_VERIFY_SESSION_H
 #define KILN_VERIFY_SESSION_H
 
@@ -6,8 +6,7 @@
 #include "passes/repair/repair.h"
 
 typedef enum {
-    KILN_EXECUTOR_REFERENCE, /* The stock runtime, without the fusions that change what Q/DQ means.
-                              */
+    KILN_EXECUTOR_REFERENCE, /* The stock runtime with its optimiser off. */
     KILN_EXECUTOR_STOCK,     /* The stock runtime, as a user would open it. */
     KILN_EXECUTOR_PROVIDER,  /* Kiln's provider for the machine's device. */
 } kiln_executor;
@@ -55,8 +54,16 @@ kiln_status kiln_session_run(kiln_session *session, const kiln_feed *feed, kiln_
 kiln_status kiln_session_output(kiln_session *session, size_t index, const kiln_output **output,
                                 kiln_error *err);
 
+/* All the last run's outputs, each one's tensors under its name. They are borrowed likewise. Free
+ * the record, even after a failure. */
+kiln_status kiln_session_record(kiln_session *session, kiln_feed *record, kiln_error *err);
+
 /* How many times the provider has run a fused op for this session. */
 uint64_t kiln_session_kernel_calls(const kiln_session *session);
+
+/* Did the provider consider the fused node with this first output? `*calls` then gets its kernel
+ * calls in each run: none if it was declined, or if another node's kernel covers it. */
+bool kiln_session_find_claim(const kiln_session *session, const char *output, unsigned *calls);
 
 /* Straight after a run: kiln_provider_last_run, if the session's provider has it, or NULL. */
 char *kiln_session_placement(const kiln_session *session);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -11,7 +12,9 @@
 
 enum {
     MIN_ROUNDS = 3,
-    MAX_ROUNDS = 200,
+    INTERVAL_ROUNDS = 6, /* Fewer give no 95% interval for a median. */
+    ENOUGH_ROUNDS = 200,
+    MAX_ROUNDS = 3200,
     SIZED_SAMPLES = 5,
     LOCK_WAIT_MS = 30000,
     LOCK_POLL_MS = 20
@@ -19,6 +22,10 @@ enum {
 
 /* Times are noisy if their middle half spans more than this share of their median. */
 #define NOISY_SPREAD 0.15
+
+/* Two sessions of one model differ by up to this factor, however long they are timed: their memory
+ * lies elsewhere. */
+#define TIE_FACTOR 1.03
 
 /* Returns a descriptor to close, or -1. The wait is bounded, so that a stopped worker cannot hold
  * up the others. The path is fixed because every job has a $TMPDIR of its own. */
@@ -76,43 +83,91 @@ static kiln_status run_round(kiln_session *const *sessions, size_t count, const 
     return KILN_OK;
 }
 
-static kiln_status run_rounds(kiln_session *const *sessions, size_t count, const kiln_feed *feed,
-                              double limit_s, round_times *times_ms, size_t *rounds,
-                              kiln_error *err)
+/* The interval of a median lies between two of the sorted values: how many fall under it is
+ * binomial. */
+static kiln_latency summarise(const double *times_ms, const double *baseline_ms, size_t rounds)
 {
-    double start_ms = (double)kiln_monotonic_ms();
-    /* The runtime plans its memory in the first run and first touches it in the second. */
-    KILN_TRY(run_round(sessions, count, feed, 0, times_ms, err));
-    if ((double)kiln_monotonic_ms() - start_ms < limit_s * 1000 / 4)
-        KILN_TRY(run_round(sessions, count, feed, 0, times_ms, err));
-
-    for (*rounds = 0; *rounds < MAX_ROUNDS; ++*rounds) {
-        if (*rounds >= MIN_ROUNDS && (double)kiln_monotonic_ms() - start_ms > limit_s * 1000)
-            break;
-        KILN_TRY(run_round(sessions, count, feed, *rounds, times_ms, err));
-    }
-    return KILN_OK;
-}
-
-static kiln_latency summarise(const double *times_ms, const double *first_ms, size_t rounds)
-{
-    round_times sorted, ratios;
+    round_times sorted, baseline, ratios;
     for (size_t i = 0; i < rounds; i++) {
         sorted[i] = times_ms[i];
-        ratios[i] = first_ms[i] / times_ms[i];
+        baseline[i] = baseline_ms[i];
+        ratios[i] = baseline_ms[i] / times_ms[i];
     }
-    kiln_latency latency = {.median_ms = kiln_quantile(sorted, rounds, 0.5),
-                            .p95_ms = kiln_quantile(sorted, rounds, 0.95),
-                            .run_count = rounds,
-                            .speedup = kiln_quantile(ratios, rounds, 0.5)};
+    kiln_latency latency = {.run_count = rounds,
+                            .speedup = kiln_quantile(ratios, rounds, 0.5),
+                            .speedup_high = INFINITY};
+    if (rounds >= INTERVAL_ROUNDS) {
+        size_t outside = (size_t)fmax(((double)rounds - 1) / 2 - 0.98 * sqrt((double)rounds), 0);
+        latency.speedup_low = ratios[outside];
+        latency.speedup_high = ratios[rounds - 1 - outside];
+    }
+    latency.median_ms = kiln_quantile(baseline, rounds, 0.5) / latency.speedup;
+    latency.p95_ms = fmax(kiln_quantile(sorted, rounds, 0.95), latency.median_ms);
     double spread = sorted[rounds * 3 / 4] - sorted[rounds / 4];
     latency.noisy = spread > NOISY_SPREAD * latency.median_ms;
     return latency;
 }
 
+kiln_speed kiln_latency_compare(const kiln_latency *latency, double threshold)
+{
+    if (latency->run_count && latency->speedup_high * TIE_FACTOR < threshold)
+        return KILN_SLOWER;
+    return latency->speedup_low > threshold * TIE_FACTOR ? KILN_FASTER : KILN_TIE;
+}
+
+static bool is_decided(const kiln_latency *latency, double threshold)
+{
+    bool is_sure_tie = latency->speedup_low * TIE_FACTOR >= threshold &&
+                       latency->speedup_high <= threshold * TIE_FACTOR;
+    return is_sure_tie || kiln_latency_compare(latency, threshold) != KILN_TIE;
+}
+
+static double seconds_since(uint64_t start_ms)
+{
+    return (double)(kiln_monotonic_ms() - start_ms) / 1000;
+}
+
+static kiln_status run_rounds(kiln_session *const *sessions, size_t count, const kiln_feed *feed,
+                              kiln_contest contest, round_times *times_ms, size_t *rounds,
+                              kiln_error *err)
+{
+    uint64_t start_ms = kiln_monotonic_ms();
+    /* The runtime plans its memory in the first run and first touches it in the second. */
+    KILN_TRY(run_round(sessions, count, feed, 0, times_ms, err));
+    if (seconds_since(start_ms) < contest.least_s / 4)
+        KILN_TRY(run_round(sessions, count, feed, 0, times_ms, err));
+
+    size_t least_rounds = contest.threshold > 0 ? INTERVAL_ROUNDS : MIN_ROUNDS;
+    for (*rounds = 0; *rounds < ENOUGH_ROUNDS; ++*rounds) {
+        if (*rounds >= least_rounds && seconds_since(start_ms) > contest.least_s)
+            break;
+        KILN_TRY(run_round(sessions, count, feed, *rounds, times_ms, err));
+    }
+
+    /* Each look at the interval is a chance to be misled, so the rounds double between looks. */
+    while (contest.threshold > 0 && *rounds < MAX_ROUNDS &&
+           seconds_since(start_ms) < contest.most_s) {
+        kiln_latency latency = summarise(times_ms[1], times_ms[0], *rounds);
+        if (is_decided(&latency, contest.threshold))
+            break;
+        for (size_t end = KILN_MIN(2 * *rounds, (size_t)MAX_ROUNDS);
+             *rounds < end && seconds_since(start_ms) < contest.most_s; ++*rounds)
+            KILN_TRY(run_round(sessions, count, feed, *rounds, times_ms, err));
+    }
+    return KILN_OK;
+}
+
 kiln_status kiln_time_sessions(kiln_session *const *sessions, size_t count, kiln_samples *samples,
                                const kiln_machine *machine, double limit_s, kiln_latency *latencies,
                                kiln_error *err)
+{
+    return kiln_time_contest(sessions, count, samples, machine, (kiln_contest){limit_s, limit_s, 0},
+                             latencies, err);
+}
+
+kiln_status kiln_time_contest(kiln_session *const *sessions, size_t count, kiln_samples *samples,
+                              const kiln_machine *machine, kiln_contest contest,
+                              kiln_latency *latencies, kiln_error *err)
 {
     round_times *times_ms = kiln_alloc(count, sizeof *times_ms);
     kiln_feed feed = {0};
@@ -121,7 +176,7 @@ kiln_status kiln_time_sessions(kiln_session *const *sessions, size_t count, kiln
     int lock = lock_device(machine, &contended);
     kiln_status status = read_typical_sample(samples, &feed, err);
     if (status == KILN_OK)
-        status = run_rounds(sessions, count, &feed, limit_s, times_ms, &rounds, err);
+        status = run_rounds(sessions, count, &feed, contest, times_ms, &rounds, err);
     for (size_t i = 0; i < count; i++) {
         latencies[i] =
             status == KILN_OK ? summarise(times_ms[i], times_ms[0], rounds) : (kiln_latency){0};

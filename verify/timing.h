@@ -2,22 +2,36 @@
 #ifndef KILN_VERIFY_TIMING_H
 #define KILN_VERIFY_TIMING_H
 
+#include "report/verification.h"
 #include "verify/samples.h"
 
-typedef struct {
-    double median_ms, p95_ms;
-    size_t run_count; /* Zero if it was not timed. */
-
-    /* The median, over the rounds, of the first session's time divided by this one's. A drift in
-     * the machine's speed cancels out of it. */
-    double speedup;
-    bool noisy;
-} kiln_latency;
-
 /* Warms the sessions up, then runs them in turn on one tuning sample of typical size, for about
- * `limit_s` in all but for at least three rounds. `latencies` has room for `count`. */
+ * `limit_s` in all but for at least three rounds. The first is the baseline. `latencies` has room
+ * for `count`. */
 kiln_status kiln_time_sessions(kiln_session *const *sessions, size_t count, kiln_samples *samples,
                                const kiln_machine *machine, double limit_s, kiln_latency *latencies,
                                kiln_error *err);
+
+typedef struct {
+    double least_s, most_s;
+    double threshold; /* A speed-up; 0 if none is in question. */
+} kiln_contest;
+
+/* The same, but it goes on until the interval of the second session's speed-up decides how that
+ * compares with the threshold, or until `most_s` is up. */
+kiln_status kiln_time_contest(kiln_session *const *sessions, size_t count, kiln_samples *samples,
+                              const kiln_machine *machine, kiln_contest contest,
+                              kiln_latency *latencies, kiln_error *err);
+
+typedef enum { KILN_SLOWER, KILN_TIE, KILN_FASTER } kiln_speed;
+
+/* A tie unless the whole interval lies clear of `threshold`. */
+kiln_speed kiln_latency_compare(const kiln_latency *latency, double threshold);
+
+/* What runs the fp32 model that every speed-up is measured against. */
+static inline kiln_executor kiln_baseline_executor(const kiln_machine *machine)
+{
+    return machine->device == KILN_DEVICE_CPU ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER;
+}
 
 #endif

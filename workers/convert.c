@@ -1,283 +1,179 @@
 /* The stages of a conversion, in order. */
 #include "workers/convert.h"
 
-#include <string.h>
-#include <sys/stat.h>
-
-#include "calibration/observe.h"
 #include "common/files.h"
-#include "passes/fuse/fuse.h"
-#include "passes/linear/linear.h"
-#include "passes/onnx.h"
-#include "passes/repair/repair.h"
-#include "passes/schemes/scheme.h"
-#include "workers/pipeline/deliver.h"
+#include "report/json.h"
+#include "verify/describe.h"
+#include "workers/pipeline/describe.h"
 #include "workers/pipeline/keep.h"
-#include "workers/pipeline/recipe.h"
-#include "workers/search/policy.h"
 
-/* A fault of repair shows on any sample. */
-enum { REPAIR_CHECK_SAMPLES = 2 };
+/* What the stages have made so far. Only this file sees it whole. */
+typedef struct {
+    const kiln_conversion *conversion;
+    kiln_machine machine;
+    kiln_recipe recipe;
+    kiln_settings settings;
+    kiln_report *report;
+    kiln_progress progress;
 
-static kiln_status add_source_file(kiln_job *job, const char *path, kiln_sha256 *all,
-                                   kiln_error *err)
+    kiln_model_file source; /* Its model is repaired in place. */
+    kiln_verifier verifier;
+    kiln_probes *tuning_probes;
+    kiln_prepared prepared;
+    kiln_plans plans;
+} pipeline;
+
+static kiln_status import(pipeline *p, kiln_error *err)
 {
-    struct stat info;
-    KILN_TRY(kiln_sha256_file(path, &job->source_digest, err));
-    kiln_sha256_update(all, &job->source_digest, sizeof job->source_digest);
-    job->source_bytes += stat(path, &info) == 0 ? (uint64_t)info.st_size : 0;
+    const kiln_conversion *c = p->conversion;
+    kiln_progress_enter(&p->progress, "import", 0);
+    KILN_TRY(kiln_model_file_open(c->model_path, c->scratch, &p->source, err));
+    KILN_TRY(kiln_model_file_measure(&p->source, err));
+    kiln_describe_source(&p->source, p->report);
+
+    kiln_samples_source samples = {.model = p->source.model,
+                                   .path = c->samples_path,
+                                   .input_shapes = c->options.input_shapes,
+                                   .scratch = c->scratch,
+                                   .seed = (uint64_t)p->settings.seed};
+    p->verifier = (kiln_verifier){.machine = &p->machine,
+                                  .scratch = c->scratch,
+                                  .original = &p->source,
+                                  .baseline = p->source.model};
+    KILN_TRY(kiln_samples_open(&samples, &p->verifier.samples, err));
+    kiln_describe_samples(p->verifier.samples, p->settings.seed, p->report);
+    return p->recipe.plan ? kiln_recipe_check_fits(&p->recipe, &p->source, p->verifier.samples, err)
+                          : KILN_OK;
+}
+
+static kiln_status run_reference(pipeline *p, kiln_error *err)
+{
+    kiln_progress_enter(&p->progress, "reference", 0.05);
+    kiln_judge_setup setup = {.path = p->source.path,
+                              .model = p->source.model,
+                              .samples = p->verifier.samples,
+                              .metric = p->conversion->options.metric,
+                              .budget = p->settings.budget,
+                              .scratch = p->conversion->scratch,
+                              .threads = p->machine.threads};
+    return kiln_judge_create(&setup, &p->verifier.judge, err);
+}
+
+/* A search is not worth its time if no result could be verified, unless the user will take one. */
+static bool ends_unproven(pipeline *p)
+{
+    const char *doubt = kiln_judge_doubt(p->verifier.judge);
+    if (!doubt || p->conversion->options.allow_unproven)
+        return false;
+    kiln_verification_decide(&p->report->verification, KILN_UNPROVEN,
+                             "Nothing was converted, since no result could be verified: %s.",
+                             doubt);
+    kiln_report_add_advice(p->report, "--allow-unproven converts the model all the same.");
+    return true;
+}
+
+static kiln_status repair(pipeline *p, bool *is_sound, kiln_error *err)
+{
+    char *fault;
+    KILN_TRY(kiln_repair_and_check(p->source.model, &p->verifier, p->settings.budget, &p->progress,
+                                   &fault, err));
+    *is_sound = !fault;
+    if (fault)
+        kiln_report_reject(p->report, "%s", fault);
+    free(fault);
     return KILN_OK;
 }
 
-/* The source's hash is its file's, or with external data the hash of all its files' hashes. */
-static kiln_status measure_source(kiln_job *job, kiln_error *err)
+static kiln_status fuse(pipeline *p, kiln_error *err)
 {
-    const char *path = job->conversion->model_path;
-    char *folder = kiln_path_parent(path);
-    kiln_paths files = {0};
-    kiln_sha256 *all = kiln_sha256_create();
-    kiln_status status = kiln_model_list_external_files(path, &files, err);
-    if (status == KILN_OK)
-        status = add_source_file(job, path, all, err);
-    KILN_EACH (file, files) {
-        char *external = kiln_format("%s/%s", folder, *file);
-        if (status == KILN_OK)
-            status = add_source_file(job, external, all, err);
-        free(external);
-        free(*file);
-    }
-    if (files.count)
-        job->source_digest = kiln_sha256_finish(all);
-    kiln_report_set_hash(job->report, "source", &job->source_digest);
-    kiln_sha256_destroy(all);
-    free(files.items);
-    free(folder);
-    return status;
+    kiln_progress_enter(&p->progress, "fuse", 0.25);
+    KILN_TRY(kiln_prepare(p->source.model, &p->settings, &p->prepared, err));
+    return kiln_keep_named_nodes(&p->conversion->options, &p->prepared, p->report, err);
 }
 
-static kiln_status import(kiln_job *job, kiln_error *err)
+static kiln_status plan(pipeline *p, kiln_error *err)
 {
-    const kiln_conversion *c = job->conversion;
-    kiln_job_enter(job, "import", 0);
-    KILN_TRY(kiln_model_read(c->model_path, c->scratch, &job->repaired, err));
-    KILN_TRY(measure_source(job, err));
-    kiln_samples_source source = {job->repaired, c->samples_path,     job->options->input_shapes,
-                                  c->scratch,    (uint64_t)job->seed, false};
-    KILN_TRY(kiln_samples_open(&source, &job->samples, err));
-    kiln_report_set_samples(job->report, job->samples);
+    kiln_planning planning = {.options = &p->conversion->options,
+                              .settings = &p->settings,
+                              .prepared = &p->prepared,
+                              .judge = p->verifier.judge,
+                              .samples = p->verifier.samples,
+                              .probes = p->tuning_probes,
+                              .machine = &p->machine,
+                              .progress = &p->progress};
+    KILN_TRY(p->recipe.plan ? kiln_plans_replay(&planning, &p->recipe, &p->plans, err)
+                            : kiln_plans_search(&planning, &p->plans, err));
+    kiln_describe_search(&p->plans.proposal, p->prepared.fused, p->report);
     return KILN_OK;
 }
 
-static kiln_status run_reference(kiln_job *job, kiln_error *err)
+static kiln_status write_recipe(pipeline *p, const kiln_converted *result, kiln_error *err)
 {
-    kiln_job_enter(job, "reference", 0.05);
-    kiln_judge_setup setup = {.path = job->conversion->model_path,
-                              .model = job->repaired,
-                              .samples = job->samples,
-                              .metric = job->options->metric,
-                              .budget = job->budget,
-                              .scratch = job->conversion->scratch,
-                              .threads = job->machine.threads};
-    return kiln_judge_create(&setup, &job->judge, err);
-}
-
-static kiln_status repair(kiln_job *job, bool *sound, kiln_error *err)
-{
-    kiln_job_enter(job, "repair", 0.2);
-    KILN_TRY(kiln_repair(job->repaired, kiln_evaluate_constants, err));
-    kiln_model_release_pages(job->repaired);
-
-    kiln_job_enter(job, "check", 0.22);
-    kiln_score score = {0};
-    kiln_sample_set few = kiln_sample_set_first(kiln_job_tuning(job), REPAIR_CHECK_SAMPLES);
-    kiln_status status = kiln_judge_score_model(job->judge, job->repaired, KILN_EXECUTOR_REFERENCE,
-                                                &job->machine, few, &score, err);
-    if (status == KILN_ERR_RUNTIME)
-        kiln_fail_within(
-            err, "the original runs but its repaired graph does not, which is a fault of Kiln's");
-    *sound = status == KILN_OK && (score.passed || score.l2 <= job->budget);
-    if (status == KILN_OK && !*sound)
-        kiln_report_reject(job->report,
-                           "The model is over budget before anything is lowered: %s. %s",
-                           score.reason,
-                           kiln_judge_is_random(job->judge)
-                               ? "Its outputs are random; export it without its sampling ops, or "
-                                 "give samples that turn its noise off."
-                               : "It may magnify fp32's own rounding; try a larger --max-error.");
-    kiln_score_free(&score);
-    return status;
-}
-
-static kiln_status fuse(kiln_job *job, kiln_error *err)
-{
-    kiln_job_enter(job, "fuse", 0.25);
-    job->fused = kiln_model_clone(job->repaired);
-    if (job->blank_plan->flat_qdq) {
-        KILN_TRY(kiln_fuse_standard(job->fused, err));
-        KILN_TRY(kiln_fuse_linear_without_residual(job->fused, err));
-    } else {
-        KILN_TRY(kiln_fuse(job->fused, err));
-    }
-    return kiln_job_find_kept_nodes(job, err);
-}
-
-static kiln_status observe(kiln_job *job, kiln_precision precision, kiln_error *err)
-{
-    job->stats = kiln_stats_create();
-    if (precision == KILN_PRECISION_FP32)
-        return KILN_OK;
-    kiln_job_enter(job, "observe", 0.3);
-    job->stats->rowless_samples = kiln_job_tuning(job).count / 2;
-    kiln_schemes_request_stats(&job->policy, job->fused, job->stats);
-    return kiln_observe(job->fused, job->samples, kiln_job_tuning(job), &job->machine, job->stats,
-                        err);
-}
-
-static kiln_status check_recipe_fits(const kiln_job *job, const kiln_recipe *recipe,
-                                     kiln_error *err)
-{
-    if (!kiln_digest_equal(&recipe->source, &job->source_digest))
-        return kiln_fail(err, KILN_ERR_INPUT,
-                         "the recipe was made for another model, with the hash %.12s; convert this "
-                         "one without --recipe",
-                         kiln_digest_to_hex(&recipe->source).text);
-    if (kiln_recipe_needs_samples(recipe) &&
-        !kiln_digest_equal(&recipe->samples, &kiln_samples_describe(job->samples)->digest))
-        return kiln_fail(
-            err, KILN_ERR_INPUT,
-            "the recipe rounds its weights to suit the samples that it was made on, with "
-            "the hash %.12s; give those with --samples",
-            kiln_digest_to_hex(&recipe->samples).text);
-    return KILN_OK;
-}
-
-/* A mistyped name would leave its layer in fp32 without a word. */
-static kiln_status check_layers_exist(const kiln_job *job, const kiln_plan *plan, kiln_error *err)
-{
-    KILN_EACH (entry, plan->entries)
-        if (!kiln_map_get(&job->fused->node_names, entry->layer))
-            return kiln_fail(err, KILN_ERR_INPUT,
-                             "the recipe names the layer '%s', which the model lacks; mend the "
-                             "name, or convert without --recipe",
-                             entry->layer);
-    return KILN_OK;
-}
-
-/* Takes the recipe's plan and, if they suffice, its statistics. */
-static kiln_status replay(kiln_job *job, kiln_recipe *recipe, kiln_search_result *proposal,
-                          kiln_error *err)
-{
-    KILN_TRY(check_layers_exist(job, recipe->plan, err));
-    *proposal =
-        (kiln_search_result){recipe->precision, 1, .plans = {kiln_plan_clone(recipe->plan)}};
-    if (kiln_recipe_needs_samples(recipe))
-        return observe(job, recipe->precision, err);
-    job->stats = recipe->stats;
-    recipe->stats = NULL;
-    return KILN_OK;
-}
-
-static void log_search(void *job, const char *stage, double fraction, const char *line)
-{
-    if (line)
-        kiln_job_log(job, "%s", line);
-    else
-        kiln_job_enter(job, stage, fraction);
-}
-
-static kiln_status search(kiln_job *job, kiln_search_result *result, kiln_error *err)
-{
-    kiln_plan_evaluator *evaluator = kiln_plan_evaluator_create(
-        &(kiln_plan_evaluator_setup){job->fused, job->repaired, job->stats, job->cache, job->judge,
-                                     job->samples, &job->machine, job->budget});
-    kiln_search_input input = {.model = job->fused,
-                               .stats = job->stats,
-                               .blank_plan = job->blank_plan,
-                               .policy = &job->policy,
-                               .tuning = kiln_job_tuning(job),
-                               .evaluator = evaluator,
-                               .budget = job->budget,
-                               .has_metric = job->options->metric != NULL,
-                               .time_limit_s = job->options->time_limit_s,
-                               .log = log_search,
-                               .log_context = job};
-    kiln_status status = kiln_search(&input, result, err);
-    kiln_plan_evaluator_destroy(evaluator);
-    KILN_EACH (t, result->trials)
-        kiln_report_add_plan(job->report, &(kiln_report_plan){t->label, t->error, t->bound, t->ms,
-                                                              t->lowered_macs, t->chosen});
-    KILN_EACH (advice, result->advice)
-        kiln_report_add_advice(job->report, "%s", *advice);
-    if (result->reason) {
-        kiln_report_set_model(job->report, job->fused);
-        kiln_report_reject(job->report, "%s", result->reason);
-    }
-    return status;
-}
-
-static kiln_status plan_and_deliver(kiln_job *job, kiln_recipe *recipe, kiln_error *err)
-{
-    kiln_search_result proposal = {0};
-    kiln_status status = recipe->plan ? replay(job, recipe, &proposal, err)
-                                      : observe(job, job->options->precision, err);
-    if (status == KILN_OK && !recipe->plan)
-        status = search(job, &proposal, err);
-
-    bool delivered = false;
-    kiln_digest result;
-    if (status == KILN_OK && proposal.plan_count) {
-        json_object_set_new(job->report, "precision",
-                            json_string(kiln_precision_names[proposal.precision]));
-        status = kiln_job_deliver(job, &proposal, &delivered, &result, err);
-    }
-    if (delivered && recipe->plan && !kiln_digest_equal(&result, &recipe->result))
+    if (p->recipe.plan && !kiln_digest_equal(&result->digest, &p->recipe.result))
         kiln_report_add_advice(
-            job->report, "These are not the bytes that the recipe first gave: it was edited, or "
-                         "made by another version or on another kind of processor.");
-    kiln_search_result_free(&proposal);
-    return status;
-}
-
-static kiln_status run_stages(kiln_job *job, kiln_recipe *recipe, kiln_error *err)
-{
-    bool sound;
-    KILN_TRY(import(job, err));
-    if (recipe->plan)
-        KILN_TRY(check_recipe_fits(job, recipe, err));
-    KILN_TRY(run_reference(job, err));
-    KILN_TRY(repair(job, &sound, err));
-    if (sound) {
-        KILN_TRY(fuse(job, err));
-        KILN_TRY(plan_and_deliver(job, recipe, err));
-    }
-    kiln_job_enter(job, "report", 1);
-    char *path = kiln_format("%s/" KILN_RESULT_REPORT, job->conversion->results);
-    kiln_status status = kiln_report_write(job->report, path, err);
+            p->report, "These are not the bytes that the recipe first gave: it was edited, or "
+                       "made by another version or on another kind of processor.");
+    kiln_recipe recipe = {.precision = p->plans.proposal.precision,
+                          .budget = p->settings.budget,
+                          .seed = p->settings.seed,
+                          .source = p->source.digest,
+                          .samples = kiln_samples_describe(p->verifier.samples)->digest,
+                          .result = result->digest,
+                          .plan = p->plans.proposal.plans[result->plan_index],
+                          .stats = p->plans.stats};
+    char *path = kiln_format("%s/" KILN_RESULT_RECIPE, p->conversion->results);
+    kiln_status status = kiln_recipe_write(&recipe, path, err);
+    if (status == KILN_OK)
+        status = kiln_sha256_file(path, &p->report->hashes.recipe, err);
     free(path);
     return status;
 }
 
-/* A recipe settles all but the budget. Its seed is kept so that the samples which tuned it are not
- * held out this time. */
-static void configure(kiln_job *job, const kiln_recipe *recipe)
+static kiln_status deliver(pipeline *p, kiln_error *err)
 {
-    const kiln_job_options *options = job->options;
-    kiln_policy *policy = &job->policy;
-    if (recipe->plan) {
-        policy->precision = recipe->precision;
-        policy->flat_qdq = recipe->plan->flat_qdq;
-        policy->fp16_activations = recipe->plan->precision == KILN_PRECISION_FP16;
-        policy->for_speed = options->goal == KILN_GOAL_SPEED;
-    }
-    kiln_precision precision = policy->precision;
-    job->blank_plan = kiln_plan_create(precision);
-    job->blank_plan->flat_qdq = policy->flat_qdq;
-    job->seed = recipe->plan ? recipe->seed : options->seed;
-    job->budget = options->max_error >= 0 ? options->max_error
-                  : recipe->plan          ? recipe->budget
-                                          : kiln_precision_default_budget(precision);
-    job->report = kiln_report_create(job->conversion->name, kiln_precision_names[precision],
-                                     job->budget, &job->machine);
+    kiln_delivery_input input = {.settings = &p->settings,
+                                 .prepared = &p->prepared,
+                                 .plans = &p->plans,
+                                 .verifier = &p->verifier,
+                                 .folder = p->conversion->results,
+                                 .progress = &p->progress,
+                                 .arena = p->report->arena};
+    kiln_converted result;
+    kiln_status status = kiln_deliver_plans(&input, &result, err);
+    bool is_kept = status == KILN_OK && result.verification.verdict != KILN_REJECTED;
+    if (status == KILN_OK)
+        kiln_describe_result(&result, p->prepared.fused, &p->plans, p->report);
+    if (is_kept)
+        status = write_recipe(p, &result, err);
+    kiln_converted_free(&result, is_kept && status == KILN_OK);
+    return status;
+}
+
+static kiln_status run_stages(pipeline *p, kiln_error *err)
+{
+    bool is_sound;
+    KILN_TRY(import(p, err));
+    KILN_TRY(run_reference(p, err));
+    if (ends_unproven(p))
+        return KILN_OK;
+    KILN_TRY(repair(p, &is_sound, err));
+    if (!is_sound)
+        return KILN_OK;
+    KILN_TRY(fuse(p, err));
+    KILN_TRY(plan(p, err));
+    return p->plans.proposal.plan_count ? deliver(p, err) : KILN_OK;
+}
+
+static kiln_status write_report(pipeline *p, kiln_error *err)
+{
+    kiln_progress_enter(&p->progress, "report", 1);
+    char *path = kiln_format("%s/" KILN_RESULT_REPORT, p->conversion->results);
+    kiln_buffer json = {0};
+    kiln_report_print_json(p->report, &json);
+    kiln_status status = kiln_file_write(path, kiln_buffer_bytes(&json), err);
+    kiln_buffer_free(&json);
+    free(path);
+    return status;
 }
 
 /* The provider adds to the file, so it gets a copy among the results. */
@@ -290,39 +186,40 @@ static kiln_status copy_tuning(const char *from, const char *to, kiln_error *err
     return status;
 }
 
+static kiln_status convert(pipeline *p, kiln_error *err)
+{
+    const kiln_conversion *c = p->conversion;
+    if (c->recipe_path)
+        KILN_TRY(kiln_recipe_read(c->recipe_path, &p->recipe, err));
+    KILN_TRY(kiln_settings_read(&c->options, &p->recipe, c->device, c->samples_path != NULL,
+                                &p->settings, err));
+    if (p->machine.tuning_path && c->tuning_path)
+        KILN_TRY(copy_tuning(c->tuning_path, p->machine.tuning_path, err));
+
+    p->report = kiln_report_create(c->name, p->settings.policy.precision, p->settings.budget);
+    p->progress = (kiln_progress){.listener = c->progress, c->context, p->report};
+    kiln_describe_machine(&p->machine, p->report);
+    KILN_TRY(run_stages(p, err));
+    return write_report(p, err);
+}
+
 kiln_status kiln_convert(const kiln_conversion *c, kiln_error *err)
 {
-    const kiln_job_options *options = &c->options;
-    kiln_policy policy;
-    KILN_TRY(kiln_policy_read(options, c->device, c->samples_path != NULL, &policy, err));
-
     char *tuning_path =
         c->device == KILN_DEVICE_CUDA ? kiln_format("%s/" KILN_RESULT_TUNING, c->results) : NULL;
-    kiln_job job = {.conversion = c,
-                    .options = options,
-                    .policy = policy,
-                    .machine = {c->device, c->device_index,
-                                options->threads ? options->threads : c->threads, tuning_path,
-                                options->autotune},
-                    .cache = kiln_weight_cache_create()};
-    kiln_recipe recipe = {0};
-    kiln_status status = c->recipe_path ? kiln_recipe_read(c->recipe_path, &recipe, err) : KILN_OK;
-    if (status == KILN_OK && tuning_path && c->tuning_path)
-        status = copy_tuning(c->tuning_path, tuning_path, err);
-    if (status == KILN_OK) {
-        configure(&job, &recipe);
-        status = run_stages(&job, &recipe, err);
-    }
+    int threads = c->options.threads ? c->options.threads : c->threads;
+    pipeline p = {
+        .conversion = c,
+        .machine = {c->device, c->device_index, threads, tuning_path, c->options.autotune}};
+    kiln_status status = convert(&p, err);
 
-    kiln_recipe_free(&recipe);
-    kiln_weight_cache_destroy(job.cache);
-    kiln_plan_destroy(job.blank_plan);
-    kiln_stats_destroy(job.stats);
-    kiln_judge_destroy(job.judge);
-    kiln_samples_destroy(job.samples);
-    kiln_model_destroy(job.fused);
-    kiln_model_destroy(job.repaired);
-    json_decref(job.report);
+    kiln_report_destroy(p.report);
+    kiln_plans_free(&p.plans);
+    kiln_prepared_free(&p.prepared);
+    kiln_judge_destroy(p.verifier.judge);
+    kiln_samples_destroy(p.verifier.samples);
+    kiln_model_file_close(&p.source);
+    kiln_recipe_free(&p.recipe);
     free(tuning_path);
     return status;
 }

@@ -19,8 +19,8 @@ typedef struct {
     const char *scratch;      /* An empty folder. */
 
     /* An empty folder, for the results. The report is always written, and last. The model and the
-     * recipe are there only if the verdict hands them out. Any other file is the model's external
-     * data, and must keep its name. */
+     * recipe are there only if one was made and not rejected. Any other file is the model's
+     * external data, and must keep its name. */
     const char *results;
 
     kiln_device device; /* The worker's: never ANY. */

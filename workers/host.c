@@ -1,6 +1,5 @@
 #include "workers/host.h"
 
-#include <onnxruntime_c_api.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -42,14 +41,9 @@ static void hash_program(kiln_sha256 *hash, const char *path)
 
 static void hash_provider(kiln_sha256 *hash, kiln_device device)
 {
-    char *self = realpath("/proc/self/exe", NULL), *bin = kiln_path_parent(self ? self : ".");
-    const char *folder = getenv("KILN_PROVIDER_DIR");
-    char *path = kiln_format("%s%s/libkiln_%s.so", folder ? folder : bin, folder ? "" : "/../lib",
-                             kiln_device_names[device]);
+    char *path = kiln_device_provider_path(device);
     hash_program(hash, path);
     free(path);
-    free(bin);
-    free(self);
 }
 
 /* A hash of all that a result depends on besides its job. */
@@ -57,7 +51,7 @@ static kiln_id identify_platform(const kiln_worker_config *config, const kiln_de
 {
     kiln_sha256 *hash = kiln_sha256_create();
     char *text = kiln_format("%s\n%s\n%s\n%d\n", device->identity, device->name,
-                             OrtGetApiBase()->GetVersionString(), config->threads);
+                             kiln_runtime_version(), config->threads);
     kiln_sha256_update(hash, text, strlen(text));
     hash_program(hash, config->runner ? config->runner : "/proc/self/exe");
     hash_provider(hash, config->device);

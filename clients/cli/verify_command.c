@@ -8,33 +8,21 @@
 #include "common/files.h"
 #include "passes/onnx.h"
 #include "protocol/options.h"
+#include "report/json.h"
 #include "report/render.h"
+#include "verify/describe.h"
 #include "verify/device.h"
-#include "verify/files.h"
 #include "verify/foreign.h"
-#include "verify/report.h"
-
-#define TIMING_LIMIT_S 2.0
-
-typedef struct {
-    const char *path;
-    char *scratch;
-    kiln_model *model;
-    kiln_digest digest;
-    uint64_t size_bytes;
-} side;
+#include "verify/verifier.h"
 
 typedef struct {
     const kiln_arguments *arguments;
     kiln_job_options options;
     kiln_machine machine;
     kiln_shield *shield;
-    side original, converted;
-    char *adapted_path; /* What is judged in the converted file's place, or NULL. */
-    kiln_samples *samples;
-    kiln_judge *judge;
-    kiln_verification verification;
-    json_t *report;
+    kiln_model_file original, converted;
+    kiln_verifier verifier;
+    kiln_report *report;
 } comparison;
 
 static kiln_status read_options(comparison *c, kiln_error *err)
@@ -54,121 +42,115 @@ static kiln_status read_options(comparison *c, kiln_error *err)
     return kiln_device_probe(c->machine.device, 0, &info, err);
 }
 
-static kiln_status read_side(const comparison *c, side *s, kiln_error *err)
+static kiln_status read_model(const comparison *c, kiln_model_file *file, kiln_error *err)
 {
-    KILN_TRY(kiln_folder_create_temporary(c->shield->scratch, &s->scratch, err));
-    KILN_TRY(kiln_model_read(s->path, s->scratch, &s->model, err));
-    kiln_model_release_pages(s->model);
-    return kiln_model_measure_files(s->path, &s->digest, &s->size_bytes, err);
+    KILN_TRY(kiln_model_file_open(file->path, c->shield->scratch, file, err));
+    return kiln_model_file_measure(file, err);
 }
 
-/* Returns the budget. */
-static double start_report(comparison *c)
+static void start_report(comparison *c)
 {
     kiln_precision precision = kiln_argument(c->arguments, "precision")
                                    ? c->options.precision
                                    : kiln_foreign_precision(c->converted.model, c->original.model);
     double budget =
         c->options.max_error >= 0 ? c->options.max_error : kiln_precision_default_budget(precision);
-    c->report = kiln_report_create(kiln_path_name(c->converted.path),
-                                   kiln_precision_names[precision], budget, &c->machine);
-    kiln_report_set_size(c->report, c->original.size_bytes, c->converted.size_bytes);
-    kiln_report_set_model(c->report, c->converted.model);
-    kiln_report_set_lowered(c->report, NAN, NAN);
-    kiln_report_set_hash(c->report, "source", &c->original.digest);
-    return budget;
+    kiln_report *report = kiln_report_create(kiln_path_name(c->converted.path), precision, budget);
+    kiln_describe_machine(&c->machine, report);
+    kiln_describe_source(&c->original, report);
+    kiln_describe_model(c->converted.model, report);
+    report->hashes.result = c->converted.digest;
+    report->converted_bytes = c->converted.size_bytes;
+    report->lowered_macs = report->lowered_weight_bytes = NAN;
+    c->report = report;
 }
 
-static kiln_status set_up_judge(comparison *c, double budget, kiln_error *err)
+static kiln_status run_reference(comparison *c, kiln_error *err)
 {
+    kiln_verifier *verifier = &c->verifier;
+    *verifier = (kiln_verifier){
+        .machine = &c->machine, .scratch = c->shield->scratch, .original = &c->original};
     kiln_samples_source source = {.model = c->original.model,
                                   .path = kiln_argument(c->arguments, "samples"),
                                   .input_shapes = c->options.input_shapes,
                                   .scratch = c->shield->scratch,
                                   .hold_out_all = true};
-    KILN_TRY(kiln_samples_open(&source, &c->samples, err));
-    kiln_report_set_samples(c->report, c->samples);
+    KILN_TRY(kiln_samples_open(&source, &verifier->samples, err));
+    kiln_describe_samples(verifier->samples, 0, c->report);
     kiln_judge_setup setup = {.path = c->original.path,
                               .model = c->original.model,
-                              .samples = c->samples,
+                              .samples = verifier->samples,
                               .metric = c->options.metric,
-                              .budget = budget,
+                              .budget = c->report->budget,
                               .scratch = c->shield->scratch,
                               .threads = c->machine.threads};
-    return kiln_judge_create(&setup, &c->judge, err);
+    return kiln_judge_create(&setup, &verifier->judge, err);
 }
 
-static const char *judged_path(const comparison *c)
+static bool has_run(const kiln_verification *verification, const char *name, bool passed)
 {
-    return c->adapted_path ? c->adapted_path : c->converted.path;
+    KILN_EACH (run, verification->runs)
+        if (strcmp(run->name, name) == 0)
+            return run->passed == passed;
+    return false;
 }
 
 static kiln_status judge(comparison *c, kiln_error *err)
 {
+    char *adapted_path = NULL;
     if (kiln_foreign_adapt(c->converted.model, c->original.model)) {
-        KILN_TRY(kiln_model_write_sketch(c->converted.model, &c->adapted_path, err));
+        KILN_TRY(kiln_model_write_sketch(c->converted.model, &adapted_path, err));
         kiln_report_add_advice(c->report, "Its inputs or outputs have another order or "
                                           "floating-point type than the original's. It was judged "
                                           "by name and through casts, as callers must use it.");
     }
-    KILN_TRY(kiln_verify_file(c->judge, judged_path(c), &c->machine, &c->verification, err));
-    c->verification.digest = c->converted.digest;
-    kiln_report_set_verification(c->report, &c->verification);
-    if (c->verification.runs[KILN_RUN_PORTABLE].score.passed &&
-        c->verification.runs[KILN_RUN_ROUNDED].was_made &&
-        !c->verification.runs[KILN_RUN_ROUNDED].score.passed)
+    kiln_verify_request request = {.path = adapted_path ? adapted_path : c->converted.path,
+                                   .timed_from = KILN_UNPROVEN};
+    kiln_verification *found = &c->report->verification;
+    kiln_status status = kiln_verify(&c->verifier, &request, found, err);
+    free(adapted_path);
+    if (has_run(found, "portable", true) && has_run(found, "rounded", false))
         kiln_report_add_advice(c->report, "A CPU hides this by computing in fp32; a GPU will not. "
                                           "'kiln convert' keeps in fp32 what 16 bits cannot hold.");
-    return KILN_OK;
-}
-
-static kiln_status time_both(comparison *c, kiln_error *err)
-{
-    kiln_session *sessions[2] = {NULL, NULL};
-    kiln_latency latencies[2];
-    kiln_executor executor = c->verification.runs[KILN_RUN_FUSED].was_made ? KILN_EXECUTOR_PROVIDER
-                                                                           : KILN_EXECUTOR_STOCK;
-    bool failed =
-        kiln_session_open(c->original.path, executor, &c->machine, &sessions[0], err) ||
-        kiln_session_open(judged_path(c), executor, &c->machine, &sessions[1], err) ||
-        kiln_time_sessions(sessions, 2, c->samples, &c->machine, TIMING_LIMIT_S, latencies, err);
-    if (!failed)
-        kiln_report_set_latency(c->report, &latencies[0], &latencies[1], NULL);
-    kiln_session_destroy(sessions[0]);
-    kiln_session_destroy(sessions[1]);
-    return failed ? err->status : KILN_OK;
+    return status;
 }
 
 static kiln_status hand_out(const comparison *c, kiln_error *err)
 {
-    const char *json_path = kiln_argument(c->arguments, "report");
-    const char *html_path = kiln_argument(c->arguments, "html");
-    kiln_buffer summary = {0}, html = {0};
-    kiln_render_summary(c->report, &summary);
-    fputs(summary.data, stdout);
-    kiln_status status = json_path ? kiln_report_write(c->report, json_path, err) : KILN_OK;
-    if (status == KILN_OK && html_path) {
-        kiln_render_html(c->report, &html);
-        status = kiln_file_write(html_path, kiln_buffer_bytes(&html), err);
-    }
+    kiln_outputs outputs = kiln_outputs_read(c->arguments, NULL);
+    kiln_buffer text = {0}, summary = {0};
+    json_t *json = NULL;
+    kiln_report_print_json(c->report, &text);
+    kiln_status status = kiln_outputs_save_report(&outputs, kiln_buffer_bytes(&text), &json, err);
+    if (json)
+        kiln_render_summary(json, &summary);
+    fputs(kiln_buffer_text(&summary), stdout);
+    json_decref(json);
     kiln_buffer_free(&summary);
-    kiln_buffer_free(&html);
+    kiln_buffer_free(&text);
+    kiln_outputs_free(&outputs);
     return status;
 }
 
 static kiln_status compare(comparison *c, kiln_error *err)
 {
     KILN_TRY(read_options(c, err));
-    KILN_TRY(read_side(c, &c->original, err));
-    KILN_TRY(read_side(c, &c->converted, err));
-    double budget = start_report(c);
+    KILN_TRY(read_model(c, &c->original, err));
+    KILN_TRY(read_model(c, &c->converted, err));
+    KILN_TRY(
+        kiln_job_check_provable(&c->options, kiln_argument(c->arguments, "samples") != NULL, err));
+    start_report(c);
     c->shield->suspect = c->original.path;
-    KILN_TRY(set_up_judge(c, budget, err));
+    KILN_TRY(run_reference(c, err));
     c->shield->suspect = c->converted.path;
     KILN_TRY(judge(c, err));
-    if (c->verification.verdict != KILN_REJECTED && time_both(c, err) != KILN_OK)
-        kiln_report_add_advice(c->report, "The models could not be timed: %s", err->message);
     return hand_out(c, err);
+}
+
+static int exit_status_of(const comparison *c)
+{
+    kiln_verdict enough = c->options.allow_unproven ? KILN_UNPROVEN : KILN_VERIFIED;
+    return c->report->verification.verdict >= enough ? KILN_EXIT_OK : KILN_EXIT_REJECTED;
 }
 
 static int work(kiln_shield *shield, const void *context)
@@ -179,18 +161,12 @@ static int work(kiln_shield *shield, const void *context)
                     .original.path = arguments->operands.items[0],
                     .converted.path = arguments->operands.items[1]};
     kiln_error err = {0};
-    int status = compare(&c, &err) != KILN_OK              ? kiln_command_fail(&err)
-                 : c.verification.verdict == KILN_REJECTED ? KILN_EXIT_REJECTED
-                                                           : KILN_EXIT_OK;
-    json_decref(c.report);
-    kiln_verification_free(&c.verification);
-    kiln_judge_destroy(c.judge);
-    kiln_samples_destroy(c.samples);
-    kiln_model_destroy(c.converted.model);
-    kiln_model_destroy(c.original.model);
-    free(c.adapted_path);
-    free(c.converted.scratch);
-    free(c.original.scratch);
+    int status = compare(&c, &err) == KILN_OK ? exit_status_of(&c) : kiln_command_fail(&err);
+    kiln_report_destroy(c.report);
+    kiln_judge_destroy(c.verifier.judge);
+    kiln_samples_destroy(c.verifier.samples);
+    kiln_model_file_close(&c.converted);
+    kiln_model_file_close(&c.original);
     return status;
 }
 
@@ -205,6 +181,7 @@ static const kiln_flag flags[] = {
     {"precision", "NAME", "Whose default budget applies (default: found from the weights)", 0},
     {"metric", "SPEC", "A task measure in place of relative L2, such as top1", 0},
     {"input-shapes", "SPEC", "Shapes for dynamic inputs, such as x:1x3x224x224", 0},
+    KILN_ALLOW_UNPROVEN_FLAG,
     {"device", "NAME", "Where Kiln's provider runs: cpu (the default) or cuda", 0},
     {"threads", "N", "Threads to run on (default: one for each core)", 0},
     {"report", "FILE", "Write the report as JSON", 0},

@@ -16,11 +16,12 @@ class Verification:
     stdout: str
     stderr: str
     report: dict | None
+    accepted: tuple  # The verdicts that exit with 0.
 
     @property
     def verdict(self):
         assert self.report, self.stderr
-        assert self.status == (self.report["verdict"] == "rejected"), self.stderr
+        assert self.status == (self.report["verdict"] not in self.accepted), self.stderr
         return self.report["verdict"]
 
     @property
@@ -46,11 +47,14 @@ def verify(folder, original, converted, samples=None, *options, **run_options):
         samples = folder / "samples.npz"
     if samples is not None:
         options = ("--samples", samples, *options)
+    else:
+        options = ("--allow-unproven", *options)
+    accepted = ("verified", "unproven") if "--allow-unproven" in options else ("verified",)
     report = folder / "verification.json"
     report.unlink(missing_ok=True)
     done = kiln.run("verify", *models, *options, "--threads", "1", "--report", report, **run_options)
     parsed = json.loads(report.read_text()) if report.exists() else None
-    return Verification(done.returncode, done.stdout, done.stderr, parsed)
+    return Verification(done.returncode, done.stdout, done.stderr, parsed, accepted)
 
 
 def pair(finish=lambda g, y: y, dtype=np.float32):

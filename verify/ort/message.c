@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "verify/runtime.h"
+#include "verify/ort/runtime.h"
 
 /* Past "/folder/file.cc:12 ", or NULL if `text` does not start so. */
 static const char *skip_source_line(const char *text)

@@ -1,4 +1,4 @@
-#include "verify/runtime.h"
+#include "verify/ort/runtime.h"
 
 #include <string.h>
 

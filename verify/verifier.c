@@ -1,0 +1,68 @@
+#include "verify/verifier.h"
+
+#include "verify/runs.h"
+#include "verify/timing.h"
+
+/* Past this size a third session at once would take too much memory. */
+enum { MAX_STOCK_TIMED_BYTES = 1 << 30 };
+enum { BASELINE, CONVERTED, STOCK, SESSION_COUNT };
+
+static const double least_timing_s = 1.5, most_timing_s = 10;
+
+static bool uses_provider(const kiln_verification *result)
+{
+    KILN_EACH (run, result->runs)
+        if (run->uses_provider)
+            return true;
+    return false;
+}
+
+static kiln_status open_sessions(const kiln_verifier *v, const char *path, bool has_provider,
+                                 kiln_session **sessions, kiln_error *err)
+{
+    kiln_executor executor = kiln_baseline_executor(v->machine);
+    KILN_TRY(
+        v->baseline
+            ? kiln_session_open_model(v->baseline, executor, v->machine, &sessions[BASELINE], err)
+            : kiln_session_open(v->original->path, executor, v->machine, &sessions[BASELINE], err));
+    KILN_TRY(kiln_session_open(path, has_provider ? KILN_EXECUTOR_PROVIDER : KILN_EXECUTOR_STOCK,
+                               v->machine, &sessions[CONVERTED], err));
+    if (has_provider && v->original->size_bytes <= MAX_STOCK_TIMED_BYTES)
+        KILN_TRY(kiln_session_open(path, KILN_EXECUTOR_STOCK, v->machine, &sessions[STOCK], err));
+    return KILN_OK;
+}
+
+static kiln_status time_file(const kiln_verifier *v, const kiln_verify_request *request,
+                             kiln_verification *result, kiln_error *err)
+{
+    kiln_session *sessions[SESSION_COUNT] = {0};
+    kiln_latency latencies[SESSION_COUNT] = {0};
+    bool has_provider = uses_provider(result);
+    kiln_contest contest = {least_timing_s, most_timing_s, request->speedup_in_question};
+    kiln_status status = open_sessions(v, request->path, has_provider, sessions, err);
+    if (status == KILN_OK)
+        status = kiln_time_contest(sessions, sessions[STOCK] ? SESSION_COUNT : STOCK, v->samples,
+                                   v->machine, contest, latencies, err);
+    result->fp32 = latencies[BASELINE];
+    result->converted = latencies[CONVERTED];
+    result->stock = latencies[has_provider ? STOCK : CONVERTED];
+    for (size_t i = 0; i < SESSION_COUNT; i++)
+        kiln_session_destroy(sessions[i]);
+    return status;
+}
+
+kiln_status kiln_verify(const kiln_verifier *verifier, const kiln_verify_request *request,
+                        kiln_verification *result, kiln_error *err)
+{
+    KILN_TRY(kiln_verify_runs(verifier, request->path, result, err));
+    if (result->verdict < request->timed_from)
+        return KILN_OK;
+    if (request->before_timing)
+        request->before_timing(request->context);
+    if (time_file(verifier, request, result, err) == KILN_OK)
+        return KILN_OK;
+    if (request->speedup_in_question > 0)
+        return err->status;
+    kiln_verification_advise(result, "The models could not be timed: %s", err->message);
+    return KILN_OK;
+}

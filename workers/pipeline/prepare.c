@@ -1,0 +1,62 @@
+#include "workers/pipeline/prepare.h"
+
+#include "passes/fuse/fuse.h"
+#include "passes/linear/linear.h"
+#include "passes/repair/repair.h"
+
+/* A fault of repair shows on any sample. */
+enum { REPAIR_CHECK_SAMPLES = 2 };
+
+static char *explain_difference(const kiln_judge *judge, const kiln_score *score)
+{
+    if (kiln_judge_is_random(judge))
+        return kiln_format("The model's outputs are random, so it differs from itself before "
+                           "anything is lowered: %s. Export it without its sampling ops, or give "
+                           "samples that turn its noise off.",
+                           score->reason);
+    return kiln_format("Kiln's repair changed the model before anything was lowered: %s. That is a "
+                       "fault of Kiln's; please report it, with the model if you can.",
+                       score->reason);
+}
+
+kiln_status kiln_repair_and_check(kiln_model *model, const kiln_verifier *verifier, double budget,
+                                  kiln_progress *progress, char **fault, kiln_error *err)
+{
+    *fault = NULL;
+    kiln_progress_enter(progress, "repair", 0.2);
+    KILN_TRY(kiln_repair(model, kiln_evaluate_constants, err));
+    kiln_model_release_pages(model);
+
+    kiln_progress_enter(progress, "check", 0.22);
+    kiln_score score = {0};
+    kiln_sample_set few = kiln_sample_set_first(kiln_samples_describe(verifier->samples)->tuning,
+                                                REPAIR_CHECK_SAMPLES);
+    kiln_status status = kiln_judge_score_model(verifier->judge, model, KILN_EXECUTOR_REFERENCE,
+                                                verifier->machine, few, &score, err);
+    if (status == KILN_ERR_RUNTIME)
+        kiln_fail_within(
+            err, "the original runs but its repaired graph does not, which is a fault of Kiln's");
+    if (status == KILN_OK && !score.passed && !(score.l2 <= budget))
+        *fault = explain_difference(verifier->judge, &score);
+    kiln_score_free(&score);
+    return status;
+}
+
+kiln_status kiln_prepare(const kiln_model *repaired, const kiln_settings *settings,
+                         kiln_prepared *prepared, kiln_error *err)
+{
+    *prepared = (kiln_prepared){repaired, kiln_model_clone(repaired),
+                                kiln_plan_create(settings->policy.precision)};
+    prepared->blank_plan->flat_qdq = settings->policy.flat_qdq;
+    if (!settings->policy.flat_qdq)
+        return kiln_fuse(prepared->fused, err);
+    KILN_TRY(kiln_fuse_standard(prepared->fused, err));
+    return kiln_fuse_linear_without_residual(prepared->fused, err);
+}
+
+void kiln_prepared_free(kiln_prepared *prepared)
+{
+    kiln_plan_destroy(prepared->blank_plan);
+    kiln_model_destroy(prepared->fused);
+    *prepared = (kiln_prepared){0};
+}
