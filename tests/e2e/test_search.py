@@ -215,7 +215,16 @@ def test_the_drift_that_rounded_weights_cause_is_corrected(tmp_path, kind, preci
     reference = kiln.stock_session(model)
 
     def convert(name, *options):
-        options = ("--precision", precision, "--goal", "size", "--max-error", "1", *options)
+        options = (
+            "--precision",
+            precision,
+            "--goal",
+            "size",
+            "--max-error",
+            "1",
+            "--allow-unproven",
+            *options,
+        )
         done = kiln.convert(tmp_path, model, feeds, *options, name=name)
         assert done.report["lowered"]["weight_bytes"] > 0.9, done.stderr
         session = kiln.stock_session(done.output)
