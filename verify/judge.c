@@ -61,24 +61,24 @@ kiln_status kiln_judge_check_interface(const kiln_judge *judge, const kiln_model
 
 static bool suits(const kiln_measure *measure, kiln_dtype dtype)
 {
-    return kiln_dtype_is_float(dtype) || dtype == KILN_DTYPE_UNKNOWN ||
-           measure->kind == KILN_MEASURE_ACCURACY;
+    return dtype == KILN_DTYPE_UNKNOWN ||
+           (kiln_dtype_is_float(dtype) ? measure->suits_floats : measure->suits_integers);
 }
 
 /* Applies MEASURE to every output that it suits, or OUTPUT=MEASURE to that one. */
 static kiln_status apply_metric_item(kiln_judge *judge, char *item, kiln_error *err)
 {
     char *equals = strrchr(item, '=');
-    kiln_measure measure;
-    KILN_TRY(kiln_measure_parse(equals ? equals + 1 : item, judge->arena, &measure, err));
+    kiln_check check;
+    KILN_TRY(kiln_check_parse(equals ? equals + 1 : item, judge->arena, &check, err));
     if (equals)
         *equals = '\0';
 
     bool applied = false;
     for (size_t i = 0; i < judge->outputs.count; i++) {
         const kiln_port *port = &judge->outputs_declared.items[i];
-        if ((!equals || strcmp(item, port->name) == 0) && suits(&measure, port->form.dtype)) {
-            judge->outputs.items[i].measure = measure;
+        if ((!equals || strcmp(item, port->name) == 0) && suits(check.measure, port->form.dtype)) {
+            judge->outputs.items[i].checks.items[0].check = check;
             applied = true;
         }
     }
@@ -102,9 +102,11 @@ static kiln_status set_up(kiln_judge *judge, const kiln_judge_setup *setup, kiln
     for (size_t i = 0; i < judge->outputs_declared.count; i++) {
         kiln_judged_output output = {
             .name = judge->outputs_declared.items[i].name,
-            .measure = {.kind = KILN_MEASURE_L2, .name = "rel_l2"},
             .decision = kiln_decision_find(setup->model->graph->outputs.items[i], judge->arena),
         };
+        output.profile.name = output.name;
+        KILN_ARENA_PUSH(judge->arena, output.checks,
+                        (kiln_judged_check){.check = kiln_check_default(&kiln_measure_l2)});
         KILN_ARENA_PUSH(judge->arena, judge->outputs, output);
     }
     char *items = kiln_arena_strdup(judge->arena, setup->metric ? setup->metric : "");

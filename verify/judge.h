@@ -5,8 +5,8 @@
 #include "report/outputs.h"
 #include "verify/samples.h"
 
-/* The share of the budget under which an erratic error leaves room for rarer samples. */
-#define KILN_ERRATIC_SHARE 0.25
+/* The share of the budget under which a heavy-tailed error leaves room for rarer samples. */
+#define KILN_HEAVY_TAIL_SHARE 0.25
 
 typedef struct kiln_judge kiln_judge;
 
@@ -32,7 +32,10 @@ typedef struct {
 
     /* The same, of only the outputs whose error comes from rare samples; or 0. It says less there:
      * a sample rarer than these may outweigh them all. */
-    double erratic_bound;
+    double heavy_tail_bound;
+
+    /* The error that a handful of runs, such as a probe's, show beyond luck. */
+    double evident;
 
     /* The worst output's relative L2, whatever the metric: smooth, so good for ranking layers. */
     double l2;
@@ -57,6 +60,22 @@ kiln_status kiln_judge_score_model(kiln_judge *judge, const kiln_model *model,
                                    kiln_executor executor, const kiln_machine *machine,
                                    kiln_sample_set set, kiln_score *score, kiln_error *err);
 void kiln_score_free(kiln_score *score);
+
+/* Compares outputs as they arrive, and keeps a few sums of each. */
+typedef struct kiln_scorer kiln_scorer;
+
+/* Stands for an input that is derived from the samples, and so has no labels. */
+#define KILN_NO_SAMPLE SIZE_MAX
+
+kiln_scorer *kiln_scorer_create(const kiln_judge *judge);
+
+/* Adds one run of the reference and of the candidate, as kiln_session_record gives them. */
+kiln_status kiln_scorer_add(kiln_scorer *scorer, size_t sample, const kiln_feed *want,
+                            const kiln_feed *got, kiln_error *err);
+
+/* Either of these ends it. After a failure, only the second may. */
+void kiln_scorer_finish(kiln_scorer *scorer, kiln_score *score);
+void kiln_scorer_destroy(kiln_scorer *scorer);
 
 /* Why passing would prove nothing (generated inputs, too few samples, a constant or random
  * reference), as a clause; or NULL. */

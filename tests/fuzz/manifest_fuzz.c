@@ -4,7 +4,7 @@
 #include "clients/cli/order.h"
 #include "fuzz/target.h"
 #include "support/passes.h"
-#include "verify/judge/measure.h"
+#include "verify/measures/measure.h"
 #include "verify/samples/inputs.h"
 
 fuzz_mutator *const fuzz_mutate = fuzz_mutate_json;
@@ -29,11 +29,11 @@ static kiln_status parse_languages(const kiln_job_options *options, kiln_arena *
     if (!model)
         model = test_model("g (float[n,3,h,w] x, int64[] ids) => (float y) { y = Identity (x) }");
     kiln_inputs inputs;
-    kiln_measure measure;
+    kiln_check check;
     kiln_status status = kiln_inputs_list(model, options->input_shapes, &inputs, &test_error);
     free(inputs.items);
     if (status == KILN_OK && options->metric)
-        status = kiln_measure_parse(options->metric, arena, &measure, &test_error);
+        status = kiln_check_parse(options->metric, arena, &check, &test_error);
     return status;
 }
 

@@ -21,13 +21,13 @@ static kiln_report_output merge_output(const kiln_scored_run *runs, size_t count
 static void advise_on_interval(const kiln_judge *judge, const kiln_scored_run *runs, size_t count,
                                kiln_verification *result)
 {
-    double high = 0, erratic = 0;
+    double high = 0, heavy_tail = 0;
     for (const kiln_scored_run *run = runs; run < runs + count; run++) {
-        erratic = fmax(erratic, run->score.erratic_bound);
+        heavy_tail = fmax(heavy_tail, run->score.heavy_tail_bound);
         KILN_EACH (output, run->score.outputs)
             high = fmax(high, output->error.high);
     }
-    if (erratic > KILN_ERRATIC_SHARE * judge->budget)
+    if (heavy_tail > KILN_HEAVY_TAIL_SHARE * judge->budget)
         kiln_verification_advise(
             result, "This error comes from rare cases, and a rarer one may exceed the "
                     "budget. Judge on hundreds of samples, or by the task's --metric.");

@@ -1,184 +1,214 @@
-/* Runs a candidate and tallies its outputs against the reference's. */
-#include <string.h>
+/* From the series of an output's checks to its part of the score, with the reasons. */
+#include <stdio.h>
 
 #include "verify/judge/tally.h"
+#include "verify/quantile.h"
 
-static bool has_non_finite(const kiln_tensor *tensor)
+enum { SAMPLE_ALLOWANCE = 10, TYPICAL_ALLOWANCE = 4, MANY_ELEMENTS = 64 };
+
+/* The best constant answer has half the error of another sample's answer, or 0.71 of it in L2. */
+#define BLIND_SHARE 0.4
+
+/* Channels with this relative error have lost their meaning. */
+#define LOST_ERROR 0.5
+
+/* Gaussian noise on a single number has a root mean square of 1.48 times its median. */
+#define HEAVY_TAIL_SPREAD 1.75
+
+/* A sample far smaller than the typical one is measured against this share of that. */
+#define SMALL_SHARE 0.01
+
+static const kiln_series *find_role(const kiln_series *main, kiln_role role)
 {
-    for (size_t i = 0, count = kiln_tensor_count(tensor); i < count; i++)
-        if (!isfinite(kiln_tensor_get(tensor, i)))
-            return true;
-    return false;
+    for (const kiln_series *s = main; s < main + main->output->checks.count; s++)
+        if (s->judged->role == role)
+            return s;
+    return NULL;
 }
 
-static void add_side_figures(const kiln_judged_output *output, kiln_pair pair, kiln_tally *tally)
+static kiln_estimate estimate_agreement(const kiln_series *s)
 {
-    kiln_measure top1 = {.kind = KILN_MEASURE_TOP_K,
-                         .argument = 1,
-                         .has_axis = true,
-                         .axis = kiln_measure_axis(&output->measure, pair.want)};
-    static const kiln_measure threshold = {.kind = KILN_MEASURE_IOU, .argument = 0.5};
-    size_t uncounted = 0;
-    pair.excused = &uncounted;
-    pair.tie_margin = 0;
-    if (output->sums_to_one)
-        kiln_measure_add(&top1, &pair, &tally->ratios[KILN_FIGURE_TOP1]);
-    if (output->is_probability)
-        kiln_measure_add(&threshold, &pair, &tally->ratios[KILN_FIGURE_THRESHOLD]);
-    kiln_quiet_channels_add(&output->quiet, &pair, &tally->ratios[KILN_FIGURE_QUIET]);
+    if (!s || kiln_series_sum(s).ratio.whole == 0)
+        return (kiln_estimate){NAN, NAN, NAN};
+    kiln_estimate error = kiln_series_estimate(s);
+    return (kiln_estimate){1 - error.value, 1 - error.high, 1 - error.low};
 }
 
-static void add_pair(const kiln_judged_output *output, const kiln_evidence *seen, kiln_pair pair,
-                     kiln_tally *tally, kiln_ratio *stray_integers)
+static double entry_error(const kiln_series *s, const kiln_entry *entry)
 {
-    static const kiln_measure agreement = {.kind = KILN_MEASURE_AGREEMENT};
-    kiln_measure_kind kind = output->measure.kind;
-    kiln_ratio *ratio = &tally->ratios[KILN_FIGURE_MEASURE];
-    if (kiln_dtype_is_float(pair.want->dtype)) {
-        add_side_figures(output, pair, tally);
-        if (kind != KILN_MEASURE_L2 && kind != KILN_MEASURE_PSNR)
-            kiln_measure_add(&output->measure, &pair, ratio);
-    } else if (kind == KILN_MEASURE_AGREEMENT || kind == KILN_MEASURE_ACCURACY) {
-        const char *name = output->decision.scores;
-        const kiln_tensor *scores = name ? kiln_feed_find(&seen->decisions, name) : NULL;
-        kiln_tensor forgiven;
-        if (scores && pair.got && kind == KILN_MEASURE_AGREEMENT) {
-            forgiven =
-                kiln_decision_forgive(&output->decision, scores, &pair, seen->reference.arena);
-            pair.got = &forgiven;
+    double floor = fmax(KILN_ABSOLUTE_FLOOR, SMALL_SHARE * s->output->typical_rms);
+    return kiln_tally_error(s->judged->check.measure, &entry->tally, floor);
+}
+
+static void find_worst(const kiln_series *s, kiln_output_score *score)
+{
+    KILN_EACH (entry, s->entries) {
+        double error =
+            entry->new_non_finite ? INFINITY : fmax(entry_error(s, entry), entry->is_mismatch);
+        size_t at = score->worst_count;
+        score->worst_count = KILN_MIN(at + 1, (size_t)KILN_WORST_SAMPLES);
+        for (; at > 0 && error > score->worst[at - 1].error; at--)
+            if (at < KILN_WORST_SAMPLES)
+                score->worst[at] = score->worst[at - 1];
+        if (at < KILN_WORST_SAMPLES) {
+            score->worst[at].sample = entry->sample;
+            score->worst[at].error = error;
         }
-        kiln_measure_add(&output->measure, &pair, ratio);
-    } else {
-        kiln_measure_add(&agreement, &pair, stray_integers); /* The keys of a map. */
     }
 }
 
-static void finish_tally(const kiln_judged_output *output, const kiln_l2_sums *sums,
-                         kiln_ratio stray_integers, kiln_tally *tally)
+/* What one sample is held to. A different shape counts in the overall figure alone. */
+static double sample_error(const kiln_series *s, const kiln_entry *entry)
 {
-    double count = (double)sums->count, peak = KILN_MAX(output->peak, KILN_ABSOLUTE_FLOOR);
-    kiln_ratio *ratios = tally->ratios;
-    tally->count = sums->count;
-    tally->new_non_finite = sums->new_non_finite > 0;
-    ratios[KILN_FIGURE_L2] = sums->squares;
-    if (output->measure.kind == KILN_MEASURE_L2)
-        ratios[KILN_FIGURE_MEASURE] = sums->squares;
-    if (output->measure.kind == KILN_MEASURE_PSNR)
-        ratios[KILN_FIGURE_MEASURE] = (kiln_ratio){sums->squares.part, peak * peak * count};
-
-    tally->lost_mask = sums->wrong_markers > 0 && (output->measure.kind == KILN_MEASURE_L2 ||
-                                                   output->measure.kind == KILN_MEASURE_PSNR);
-    ratios[KILN_FIGURE_MISMATCH] =
-        (kiln_ratio){tally->other_shape || tally->lost_mask || stray_integers.part > 0, 1};
+    return fmax(s->judged->check.measure->is_relative ? entry_error(s, entry) : 0,
+                entry->lost_mask);
 }
 
-kiln_status kiln_tally_output(kiln_judge *judge, const kiln_judged_output *output,
-                              const kiln_evidence *seen, const kiln_output *want,
-                              const kiln_output *got, kiln_tally *tally, kiln_error *err)
+/* Class probabilities move only where the model is unsure, and the samples may lack such a case. */
+static bool is_heavy_tailed(const kiln_series *s)
 {
-    kiln_tensor labels = {0};
-    if (output->measure.labels)
-        KILN_TRY(kiln_samples_read_extra(judge->samples, seen->sample, output->measure.labels,
-                                         seen->reference.arena, &labels, err));
-    *tally = (kiln_tally){.sample = seen->sample, .other_shape = want->count != got->count};
-
-    kiln_l2_sums sums = {0};
-    kiln_ratio stray_integers = {0};
-    for (size_t i = 0; i < want->count; i++) {
-        kiln_pair pair = {&want->items[i], NULL, &labels, output->tie_margin, &tally->excused};
-        if (i < got->count && got->items[i].dtype != pair.want->dtype)
-            tally->other_type = true;
-        else if (i < got->count && kiln_tensor_same_shape(&got->items[i], pair.want))
-            pair.got = &got->items[i];
-        else
-            tally->other_shape = true;
-
-        if (pair.got && (kiln_dtype_is_float(pair.want->dtype) || !output->has_floats))
-            kiln_l2_add(pair.want, pair.got, judge->budget, &sums);
-        else if (i < got->count && kiln_dtype_is_float(got->items[i].dtype))
-            sums.new_non_finite += has_non_finite(&got->items[i]) && !has_non_finite(pair.want);
-        add_pair(output, seen, pair, tally, &stray_integers);
-    }
-    finish_tally(output, &sums, stray_integers, tally);
-    return KILN_OK;
-}
-
-/* Writes each output's tally `stride` apart. */
-static kiln_status tally_sample(kiln_judge *judge, kiln_session *session, kiln_evidence *seen,
-                                kiln_tally *tallies, size_t stride, kiln_error *err)
-{
-    KILN_TRY(kiln_samples_read(judge->samples, seen->sample, &seen->inputs, err));
-    if (kiln_session_run(session, &seen->inputs, err) != KILN_OK)
-        return kiln_fail_within(err, "sample %zu", seen->sample);
-    KILN_TRY(kiln_spool_read(judge->reference, seen->sample, &seen->reference, err));
-    if (judge->decisions)
-        KILN_TRY(kiln_spool_read(judge->decisions, seen->sample, &seen->decisions, err));
-
-    for (size_t i = 0; i < judge->outputs.count; i++) {
-        const kiln_output *got;
-        const kiln_judged_output *output = &judge->outputs.items[i];
-        kiln_output want = kiln_record_output(&seen->reference, output->name);
-        KILN_TRY(kiln_session_output(session, i, &got, err));
-        KILN_TRY(kiln_tally_output(judge, output, seen, &want, got, &tallies[i * stride], err));
-    }
-    return KILN_OK;
-}
-
-static bool has_the_outputs(const kiln_judge *judge, const kiln_session *session)
-{
-    if (kiln_session_output_count(session) != judge->outputs.count)
+    const kiln_measure *measure = s->judged->check.measure;
+    if (!measure->is_relative)
         return false;
-    for (size_t i = 0; i < judge->outputs.count; i++)
-        if (strcmp(kiln_session_output_name(session, i), judge->outputs.items[i].name) != 0)
-            return false;
-    return true;
-}
-
-static const kiln_score unscored = {.error = INFINITY, .bound = INFINITY, .l2 = INFINITY};
-
-kiln_status kiln_judge_score(kiln_judge *judge, kiln_session *session, kiln_sample_set set,
-                             kiln_score *score, kiln_error *err)
-{
-    *score = unscored;
-    if (!set.count || !has_the_outputs(judge, session))
-        return kiln_fail(err, KILN_ERR_INTERNAL,
-                         "a candidate has other outputs than the original, or no samples");
-
-    kiln_tally *tallies = kiln_alloc(judge->outputs.count * set.count, sizeof *tallies);
-    kiln_status status = KILN_OK;
-    for (size_t i = 0; status == KILN_OK && i < set.count; i++) {
-        kiln_evidence seen = {.sample = set.items[i]};
-        status = tally_sample(judge, session, &seen, &tallies[i], set.count, err);
-        kiln_feed_free(&seen.inputs);
-        kiln_feed_free(&seen.reference);
-        kiln_feed_free(&seen.decisions);
+    if (find_role(s, KILN_ROLE_TOP1))
+        return true;
+    size_t count = s->entries.count;
+    double *errors = kiln_alloc(count, sizeof *errors), squares = 0;
+    for (size_t i = 0; i < count; i++) {
+        errors[i] = kiln_tally_error(measure, &s->entries.items[i].tally, s->output->typical_rms);
+        squares += errors[i] * errors[i];
     }
-    if (status == KILN_OK) {
-        *score = (kiln_score){0};
-        for (size_t i = 0; i < judge->outputs.count; i++)
-            kiln_score_add_output(judge, &judge->outputs.items[i], &tallies[i * set.count],
-                                  set.count, score);
-        score->passed = score->error <= judge->budget && isfinite(score->error);
+    double median = kiln_quantile(errors, count, 0.5);
+    free(errors);
+    return sqrt(squares / (double)count) > HEAVY_TAIL_SPREAD * median;
+}
+
+static void name_sample(size_t sample, kiln_buffer *reason)
+{
+    if (sample == KILN_NO_SAMPLE)
+        kiln_buffer_printf(reason, " on one input");
+    else
+        kiln_buffer_printf(reason, " on sample %zu", sample);
+}
+
+/* The one number to hold against the budget, and the words for it. */
+static double judge_output(const kiln_series *s, kiln_output_score *score, kiln_buffer *reason)
+{
+    const kiln_check *check = &s->judged->check;
+    const kiln_entry *outlier = s->entries.items;
+    size_t other_shapes = 0;
+    kiln_buffer_printf(reason, "output '%.200s' ", s->output->name);
+    KILN_EACH (entry, s->entries) {
+        other_shapes += entry->other_shape;
+        if (sample_error(s, entry) > sample_error(s, outlier))
+            outlier = entry;
+        if (entry->other_type || entry->new_non_finite) {
+            kiln_buffer_printf(reason, "has %s",
+                               entry->other_type ? "another type" : "a new NaN or infinity");
+            name_sample(entry->sample, reason);
+            score->error = score->rel_l2 = (kiln_estimate){INFINITY, INFINITY, INFINITY};
+            return INFINITY;
+        }
     }
-    free(tallies);
-    return status;
+    check->measure->describe(check, score->error.value, reason);
+    if (s->output->guessed_axis)
+        kiln_buffer_printf(reason, " along axis %d", s->output->guessed_axis);
+    if (other_shapes)
+        kiln_buffer_printf(reason, ", counting another shape on %zu of %zu samples", other_shapes,
+                           s->entries.count);
+    double outlier_error = sample_error(s, outlier);
+    if (outlier_error / SAMPLE_ALLOWANCE <= score->error.value)
+        return score->error.value;
+    if (outlier->lost_mask)
+        kiln_buffer_printf(reason, ", and loses a masked value");
+    else
+        kiln_buffer_printf(reason, ", and of %.3g", outlier_error);
+    name_sample(outlier->sample, reason);
+    if (!outlier->lost_mask && outlier->sample != KILN_NO_SAMPLE)
+        kiln_buffer_printf(reason, ", where one sample may have ten times the budget");
+    return outlier_error / SAMPLE_ALLOWANCE;
 }
 
-kiln_status kiln_judge_score_model(kiln_judge *judge, const kiln_model *model,
-                                   kiln_executor executor, const kiln_machine *machine,
-                                   kiln_sample_set set, kiln_score *score, kiln_error *err)
+/* Says so if this error could be within the budget while the output is of no use. */
+static void doubt_output(const kiln_series *s, double error, double budget, char *doubt,
+                         size_t size)
 {
-    kiln_session *session;
-    *score = unscored;
-    KILN_TRY(kiln_session_open_model(model, executor, machine, &session, err));
-    kiln_status status = kiln_judge_score(judge, session, set, score, err);
-    kiln_session_destroy(session);
-    return status;
+    const kiln_judged_output *output = s->output;
+    const kiln_series *small = find_role(s, KILN_ROLE_CHANNELS);
+    size_t poor_count = 0;
+    KILN_EACH (entry, s->entries)
+        poor_count += sample_error(s, entry) > TYPICAL_ALLOWANCE * budget;
+
+    if (!kiln_output_is_constant(output) && error > BLIND_SHARE * output->blind_error)
+        snprintf(
+            doubt, size,
+            "output '%.100s' varies too little for that budget: another sample's answer would "
+            "score %.3g, and the model scores %.3g; give more varied samples, or --max-error %.2g",
+            output->name, output->blind_error, error, output->blind_error / 10);
+    else if (small && kiln_series_error(small) > LOST_ERROR)
+        snprintf(doubt, size,
+                 "output '%.100s' has small channels that its large ones hide: %zu along axis %d, "
+                 "whose own error is %.3g; lower --max-error, or make them an output of their own",
+                 output->name, small->judged->check.channels.count, small->judged->check.axis,
+                 kiln_series_error(small));
+    else if (!kiln_profile_is_probability(&output->profile) && 2 * poor_count >= s->entries.count)
+        snprintf(doubt, size,
+                 "output '%.100s' has %d times that error on half of the samples or more, which a "
+                 "few with large values hide; lower --max-error",
+                 output->name, TYPICAL_ALLOWANCE);
 }
 
-void kiln_score_free(kiln_score *score)
+/* Many elements show an error on each run alone. A few, or a share, only all together. */
+static double evident_error(const kiln_series *s)
 {
-    free(score->outputs.items);
-    score->outputs.items = NULL;
-    score->outputs.count = score->outputs.capacity = 0;
+    const kiln_measure *measure = s->judged->check.measure;
+    kiln_tally sum = kiln_series_sum(s);
+    double count = (double)s->entries.count;
+    double error = kiln_share_low(kiln_series_mismatch(s), count);
+    if (measure->is_share)
+        return fmax(error, kiln_share_low(fmin(kiln_tally_error(measure, &sum, 0), 1), sum.count));
+    if (sum.count >= MANY_ELEMENTS * count && !kiln_profile_is_probability(&s->output->profile)) {
+        double floor = fmax(s->output->least_rms, SMALL_SHARE * s->output->typical_rms);
+        KILN_EACH (entry, s->entries)
+            error =
+                fmax(fmax(error, entry->lost_mask),
+                     kiln_tally_error(measure, &entry->tally, fmax(floor, KILN_ABSOLUTE_FLOOR)));
+        return error;
+    }
+    double pooled =
+        kiln_tally_error(measure, &sum, fmax(s->output->typical_rms, KILN_ABSOLUTE_FLOOR));
+    return fmax(error, pooled / (1 + 1.2 / sqrt(fmax(sum.count, 1))));
+}
+
+void kiln_score_add_output(const kiln_judge *judge, const kiln_series *series, kiln_score *score)
+{
+    const kiln_judged_output *output = series->output;
+    kiln_output_score added = {
+        .name = output->name,
+        .measure = series->judged->check.name,
+        .error = kiln_series_estimate(series),
+        .rel_l2 = kiln_series_estimate(find_role(series, KILN_ROLE_L2)),
+        .excused_ties = (size_t)kiln_series_sum(series).excused,
+        .top1_agreement = estimate_agreement(find_role(series, KILN_ROLE_TOP1)),
+        .threshold_agreement = estimate_agreement(find_role(series, KILN_ROLE_THRESHOLD)),
+    };
+    find_worst(series, &added);
+
+    kiln_buffer reason = {0};
+    double error = judge_output(series, &added, &reason);
+    if (error > score->error || !score->outputs.count) {
+        score->error = error;
+        snprintf(score->reason, sizeof score->reason, "%s", reason.data);
+    }
+    kiln_buffer_free(&reason);
+    if (!*score->doubt)
+        doubt_output(series, added.error.value, judge->budget, score->doubt, sizeof score->doubt);
+
+    double bound = kiln_series_bound(series, kiln_samples_describe(judge->samples)->held_out.count);
+    score->bound = fmax(score->bound, fmax(bound, error));
+    if (is_heavy_tailed(series))
+        score->heavy_tail_bound = fmax(score->heavy_tail_bound, fmax(bound, error));
+    score->evident = fmax(score->evident, isfinite(error) ? evident_error(series) : error);
+    score->l2 = fmax(score->l2, output->profile.has_floats ? added.rel_l2.value : error);
+    KILN_PUSH(score->outputs, added);
 }

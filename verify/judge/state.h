@@ -3,28 +3,32 @@
 #define KILN_VERIFY_JUDGE_STATE_H
 
 #include "verify/judge.h"
-#include "verify/judge/channels.h"
-#include "verify/judge/measure.h"
+#include "verify/measures/measure.h"
 #include "verify/spool.h"
 
-/* The scores that an integer output was chosen from, by ArgMax, ArgMin, TopK or a comparison. */
+typedef enum {
+    KILN_ROLE_MAIN, /* The output's own measure. It comes first. */
+    KILN_ROLE_L2,   /* Relative L2, whatever that measure. It comes second. */
+    KILN_ROLE_TOP1,
+    KILN_ROLE_THRESHOLD,
+    KILN_ROLE_CHANNELS,
+} kiln_role;
+
 typedef struct {
-    const char *scores; /* The name of their value, or NULL. */
-    int axis;
-    bool least_wins;
-    double threshold; /* NaN unless it was a comparison. */
-} kiln_decision;
+    kiln_check check;
+    kiln_role role;
+    kiln_tally own; /* Of the reference against itself, over all the samples. */
+} kiln_judged_check;
 
 typedef struct {
     const char *name;
-    kiln_measure measure;
     kiln_decision decision;
+    KILN_VECTOR(kiln_judged_check) checks;
 
     /* From the reference, over all the samples. */
-    bool has_floats, is_probability, sums_to_one;
-    double typical_rms, peak, tie_margin;
+    kiln_profile profile;
+    double typical_rms, least_rms;
     int guessed_axis; /* Of the measure's rows, if another could have been meant; or 0. */
-    kiln_quiet_channels quiet;
 
     /* From the held-out ones. */
     double blind_error; /* Of answering each sample with the reference's answer to another. */
@@ -58,28 +62,29 @@ struct kiln_judge {
 kiln_status kiln_judge_run_reference(kiln_judge *judge, const kiln_judge_setup *setup,
                                      kiln_error *err);
 
-/* Reads the reference's outputs, to settle each one's measure and scales and to set `doubt`. */
+/* Reads the reference's outputs, to settle each one's checks and to set `doubt`. */
 kiln_status kiln_judge_survey(kiln_judge *judge, kiln_error *err);
+
+/* Settles an output's own measure from its profile, and adds the other checks that it gets. */
+kiln_status kiln_judge_choose_checks(kiln_judge *judge, kiln_judged_output *output,
+                                     kiln_error *err);
 
 /* Sets each output's `blind_error` and `is_empty`, once its measure is settled. */
 kiln_status kiln_judge_score_blindly(kiln_judge *judge, kiln_error *err);
 
+static inline const kiln_check *kiln_main_check(const kiln_judged_output *output)
+{
+    return &output->checks.items[0].check;
+}
+
 /* Is the output the same, by its measure and but for rounding, on every held-out sample? */
 static inline bool kiln_output_is_constant(const kiln_judged_output *output)
 {
-    return output->blind_error <= (output->measure.kind == KILN_MEASURE_COSINE ? 1e-12 : 1e-6);
+    return output->blind_error <= kiln_main_check(output)->measure->constant_error;
 }
 
 /* The tensors of one output in a record of the reference. */
 kiln_output kiln_record_output(const kiln_feed *record, const char *name);
-
-/* Looks back from an integer output for the scores that decided it. */
-kiln_decision kiln_decision_find(const kiln_value *output, kiln_arena *arena);
-double kiln_decision_typical_lead(const kiln_decision *decision, const kiln_tensor *scores);
-
-/* A copy of `pair->got` in `arena`, with the reference's answer wherever the two all but tie. */
-kiln_tensor kiln_decision_forgive(const kiln_decision *decision, const kiln_tensor *scores,
-                                  const kiln_pair *pair, kiln_arena *arena);
 
 /* KILN_ERR_INPUT, with the difference, unless `model` has the original's inputs and outputs. */
 kiln_status kiln_judge_check_interface(const kiln_judge *judge, const kiln_model *model,

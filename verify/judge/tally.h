@@ -4,41 +4,65 @@
 
 #include "verify/judge/state.h"
 
-typedef enum {
-    KILN_FIGURE_L2,
-    KILN_FIGURE_MEASURE,
-    KILN_FIGURE_MISMATCH, /* What L2 cannot see: other shapes, markers, integers among floats. */
-    KILN_FIGURE_TOP1,
-    KILN_FIGURE_THRESHOLD,
-    KILN_FIGURE_QUIET, /* The L2 sums of the quiet channels. */
-    KILN_FIGURE_COUNT
-} kiln_figure;
-
+/* One sample under one check, with the faults of its output that no measure sees. */
 typedef struct {
     size_t sample;
-    kiln_ratio ratios[KILN_FIGURE_COUNT];
-    size_t count; /* Of the elements in the L2 sums. */
-    size_t excused;
+    kiln_tally tally;
     bool other_type, other_shape, new_non_finite, lost_mask;
-} kiln_tally;
+    bool is_mismatch; /* It counts as wholly wrong. */
+} kiln_entry;
 
-/* All that is known of one sample. */
+/* All the samples under one check. */
+typedef struct {
+    const kiln_judged_output *output;
+    const kiln_judged_check *judged;
+    KILN_VECTOR(kiln_entry) entries;
+} kiln_series;
+
+/* All that is known of one sample, but for its outputs. */
 typedef struct {
     size_t sample;
-    kiln_feed inputs, reference, decisions;
+    kiln_feed hidden; /* The scores behind the reference's decisions. */
+    kiln_arena *arena;
 } kiln_evidence;
 
-/* It takes memory from the arena of `seen->reference`. */
-kiln_status kiln_tally_output(kiln_judge *judge, const kiln_judged_output *output,
-                              const kiln_evidence *seen, const kiln_output *want,
-                              const kiln_output *got, kiln_tally *tally, kiln_error *err);
+/* Close it even after a failure. */
+kiln_status kiln_evidence_open(const kiln_judge *judge, size_t sample, kiln_evidence *seen,
+                               kiln_error *err);
+void kiln_evidence_close(kiln_evidence *seen);
 
-/* The output's measure over all of them. */
-double kiln_tallies_error(const kiln_judged_output *output, const kiln_tally *tallies,
-                          size_t count);
+/* A pair with what the evidence holds for this output, and no tensors yet. */
+kiln_status kiln_evidence_pair(const kiln_judge *judge, const kiln_judged_output *output,
+                               const kiln_evidence *seen, kiln_pair *pair, kiln_error *err);
 
-/* Adds an output to `score`, from its tallies. */
-void kiln_score_add_output(const kiln_judge *judge, const kiln_judged_output *output,
-                           const kiln_tally *tallies, size_t count, kiln_score *score);
+/* Adds an entry to each of `count` series of one output. `shared` is from kiln_evidence_pair. */
+void kiln_series_add(kiln_series *series, size_t count, size_t sample, const kiln_pair *shared,
+                     const kiln_output *want, const kiln_output *got, double tolerance);
+
+void kiln_tally_add(kiln_tally *sum, const kiln_tally *tally);
+
+/* The measure's figure from a tally. A relative one takes the reference's root mean square to be at
+ * least `floor`. */
+double kiln_tally_error(const kiln_measure *measure, const kiln_tally *tally, double floor);
+
+kiln_tally kiln_series_sum(const kiln_series *series);
+
+/* The share of its samples that are wholly wrong. */
+double kiln_series_mismatch(const kiln_series *series);
+
+/* The figure over all the samples, or that share if it is more. */
+double kiln_series_error(const kiln_series *series);
+
+/* That figure with its confidence interval. */
+kiln_estimate kiln_series_estimate(const kiln_series *series);
+
+/* What that figure is unlikely to exceed on `held_out_count` other samples. */
+double kiln_series_bound(const kiln_series *series, size_t held_out_count);
+
+/* Wilson's lower 95% limit for a share of `count`. */
+double kiln_share_low(double share, double count);
+
+/* Adds an output to `score`, from the series of its checks. */
+void kiln_score_add_output(const kiln_judge *judge, const kiln_series *series, kiln_score *score);
 
 #endif

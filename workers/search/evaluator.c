@@ -28,7 +28,7 @@ static kiln_status lower(const runner *r, const kiln_plan *plan, kiln_model **mo
 static void summarise(const kiln_score *score, double budget, kiln_plan_score *summary)
 {
     summary->error = score->error, summary->bound = score->bound, summary->l2 = score->l2;
-    summary->heavy_tail_bound = score->erratic_bound;
+    summary->heavy_tail_bound = score->heavy_tail_bound;
     summary->is_doubtful = *score->doubt;
     const kiln_output_score *worst = score->outputs.items;
     KILN_EACH (output, score->outputs) {

@@ -55,7 +55,7 @@ static void advise(const kiln_tuner *t, kiln_search_result *result)
         ADVISE(result,
                "A few layers were promoted to leave a margin for rare samples; --max-error %.2g "
                "would lower them all.",
-               boldest->heavy_tail_bound / KILN_ERRATIC_SHARE * 1.05);
+               boldest->heavy_tail_bound / KILN_HEAVY_TAIL_SHARE * 1.05);
         return;
     }
     char speed[64] = "";

@@ -72,7 +72,7 @@ static bool is_certain(const kiln_tuner *t)
 
 static bool wants_margin(const kiln_tuner *t, const kiln_trial *trial)
 {
-    return trial->score.heavy_tail_bound > KILN_ERRATIC_SHARE * t->input->budget;
+    return trial->score.heavy_tail_bound > KILN_HEAVY_TAIL_SHARE * t->input->budget;
 }
 
 static void swap_layers(kiln_tuner *t, kiln_search_layers *other)
@@ -176,7 +176,7 @@ static kiln_status buy_margin(kiln_tuner *t, kiln_error *err)
 {
     if (!kiln_tuner_has_plan(t))
         return KILN_OK;
-    const double target = aim * KILN_ERRATIC_SHARE * t->input->budget;
+    const double target = aim * KILN_HEAVY_TAIL_SHARE * t->input->budget;
     const kiln_promotions *steps = &t->promotions;
     const kiln_trial before = t->chosen;
     const size_t end = kiln_promotions_afford(steps, before.position, margin_gain_kept);
@@ -229,7 +229,8 @@ kiln_status kiln_tune(kiln_tuner *t, kiln_error *err)
     KILN_TRY(try_without_promoting(t, err));
     bool has_margin = !wants_margin(t, &t->boldest);
     if (!is_settled(t) || !has_margin) {
-        KILN_TRY(measure_layers(t, t->input->budget * (has_margin ? 1 : KILN_ERRATIC_SHARE), err));
+        KILN_TRY(
+            measure_layers(t, t->input->budget * (has_margin ? 1 : KILN_HEAVY_TAIL_SHARE), err));
         KILN_TRY(promote(t, err));
         return buy_margin(t, err);
     }

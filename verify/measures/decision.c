@@ -1,8 +1,6 @@
-/* Near-ties behind integer outputs. Where the reference could as well have gone the other way, a
- * different answer says nothing against the candidate. */
-#include <math.h>
+#include "verify/measures/decision.h"
 
-#include "verify/judge/state.h"
+#include "verify/measures/elements.h"
 #include "verify/quantile.h"
 
 static bool is_one_of(const kiln_node *node, const char *const *ops)
@@ -47,7 +45,7 @@ kiln_decision kiln_decision_find(const kiln_value *output, kiln_arena *arena)
 
 static kiln_rows decision_rows(const kiln_decision *decision, const kiln_tensor *scores)
 {
-    return kiln_rows_along(scores, decision->axis + (decision->axis < 0 ? scores->rank : 0));
+    return kiln_rows_along(scores, decision->axis);
 }
 
 static double lead_of_least(const kiln_tensor *scores, kiln_rows rows)
@@ -81,9 +79,8 @@ double kiln_decision_typical_lead(const kiln_decision *decision, const kiln_tens
     return lead;
 }
 
-/* How far apart the reference scored two answers for element `index` of `count`. */
-static double distance(const kiln_decision *decision, const kiln_tensor *scores, size_t index,
-                       size_t count, int64_t wanted, int64_t chosen)
+double kiln_decision_distance(const kiln_decision *decision, const kiln_tensor *scores,
+                              size_t index, size_t count, int64_t wanted, int64_t chosen)
 {
     if (!isnan(decision->threshold))
         return count == kiln_tensor_count(scores) && (chosen == 0 || chosen == 1)
@@ -99,22 +96,4 @@ static double distance(const kiln_decision *decision, const kiln_tensor *scores,
         kiln_row_start(rows, index / (picks * rows.stride) * rows.stride + index % rows.stride);
     return fabs(kiln_tensor_get(scores, start + (size_t)wanted * rows.stride) -
                 kiln_tensor_get(scores, start + (size_t)chosen * rows.stride));
-}
-
-kiln_tensor kiln_decision_forgive(const kiln_decision *decision, const kiln_tensor *scores,
-                                  const kiln_pair *pair, kiln_arena *arena)
-{
-    kiln_tensor forgiven = *pair->got;
-    size_t count = kiln_tensor_count(&forgiven);
-    forgiven.data = kiln_arena_copy(arena, forgiven.data, count, kiln_dtype_size(forgiven.dtype));
-    for (size_t i = 0; i < count; i++) {
-        int64_t wanted = kiln_tensor_get_int(pair->want, i);
-        int64_t chosen = kiln_tensor_get_int(pair->got, i);
-        if (wanted != chosen &&
-            distance(decision, scores, i, count, wanted, chosen) <= pair->tie_margin) {
-            kiln_tensor_set(&forgiven, i, (double)wanted);
-            ++*pair->excused;
-        }
-    }
-    return forgiven;
 }

@@ -1,0 +1,75 @@
+/* Tallies a candidate's outputs against the reference's as they arrive. */
+#include "verify/judge/tally.h"
+
+struct kiln_scorer {
+    const kiln_judge *judge;
+    KILN_VECTOR(kiln_series) series; /* Each output's checks in turn. */
+};
+
+kiln_scorer *kiln_scorer_create(const kiln_judge *judge)
+{
+    kiln_scorer *scorer = kiln_alloc(1, sizeof *scorer);
+    scorer->judge = judge;
+    KILN_EACH (output, judge->outputs)
+        KILN_EACH (judged, output->checks)
+            KILN_PUSH(scorer->series, (kiln_series){.output = output, .judged = judged});
+    return scorer;
+}
+
+void kiln_scorer_destroy(kiln_scorer *scorer)
+{
+    if (!scorer)
+        return;
+    KILN_EACH (series, scorer->series)
+        free(series->entries.items);
+    free(scorer->series.items);
+    free(scorer);
+}
+
+static kiln_status add_outputs(kiln_scorer *scorer, const kiln_evidence *seen,
+                               const kiln_feed *want, const kiln_feed *got, kiln_error *err)
+{
+    const kiln_judge *judge = scorer->judge;
+    kiln_series *series = scorer->series.items;
+    KILN_EACH (output, judge->outputs) {
+        kiln_pair shared;
+        kiln_output wanted = kiln_record_output(want, output->name);
+        kiln_output given = kiln_record_output(got, output->name);
+        KILN_TRY(kiln_evidence_pair(judge, output, seen, &shared, err));
+        kiln_series_add(series, output->checks.count, seen->sample, &shared, &wanted, &given,
+                        judge->budget);
+        series += output->checks.count;
+    }
+    return KILN_OK;
+}
+
+kiln_status kiln_scorer_add(kiln_scorer *scorer, size_t sample, const kiln_feed *want,
+                            const kiln_feed *got, kiln_error *err)
+{
+    kiln_evidence seen;
+    kiln_status status = kiln_evidence_open(scorer->judge, sample, &seen, err);
+    if (status == KILN_OK)
+        status = add_outputs(scorer, &seen, want, got, err);
+    kiln_evidence_close(&seen);
+    return status;
+}
+
+void kiln_scorer_finish(kiln_scorer *scorer, kiln_score *score)
+{
+    const kiln_series *series = scorer->series.items;
+    *score = (kiln_score){0};
+    KILN_EACH (output, scorer->judge->outputs) {
+        if (series->entries.count)
+            kiln_score_add_output(scorer->judge, series, score);
+        series += output->checks.count;
+    }
+    score->passed = score->error <= scorer->judge->budget && isfinite(score->error);
+    kiln_scorer_destroy(scorer);
+}
+
+void kiln_score_free(kiln_score *score)
+{
+    free(score->outputs.items);
+    score->outputs.items = NULL;
+    score->outputs.count = score->outputs.capacity = 0;
+}

@@ -1,0 +1,127 @@
+/* The measures: ways to compare an output with the reference's. Each is a file and a row of
+ * kiln_measures. docs/architecture.md says how to add one. */
+#ifndef KILN_VERIFY_MEASURES_MEASURE_H
+#define KILN_VERIFY_MEASURES_MEASURE_H
+
+#include "common/buffer.h"
+#include "verify/measures/decision.h"
+#include "verify/measures/profile.h"
+
+typedef struct kiln_measure kiln_measure;
+
+/* A measure with its arguments, applied to one output. */
+typedef struct {
+    const kiln_measure *measure;
+    const char *name; /* As --metric spells it. */
+    double argument;
+    const char *labels; /* The array of the samples that it compares with, or NULL. */
+    bool has_axis;      /* Was it said where the rows lie? */
+    int axis;
+
+    /* Settled from the reference. */
+    kiln_decision decision;       /* Behind an integer output. */
+    double tie_margin;            /* Scores this close are a tie. */
+    KILN_VECTOR(size_t) channels; /* Along `axis`: the only ones that it reads, if there are any. */
+} kiln_check;
+
+/* One tensor of the reference, with the candidate's. */
+typedef struct {
+    const kiln_tensor *want;
+    const kiln_tensor *got;    /* Of the same type and shape, or NULL: that disagrees throughout. */
+    kiln_l2_sums sums;         /* Of the two. */
+    const kiln_tensor *labels; /* NULL for an input that is no sample. */
+    const kiln_tensor *scores; /* Behind the reference's decision, or NULL. */
+} kiln_pair;
+
+/* All that is kept of one sample under one check. */
+typedef struct {
+    kiln_ratio ratio;
+    double count;   /* Of the elements in it. */
+    double excused; /* Answers that changed at a near-tie, and are not in the ratio. */
+    double correct; /* The reference's answers that match their labels. */
+} kiln_tally;
+
+typedef enum {
+    KILN_READS_ELEMENTS,
+    KILN_READS_STEPS,   /* Rows along the last axis. */
+    KILN_READS_VECTORS, /* The same, unless the user names another. */
+    KILN_READS_CLASSES, /* The same, but along axis 1 of a rank-4 map. */
+} kiln_row_layout;
+
+struct kiln_measure {
+    const char *name, *alias;
+    const char *syntax; /* For messages. NULL if --metric does not offer it. */
+
+    /* NAME:NUMBER, unless `most` is 0. A count may also follow the name directly. */
+    struct {
+        double fallback, alias_fallback, least, most;
+        bool is_whole, is_count;
+    } argument;
+    const char *labels; /* NAME:LABELS, and their default; or NULL. */
+
+    kiln_row_layout layout;
+    bool suits_floats, suits_integers;
+    bool is_share;         /* Of answers or elements, each either right or wrong. */
+    bool is_root;          /* The error is the root of the ratio. */
+    bool is_relative;      /* To the reference's own size, so each sample is held to a limit too. */
+    double constant_error; /* Outputs that differ by no more are the same but for rounding. */
+
+    /* Adds a pair to its sample's tally. */
+    void (*tally)(const kiln_check *check, const kiln_pair *pair, kiln_tally *tally);
+
+    /* Continues "output 'y' ". */
+    void (*describe)(const kiln_check *check, double error, kiln_buffer *text);
+
+    /* The rest may be NULL. */
+
+    /* Fills in what depends on the output as a whole. */
+    void (*settle)(kiln_check *check, const kiln_profile *profile);
+
+    /* Fails if it cannot judge this tensor of the reference. */
+    kiln_status (*accept)(const kiln_check *check, const char *output, const kiln_pair *pair,
+                          kiln_error *err);
+
+    /* How far the winning scores typically lead, for excusing near-ties; NaN if there are none. */
+    double (*typical_lead)(const kiln_check *check, const kiln_pair *pair);
+
+    /* Why a broken model could pass, continuing "output 'y' "; or NULL. `own` is the reference's
+     * tally against itself, over all the samples. */
+    const char *(*doubt)(const kiln_check *check, const kiln_profile *profile,
+                         const kiln_tally *own);
+};
+
+/* It ends with NULL. */
+extern const kiln_measure *const kiln_measures[];
+
+extern const kiln_measure kiln_measure_l2, kiln_measure_agreement, kiln_measure_top_k,
+    kiln_measure_cosine, kiln_measure_iou, kiln_measure_psnr, kiln_measure_accuracy,
+    kiln_measure_ctc;
+
+/* A measure with its default arguments. */
+kiln_check kiln_check_default(const kiln_measure *measure);
+
+/* Parses one item of --metric, such as "top5", "iou:0.3" or "top1@-1". */
+kiln_status kiln_check_parse(const char *text, kiln_arena *arena, kiln_check *check,
+                             kiln_error *err);
+
+/* Where its rows lie, counted from 0. */
+int kiln_check_axis(const kiln_check *check, const kiln_tensor *tensor);
+kiln_rows kiln_check_rows(const kiln_check *check, const kiln_tensor *tensor);
+
+/* What several measures share. */
+
+/* Fails unless the rows are wider than `width`: with fewer values, any candidate would agree. */
+kiln_status kiln_check_wider_than(const kiln_check *check, const char *output,
+                                  const kiln_tensor *tensor, double width, kiln_error *err);
+
+/* "has an error of 0.02 by top1 (98.0% agree)". */
+void kiln_describe_share(const kiln_check *check, double error, kiln_buffer *text);
+
+/* The median lead of a row's best class over its second. */
+double kiln_typical_class_lead(const kiln_check *check, const kiln_pair *pair);
+
+/* The candidate's class for a row; or `wanted`, if the reference all but ties the two. */
+size_t kiln_forgiven_class(const kiln_check *check, const kiln_pair *pair, kiln_rows rows,
+                           size_t row, size_t wanted, kiln_tally *tally);
+
+#endif
