@@ -94,3 +94,13 @@ def test_bad_operands_are_named(cluster, tmp_path):
     assert "is an input" in cluster.kiln("compare", copy, RELEASED, "--html", "./a.json", status=2)
     with pytest.raises(kiln_client.KilnError, match="not one of Kiln's reports"):
         kiln_client.compare(copy, tmp_path / "list.json")
+
+
+def test_versions_and_aliases(running):
+    for budget in (1, 2):
+        running.submit(f"""extra=', "budget": {budget}'; succeed {budget}""").wait()
+    running.client.connection.call("alias", name="relu", alias="production", to="1")
+    comparison = running.json("compare", "relu@production", "relu@2")
+    assert [(comparison[side]["version"], comparison[side]["budget"]) for side in "ab"] == [(1, 1), (2, 2)]
+    assert comparison == running.client.compare("relu@production", "relu@2")
+    running.kiln("compare", "relu@1", "relu@3", status=2)
