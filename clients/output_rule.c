@@ -111,16 +111,19 @@ static kiln_status refuse_foreign(const char *path, kiln_error *err)
                      path);
 }
 
-static kiln_status check_signature(const char *path, const char *signature, kiln_error *err)
+static bool holds_text(const char *path, const char *text)
 {
     kiln_bytes content;
-    if (!is_taken(path))
-        return KILN_OK;
-    if (is_link(path) || kiln_file_map(path, &content, err) != KILN_OK)
-        return refuse_foreign(path, err);
-    bool is_signed = memmem(content.data, content.size_bytes, signature, strlen(signature));
+    if (is_link(path) || kiln_file_map(path, &content, &(kiln_error){0}) != KILN_OK)
+        return false;
+    bool is_found = memmem(content.data, content.size_bytes, text, strlen(text));
     kiln_file_unmap(&content);
-    return is_signed ? KILN_OK : refuse_foreign(path, err);
+    return is_found;
+}
+
+static kiln_status check_signature(const char *path, const char *signature, kiln_error *err)
+{
+    return !is_taken(path) || holds_text(path, signature) ? KILN_OK : refuse_foreign(path, err);
 }
 
 /* Stands in for a receipt, which another machine or user may hold. A report under a name of the
@@ -137,26 +140,35 @@ static bool earlier_report_names(const kiln_outputs *outputs, const char *key, c
     return names_it;
 }
 
-static kiln_status check_earlier_result(const kiln_outputs *outputs, const char *path,
-                                        const char *report_key, kiln_error *err)
+typedef enum {
+    REPLACEABLE,
+    OTHER_MODELS,
+    UNACCOUNTED, /* It has Kiln's ops, but nothing says from which model, or that it is unedited. */
+    FOREIGN,
+} standing;
+
+/* Of what lies under the name of the model or of the recipe. */
+static standing find_standing(const kiln_outputs *outputs, kiln_output_part part)
 {
-    if (!is_taken(path))
-        return KILN_OK;
+    const char *path = outputs->paths[part];
+    if (!is_taken(path) || !outputs->is_default[part])
+        return REPLACEABLE;
     kiln_digest_hex hash = hash_of(path);
     if (is_link(path) || !*hash.text)
-        return refuse_foreign(path, err);
-    switch (kiln_receipt_look_up(hash.text, &outputs->origin)) {
-    case KILN_RECEIPT_SAME_MODEL:
-        return KILN_OK;
-    case KILN_RECEIPT_OTHER_MODEL:
-        return kiln_fail(err, KILN_ERR_USAGE,
-                         "%s is the result of another model of that name; move it, or write "
-                         "somewhere else with -o",
-                         path);
-    default:
-        return earlier_report_names(outputs, report_key, hash.text) ? KILN_OK
-                                                                    : refuse_foreign(path, err);
-    }
+        return FOREIGN;
+    kiln_receipt receipt = kiln_receipt_look_up(hash.text, &outputs->origin);
+    if (receipt != KILN_RECEIPT_NONE)
+        return receipt == KILN_RECEIPT_SAME_MODEL ? REPLACEABLE : OTHER_MODELS;
+    if (earlier_report_names(outputs, part == KILN_OUTPUT_MODEL ? "result" : "recipe", hash.text))
+        return REPLACEABLE;
+    return part == KILN_OUTPUT_MODEL && holds_text(path, "ai.kiln") ? UNACCOUNTED : FOREIGN;
+}
+
+bool kiln_outputs_must_keep_model(const kiln_outputs *outputs, const json_t *view)
+{
+    return find_standing(outputs, KILN_OUTPUT_MODEL) == UNACCOUNTED &&
+           !kiln_file_has_hash(outputs->paths[KILN_OUTPUT_MODEL],
+                               kiln_field_text(kiln_output_file(view, KILN_OUTPUT_MODEL), "hash"));
 }
 
 static kiln_status check_default(const kiln_outputs *outputs, kiln_output_part part,
@@ -165,10 +177,16 @@ static kiln_status check_default(const kiln_outputs *outputs, kiln_output_part p
     const char *path = outputs->paths[part];
     if (!path || !outputs->is_default[part])
         return KILN_OK;
-    if (part == KILN_OUTPUT_MODEL || part == KILN_OUTPUT_RECIPE)
-        return check_earlier_result(outputs, path, part == KILN_OUTPUT_MODEL ? "result" : "recipe",
-                                    err);
-    return check_signature(path, part == KILN_OUTPUT_HTML ? "<title>Kiln" : "\"verdict\":", err);
+    if (part > KILN_OUTPUT_RECIPE)
+        return check_signature(path,
+                               part == KILN_OUTPUT_HTML ? "<title>Kiln" : "\"verdict\":", err);
+    standing found = find_standing(outputs, part);
+    if (found == OTHER_MODELS)
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "%s is the result of another model of that name; move it, or write "
+                         "somewhere else with -o",
+                         path);
+    return found == FOREIGN ? refuse_foreign(path, err) : KILN_OK;
 }
 
 kiln_status kiln_outputs_check(const kiln_outputs *outputs, kiln_error *err)

@@ -17,6 +17,9 @@ char *kiln_output_weights_path(const kiln_outputs *outputs, const json_t *file);
 kiln_status kiln_outputs_check_job(const kiln_outputs *outputs, kiln_connection *connection,
                                    const json_t *view, kiln_error *err);
 
+/* Must the model that is there be set aside before the job's takes its name? */
+bool kiln_outputs_must_keep_model(const kiln_outputs *outputs, const json_t *view);
+
 /* Renames the earlier model, and what goes with it. `*model` is NULL, or a path to free. */
 kiln_status kiln_outputs_set_aside(const kiln_outputs *outputs, char **model, kiln_error *err);
 

@@ -134,9 +134,10 @@ static kiln_status save_files(kiln_outputs outputs, kiln_connection *connection,
     kiln_status status = stage_report(&outputs, report, saved->report, &staged, err);
     if (status == KILN_OK && outputs.paths[KILN_OUTPUT_TUNING])
         status = stage_tuning(&outputs, connection, &staged, err);
-    if (status == KILN_OK)
-        status = saved->has_model ? hand_out(&outputs, connection, view, &staged, err)
-                                  : kiln_outputs_set_aside(&outputs, &saved->set_aside_model, err);
+    if (status == KILN_OK && (!saved->has_model || kiln_outputs_must_keep_model(&outputs, view)))
+        status = kiln_outputs_set_aside(&outputs, &saved->set_aside_model, err);
+    if (status == KILN_OK && saved->has_model)
+        status = hand_out(&outputs, connection, view, &staged, err);
     return conclude(&staged, status, err);
 }
 

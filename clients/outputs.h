@@ -3,8 +3,9 @@
  *  1. No input of the job is written over, under any of its names, and no two outputs share a file.
  *  2. A name that the user gave is written. A name that Kiln or a worker chose is written only if
  * it is free, or holds Kiln's unchanged result for the same model.
- *  3. Nothing is deleted. Where a report that hands out no model is written, what lay under the
- *     model's name is renamed, with its recipe and report.
+ *  3. Nothing is deleted. An earlier model is set aside, by renaming it with its recipe and report,
+ *     where a report that hands out no model is written. So is one under a name of Kiln's that has
+ *     Kiln's ops but no known origin, as after a run in another container.
  *
  * The Python client's outputs.py follows the same rule. */
 #ifndef KILN_CLIENTS_OUTPUTS_H
@@ -64,8 +65,8 @@ typedef struct {
 
 void kiln_saved_free(kiln_saved *saved);
 
-/* Writes a finished job's results: its report, and the rest if kiln_job_is_fit. A failure
- * to fetch or write leaves the earlier files as they were. Free `saved` either way. */
+/* Writes a finished job's results: its report, and the rest if kiln_job_is_fit. A failure to fetch
+ * or write replaces none of the earlier files. Free `saved` either way. */
 kiln_status kiln_outputs_save(const kiln_outputs *outputs, kiln_connection *connection,
                               const json_t *view, kiln_saved *saved, kiln_error *err);
 

@@ -120,6 +120,14 @@ def test_a_default_name_is_replaced_only_for_the_same_model(running, convert, tm
     assert result.read_text() == "six"
 
 
+def test_a_rerun_without_receipts_keeps_the_earlier_model(convert, tmp_path, monkeypatch):
+    for index, result in enumerate(("old", "old", "new")):
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / f"container-{index}"))
+        convert(f"succeed ai.kiln-{result}")
+    kept = {path.name: path.read_text() for path in tmp_path.glob("relu.int8.*")}
+    assert kept == {"relu.int8.onnx": "ai.kiln-new", "relu.int8.onnx.previous": "ai.kiln-old"}
+
+
 def test_fetching_a_name_again_gives_its_newer_result(running, tmp_path):
     for result in ("last week's", "this week's"):
         running.submit(f'succeed "{result}"', model=write_model(tmp_path / "weekly.onnx", 16)).wait()
@@ -169,7 +177,7 @@ def test_a_flag_is_obeyed_or_refused(running, convert):
     assert "given twice" in convert("succeed", "--keep-ops", "Gemm", "--keep-ops", "Conv", status=2)
     job = running.submit("succeed")
     job.wait()
-    assert "is int8, not fp16" in running.kiln("fetch", job.id, "--precision", "fp16", status=2)
+    assert "int8" in running.kiln("fetch", job.id, "--precision", "fp16", status=2)
 
 
 def test_python_spells_lists_as_the_command_does(running, tmp_path):

@@ -92,5 +92,6 @@ def with_kiln(model, options, again=False):
     folder = samples.parent / "kiln"
     command = [kiln.KILN, "convert", model.path, "--samples", samples, *options, "-o", folder / "model.onnx"]
     command += ["--report", folder / "report.json", "--store", folder / "store"]
+    command += ["--allow-unproven"]  # Every converter gets the same few samples; the tables give the verdict.
     key = _fingerprint(options, [kiln.KILN, kiln.CPU_PROVIDER])
     return _convert(command, folder / "model.onnx", key, again)

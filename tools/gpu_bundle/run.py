@@ -118,7 +118,7 @@ def convert(folder, device):
     endpoint = f"ipc://{folder}/broker"
     broker, models = ("--broker", endpoint), {}
     options = ("--samples", folder / "samples.npz", "--device", device, "--goal", "size", "--max-error", 0.9)
-    options += ("--activations", "fp16", "--scaling", "row")
+    options += ("--activations", "fp16", "--scaling", "row", "--allow-unproven")
     with contextlib.ExitStack() as stack:
         stack.enter_context(
             background(
@@ -138,8 +138,9 @@ def convert(folder, device):
         for precision, submitted in jobs.items():
             job, model = submitted.stdout.strip(), folder / precision / "model.onnx"
             model.parent.mkdir()
-            run("kiln", "wait", job, *broker)
-            run("kiln", "fetch", job, *broker, "-o", model, "--report", model.with_suffix(".json"))
+            taken = (job, *broker, "--allow-unproven")
+            run("kiln", "wait", *taken)
+            run("kiln", "fetch", *taken, "-o", model, "--report", model.with_suffix(".json"))
             report = json.loads(model.with_suffix(".json").read_text())
             say(
                 f"{precision}: {report['verdict']}, relative L2 {report['outputs'][0]['rel_l2']:.3g}, "
