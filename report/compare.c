@@ -9,6 +9,9 @@ enum { COMPARISON_SCHEMA = 1 };
 
 typedef enum { SPOILS_NOTHING = 0, SPOILS_ERROR = 1, SPOILS_SPEED = 2 } spoilage;
 
+#define SPLITS "The held-out samples differ, so the errors cannot be set against each other."
+#define MACHINES "The machines differ, so the speeds cannot be set against each other."
+
 /* Each is a member of a side, or of one of its maps. One that a side lacks is not compared. The
  * first of a topic's rows that differs speaks for it. */
 static const struct {
@@ -18,11 +21,10 @@ static const struct {
 } contrasts[] = {
     {"samples", "hashes", "samples", SPOILS_ERROR | SPOILS_SPEED,
      "The samples differ, so neither the errors nor the speeds can be set against each other."},
-    {"samples", "samples", "held_out", SPOILS_ERROR,
-     "The held-out samples differ, so the errors cannot be set against each other."},
+    {"samples", "samples", "held_out", SPOILS_ERROR, SPLITS},
+    {"samples", "samples", "seed", SPOILS_ERROR, SPLITS},
     {"measure", NULL, "measure", SPOILS_ERROR,
      "The measures differ, so the errors cannot be set against each other."},
-#define MACHINES "The machines differ, so the speeds cannot be set against each other."
     {"machine", "hardware", "device", SPOILS_SPEED, MACHINES},
     {"machine", "hardware", "architecture", SPOILS_SPEED, MACHINES},
     {"machine", "hardware", "cores", SPOILS_SPEED, MACHINES},

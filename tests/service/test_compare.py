@@ -56,6 +56,11 @@ def test_it_says_which_figures_cannot_be_set_against_each_other(
     assert all(caveat["message"] in text for caveat in comparison["caveats"])
 
 
+def test_another_split_of_the_same_samples_is_told(cluster, tmp_path):
+    a, b = (variant(tmp_path / f"{seed}.json", samples__seed=seed) for seed in (0, 1))
+    assert compare(cluster, a, b)["comparable"] == {"error": False, "speed": True}
+
+
 def test_figures_and_the_layers_that_differ(cluster, tmp_path):
     layers = json.loads(RELEASED.read_text())["layers"]
     layers = [layers[0] | {"error": 0.5}, layers[1] | {"precision": "fp32", "method": None}]

@@ -77,6 +77,16 @@ def test_a_source_is_never_written_over(running, convert, tmp_path):
     assert running.model.read_bytes() == source and len(running.json("list")) == 1
 
 
+def test_verify_spares_weights_and_each_file_of_samples(cluster, tmp_path):
+    model = save_model(mlp(), tmp_path / "net/model.onnx", external_data=True)
+    samples = save_feeds(random_feeds(mlp(), 2), tmp_path / "samples")
+    inputs = [*model.parent.iterdir(), *samples.iterdir()]
+    assert len(inputs) > 3
+    for path in inputs:
+        flags = ("--samples", samples, "--report", path)
+        assert "is an input" in cluster.kiln("verify", model, model, *flags, status=2)
+
+
 @pytest.mark.parametrize("name", ["relu.onnx", "notes.txt", "out.onnx", "dangling"])
 def test_a_workers_extra_file_replaces_nothing(running, tmp_path, name):
     (tmp_path / "notes.txt").write_text("mine")

@@ -20,6 +20,7 @@ _CONTRASTS: list[tuple[str, str, set[str], str]] = [
         "The samples differ, so neither the errors nor the speeds can be set against each other.",
     ),
     ("samples", "samples.held_out", {"error"}, f"The held-out samples differ, {_ERRORS}"),
+    ("samples", "samples.seed", {"error"}, f"The held-out samples differ, {_ERRORS}"),
     ("measure", "measure", {"error"}, f"The measures differ, {_ERRORS}"),
     ("machine", "hardware.device", {"speed"}, f"The machines differ, {_SPEEDS}"),
     ("machine", "hardware.architecture", {"speed"}, f"The machines differ, {_SPEEDS}"),
