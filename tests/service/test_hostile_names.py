@@ -43,7 +43,7 @@ def test_names_stay_text(cluster, tmp_path):
     printed = [
         cluster.kiln("batch", "models", "-o", "out", "--goal", "size"),
         cluster.kiln("inspect", model),
-        cluster.kiln("verify", model, model, "--threads", 1),
+        cluster.kiln("verify", model, model, "--threads", 1, "--allow-unproven"),
         cluster.kiln("convert", model, "--samples", wrong, "-o", "never.onnx", status=2),
         cluster.kiln("list"),
     ]
