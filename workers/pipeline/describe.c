@@ -8,7 +8,7 @@ void kiln_describe_search(const kiln_search_result *search, const kiln_model *fu
                           kiln_report *report)
 {
     KILN_EACH (t, search->trials)
-        kiln_report_add_plan(report, &(kiln_report_plan){t->label, t->error, t->bound, t->ms,
+        kiln_report_add_plan(report, &(kiln_report_plan){t->label, t->error, t->bound, NAN,
                                                          t->lowered_macs, t->chosen});
     KILN_EACH (advice, search->advice)
         kiln_report_add_advice(report, "%s", *advice);
@@ -67,10 +67,14 @@ static bool has_patch_conv(const kiln_model *model)
     return false;
 }
 
-static void describe_speed(const kiln_converted *result, kiln_report *report)
+static void describe_speed(const kiln_converted *result, const kiln_search_result *search,
+                           kiln_report *report)
 {
     const kiln_latency *converted = &result->verification.converted;
     const kiln_latency *stock = &result->verification.stock;
+    for (size_t i = 0; i < search->trials.count && converted->run_count; i++)
+        report->plans.items[i].ms =
+            result->verification.fp32.median_ms / search->trials.items[i].speedup;
     KILN_EACH (plan, report->plans)
         if (plan->chosen && converted->run_count)
             plan->ms = converted->median_ms;
@@ -95,5 +99,5 @@ void kiln_describe_result(const kiln_converted *result, const kiln_model *fused,
     describe_layers(result, fused, plans, report);
     if (result->plan_index)
         describe_safer_plan(result, report);
-    describe_speed(result, report);
+    describe_speed(result, &plans->proposal, report);
 }

@@ -38,8 +38,8 @@ static void choose_candidates(const kiln_search_layers *layers, kiln_search_laye
             break;
         noise = best->noise;
     }
-    if (layer->is_slow)
-        kiln_search_layer_mark_slow(layer);
+    if (layer->slowdown > 0)
+        kiln_search_layer_mark_slow(layer, layer->slowdown);
 }
 
 kiln_search_layers kiln_search_layers_build(const kiln_search_input *input,
@@ -86,10 +86,10 @@ bool kiln_search_layers_try_harder(kiln_search_layers *layers, kiln_effort effor
     return has_changed;
 }
 
-void kiln_search_layer_mark_slow(kiln_search_layer *layer)
+void kiln_search_layer_mark_slow(kiln_search_layer *layer, double slowdown)
 {
     kiln_candidates *list = &layer->candidates;
-    layer->is_slow = true;
+    layer->slowdown = slowdown;
     while (list->items[0].time_saved > 0) {
         memmove(list->items, list->items + 1, --list->count * sizeof *list->items);
         memmove(layer->gains, layer->gains + 1, list->count * sizeof *layer->gains);

@@ -8,7 +8,7 @@
 typedef struct {
     kiln_query query;
     double sensitivity; /* From the layer's noise to the square of the model's error. */
-    bool is_slow;       /* The model is faster if this layer's arithmetic stays fp32. */
+    double slowdown;    /* If not 0, the model is so much faster with the layer's class in fp32. */
 
     /* Noise and gain fall from each to the next. The last is fp32, and has no scheme. */
     kiln_candidates candidates;
@@ -32,7 +32,7 @@ kiln_search_layers kiln_search_layers_build(const kiln_search_input *input,
 bool kiln_search_layers_try_harder(kiln_search_layers *layers, kiln_effort effort);
 
 /* Leaves only the candidates whose arithmetic is fp32. */
-void kiln_search_layer_mark_slow(kiln_search_layer *layer);
+void kiln_search_layer_mark_slow(kiln_search_layer *layer, double slowdown);
 
 static inline kiln_candidate *kiln_first_candidate(kiln_search_layer *layer)
 {

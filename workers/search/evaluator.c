@@ -4,7 +4,7 @@
 #include "passes/schemes/scheme.h"
 #include "verify/timing.h"
 
-static const double brief_timing_s = 0.5;
+static const double least_timing_s = 0.5, most_timing_s = 3;
 
 typedef struct {
     kiln_plan_evaluator base;
@@ -42,7 +42,7 @@ static void summarise(const kiln_score *score, double budget, kiln_plan_score *s
 }
 
 static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *plan,
-                              kiln_sample_set samples, kiln_plan_score *summary, kiln_error *err)
+                              kiln_score_request request, kiln_plan_score *summary, kiln_error *err)
 {
     runner *r = (runner *)evaluator;
     const kiln_plan_evaluator_setup *setup = &r->setup;
@@ -58,7 +58,7 @@ static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *p
     if (status == KILN_OK)
         status = kiln_judge_score_model(setup->judge, model,
                                         is_rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
-                                        setup->machine, samples, &score, err);
+                                        setup->machine, request.samples, &score, err);
     summarise(&score, setup->budget, summary);
     kiln_score_free(&score);
     kiln_model_destroy(model);
@@ -78,7 +78,7 @@ static kiln_status open_plan(const runner *r, const kiln_plan *plan, kiln_sessio
 }
 
 static kiln_status time_plan(kiln_plan_evaluator *evaluator, const kiln_plan *plan,
-                             const kiln_plan *rival, double threshold, kiln_plan_timing *timing,
+                             const kiln_plan *rival, double threshold, kiln_estimate *speedup,
                              kiln_error *err)
 {
     runner *r = (runner *)evaluator;
@@ -86,22 +86,22 @@ static kiln_status time_plan(kiln_plan_evaluator *evaluator, const kiln_plan *pl
     kiln_session *own = NULL, *other = NULL;
     kiln_latency latencies[2] = {0};
     kiln_status status = KILN_OK;
-    (void)threshold;
+    kiln_contest contest = {least_timing_s, threshold > 0 ? most_timing_s : least_timing_s,
+                            threshold};
     if (rival) {
         close_baseline(r);
         status = open_plan(r, rival, &other, err);
     } else if (!r->baseline) {
-        kiln_executor executor =
-            machine->device == KILN_DEVICE_CPU ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER;
-        status = kiln_session_open_model(r->setup.baseline, executor, machine, &r->baseline, err);
+        status = kiln_session_open_model(r->setup.baseline, kiln_baseline_executor(machine),
+                                         machine, &r->baseline, err);
     }
     if (status == KILN_OK)
         status = open_plan(r, plan, &own, err);
     if (status == KILN_OK)
-        status = kiln_time_sessions((kiln_session *[]){rival ? other : r->baseline, own}, 2,
-                                    r->setup.samples, machine, brief_timing_s, latencies, err);
-    double speedup = latencies[1].speedup;
-    *timing = (kiln_plan_timing){{speedup, speedup, speedup}, latencies[1].median_ms};
+        status = kiln_time_contest((kiln_session *[]){rival ? other : r->baseline, own}, 2,
+                                   r->setup.samples, machine, contest, latencies, err);
+    *speedup =
+        (kiln_estimate){latencies[1].speedup, latencies[1].speedup_low, latencies[1].speedup_high};
     kiln_session_destroy(own);
     kiln_session_destroy(other);
     return status;

@@ -6,30 +6,47 @@
 #include "passes/work.h"
 #include "verify/judge.h"
 
-/* verify/judge.h says what the first four are. */
+typedef enum {
+    KILN_PROBE_NONE,
+    KILN_PROBE_ONE,
+    KILN_PROBE_IF_WITHIN_BUDGET,
+    KILN_PROBE_ALL
+} kiln_probing;
+
+typedef struct {
+    kiln_sample_set samples;
+    kiln_probing probing;
+    size_t probe; /* For KILN_PROBE_ONE. */
+} kiln_score_request;
+
+/* verify/judge.h says what the first line's are. */
 typedef struct {
     double error, bound, heavy_tail_bound, l2;
+    size_t samples_needed;
     bool is_doubtful; /* The measure hides something, or the samples are too few for the budget. */
     kiln_shares shares;
     size_t worst_count, worst[KILN_WORST_SAMPLES]; /* The samples with the most error. */
-} kiln_plan_score;
 
-typedef struct {
-    kiln_estimate speedup;
-    double ms;
-} kiln_plan_timing;
+    /* The worst of those that ran, or zeroed. Its figures are divided by what a probe is allowed
+     * beyond the budget, so that they compare with the samples'. */
+    struct {
+        size_t index;
+        char name[96];
+        double error, l2;
+    } probe;
+} kiln_plan_score;
 
 typedef struct kiln_plan_evaluator kiln_plan_evaluator;
 
 struct kiln_plan_evaluator {
     /* As the harshest run would. */
-    kiln_status (*score)(kiln_plan_evaluator *, const kiln_plan *, kiln_sample_set,
+    kiln_status (*score)(kiln_plan_evaluator *, const kiln_plan *, kiln_score_request,
                          kiln_plan_score *, kiln_error *);
 
     /* Against `rival`, or against fp32 if that is NULL. It goes on until the interval lies to one
-     * side of `threshold`, or a limit is reached. With a NaN there, it is brief. */
+     * side of `threshold`, or a limit is reached. With 0 there, it is brief. */
     kiln_status (*time)(kiln_plan_evaluator *, const kiln_plan *, const kiln_plan *rival,
-                        double threshold, kiln_plan_timing *, kiln_error *);
+                        double threshold, kiln_estimate *speedup, kiln_error *);
 };
 
 /* All of these must outlive the evaluator. */

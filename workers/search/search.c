@@ -49,6 +49,12 @@ static const char *why_no_plan(const kiln_tuner *t)
 static void advise(const kiln_tuner *t, kiln_search_result *result)
 {
     const kiln_plan_score *boldest = &t->boldest.score;
+    if (t->failed_probe)
+        ADVISE(result, "A bolder plan suited the samples, but not the probe '%s'.",
+               t->failed_probe);
+    if (t->unproven.score.samples_needed && t->unproven.position < t->chosen.position)
+        ADVISE(result, "With %zu samples, %.0f%% of the multiply-adds could be lowered and proved.",
+               t->unproven.score.samples_needed, 100 * t->unproven.score.shares.macs);
     if (!t->chosen.position || !isfinite(boldest->bound))
         return;
     if (boldest->bound <= t->input->budget) {
@@ -94,9 +100,12 @@ static void note_exceptions(const kiln_tuner *t, kiln_search_result *result)
     unsigned unobeyed = 0;
     KILN_EACH (layer, t->layers) {
         const kiln_layer *found = &layer->query.layer;
-        bool is_exception = layer->candidates.count > 1 && found->kind != KILN_LAYER_TABLE &&
-                            !layer->is_slow && unobeyed_by(layer);
-        if (is_exception) {
+        if (layer->slowdown > 0) {
+            kiln_model_note(in->model, "plan", found->node,
+                            "the model is at least %.2f times as fast with its %s in fp32",
+                            layer->slowdown, kiln_layer_class_names[kiln_layer_class_of(found)]);
+        } else if (layer->candidates.count > 1 && found->kind != KILN_LAYER_TABLE &&
+                   unobeyed_by(layer)) {
             unobeyed |= unobeyed_by(layer);
             kiln_model_note(in->model, "plan", found->node, "%s cannot apply to it",
                             kiln_method_flag(unobeyed_by(layer)));
@@ -113,16 +122,19 @@ static void note_exceptions(const kiln_tuner *t, kiln_search_result *result)
                kiln_method_flag(unobeyed));
 }
 
-static double gain_of(const kiln_tuner *t)
+/* 0 with no plan, 1 with one that is not expected to be verified, and otherwise 2. */
+static int standing(const kiln_tuner *t)
 {
-    return t->promotions.items[t->chosen.position].gain;
+    bool has_doubt = t->accepts_unproven || t->chosen.score.probe.error > t->input->budget;
+    return !kiln_tuner_has_plan(t) ? 0 : has_doubt ? 1 : 2;
 }
 
 /* Does the plan that `t` found serve the goal better than that of `best`? A tie does not. */
 static kiln_status is_better(kiln_tuner *t, kiln_tuner *best, bool *wins, kiln_error *err)
 {
-    *wins = kiln_tuner_has_plan(t) && (!kiln_tuner_has_plan(best) || gain_of(t) > gain_of(best));
-    if (!t->input->policy->for_speed || !kiln_tuner_has_plan(t) || !kiln_tuner_has_plan(best))
+    bool is_level = standing(t) == standing(best);
+    *wins = is_level ? kiln_tuner_gain(t) > kiln_tuner_gain(best) : standing(t) > standing(best);
+    if (!t->input->policy->for_speed || !is_level || !standing(t))
         return KILN_OK;
     double speedup;
     kiln_plan *rival = kiln_tuner_plan(best, kiln_tuner_picks(best, best->chosen.position));
@@ -131,17 +143,6 @@ static kiln_status is_better(kiln_tuner *t, kiln_tuner *best, bool *wins, kiln_e
     *wins = speedup > 0;
     kiln_plan_destroy(rival);
     return status;
-}
-
-static void start(kiln_tuner *t)
-{
-    const kiln_search_input *in = t->input;
-    in->log(in->log_context, "plan", 0.38, NULL);
-    t->between_layers = kiln_policy_between_layers(in->policy, t->precision, false);
-    t->layers = kiln_search_layers_build(
-        in, t->precision,
-        kiln_schemes_select(in->policy, t->precision, in->model, KILN_USE_IF_BETTER));
-    t->picks = kiln_alloc(t->layers.count, sizeof *t->picks);
 }
 
 static void conclude(kiln_tuner *best, kiln_search_result *result)
@@ -176,11 +177,14 @@ kiln_status kiln_search(const kiln_search_input *input, kiln_search_result *resu
             continue;
         kiln_tuner *t = &tuners[p];
         *t = (kiln_tuner){input, result, p, .deadline_ms = deadline_ms};
-        start(t);
+        kiln_tuner_start(t,
+                         kiln_schemes_select(input->policy, p, input->model, KILN_USE_IF_BETTER));
         if ((unobeyed = unobeyed_by_all(t)))
             continue;
         bool wins = true;
         status = kiln_tune(t, err);
+        if (status == KILN_OK)
+            status = kiln_tuner_pass_probes(t, err);
         if (status == KILN_OK && best)
             status = is_better(t, best, &wins, err);
         best = wins ? t : best;
@@ -191,11 +195,8 @@ kiln_status kiln_search(const kiln_search_input *input, kiln_search_result *resu
         status = kiln_fail(err, KILN_ERR_USAGE, "%s applies to no layer of this model in %s",
                            kiln_method_flag(unobeyed), kiln_precision_names[result->precision]);
 
-    for (kiln_tuner *t = tuners; t < tuners + KILN_COUNT(tuners); t++) {
-        free(t->picks);
-        free(t->promotions.items);
-        free(t->layers.items);
-    }
+    for (size_t i = 0; i < KILN_COUNT(tuners); i++)
+        kiln_tuner_free(&tuners[i]);
     return status;
 }
 

@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     const char *label;
     double error, bound;
-    double ms; /* NaN if it was not timed. */
+    double speedup; /* Over fp32; NaN if it was not timed. */
     double lowered_macs;
     bool chosen;
 } kiln_search_trial;

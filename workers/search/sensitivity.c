@@ -80,8 +80,10 @@ static kiln_status measure(const analysis *a, group *g, kiln_error *err)
     for (size_t i = g->begin; i < g->end; i++)
         picks[a->layers.items[i]] = 0;
     kiln_plan_score score;
-    KILN_TRY(kiln_tuner_score(a->tuner, picks, (kiln_sample_set){a->samples, a->sample_count},
-                              &score, err));
+    kiln_score_request request = {{a->samples, a->sample_count},
+                                  a->tuner->failed_probe ? KILN_PROBE_ONE : KILN_PROBE_NONE,
+                                  a->tuner->boldest.score.probe.index};
+    KILN_TRY(kiln_tuner_score(a->tuner, picks, request, &score, err));
     g->power = power_of(score.l2);
     g->is_known = true;
     return KILN_OK;

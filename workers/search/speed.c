@@ -19,9 +19,9 @@ kiln_status kiln_tuner_prove_faster(const kiln_tuner *t, const size_t *picks,
 {
     *speedup = INFINITY;
     for (int i = 0; i < 2 && *speedup > 0; i++) {
-        kiln_plan_timing timing;
+        kiln_estimate timing;
         KILN_TRY(kiln_tuner_time(t, picks, rival, margin, &timing, err));
-        *speedup = timing.speedup.low > margin ? fmin(*speedup, timing.speedup.low) : 0;
+        *speedup = timing.low > margin ? fmin(*speedup, timing.low) : 0;
     }
     return KILN_OK;
 }
@@ -59,14 +59,9 @@ static kiln_status try_without(kiln_tuner *t, kiln_layer_class class, bool *is_s
     KILN_TRY(status);
     *is_slow = speedup > 0;
     kiln_tuner_log(t, "the %s %s", name, *is_slow ? "are faster in fp32" : "stay lowered");
-    KILN_EACH (layer, t->layers) {
-        if (!*is_slow || !is_member(layer, class))
-            continue;
-        kiln_search_layer_mark_slow(layer);
-        kiln_model_note(t->input->model, "plan", layer->query.layer.node,
-                        "the model is at least %.2f times as fast with its %s in fp32", speedup,
-                        name);
-    }
+    KILN_EACH (layer, t->layers)
+        if (*is_slow && is_member(layer, class))
+            kiln_search_layer_mark_slow(layer, speedup);
     return KILN_OK;
 }
 

@@ -33,20 +33,24 @@ static kiln_status try_position(kiln_tuner *t, size_t position, const char *what
     const kiln_plan_score *score = &trial->score;
     const size_t *picks = kiln_tuner_picks(t, position);
     *trial = (kiln_trial){.position = position, .index = result->trials.count};
-    KILN_TRY(kiln_tuner_score(t, picks, kiln_tuner_samples(t), &trial->score, err));
+    kiln_score_request request = {kiln_tuner_samples(t),
+                                  .probing = t->failed_probe ? KILN_PROBE_ALL
+                                                             : KILN_PROBE_IF_WITHIN_BUDGET};
+    KILN_TRY(kiln_tuner_score(t, picks, request, &trial->score, err));
 
     /* A first plan that passes needs no comparison, and the final timing will measure it. */
-    kiln_plan_timing timing = {{NAN, NAN, NAN}, NAN};
+    kiln_estimate speedup = {NAN, NAN, NAN};
     if (t->input->policy->for_speed && (trial->index || !passes(t, trial)))
-        KILN_TRY(kiln_tuner_time(t, picks, NULL, NAN, &timing, err));
-    trial->speedup = timing.speedup.value;
+        KILN_TRY(kiln_tuner_time(t, picks, NULL, 0, &speedup, err));
+    trial->speedup = speedup.value;
 
     const char *label =
-        kiln_arena_format(result->arena, "%s, %s", kiln_precision_names[t->precision], what);
+        kiln_arena_format(result->arena, "%s%s, %s", kiln_precision_names[t->precision],
+                          t->failed_probe ? " with probes" : "", what);
     kiln_tuner_log(t, "%s: error %.3g, at most %.3g; %.0f%% of multiply-adds lowered", label,
                    score->error, score->bound, 100 * score->shares.macs);
     KILN_ARENA_PUSH(result->arena, result->trials,
-                    (kiln_search_trial){label, score->error, score->bound, timing.ms,
+                    (kiln_search_trial){label, score->error, score->bound, speedup.value,
                                         score->shares.macs, false});
     if (passes(t, trial))
         t->chosen = *trial;
@@ -89,7 +93,7 @@ static kiln_status try_plainer_schemes(kiln_tuner *t, bool *is_enough, kiln_erro
     kiln_scheme_set plain =
         kiln_schemes_select(in->policy, t->precision, in->model, KILN_USE_ALWAYS);
     *is_enough = false;
-    if (plain == t->layers.schemes)
+    if (plain == t->layers.schemes || t->failed_probe)
         return KILN_OK;
     char what[80];
     snprintf(what, sizeof what, "every layer, without %s",
@@ -105,7 +109,8 @@ static kiln_status try_plainer_schemes(kiln_tuner *t, bool *is_enough, kiln_erro
     if (status == KILN_OK && speedup == 0) {
         swap_layers(t, &other);
         status = try_boldest(t, what, err);
-        if (!(*is_enough = is_certain(t)))
+        *is_enough = is_certain(t) && t->boldest.score.probe.error <= in->budget;
+        if (!*is_enough)
             swap_layers(t, &other);
     }
     kiln_plan_destroy(plainer);
@@ -166,8 +171,26 @@ static kiln_status promote(kiln_tuner *t, kiln_error *err)
         KILN_TRY(try_position(t, next, what, &last, err));
         if (!passes(t, &last))
             failing = next;
+        if (last.score.samples_needed && !t->unproven.score.samples_needed)
+            t->unproven = last;
     }
     return KILN_OK;
+}
+
+/* Where little can be proved for want of samples, a verdict that says how many are needed serves
+ * the user better than a model that gains next to nothing, or a rejection. */
+static kiln_status promote_as_far_as_worthwhile(kiln_tuner *t, kiln_error *err)
+{
+    t->unproven = t->boldest;
+    KILN_TRY(promote(t, err));
+    if (!t->unproven.score.samples_needed || t->unproven.position >= t->chosen.position ||
+        kiln_tuner_gain(t) >=
+            KILN_WORTHWHILE_SHARE * t->promotions.items[t->unproven.position].gain)
+        return KILN_OK;
+    t->accepts_unproven = true;
+    t->chosen = t->unproven;
+    t->chosen.score.bound = t->chosen.score.error;
+    return promote(t, err);
 }
 
 /* No bound covers a sample rarer than those at hand. But a few small layers often cause most of
@@ -229,10 +252,9 @@ kiln_status kiln_tune(kiln_tuner *t, kiln_error *err)
     KILN_TRY(try_without_promoting(t, err));
     bool has_margin = !wants_margin(t, &t->boldest);
     if (!is_settled(t) || !has_margin) {
-        KILN_TRY(
-            measure_layers(t, t->input->budget * (has_margin ? 1 : KILN_HEAVY_TAIL_SHARE), err));
-        KILN_TRY(promote(t, err));
-        return buy_margin(t, err);
+        KILN_TRY(measure_layers(t, t->input->budget * (has_margin ? 1 : KILN_HEAVY_TAIL_SHARE), err));
+        KILN_TRY(promote_as_far_as_worthwhile(t, err));
+        return t->accepts_unproven ? KILN_OK : buy_margin(t, err);
     }
     /* No layer was measured, so the whole model's error is shared out as estimated. */
     KILN_EACH (layer, t->layers)

@@ -1,6 +1,25 @@
 #include "workers/search/tuner.h"
 
+#include <math.h>
+
 #include "common/clock.h"
+
+void kiln_tuner_start(kiln_tuner *t, kiln_scheme_set schemes)
+{
+    const kiln_search_input *in = t->input;
+    in->log(in->log_context, "plan", 0.38, NULL);
+    t->between_layers = kiln_policy_between_layers(in->policy, t->precision, false);
+    t->layers = kiln_search_layers_build(in, t->precision, schemes);
+    t->picks = kiln_alloc(t->layers.count, sizeof *t->picks);
+}
+
+void kiln_tuner_free(kiln_tuner *t)
+{
+    free(t->picks);
+    free(t->promotions.items);
+    free(t->layers.items);
+    *t = (kiln_tuner){0};
+}
 
 kiln_plan *kiln_tuner_plan(const kiln_tuner *t, const size_t *picks)
 {
@@ -31,22 +50,28 @@ kiln_sample_set kiln_tuner_samples(const kiln_tuner *t)
     return all;
 }
 
-kiln_status kiln_tuner_score(const kiln_tuner *t, const size_t *picks, kiln_sample_set samples,
+kiln_status kiln_tuner_score(const kiln_tuner *t, const size_t *picks, kiln_score_request request,
                              kiln_plan_score *score, kiln_error *err)
 {
     kiln_plan_evaluator *evaluator = t->input->evaluator;
     kiln_plan *plan = kiln_tuner_plan(t, picks);
-    kiln_status status = evaluator->score(evaluator, plan, samples, score, err);
+    kiln_status status = evaluator->score(evaluator, plan, request, score, err);
     kiln_plan_destroy(plan);
+    if (t->accepts_unproven && score->samples_needed)
+        score->bound = score->error;
+    if (t->failed_probe) {
+        score->bound = fmax(score->bound, score->probe.error);
+        score->l2 = hypot(score->l2, score->probe.l2);
+    }
     return status;
 }
 
 kiln_status kiln_tuner_time(const kiln_tuner *t, const size_t *picks, const kiln_plan *rival,
-                            double threshold, kiln_plan_timing *timing, kiln_error *err)
+                            double threshold, kiln_estimate *speedup, kiln_error *err)
 {
     kiln_plan_evaluator *evaluator = t->input->evaluator;
     kiln_plan *plan = kiln_tuner_plan(t, picks);
-    kiln_status status = evaluator->time(evaluator, plan, rival, threshold, timing, err);
+    kiln_status status = evaluator->time(evaluator, plan, rival, threshold, speedup, err);
     kiln_plan_destroy(plan);
     return status;
 }

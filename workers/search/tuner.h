@@ -19,12 +19,16 @@ typedef struct {
     uint64_t deadline_ms; /* 0 for none. */
     double progress;
 
+    const char *failed_probe; /* Once one has failed, a plan passes only if they all do. */
+    bool accepts_unproven;    /* A plan passes even if only more samples could prove it. */
+
     kiln_search_layers layers;
     kiln_promotions promotions;
     size_t *picks; /* Scratch: a candidate's index for each layer. */
 
     kiln_trial boldest;
-    kiln_trial chosen; /* Its position is the promotions' end until a plan has passed. */
+    kiln_trial chosen;   /* Its position is the promotions' end until a plan has passed. */
+    kiln_trial unproven; /* The boldest that needed more samples, if its score says so. */
 } kiln_tuner;
 
 static inline bool kiln_tuner_has_plan(const kiln_tuner *t)
@@ -32,7 +36,20 @@ static inline bool kiln_tuner_has_plan(const kiln_tuner *t)
     return t->chosen.position < t->promotions.count;
 }
 
+/* The gain of the chosen plan, or 0. */
+static inline double kiln_tuner_gain(const kiln_tuner *t)
+{
+    return kiln_tuner_has_plan(t) ? t->promotions.items[t->chosen.position].gain : 0;
+}
+
+/* A plan that can be verified is taken over one that cannot if it keeps this share of the gain. */
+#define KILN_WORTHWHILE_SHARE 0.25
+
 /* tuner.c */
+
+/* Builds the layers' candidates, in a tuner that has its input, result, precision and deadline. */
+void kiln_tuner_start(kiln_tuner *t, kiln_scheme_set schemes);
+void kiln_tuner_free(kiln_tuner *t);
 
 /* The plan that gives layer i its candidate `picks[i]`, or its first if `picks` is NULL. */
 kiln_plan *kiln_tuner_plan(const kiln_tuner *t, const size_t *picks);
@@ -43,10 +60,11 @@ const size_t *kiln_tuner_picks(kiln_tuner *t, size_t position);
 /* The tuning samples that plans may now be scored on. */
 kiln_sample_set kiln_tuner_samples(const kiln_tuner *t);
 
-kiln_status kiln_tuner_score(const kiln_tuner *t, const size_t *picks, kiln_sample_set samples,
+/* Once a probe has failed, the bound and the L2 cover them too. */
+kiln_status kiln_tuner_score(const kiln_tuner *t, const size_t *picks, kiln_score_request request,
                              kiln_plan_score *score, kiln_error *err);
 kiln_status kiln_tuner_time(const kiln_tuner *t, const size_t *picks, const kiln_plan *rival,
-                            double threshold, kiln_plan_timing *timing, kiln_error *err);
+                            double threshold, kiln_estimate *speedup, kiln_error *err);
 
 /* Ask only where a yes leaves work undone: the result then says that it was cut. */
 bool kiln_tuner_out_of_time(const kiln_tuner *t);
@@ -56,6 +74,10 @@ void kiln_tuner_log(const kiln_tuner *t, const char *format, ...) KILN_PRINTF(2)
 
 /* tune.c: from the layers' candidates, finds the boldest plan that is within budget. */
 kiln_status kiln_tune(kiln_tuner *t, kiln_error *err);
+
+/* probing.c: if the chosen plan fails a probe, replaces the tuner with one whose plan passes, if
+ * there is a worthwhile one. */
+kiln_status kiln_tuner_pass_probes(kiln_tuner *t, kiln_error *err);
 
 /* speed.c: marks each class of layer that the model is faster without. */
 kiln_status kiln_tuner_find_slow_layers(kiln_tuner *t, kiln_error *err);

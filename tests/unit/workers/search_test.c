@@ -28,8 +28,10 @@ struct bench {
      * and loses next to nothing. */
     double (*ms)(size_t layer, const kiln_choice *);
     double (*error)(size_t layer, const kiln_choice *);
-    double spread;     /* Of a timing's interval, to each side. */
-    double first_luck; /* How much too fast the first timing says that a plan is. */
+    double (*probe_error)(size_t layer, const kiln_choice *);
+    double uncertainty; /* How far the bound lies above the error, as a share of it. */
+    double spread;      /* Of a timing's interval, to each side. */
+    double first_luck;  /* How much too fast the first timing says that a plan is. */
 
     size_t timings;
     kiln_model *source, *model;
@@ -62,18 +64,24 @@ static double share_lowered(size_t layer, const kiln_choice *choice)
 }
 
 static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *plan,
-                              kiln_sample_set samples, kiln_plan_score *score, kiln_error *err)
+                              kiln_score_request request, kiln_plan_score *score, kiln_error *err)
 {
-    (void)samples, (void)err;
+    (void)err;
     const bench *b = (bench *)evaluator;
     double error = b->error ? sum_over(plan, b->error, 2) : 1e-3;
-    *score = (kiln_plan_score){.error = error, .bound = error, .l2 = error};
+    *score = (kiln_plan_score){.error = error, .bound = error * (1 + b->uncertainty), .l2 = error};
+    score->samples_needed = error <= budget && score->bound > budget ? 500 : 0;
+    if (b->probe_error && request.probing &&
+        (request.probing != KILN_PROBE_IF_WITHIN_BUDGET || score->bound <= budget)) {
+        score->probe.error = score->probe.l2 = sum_over(plan, b->probe_error, 2);
+        strcpy(score->probe.name, "louder");
+    }
     score->shares.macs = sum_over(plan, share_lowered, 1);
     return KILN_OK;
 }
 
 static kiln_status time_plan(kiln_plan_evaluator *evaluator, const kiln_plan *plan,
-                             const kiln_plan *rival, double threshold, kiln_plan_timing *timing,
+                             const kiln_plan *rival, double threshold, kiln_estimate *timing,
                              kiln_error *err)
 {
     (void)threshold, (void)err;
@@ -81,7 +89,7 @@ static kiln_status time_plan(kiln_plan_evaluator *evaluator, const kiln_plan *pl
     double ms = sum_over(plan, b->ms, 1);
     double speedup = (rival ? sum_over(rival, b->ms, 1) : (double)plan->entries.count) / ms;
     speedup *= b->timings++ ? 1 : 1 + b->first_luck;
-    *timing = (kiln_plan_timing){{speedup, speedup - b->spread, speedup + b->spread}, ms};
+    *timing = (kiln_estimate){speedup, speedup - b->spread, speedup + b->spread};
     return KILN_OK;
 }
 
@@ -272,7 +280,7 @@ TEST(a_fragile_layer_is_promoted_and_the_advice_gives_the_speed_that_it_cost)
     assert_true(advises(&b, "0.21 would lower 100% of the multiply-adds, at 2.00 times the speed"));
     KILN_EACH (trial, b.result.trials)
         if (trial->chosen)
-            expect_near(trial->ms, 1.5, 1e-9);
+            expect_near(trial->speedup, 2 / 1.5, 1e-9);
     assert_false(b.result.was_cut);
     finish(&b);
 }
@@ -292,6 +300,57 @@ TEST(a_search_says_that_it_was_cut_only_if_work_was_left)
     finish(&whole);
 }
 
+TEST(the_layer_that_fails_a_probe_is_promoted)
+{
+    bench b = {.policy = for_speed, .probe_error = second_is_fragile};
+    search_linears(&b, 128);
+    assert_true(is_lowered(chosen(&b, 0)));
+    assert_int_equal(chosen(&b, 1)->precision, KILN_PRECISION_FP32);
+    assert_true(advises(&b, "not the probe 'louder'"));
+    finish(&b);
+}
+
+TEST(static_scales_that_fail_a_probe_give_way_under_either_goal)
+{
+    for (int goal = 0; goal < 2; goal++) {
+        bench b = {.policy = {KILN_PRECISION_INT8, .for_speed = goal},
+                   .probe_error = static_loses_much};
+        search(&b, test_model(convolutions));
+        for (size_t layer = 0; layer < 2; layer++)
+            assert_int_equal(chosen(&b, layer)->scaling, KILN_SCALING_ROW_AFFINE);
+        finish(&b);
+    }
+}
+
+TEST(static_scales_that_were_asked_for_stay_though_they_fail_a_probe)
+{
+    bench b = {.policy = {KILN_PRECISION_INT8, .overrides.forced = KILN_METHOD_STATIC},
+               .probe_error = static_loses_much};
+    search(&b, test_model(convolutions));
+    assert_true(is_static(chosen(&b, 0)) && is_static(chosen(&b, 1)));
+    finish(&b);
+}
+
+static double all_lose_a_little(size_t layer, const kiln_choice *choice)
+{
+    (void)layer;
+    return choice->precision ? 0.03 : 0;
+}
+
+TEST(few_samples_prove_what_they_can_or_leave_the_bold_plan_unproven)
+{
+    bench some = {.policy = for_speed, .error = all_lose_a_little, .uncertainty = 0.5};
+    search_linears(&some, 128);
+    assert_int_equal(is_lowered(chosen(&some, 0)) + is_lowered(chosen(&some, 1)), 1);
+    assert_true(advises(&some, "With 500 samples, 100% of the multiply-adds"));
+    finish(&some);
+
+    bench none = {.policy = for_speed, .error = all_lose_a_little, .uncertainty = 2};
+    search_linears(&none, 128);
+    assert_true(is_lowered(chosen(&none, 0)) && is_lowered(chosen(&none, 1)));
+    finish(&none);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -303,6 +362,10 @@ int main(void)
         cmocka_unit_test(auto_takes_a_later_precision_only_if_it_is_surely_faster),
         cmocka_unit_test(a_fragile_layer_is_promoted_and_the_advice_gives_the_speed_that_it_cost),
         cmocka_unit_test(a_search_says_that_it_was_cut_only_if_work_was_left),
+        cmocka_unit_test(the_layer_that_fails_a_probe_is_promoted),
+        cmocka_unit_test(static_scales_that_fail_a_probe_give_way_under_either_goal),
+        cmocka_unit_test(static_scales_that_were_asked_for_stay_though_they_fail_a_probe),
+        cmocka_unit_test(few_samples_prove_what_they_can_or_leave_the_bold_plan_unproven),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
