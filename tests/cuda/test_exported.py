@@ -44,7 +44,8 @@ def test_as_exported(gpu, exported, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_as_converted(gpu, exported, tmp_path, name, precision, tolerance):
     samples = exported / name / "samples"
-    options = ("--precision", precision, "--activations", "fp16", "--device", "cpu", "--threads", 1)
+    options = ("--precision", precision, "--device", "cpu", "--threads", 1)
+    options += () if precision == "fp32" else ("--activations", "fp16")
     options += ("--goal", "size", "--max-error", 0.5)
     done = kiln.convert(tmp_path, exported / name / "model.onnx", samples, *options)
     assert done.verdict == "verified", done.stderr

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from support import graphs, kiln
 
-OPTIONS = ("--device", "cpu", "--goal", "size", "--scaling", "row", "--threads", 1)
+OPTIONS = ("--device", "cpu", "--goal", "size", "--threads", 1)
 FP32, FP16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 
 
@@ -20,6 +20,7 @@ def two_layers(activate, loudness=1.0, shows_hidden=False):
 
 def convert(folder, model, *options, name="converted"):
     """Returns the file, and the attributes of its quantised layers."""
+    options += ("--scaling", "row") if "fp8" in options else ()
     done = kiln.convert(folder, model, graphs.random_feeds(model, 16), *OPTIONS, *options, name=name)
     assert done.verdict == "verified", done.stderr
     nodes = [node for node in onnx.load(done.output).graph.node if node.op_type.startswith("QuantLinear")]

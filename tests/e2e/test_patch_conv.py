@@ -69,6 +69,8 @@ def test_uint8_chains_give_way_to_patches_where_they_lose_too_much(tmp_path):
     g.output(g.Div(x, g.ReduceMax(x)), ["batch", 64, 12, 12], name="y")
     model = g.model()
     feeds = [{"x": feed["x"] * 10 ** (i % 4)} for i, feed in enumerate(random_feeds(model, batch=1))]
-    report = kiln.convert(tmp_path, model, feeds, "--threads", 1).report
-    assert report["ops"] == {"PatchConv": 3}
-    assert report["error"] < 0.05
+    done = kiln.convert(tmp_path, model, feeds, "--goal", "size")
+    assert not done.report["plans"][0]["chosen"]
+    assert done.report["ops"] == {"PatchConv": 3}
+    quieter = [{"x": feed["x"] / 100} for feed in random_feeds(model, 4, seed=9, batch=1)]
+    assert kiln.session_error(kiln.stock_session(done.output), kiln.stock_session(model), quieter) < 0.05

@@ -118,7 +118,8 @@ def convert(folder, device):
     endpoint = f"ipc://{folder}/broker"
     broker, models = ("--broker", endpoint), {}
     options = ("--samples", folder / "samples.npz", "--device", device, "--goal", "size", "--max-error", 0.9)
-    options += ("--activations", "fp16", "--scaling", "row", "--allow-unproven")
+    options += ("--activations", "fp16", "--allow-unproven")
+    scaling = {precision: () if precision == "fp16" else ("--scaling", "row") for precision in PRECISIONS}
     with contextlib.ExitStack() as stack:
         stack.enter_context(
             background(
@@ -131,7 +132,14 @@ def convert(folder, device):
             stack.enter_context(background(folder / f"{precision}.log", "kiln", "worker", *broker, *duties))
         jobs = {
             precision: run(
-                "kiln", "submit", folder / "model.onnx", "--precision", precision, *options, *broker
+                "kiln",
+                "submit",
+                folder / "model.onnx",
+                "--precision",
+                precision,
+                *options,
+                *scaling[precision],
+                *broker,
             )
             for precision in PRECISIONS
         }

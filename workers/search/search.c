@@ -184,7 +184,7 @@ kiln_status kiln_search(const kiln_search_input *input, kiln_search_result *resu
         bool wins = true;
         status = kiln_tune(t, err);
         if (status == KILN_OK)
-            status = kiln_tuner_pass_probes(t, err);
+            status = kiln_tuner_retry(t, err);
         if (status == KILN_OK && best)
             status = is_better(t, best, &wins, err);
         best = wins ? t : best;

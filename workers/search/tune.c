@@ -93,7 +93,7 @@ static kiln_status try_plainer_schemes(kiln_tuner *t, bool *is_enough, kiln_erro
     kiln_scheme_set plain =
         kiln_schemes_select(in->policy, t->precision, in->model, KILN_USE_ALWAYS);
     *is_enough = false;
-    if (plain == t->layers.schemes || t->failed_probe)
+    if (plain == t->layers.schemes || t->is_retry)
         return KILN_OK;
     char what[80];
     snprintf(what, sizeof what, "every layer, without %s",
@@ -252,7 +252,8 @@ kiln_status kiln_tune(kiln_tuner *t, kiln_error *err)
     KILN_TRY(try_without_promoting(t, err));
     bool has_margin = !wants_margin(t, &t->boldest);
     if (!is_settled(t) || !has_margin) {
-        KILN_TRY(measure_layers(t, t->input->budget * (has_margin ? 1 : KILN_HEAVY_TAIL_SHARE), err));
+        KILN_TRY(
+            measure_layers(t, t->input->budget * (has_margin ? 1 : KILN_HEAVY_TAIL_SHARE), err));
         KILN_TRY(promote_as_far_as_worthwhile(t, err));
         return t->accepts_unproven ? KILN_OK : buy_margin(t, err);
     }

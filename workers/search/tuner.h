@@ -19,6 +19,7 @@ typedef struct {
     uint64_t deadline_ms; /* 0 for none. */
     double progress;
 
+    bool is_retry;
     const char *failed_probe; /* Once one has failed, a plan passes only if they all do. */
     bool accepts_unproven;    /* A plan passes even if only more samples could prove it. */
 
@@ -75,9 +76,9 @@ void kiln_tuner_log(const kiln_tuner *t, const char *format, ...) KILN_PRINTF(2)
 /* tune.c: from the layers' candidates, finds the boldest plan that is within budget. */
 kiln_status kiln_tune(kiln_tuner *t, kiln_error *err);
 
-/* probing.c: if the chosen plan fails a probe, replaces the tuner with one whose plan passes, if
- * there is a worthwhile one. */
-kiln_status kiln_tuner_pass_probes(kiln_tuner *t, kiln_error *err);
+/* retry.c: after kiln_tune, replaces the tuner with one whose plan passes the probes, or gains more
+ * through the schemes in reserve, if there is one. */
+kiln_status kiln_tuner_retry(kiln_tuner *t, kiln_error *err);
 
 /* speed.c: marks each class of layer that the model is faster without. */
 kiln_status kiln_tuner_find_slow_layers(kiln_tuner *t, kiln_error *err);
