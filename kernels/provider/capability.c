@@ -113,8 +113,12 @@ static bool declines(const candidate *c)
     return provider->declines_node(&c->spec, inputs);
 }
 
-static OrtStatus *consider(const OrtNode *node, kiln_bytes model, OrtEpGraphSupportInfo *support)
+typedef enum { LEFT, TAKEN_ALONE, MAY_JOIN } decision;
+
+static OrtStatus *consider(const OrtNode *node, kiln_bytes model, OrtEpGraphSupportInfo *support,
+                           decision *made)
 {
+    *made = LEFT;
     const char *domain;
     const OrtKernelDef *kernel = NULL;
     candidate c;
@@ -128,11 +132,43 @@ static OrtStatus *consider(const OrtNode *node, kiln_bytes model, OrtEpGraphSupp
     kiln_claim claim = {.is_taken = !declines(&c)};
     claim.calls = claim.is_taken;
     KILN_ORT_TRY(kiln_ort->GetValueInfoName(c.outputs[0], &claim.output));
+    const kiln_grouping *grouping = kiln_this_provider.grouping;
     if (claim.is_taken)
-        KILN_ORT_TRY(kiln_ort_ep->EpGraphSupportInfo_AddSingleNode(support, node));
+        *made = grouping && grouping->joins(&c.spec) ? MAY_JOIN : TAKEN_ALONE;
     if (this_thread.hear)
         this_thread.hear(this_thread.context, &claim);
     return NULL;
+}
+
+static OrtStatus *take(const OrtNode *const *nodes, size_t count, OrtEpGraphSupportInfo *support)
+{
+    if (count <= 1)
+        return count ? kiln_ort_ep->EpGraphSupportInfo_AddSingleNode(support, nodes[0]) : NULL;
+    OrtNodeFusionOptions options = {.ort_version_supported = ORT_API_VERSION,
+                                    .drop_constant_initializers = true};
+    return kiln_ort_ep->EpGraphSupportInfo_AddNodesToFuse(support, nodes, count, &options);
+}
+
+/* The nodes are in topological order, so any run of them can be one. A subgraph's stay apart, since
+ * their constants may belong to the graph around it. */
+static OrtStatus *take_fused_nodes(const OrtGraph *graph, const OrtNode *const *nodes, size_t count,
+                                   kiln_bytes model, OrtEpGraphSupportInfo *support)
+{
+    const OrtNode *parent;
+    KILN_ORT_TRY(kiln_ort->Graph_GetParentNode(graph, &parent));
+    size_t waiting = 0; /* So many nodes just before this one may join it. */
+    for (size_t i = 0; i < count; i++) {
+        decision made;
+        KILN_ORT_TRY(consider(nodes[i], model, support, &made));
+        if (made != MAY_JOIN || parent || waiting == KILN_MAX_GROUP_NODES) {
+            KILN_ORT_TRY(take(nodes + i - waiting, waiting, support));
+            waiting = 0;
+        }
+        if (made == TAKEN_ALONE)
+            KILN_ORT_TRY(take(nodes + i, 1, support));
+        waiting += made == MAY_JOIN;
+    }
+    return take(nodes + count - waiting, waiting, support);
 }
 
 /* The model's file, or nothing if it came from memory. */
@@ -159,8 +195,8 @@ OrtStatus *kiln_claim_nodes(OrtEp *ep, const OrtGraph *graph, OrtEpGraphSupportI
 
     kiln_bytes model = map_model(graph);
     OrtStatus *status = kiln_ort->Graph_GetNodes(graph, nodes, count);
-    for (size_t i = 0; i < count && !status; i++)
-        status = consider(nodes[i], model, support);
+    if (!status)
+        status = take_fused_nodes(graph, nodes, count, model, support);
     if (!status && kiln_this_provider.claim_standard_nodes)
         status = kiln_this_provider.claim_standard_nodes(kiln_provider_session(ep), graph, nodes,
                                                          count, support);

@@ -22,6 +22,9 @@
 #define KILN_OPTION_TUNING "tuning"
 #define KILN_OPTION_AUTOTUNE "autotune"
 
+/* A file that each run fills with the time and the path of its kernels and GEMMs. */
+#define KILN_OPTION_PROFILE "profile"
+
 #define KILN_EXPORT __attribute__((visibility("default")))
 
 enum { KILN_PROVIDER_ABI = 2, KILN_DEVICE_DESCRIPTION_BYTES = 256 };

@@ -72,6 +72,8 @@ static OrtStatus *create_provider(OrtEpFactory *base, const OrtHardwareDevice *c
                          .GetCapability = kiln_claim_nodes,
                          .GetKernelRegistry = provider_registry};
     self->registry = ((factory *)base)->registry;
+    if (kiln_this_provider.grouping)
+        kiln_groups_extend_ep(&self->base);
     if (kiln_this_provider.extend_ep)
         kiln_this_provider.extend_ep(&self->base);
     *created = &self->base;

@@ -145,6 +145,16 @@ static void parallel_for(const kiln_call *call, kiln_task *task, void *context, 
         task(context, i);
 }
 
+OrtStatus *kiln_call_kernel(const kiln_kernel *kernel, kiln_call call)
+{
+    atomic_fetch_add_explicit(&calls[call.spec->family], 1, memory_order_relaxed);
+    if (kiln_tensor_count(&call.outputs[0]) == 0)
+        return NULL;
+    kiln_error err;
+    call.parallel_for = parallel_for;
+    return kiln_ort_status(kernel->run(&call, &err), &err);
+}
+
 static OrtStatus *compute(OrtKernelImpl *base, OrtKernelContext *context)
 {
     fused_node *node = (fused_node *)base;
@@ -156,18 +166,12 @@ static OrtStatus *compute(OrtKernelImpl *base, OrtKernelContext *context)
     size_t output_count = family->output_count(&node->spec);
     for (size_t i = 0; i < output_count; i++)
         KILN_ORT_TRY(kiln_ort_output(context, i, &outputs[i]));
-
-    atomic_fetch_add_explicit(&calls[node->spec.family], 1, memory_order_relaxed);
-    if (kiln_tensor_count(&outputs[0]) == 0)
-        return NULL;
-    kiln_call call = {.spec = &node->spec,
-                      .inputs = inputs,
-                      .outputs = outputs,
-                      .session = node->session,
-                      .state = node->state,
-                      .parallel_for = parallel_for,
-                      .runtime = context};
-    return kiln_ort_status(node->kernel->run(&call, &err), &err);
+    return kiln_call_kernel(node->kernel, (kiln_call){.spec = &node->spec,
+                                                      .inputs = inputs,
+                                                      .outputs = outputs,
+                                                      .session = node->session,
+                                                      .state = node->state,
+                                                      .runtime = context});
 }
 
 static void release(OrtKernelImpl *base)

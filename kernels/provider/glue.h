@@ -4,7 +4,8 @@
 
 #include "kernels/provider/provider.h"
 
-enum { KILN_BODY_TEXT_BYTES = 17 };
+/* A group's tensors last as long as its run, so it is kept short. */
+enum { KILN_BODY_TEXT_BYTES = 17, KILN_MAX_GROUP_NODES = 8 };
 
 /* attributes.c. Both fill in the fields of `spec`, whose family is set, and return false unless
  * they describe a valid variant. The first also refuses any attribute that it does not know, and
@@ -21,5 +22,11 @@ OrtStatus *kiln_claim_nodes(OrtEp *ep, const OrtGraph *graph, OrtEpGraphSupportI
 
 /* fused.c. */
 OrtStatus *kiln_add_fused_kernels(OrtKernelRegistry *registry);
+
+/* Counts a call, whose outputs are allocated, and makes it unless they are empty. */
+OrtStatus *kiln_call_kernel(const kiln_kernel *kernel, kiln_call call);
+
+/* groups.c. Sets the functions with which the runtime compiles a group of nodes. */
+void kiln_groups_extend_ep(OrtEp *ep);
 
 #endif

@@ -22,6 +22,7 @@ typedef struct kiln_call {
     void (*parallel_for)(const struct kiln_call *call, kiln_task *task, void *context,
                          size_t count);
     void *runtime; /* The OrtKernelContext. */
+    void *group;   /* From kiln_grouping's `begin`, or NULL for a node that runs alone. */
 } kiln_call;
 
 /* A provider's kernel for one family. It gets the variants for which kiln_op_has_kernel says yes.
@@ -40,5 +41,23 @@ typedef struct {
     /* Optional. Frees what `state` holds. */
     void (*release)(void *session, void *state);
 } kiln_kernel;
+
+/* How a provider runs neighbouring fused nodes as one. Each still goes through its kernel, in
+ * order, but the tensors between them are the provider's own, so it may leave work for a later
+ * node. */
+typedef struct {
+    bool (*joins)(const kiln_op_spec *spec);
+
+    /* Points a constant at a copy on the device, and frees such a copy. */
+    kiln_status (*keep)(void *session, kiln_tensor *constant, kiln_error *err);
+    void (*drop)(void *session, void *data);
+
+    /* Around one run of a group. */
+    void *(*begin)(void *session);
+    kiln_status (*end)(void *session, void *group, kiln_error *err);
+
+    /* Gives data, until `end`, to a tensor that stays within the group. */
+    void (*allocate)(void *group, kiln_tensor *tensor, size_t reader_count);
+} kiln_grouping;
 
 #endif

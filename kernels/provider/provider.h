@@ -28,6 +28,8 @@ typedef struct {
 
     /* The rest may be NULL. */
 
+    const kiln_grouping *grouping;
+
     /* Is the runtime faster at a whole family, on this machine? */
     bool (*declines)(kiln_family family);
 

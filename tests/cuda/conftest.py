@@ -1,6 +1,7 @@
 """The CUDA provider on the emulated GPU, inside a real ONNX Runtime."""
 
 import ctypes
+import gc
 import json
 
 import onnx
@@ -18,11 +19,11 @@ class State(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             *("architecture", "memory_bytes", "launch_error"),
-            *("has_no_algorithms", "has_wrong_products", "extra_cards", "allocated_bytes", "allocations"),
+            *("has_no_algorithms", "has_wrong_gemms", "extra_cards", "allocated_bytes", "allocations"),
             *(
                 "launches",
-                "products",
-                "wide_products",
+                "gemms",
+                "wide_gemms",
                 "waits",
                 "last_algorithm",
                 "clock_us",
@@ -36,12 +37,24 @@ class EmulatedGpu:
     path = LIBRARY
 
     def __init__(self):
-        ort.register_execution_provider_library("KilnEmulated", str(LIBRARY))
-        self.devices = [device for device in ort.get_ep_devices() if "KilnCuda" in device.ep_name]
+        self.register()
         self.library = ctypes.CDLL(str(LIBRARY))
         self.library.kiln_provider_last_run.restype = ctypes.c_char_p
         self.library.kiln_provider_calls.restype = ctypes.c_uint64
         self.state = State.in_dll(self.library, "kiln_emulated")
+
+    def register(self):
+        ort.register_execution_provider_library("KilnEmulated", str(LIBRARY))
+        self.devices = [device for device in ort.get_ep_devices() if "KilnCuda" in device.ep_name]
+
+    def become(self, architecture):
+        """The provider asks what the card is when it starts it, so no session may be open."""
+        if self.state.architecture != architecture:
+            gc.collect()
+            ort.unregister_execution_provider_library("KilnEmulated")
+            self.state.architecture = architecture
+            self.register()
+        return self
 
     def session(self, model, **provider_options):
         options = kiln.session_options()
@@ -73,3 +86,9 @@ class EmulatedGpu:
 @pytest.fixture(scope="session")
 def gpu():
     return EmulatedGpu()
+
+
+@pytest.fixture
+def gpu_as(gpu):
+    yield gpu.become
+    gpu.become(0)

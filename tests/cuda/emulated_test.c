@@ -41,14 +41,36 @@ static kiln_status end(void)
     return status;
 }
 
+static char paths[256];
+
+static kiln_status check(int index, int count)
+{
+    kiln_buffer text = {0};
+    kiln_status status = kiln_cuda_check(index, count, NULL, &text, &test_error);
+    snprintf(paths, sizeof paths, "%s", kiln_buffer_text(&text));
+    kiln_buffer_free(&text);
+    return status;
+}
+
 /* KILN_CHECK_ROUNDS=30 gives all the cases that a card gets. */
 TEST(every_kernel_matches_its_reference)
 {
     const char *asked = getenv("KILN_CHECK_ROUNDS");
     int rounds = asked ? (int)strtol(asked, NULL, 10) : 4;
     kiln_emulated.architecture = 90;
-    expect_ok(kiln_cuda_check(0, rounds * KILN_CUDA_CHECK_ROUND, &test_error));
+    expect_ok(check(0, rounds * KILN_CUDA_CHECK_ROUND));
     assert_int_equal(kiln_emulated.allocated_bytes, 0);
+    assert_memory_equal(paths, "0 GEMMs on the fallback", 23);
+    assert_non_null(strstr(paths, "int8 float8"));
+}
+
+TEST(the_check_fails_a_library_that_refuses_every_gemm)
+{
+    kiln_emulated.architecture = 90;
+    kiln_emulated.has_no_algorithms = true;
+    kiln_status status = check(0, 6);
+    kiln_emulated.has_no_algorithms = false;
+    expect_error(status, KILN_ERR_UNAVAILABLE, "refuses every float32 GEMM");
 }
 
 /* Only the products differ from card to card. */
@@ -89,12 +111,11 @@ TEST(the_check_reports_a_wrong_result_and_a_device_error)
     expect_error(end(), KILN_ERR_INTERNAL, "nan, not 1");
 
     kiln_emulated.launch_error = cudaErrorIllegalAddress;
-    expect_error(kiln_cuda_check(0, KILN_CUDA_CHECK_ROUND, &test_error), KILN_ERR_RUNTIME,
-                 "illegal memory access");
+    expect_error(check(0, KILN_CUDA_CHECK_ROUND), KILN_ERR_RUNTIME, "illegal memory access");
     kiln_emulated.launch_error = 0;
     kiln_emulated.architecture = 75;
-    expect_error(kiln_cuda_check(0, 1, &test_error), KILN_ERR_UNAVAILABLE, "needs sm_80");
-    expect_error(kiln_cuda_check(1, 1, &test_error), KILN_ERR_UNAVAILABLE, "no GPU 1");
+    expect_error(check(0, 1), KILN_ERR_UNAVAILABLE, "needs sm_80");
+    expect_error(check(1, 1), KILN_ERR_UNAVAILABLE, "no GPU 1");
 }
 
 static kiln_gemm product_of_ones(kiln_dtype dtype, int64_t rows, int64_t columns, int64_t depth)
@@ -238,9 +259,9 @@ TEST(a_deep_gradient_is_carried_past_int32)
 /* Returns how many products it took. */
 static int64_t multiply_once(void)
 {
-    int64_t before = kiln_emulated.products;
+    int64_t before = kiln_emulated.gemms;
     assert_true(is_accepted(product_of_ones(KILN_FLOAT16, 3, 8, 8)));
-    return kiln_emulated.products - before;
+    return kiln_emulated.gemms - before;
 }
 
 TEST(tuning_finds_the_fastest_and_keeps_it_for_that_card)
@@ -275,6 +296,26 @@ TEST(memory_is_reused_and_given_back_when_it_runs_short)
     assert_null(kiln_work_scratch(&work, 1 << 20));
     expect_error(end(), KILN_ERR_FULL, "out of memory");
     kiln_emulated.memory_bytes = limit;
+}
+
+TEST(the_memory_cache_is_bounded_and_keeps_what_a_run_repeats)
+{
+    enum { LARGEST = 8 << 20 };
+    begin(80, 0);
+    int64_t before = kiln_emulated.allocated_bytes;
+    for (size_t size_bytes = LARGEST / 8; size_bytes <= LARGEST; size_bytes += LARGEST / 64)
+        kiln_work_release(&work, kiln_work_allocate(&work, size_bytes));
+    assert_true(kiln_emulated.allocated_bytes - before <=
+                KILN_MEMORY_CACHE_SLACK_BYTES + 3 * LARGEST);
+
+    int64_t allocations = 0;
+    for (int run = 0; run < 3; run++) {
+        allocations = kiln_emulated.allocations;
+        for (size_t size_bytes = 1024; size_bytes <= LARGEST; size_bytes *= 2)
+            kiln_work_release(&work, kiln_work_allocate(&work, size_bytes));
+    }
+    assert_int_equal(kiln_emulated.allocations, allocations);
+    expect_ok(end());
 }
 
 static void touch_device_memory(void)
@@ -325,6 +366,8 @@ int main(void)
         cmocka_unit_test(a_deep_gradient_is_carried_past_int32),
         cmocka_unit_test(tuning_finds_the_fastest_and_keeps_it_for_that_card),
         cmocka_unit_test(memory_is_reused_and_given_back_when_it_runs_short),
+        cmocka_unit_test(the_memory_cache_is_bounded_and_keeps_what_a_run_repeats),
+        cmocka_unit_test(the_check_fails_a_library_that_refuses_every_gemm),
         cmocka_unit_test(host_and_device_cannot_touch_each_others_memory),
     };
     return cmocka_run_group_tests_name("emulated GPU", tests, NULL, NULL);

@@ -35,11 +35,12 @@ __attribute__((constructor)) static void start_broken(void)
     break_card();
 }
 
-kiln_status wrapped_check(int index, int count, kiln_error *err)
+kiln_status wrapped_check(int index, int count, kiln_check_listener *on_failure, kiln_buffer *paths,
+                          kiln_error *err)
 {
     kiln_emulated = sound;
-    kiln_emulated.has_wrong_products = has_fault("wrong");
-    kiln_status status = real_check(index, count, err);
+    kiln_emulated.has_wrong_gemms = has_fault("wrong");
+    kiln_status status = real_check(index, count, on_failure, paths, err);
     break_card();
     return status;
 }

@@ -90,8 +90,9 @@ int main(int argc, char **argv)
     kiln_error err;
     kiln_status status = kiln_gpu_open(0, &gpu, &err);
     if (status == KILN_OK)
-        status =
-            checks ? kiln_cuda_check(0, 30 * KILN_CUDA_CHECK_ROUND, &err) : time_stack(gpu, &err);
+        status = checks
+                     ? kiln_cuda_check(0, 30 * KILN_CUDA_CHECK_ROUND, NULL, &(kiln_buffer){0}, &err)
+                     : time_stack(gpu, &err);
     kiln_gpu_close(gpu);
     if (status == KILN_OK)
         return 0;

@@ -125,34 +125,70 @@ def test_converted_model_stays_on_the_device(gpu, tmp_path, build, precision, to
     assert kiln.relative_l2(outputs, kiln.stock_session(done.output).run(None, feeds[0])) < tolerance
 
 
-# Each kernel is a pass over memory, and so is a product that leaves 32-bit sums. Beside its four
-# products, a layer has attention and two norms. fp16 adds GELU. fp8 quantises twice, with GELU on the
-# way. int8 has a kernel on each side of each product.
+def pre_norm(layers):
+    g = graphs.Graph()
+    _, _, x = embed(g)
+    for _ in range(layers):
+        x = g.Add(g.self_attention(g.layer_norm(x, WIDTH), WIDTH, HEADS), x)
+        x = g.Add(feed_forward(g, g.layer_norm(x, WIDTH), g.gelu), x)
+    g.output(g.layer_norm(x, WIDTH), ["batch", "length", WIDTH], name="y")
+    return g.model(), TOKENS
+
+
+# Each kernel is a pass over memory, and so is a GEMM that leaves 32-bit sums. Beside its four GEMMs, a
+# layer has attention and two norms. fp16 adds GELU. fp8 quantises twice, with GELU on the way. int8 has
+# one kernel after each GEMM, and one after attention; so has fp8 where the card cannot scale by rows.
 @pytest.mark.parametrize(
-    ("precision", "kernels", "wide_products", "tolerance"),
-    [("fp16", 4, 0, 3e-3), ("fp8", 5, 0, 5e-2), ("int8", 11, 4, 2e-2)],
+    ("build", "flags", "architecture", "kernels", "wide_gemms", "tolerance"),
+    [
+        (bert, "--precision fp16", 90, 4, 0, 3e-3),
+        (bert, "--precision fp8 --scaling row", 90, 5, 0, 5e-2),
+        (bert, "--precision fp8 --scaling row", 89, 6, 4, 5e-2),
+        (bert, "--precision int8 --scaling row", 90, 6, 4, 2e-2),
+        (bert, "--precision int8 --scaling row-affine --rotate on --smooth on", 90, 6, 4, 2e-2),
+        (pre_norm, "--precision int8 --scaling row", 90, 6, 4, 2e-2),
+    ],
 )
-def test_a_transformer_layer_takes_no_needless_pass(
-    gpu, tmp_path, precision, kernels, wide_products, tolerance
+def test_a_transformer_layer_takes_ten_launches_at_most(
+    gpu_as, tmp_path, build, flags, architecture, kernels, wide_gemms, tolerance
 ):
-    options = ("--precision", precision, "--activations", "fp16", "--scaling", "row", "--device", "cpu")
-    fields = ("launches", "products", "wide_products")
+    options = (*flags.split(), "--activations", "fp16", "--device", "cpu", "--goal", "size")
+    fields = ("launches", "gemms", "wide_gemms")
 
     def cost_of(layers):
-        model, feeds = bert(layers)
-        done = kiln.convert(
-            tmp_path, model, feeds, *options, "--goal", "size", "--max-error", "0.5", name=f"{layers}"
-        )
+        model, feeds = build(layers)
+        done = kiln.convert(tmp_path, model, feeds, *options, "--max-error", "0.5", name=f"{layers}")
         assert done.verdict == "verified", done.stderr
+        gpu = gpu_as(architecture)
         session = gpu.session(done.output)
         wanted = kiln.stock_session(done.output).run(None, feeds[0])
         assert kiln.relative_l2(session.run(None, feeds[0]), wanted) < tolerance
         before = np.array([getattr(gpu.state, field) for field in fields])
         session.run(None, feeds[0])
-        assert gpu.last_run()["slow_paths"] == []
+        assert len(gpu.last_run()["slow_paths"]) == (architecture != 90)
         return [getattr(gpu.state, field) for field in fields] - before
 
-    assert list(cost_of(2) - cost_of(1)) == [kernels, 4, wide_products]
+    assert list(cost_of(2) - cost_of(1)) == [kernels, 4, wide_gemms]
+
+
+def test_a_profile_names_each_kernel_and_the_path_of_each_gemm(gpu, tmp_path):
+    def profile(model, feed):
+        gpu.session(model, profile=str(tmp_path / "profile.json")).run(None, feed)
+        return {row["name"]: row for row in json.loads((tmp_path / "profile.json").read_text())}
+
+    g = graphs.Graph()
+    g.output(g.Softmax(g.MatMul(g.input("x", [3, 8]), g.weight(8, 5))), [3, 5])
+    feed = {"x": np.ones((3, 8), np.float32)}
+    rows = profile(g.model(), feed)
+    assert list(rows) == ["GEMM float32>float32 1x3x5x8", "reduce"] and rows["reduce"]["calls"] == 1
+    assert rows["GEMM float32>float32 1x3x5x8"]["path"].startswith("cuBLASLt algorithm 0")
+
+    gpu.state.has_no_algorithms = 1
+    try:
+        rows = profile(g.model(), feed)
+    finally:
+        gpu.state.has_no_algorithms = 0
+    assert rows["GEMM float32>float32 1x3x5x8"]["path"] == "refused by cuBLASLt" and "plain_gemm" in rows
 
 
 def test_what_falls_back_is_listed(gpu):

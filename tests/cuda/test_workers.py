@@ -71,7 +71,7 @@ if (folder / "tuning.json").exists():
     shutil.copy(folder / "tuning.json", choices)
 gpu, model = EmulatedGpu(), graphs.mlp((8, 8))
 gpu.session(model, tuning=str(choices), autotune=repeats).run(None, graphs.random_feeds(model, 1)[0])
-print(gpu.state.last_algorithm, gpu.state.products)
+print(gpu.state.last_algorithm, gpu.state.gemms)
 """
 
 

@@ -45,6 +45,7 @@ void kiln_check_linear(kiln_trial *trial);
 void kiln_check_quant_linear(kiln_trial *trial);
 void kiln_check_halves(kiln_trial *trial);
 void kiln_check_norm(kiln_trial *trial);
+void kiln_check_group(kiln_trial *trial);
 void kiln_check_attention(kiln_trial *trial);
 void kiln_check_conv(kiln_trial *trial);
 void kiln_check_quant_conv(kiln_trial *trial);

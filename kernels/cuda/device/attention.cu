@@ -40,30 +40,46 @@ DEVICE attention_block find_block(const kiln_attention_params &p, int64_t index,
     return b;
 }
 
+/* One query's part of a mask, wherever it lies. Keys from `last` on share an element. */
+template <typename T> struct mask_row {
+    const T *data;
+    int first_key, last;
+
+    __device__ __forceinline__ T at(int key) const
+    {
+        return data[KILN_MIN(key, last) - first_key];
+    }
+};
+
+template <typename T>
+DEVICE mask_row<T> mask_in_memory(const T *mask, const kiln_attention_strides &strides,
+                                  int64_t start, const attention_block &b, int query)
+{
+    return {mask ? mask + start + KILN_MIN(query, b.queries - 1) * strides.row : nullptr, 0,
+            strides.column ? b.keys - 1 : 0};
+}
+
 /* Turns one query's dot products into scores. `key_of` gives the key of each. */
 template <int Count, typename KeyOf>
 DEVICE void score(const kiln_attention_params &p, const attention_block &b, int query,
-                  float (&scores)[Count], KeyOf key_of)
+                  mask_row<uint8_t> keep, mask_row<float> mask, float (&scores)[Count],
+                  KeyOf key_of)
 {
     query = KILN_MIN(query, b.queries - 1);
     int last_key = b.keys - 1;
     EACH_UNROLLED (i, Count)
         scores[i] *= p.spec.scale;
     if (p.keep) {
-        const uint8_t *row = p.keep + b.keep + query * p.shape.keep.row;
-        int last = p.shape.keep.column ? last_key : 0;
         EACH_UNROLLED (i, Count)
-            scores[i] = row[KILN_MIN(key_of(i), last)] ? scores[i] : p.spec.fill;
+            scores[i] = keep.at(key_of(i)) ? scores[i] : p.spec.fill;
     }
     if (p.spec.causal) {
         EACH_UNROLLED (i, Count)
             scores[i] = key_of(i) > query + b.keys - b.queries ? p.spec.fill : scores[i];
     }
     if (p.mask) {
-        const float *row = p.mask + b.mask + query * p.shape.mask.row;
-        int last = p.shape.mask.column ? last_key : 0;
         EACH_UNROLLED (i, Count)
-            scores[i] += row[KILN_MIN(key_of(i), last)];
+            scores[i] += mask.at(key_of(i));
     }
     if (key_of(Count - 1) > last_key) {
         EACH_UNROLLED (i, Count)
@@ -124,6 +140,45 @@ DEVICE void fetch_rows(narrow_row<Size> *to, const void *tensor, int64_t start, 
     }
 }
 
+DEVICE void stage_element(float *to, const float *from)
+{
+    copy_word_async(to, from);
+}
+
+DEVICE void stage_element(uint8_t *to, const uint8_t *from)
+{
+    *to = *from;
+}
+
+/* A mask's part for a block's queries and one tile of keys, in shared memory, so that no warp waits
+ * for it between its matrix multiplications. A padding mask has one row for all the queries. */
+template <typename T, int Rows> struct mask_tile {
+    using row_type = T[KEY_TILE + 8];
+    row_type *rows;
+
+    static __host__ __device__ size_t size_bytes(const T *mask, const kiln_attention_strides &s)
+    {
+        return mask ? KILN_ROUND_UP((s.row ? Rows : 1) * sizeof(row_type), 16) : 0;
+    }
+
+    __device__ __forceinline__ void fetch(const T *mask, const kiln_attention_strides &strides,
+                                          int64_t start, const attention_block &b, int first_key)
+    {
+        int column = threadIdx.x % KEY_TILE, count = !mask ? 0 : strides.row ? Rows : 1;
+#pragma unroll 4
+        for (int row = threadIdx.x / KEY_TILE; row < count; row += MMA_THREADS / KEY_TILE) {
+            mask_row<T> from = mask_in_memory(mask, strides, start, b, b.first_query + row);
+            stage_element(&rows[row][column], from.data + KILN_MIN(first_key + column, from.last));
+        }
+    }
+
+    __device__ __forceinline__ mask_row<T> row(const kiln_attention_strides &strides, int index,
+                                               int first_key) const
+    {
+        return {rows[strides.row ? index : 0], first_key, INT32_MAX};
+    }
+};
+
 /* A lane holds, of each 16×8 tile of sums, rows lane/4 and lane/4 + 8 and columns 2·(lane%4) and
  * the next. Two such tiles side by side are laid out just as a left operand, so the weights go
  * from one product to the next without leaving their registers. */
@@ -132,6 +187,8 @@ template <bool Bf16, int Size, int Tiles> struct warp_attention {
     float scores[Tiles][KEY_TILE / 8][4];
     float y[Tiles][Size / 8][4] = {};
     running_softmax<4> softmax[Tiles][2];
+    mask_tile<uint8_t, 64 * Tiles> keep;
+    mask_tile<float, 64 * Tiles> mask;
     int lane = threadIdx.x % WARP, first_row = threadIdx.x / WARP * 16 * Tiles;
 
     __device__ __forceinline__ void load_queries(const narrow_row<Size> *rows)
@@ -167,7 +224,9 @@ template <bool Bf16, int Size, int Tiles> struct warp_attention {
                 float row[KEY_TILE / 4];
                 EACH_UNROLLED (i, KEY_TILE / 4)
                     row[i] = scores[tile][i / 2][2 * lower + i % 2];
-                score(p, b, b.first_query + first_row + 16 * tile + 8 * lower + lane / 4, row,
+                int index = first_row + 16 * tile + 8 * lower + lane / 4;
+                score(p, b, b.first_query + index, keep.row(p.shape.keep, index, first_key),
+                      mask.row(p.shape.mask, index, first_key), row,
                       [=](int i) { return key + i / 2 * 8 + i % 2; });
                 float shrink = softmax[tile][lower].weigh(row);
                 EACH_UNROLLED (i, KEY_TILE / 4)
@@ -199,28 +258,44 @@ template <bool Bf16, int Size, int Tiles> struct warp_attention {
         }
     }
 
-    __device__ __forceinline__ void store(const kiln_attention_params &p, const attention_block &b)
+    __device__ __forceinline__ void finish(const kiln_attention_params &p, const attention_block &b,
+                                           narrow_row<Size> *rows)
     {
         EACH_UNROLLED (tile, Tiles) {
             EACH_UNROLLED (lower, 2) {
                 float factor = softmax[tile][lower].final_factor(p, b);
-                int query = b.first_query + first_row + 16 * tile + 8 * lower + lane / 4;
-                uint32_t *row = (uint32_t *)p.y + (b.y + query * p.shape.y.row) / 2 + lane % 4;
+                auto *row = (uint32_t *)rows[first_row + 16 * tile + 8 * lower + lane / 4];
                 EACH_UNROLLED (d, Size / 8)
-                    if (query < b.queries && 8 * d < p.spec.value_size)
-                        row[4 * d] = narrow_pair<Bf16>(y[tile][d][2 * lower] * factor,
-                                                       y[tile][d][2 * lower + 1] * factor);
+                    row[4 * d + lane % 4] = narrow_pair<Bf16>(y[tile][d][2 * lower] * factor,
+                                                              y[tile][d][2 * lower + 1] * factor);
             }
         }
     }
 };
+
+/* The results pass through shared memory, so that each thread stores 16 bytes of a row. */
+template <int Size, int Rows>
+DEVICE void store_rows(const kiln_attention_params &p, const attention_block &b,
+                       const narrow_row<Size> *rows)
+{
+    using vector = packed<uint32_t, 4>;
+    constexpr int THREADS_A_ROW = Size / 8;
+    int column = threadIdx.x % THREADS_A_ROW * 8;
+#pragma unroll
+    for (int i = 0; i < Rows; i += MMA_THREADS / THREADS_A_ROW) {
+        int row = i + threadIdx.x / THREADS_A_ROW, query = b.first_query + row;
+        if (query < b.queries && column < p.spec.value_size)
+            *(vector *)((uint16_t *)p.y + b.y + query * p.shape.y.row + column) =
+                *(const vector *)&rows[row][column];
+    }
+}
 
 /* With one tile, a warp keeps its queries in registers, and they only pass through the keys' room.
  * With two, that would spill, so they have rows of their own and are loaded for each tile of keys.
  */
 template <int Tiles> constexpr int OWN_QUERY_ROWS = Tiles > 1 ? 64 * Tiles : 0;
 
-/* Values arrive while keys are multiplied, and the next keys while values are. */
+/* Values and masks arrive while keys are multiplied, and the next keys while values are. */
 template <bool Bf16, int Size, int Tiles>
 __global__ void __launch_bounds__(MMA_THREADS)
     kiln_attention_mma(const __grid_constant__ kiln_attention_params p)
@@ -234,6 +309,9 @@ __global__ void __launch_bounds__(MMA_THREADS)
                                        p.spec.head_size);
     };
     warp_attention<Bf16, Size, Tiles> warp;
+    auto *masks = (char *)(values + KEY_TILE);
+    warp.mask.rows = (decltype(warp.mask.rows))masks;
+    warp.keep.rows = (decltype(warp.keep.rows))(masks + warp.mask.size_bytes(p.mask, p.shape.mask));
 
     fetch_rows<Size, 64 * Tiles>(queries, p.q, b.q, p.shape.q.row, b.first_query, b.queries,
                                  p.spec.head_size);
@@ -249,6 +327,8 @@ __global__ void __launch_bounds__(MMA_THREADS)
         __syncthreads();
         fetch_rows<Size, KEY_TILE>(values, p.v, b.v, p.shape.v.row, first, b.keys,
                                    p.spec.value_size);
+        warp.mask.fetch(p.mask, p.shape.mask, b.mask, b, first);
+        warp.keep.fetch(p.keep, p.shape.keep, b.keep, b, first);
         if (Tiles > 1)
             warp.load_queries(queries);
         warp.multiply_keys(keys);
@@ -258,17 +338,23 @@ __global__ void __launch_bounds__(MMA_THREADS)
         warp.weigh(p, b, first);
         warp.multiply_values(values);
     }
-    warp.store(p, b);
+    __syncthreads();
+    warp.finish(p, b, queries);
+    __syncthreads();
+    store_rows<Size, 64 * Tiles>(p, b, queries);
 }
 
 template <int Size, int Tiles>
 static void start_mma(kiln_work *work, const kiln_attention_params &p)
 {
-    launch(work,
+    size_t shared_bytes = (OWN_QUERY_ROWS<Tiles> + 2 * KEY_TILE) * sizeof(narrow_row<Size>) +
+                          mask_tile<float, 64 * Tiles>::size_bytes(p.mask, p.shape.mask) +
+                          mask_tile<uint8_t, 64 * Tiles>::size_bytes(p.keep, p.shape.keep);
+    launch(work, "attention_mma",
            p.spec.dtype == KILN_BFLOAT16 ? kiln_attention_mma<true, Size, Tiles>
                                          : kiln_attention_mma<false, Size, Tiles>,
            (int64_t)(p.shape.batch * p.spec.heads * KILN_CEIL_DIV(p.shape.queries, 64 * Tiles)),
-           MMA_THREADS, (OWN_QUERY_ROWS<Tiles> + 2 * KEY_TILE) * sizeof(narrow_row<Size>), p);
+           MMA_THREADS, shared_bytes, p);
 }
 
 /* Any type and size, in fp32. A block makes 64 queries by 64 columns of y, a thread 4 by 4. */
@@ -320,7 +406,9 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
         }
 
         EACH_OF_FOUR (i) {
-            score(p, b, b.first_query + row + i, scores[i],
+            int query = b.first_query + row + i;
+            score(p, b, query, mask_in_memory(p.keep, p.shape.keep, b.keep, b, query),
+                  mask_in_memory(p.mask, p.shape.mask, b.mask, b, query), scores[i],
                   [=](int j) { return first + lane + TILE_LANES * j; });
             float shrink = softmax[i].weigh(scores[i]);
             EACH_OF_FOUR (j) {
@@ -374,7 +462,7 @@ bool kiln_device_attention(kiln_work *work, const kiln_attention_params *params)
     else if (on_tensor_cores)
         start_mma<128, 1>(work, p);
     else
-        launch(work, kiln_attention_fp32,
+        launch(work, "attention_fp32", kiln_attention_fp32,
                (int64_t)(p.shape.batch * p.spec.heads * KILN_CEIL_DIV(p.shape.queries, TILE) *
                          KILN_CEIL_DIV(p.spec.value_size, TILE)),
                BLOCK_THREADS, 2 * TILE * sizeof(quad_row), p);

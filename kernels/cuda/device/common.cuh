@@ -16,6 +16,7 @@
 
 extern "C" {
 #include "kernels/cuda/device/kernels.h"
+#include "kernels/cuda/runtime/profile.h"
 }
 
 #define DEVICE static __device__ __forceinline__
@@ -27,24 +28,29 @@ extern "C" {
 constexpr int WARP = 32, BLOCK_THREADS = 256;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
+/* `name` is for the profile. */
 template <typename Params>
-void launch(kiln_work *work, void (*kernel)(Params), int64_t blocks, int threads,
+void launch(kiln_work *work, const char *name, void (*kernel)(Params), int64_t blocks, int threads,
             size_t shared_bytes, const Params &params)
 {
     if (blocks > INT32_MAX)
         kiln_work_fail(work, KILN_ERR_LIMIT, "a tensor is too large for one GPU kernel");
-    if (blocks > 0 && kiln_work_ok(work))
-        kiln_work_check(work,
-                        start_kernel(kernel, dim3((unsigned)blocks), (unsigned)threads,
-                                     shared_bytes, work->stream, params),
-                        "start a kernel");
+    if (blocks <= 0 || !kiln_work_ok(work))
+        return;
+    kiln_profile_start(work);
+    kiln_work_check(work,
+                    start_kernel(kernel, dim3((unsigned)blocks), (unsigned)threads, shared_bytes,
+                                 work->stream, params),
+                    "start a kernel");
+    kiln_profile_stop(work, name, "kernel");
 }
 
 /* One thread for each of `count` items, and some to spare. */
 template <typename Params>
-void launch_each(kiln_work *work, void (*kernel)(Params), int64_t count, const Params &params)
+void launch_each(kiln_work *work, const char *name, void (*kernel)(Params), int64_t count,
+                 const Params &params)
 {
-    launch(work, kernel, KILN_CEIL_DIV(count, BLOCK_THREADS), BLOCK_THREADS, 0, params);
+    launch(work, name, kernel, KILN_CEIL_DIV(count, BLOCK_THREADS), BLOCK_THREADS, 0, params);
 }
 
 DEVICE int64_t thread_index()

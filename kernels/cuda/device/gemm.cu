@@ -35,6 +35,6 @@ __global__ void kiln_plain_gemm(const __grid_constant__ kiln_gemm p)
 
 void kiln_device_gemm(kiln_work *work, const kiln_gemm *gemm)
 {
-    launch_each(work, kiln_plain_gemm, KILN_MAX(gemm->batch, 1) * gemm->rows * gemm->columns,
-                *gemm);
+    launch_each(work, "plain_gemm", kiln_plain_gemm,
+                KILN_MAX(gemm->batch, 1) * gemm->rows * gemm->columns, *gemm);
 }

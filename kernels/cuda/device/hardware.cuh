@@ -8,6 +8,11 @@ template <typename Params>
 cudaError_t start_kernel(void (*kernel)(Params), dim3 grid, unsigned threads, size_t shared_bytes,
                          cudaStream_t stream, Params params)
 {
+    /* Every card from sm_80 on has 99 KiB for a block, but more than 48 must be asked for. */
+    if (shared_bytes > 48 << 10)
+        if (cudaError_t code = cudaFuncSetAttribute(
+                (const void *)kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 99 << 10))
+            return code;
     void *arguments[] = {&params};
     return cudaLaunchKernel((const void *)kernel, grid, threads, arguments, shared_bytes, stream);
 }
@@ -60,6 +65,14 @@ __device__ inline void copy_async(void *to, const void *from, bool is_inside)
                  :
                  : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)),
                    "r"(is_inside ? 16 : 0)
+                 : "memory");
+}
+
+__device__ inline void copy_word_async(void *to, const void *from)
+{
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;"
+                 :
+                 : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from))
                  : "memory");
 }
 

@@ -119,7 +119,7 @@ typedef struct {
 
 void kiln_device_pool(kiln_work *work, const kiln_pool_params *params);
 
-/* rows.cu: the kernels around a linear layer's product. */
+/* rows.cu: the row-by-row work between two GEMMs. */
 
 /* kernels/ops/norm.h. `residual`, `bias`, `smooth` and `q` may be NULL. */
 typedef struct {
@@ -133,10 +133,9 @@ typedef struct {
     float *q_scale;
 } kiln_norm_params;
 
-void kiln_device_norm(kiln_work *work, const kiln_norm_params *params);
-
-/* Quantises x[rows, width] as `spec` says, to signed int8 or e4m3 codes q[rows, q_width], padded
- * with zeros. A code stands for middle[row] + step[row] · (q − spec.zero). */
+/* Quantises x[rows, width] as `spec` says, after any smoothing and rotation, to signed int8 or e4m3
+ * values q[rows, q_width], padded with zeros. One stands for middle[row] + step[row] · (q −
+ * spec.zero). */
 typedef struct {
     kiln_linear_spec spec;
     int64_t rows, width, q_width;
@@ -148,20 +147,6 @@ typedef struct {
     int64_t step_stride; /* BLOCK only. */
     float *middle;       /* ROW_AFFINE only. */
 } kiln_quantise_params;
-
-void kiln_device_quantise(kiln_work *work, const kiln_quantise_params *params);
-
-/* The v of kernels/ops/linear.h, for a layer with a rotation. `smooth` may be NULL. */
-typedef struct {
-    kiln_dtype dtype;
-    int rotation;
-    int64_t rows, width;
-    const void *x;
-    const float *smooth;
-    float *rotated;
-} kiln_rotate_params;
-
-void kiln_device_rotate(kiln_work *work, const kiln_rotate_params *params);
 
 /* From sums[rows, sums_width], int32 or fp32, to y[rows, width]. The pointers from `row_step` on
  * may be NULL. */
@@ -177,7 +162,19 @@ typedef struct {
     const void *residual;
 } kiln_epilogue_params;
 
-void kiln_device_epilogue(kiln_work *work, const kiln_epilogue_params *params);
+/* Stages that run in this order, each on the result of the one before. One with no rows is absent.
+ */
+typedef struct {
+    kiln_epilogue_params epilogue;
+    kiln_norm_params norm;
+    kiln_quantise_params quantise;
+
+    /* Nothing but the next stage reads these, so they need not be stored. */
+    bool epilogue_y_is_transient, norm_y_is_transient, norm_q_is_transient;
+} kiln_row_stages;
+
+/* One kernel for aligned rows of up to 8,192 fp16 or bf16 values; otherwise one for each stage. */
+void kiln_device_rows(kiln_work *work, const kiln_row_stages *stages);
 
 /* half_rows.cu: applies `activation` in place, to aligned fp16 or bf16 whose count is a multiple
  * of this. */

@@ -228,9 +228,10 @@ void kiln_device_map(kiln_work *work, const kiln_map_params *params)
         if (in.data && (!is_float(in.dtype) || (in.strides[last] != 0 && in.strides[last] != 1)))
             in_quads = false;
     if (in_quads)
-        launch_each(work, kiln_map_quads, rows * KILN_CEIL_DIV(params->dims[last], 4), *params);
+        launch_each(work, "map_quads", kiln_map_quads, rows * KILN_CEIL_DIV(params->dims[last], 4),
+                    *params);
     else
-        launch_each(work, kiln_map_elements, rows * params->dims[last], *params);
+        launch_each(work, "map_elements", kiln_map_elements, rows * params->dims[last], *params);
 }
 
 constexpr int GATHER_BYTES = 16;
@@ -258,6 +259,6 @@ __global__ void kiln_gather(const __grid_constant__ kiln_gather_params p)
 
 void kiln_device_gather(kiln_work *work, const kiln_gather_params *p)
 {
-    launch_each(work, kiln_gather,
+    launch_each(work, "gather", kiln_gather,
                 p->outer * p->index_count * KILN_CEIL_DIV(p->inner_bytes, GATHER_BYTES), *p);
 }

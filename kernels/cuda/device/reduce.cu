@@ -33,7 +33,8 @@ __global__ void kiln_reduce(const __grid_constant__ kiln_reduce_params p)
 
 void kiln_device_reduce(kiln_work *work, const kiln_reduce_params *p)
 {
-    launch(work, kiln_reduce, p->outer * p->inner, threads_for_row(p->size), REDUCE_BYTES, *p);
+    launch(work, "reduce", kiln_reduce, p->outer * p->inner, threads_for_row(p->size), REDUCE_BYTES,
+           *p);
 }
 
 struct absmax_params {
@@ -68,7 +69,7 @@ const float *kiln_device_absmax(kiln_work *work, const void *x, kiln_dtype dtype
     void *result = kiln_work_scratch(work, sizeof(float));
     kiln_work_clear(work, result, sizeof(float));
     int64_t blocks = KILN_MIN(count / (16 * BLOCK_THREADS) + 1, 2048);
-    launch(work, kiln_absmax, blocks, BLOCK_THREADS, REDUCE_BYTES,
+    launch(work, "absmax", kiln_absmax, blocks, BLOCK_THREADS, REDUCE_BYTES,
            absmax_params{x, dtype, count, width, smooth, (unsigned *)result});
     return (const float *)result;
 }
@@ -93,7 +94,7 @@ __global__ void kiln_row_sums(const __grid_constant__ row_sums_params p)
 void kiln_device_row_sums(kiln_work *work, const int8_t *matrix, int64_t rows, int64_t width,
                           int32_t *sums)
 {
-    launch(work, kiln_row_sums, rows, WARP, 0, row_sums_params{matrix, width, sums});
+    launch(work, "row_sums", kiln_row_sums, rows, WARP, 0, row_sums_params{matrix, width, sums});
 }
 
 __global__ void kiln_pool(const __grid_constant__ kiln_pool_params p)
@@ -135,5 +136,5 @@ __global__ void kiln_pool(const __grid_constant__ kiln_pool_params p)
 
 void kiln_device_pool(kiln_work *work, const kiln_pool_params *params)
 {
-    launch_each(work, kiln_pool, kiln_conv_y_count(&params->geometry), *params);
+    launch_each(work, "pool", kiln_pool, kiln_conv_y_count(&params->geometry), *params);
 }

@@ -1,4 +1,4 @@
-/* Norm, the quantisation before a product, and the epilogue after it. */
+/* A GEMM's epilogue, Norm and quantisation, as a kernel each, for rows of any type and width. */
 #include "kernels/cuda/device/rows.cuh"
 
 /* A block works through a row in several passes, and keeps this much of it in shared memory. What
@@ -20,10 +20,10 @@ DEVICE quad &cached(int64_t column)
                              column += 4 * blockDim.x)
 
 /* These two leave `v` as it is if the other operand is NULL. */
-DEVICE quad times_vector(quad v, const float *vector, int64_t column, int64_t width)
+DEVICE quad times_vector(quad v, const float *vector, int64_t column, int64_t available)
 {
     if (vector) {
-        quad factors = load_packed<float, 4>(vector + column, width - column);
+        quad factors = load_packed<float, 4>(vector + column, available);
         EACH_OF_FOUR (i)
             v.at[i] *= factors.at[i];
     }
@@ -73,14 +73,14 @@ __global__ void kiln_norm(const __grid_constant__ kiln_norm_params p)
         quad v = input(column);
         EACH_OF_FOUR (i)
             v.at[i] = (v.at[i] - mean) * spread;
-        return plus_quad(times_vector(v, p.gain, column, p.width), p.bias, KILN_FLOAT32, column,
-                         p.width - column);
+        return plus_quad(times_vector(v, p.gain, column, p.width - column), p.bias, KILN_FLOAT32,
+                         column, p.width - column);
     };
     float range = KILN_LEAST_RANGE;
     EACH_QUAD (column, p.width) {
         quad y = normalised(column);
         store_quad(p.y, p.spec.dtype, start + column, p.width - column, y);
-        y = times_vector(y, p.smooth, column, p.width);
+        y = times_vector(y, p.smooth, column, p.width - column);
         range = quad_absmax(y, range);
         if (p.q && column < CACHED_COLUMNS)
             cached(column) = y;
@@ -95,19 +95,13 @@ __global__ void kiln_norm(const __grid_constant__ kiln_norm_params p)
     EACH_QUAD (column, p.width) {
         quad v = times(column < CACHED_COLUMNS
                            ? cached(column)
-                           : times_vector(normalised(column), p.smooth, column, p.width),
+                           : times_vector(normalised(column), p.smooth, column, p.width - column),
                        gain);
         store_packed(p.q + start + column, p.width - column,
                      fp8 ? e4m3_codes(v) : integer_codes(v, 128, 0, 255));
     }
     if (threadIdx.x == 0)
         p.q_scale[blockIdx.x] = range / bound;
-}
-
-void kiln_device_norm(kiln_work *work, const kiln_norm_params *p)
-{
-    if (!start_norm_of_halves(work, *p))
-        launch(work, kiln_norm, p->rows, threads_for_row(p->width), row_shared_bytes(p->width), *p);
 }
 
 DEVICE quad load_smoothed(const kiln_quantise_params &p, int64_t column,
@@ -118,7 +112,7 @@ DEVICE quad load_smoothed(const kiln_quantise_params &p, int64_t column,
     quad x = load_quad(p.x, p.spec.dtype, blockIdx.x * p.width + column, p.width - column);
     EACH_OF_FOUR (i)
         x.at[i] = activate(x.at[i], activation);
-    return times_vector(x, p.smooth, column, p.width);
+    return times_vector(x, p.smooth, column, p.width - column);
 }
 
 DEVICE void store_codes(const kiln_quantise_params &p, int64_t column, code_quad codes)
@@ -131,41 +125,19 @@ DEVICE void store_codes(const kiln_quantise_params &p, int64_t column, code_quad
 /* ROW, ROW_AFFINE and TENSOR. */
 __global__ void kiln_quantise_dynamic(const __grid_constant__ kiln_quantise_params p)
 {
-    bool affine = p.spec.scaling == KILN_SCALING_ROW_AFFINE;
-    bool fp8 = p.spec.weight_dtype == KILN_FLOAT8_E4M3;
-    float low = INFINITY, high = -INFINITY;
+    row_scale scale(p.spec);
     EACH_QUAD (column, p.width) {
         quad v = load_smoothed(p, column, p.spec.x_activation);
         if (column < CACHED_COLUMNS)
             cached(column) = v;
-        EACH_OF_FOUR (i) {
-            if (column + i < p.width) {
-                low = smaller(low, v.at[i]);
-                high = larger(high, v.at[i]);
-            }
-        }
+        scale.see(v, p.width - column);
     }
-    low = affine ? block_reduce<smaller>(low) : low;
-    float range = p.given  ? *p.given
-                  : affine ? block_reduce<larger>(high) - low
-                           : block_reduce<larger>(larger(high, -low));
-    range = larger(range, KILN_LEAST_RANGE);
-    float bound = fp8 ? KILN_E4M3_MAX : affine ? 255 : 127;
-    float gain = bound / range, step = range / bound;
-
+    scale.settle(p);
     EACH_QUAD (column, p.q_width) {
         quad v = column < KILN_MIN(p.width, CACHED_COLUMNS)
                      ? cached(column)
                      : load_smoothed(p, column, p.spec.x_activation);
-        EACH_OF_FOUR (i)
-            v.at[i] = (affine ? v.at[i] - low : v.at[i]) * gain;
-        store_codes(p, column,
-                    fp8 ? e4m3_codes(v) : integer_codes(v, affine ? -128 : 0, -128, 127));
-    }
-    if (threadIdx.x == 0) {
-        p.step[blockIdx.x] = step;
-        if (affine)
-            p.middle[blockIdx.x] = low + step * 128;
+        store_codes(p, column, scale.codes(v));
     }
 }
 
@@ -185,14 +157,8 @@ __global__ void kiln_quantise_static(const __grid_constant__ kiln_quantise_param
         return;
     }
     float scale = *p.given;
-    EACH_QUAD (column, p.q_width) {
-        quad v = load_smoothed(p, column);
-        EACH_OF_FOUR (i)
-            v.at[i] = s.ties_away && !fp8 ? roundf(v.at[i] / scale) : v.at[i] / scale;
-        store_codes(p, column,
-                    fp8 ? e4m3_codes(v)
-                        : integer_codes(v, (float)s.zero, (float)s.min, (float)s.max));
-    }
+    EACH_QUAD (column, p.q_width)
+        store_codes(p, column, static_codes(s, load_smoothed(p, column), scale));
     if (threadIdx.x == 0)
         p.step[blockIdx.x] = scale;
 }
@@ -209,40 +175,44 @@ __global__ void kiln_quantise_blocks(const __grid_constant__ kiln_quantise_param
     }
 }
 
-void kiln_device_quantise(kiln_work *work, const kiln_quantise_params *p)
+/* A run is at most one warp's quads. The result is fp32, in `q`. */
+__global__ void kiln_rotate(const __grid_constant__ kiln_quantise_params p)
 {
-    int threads = threads_for_row(p->width);
-    if (p->spec.scaling == KILN_SCALING_BLOCK)
-        launch(work, kiln_quantise_blocks, p->rows, threads, 0, *p);
-    else if (p->spec.scaling == KILN_SCALING_STATIC || p->spec.scaling == KILN_SCALING_GIVEN)
-        launch(work, kiln_quantise_static, p->rows, threads, 0, *p);
-    else if (!start_quantise_of_halves(work, *p))
-        launch(work, kiln_quantise_dynamic, p->rows, threads, row_shared_bytes(p->width), *p);
-}
-
-/* A run is at most one warp's quads, and the butterflies go in the order of kiln_hadamard. */
-__global__ void kiln_rotate(const __grid_constant__ kiln_rotate_params p)
-{
+    static_assert(KILN_MAX_ROTATION <= 4 * WARP, "a run must lie within a warp");
     int64_t index = 4 * thread_index(), row = index, column = split_off(row, p.width);
     quad v = {};
     if (row < p.rows)
-        v = times_vector(load_quad(p.x, p.dtype, index, 4), p.smooth, column, p.width);
-    v = {{v.at[0] + v.at[1], v.at[0] - v.at[1], v.at[2] + v.at[3], v.at[2] - v.at[3]}};
-    v = {{v.at[0] + v.at[2], v.at[1] + v.at[3], v.at[0] - v.at[2], v.at[1] - v.at[3]}};
-    for (int apart = 1; 4 * apart < p.rotation; apart *= 2) {
-        EACH_OF_FOUR (i) {
-            float other = __shfl_xor_sync(ALL_LANES, v.at[i], apart);
-            v.at[i] = threadIdx.x & apart ? other - v.at[i] : v.at[i] + other;
-        }
-    }
+        v = times_vector(load_quad(p.x, p.spec.dtype, index, 4), p.smooth, column, 4);
+    v = rotate_quad(v);
+    for (int apart = 1; 4 * apart < p.spec.rotation; apart *= 2)
+        v = rotate_between_lanes(v, apart);
     if (row < p.rows)
-        store_packed(p.rotated + index, 4, v);
+        store_packed((float *)p.q + index, 4, v);
 }
 
-void kiln_device_rotate(kiln_work *work, const kiln_rotate_params *p)
+static void start_quantise(kiln_work *work, kiln_quantise_params p)
 {
-    static_assert(KILN_MAX_ROTATION <= 4 * WARP, "a run must lie within a warp");
-    launch_each(work, kiln_rotate, p->rows * p->width / 4, *p);
+    if (p.spec.rotation) {
+        kiln_quantise_params rotation = p;
+        rotation.q = (uint8_t *)kiln_work_scratch(work, p.rows * p.width * sizeof(float));
+        launch_each(work, "rotate", kiln_rotate, p.rows * p.width / 4, rotation);
+        p.spec.dtype = KILN_FLOAT32;
+        p.x = rotation.q;
+        p.smooth = nullptr;
+    }
+    int threads = threads_for_row(p.width);
+    if (p.spec.scaling == KILN_SCALING_BLOCK)
+        launch(work, "quantise_blocks", kiln_quantise_blocks, p.rows, threads, 0, p);
+    else if (p.spec.scaling == KILN_SCALING_STATIC || p.spec.scaling == KILN_SCALING_GIVEN)
+        launch(work, "quantise_static", kiln_quantise_static, p.rows, threads, 0, p);
+    else
+        launch(work, "quantise_dynamic", kiln_quantise_dynamic, p.rows, threads,
+               row_shared_bytes(p.width), p);
+}
+
+template <typename T> DEVICE packed<T, 4> load_four(const T *from, int64_t available)
+{
+    return load_packed<T, 4>(from, available);
 }
 
 __global__ void kiln_epilogue(const __grid_constant__ kiln_epilogue_params p)
@@ -250,31 +220,30 @@ __global__ void kiln_epilogue(const __grid_constant__ kiln_epilogue_params p)
     int64_t row = thread_index(), column = 4 * split_off(row, KILN_CEIL_DIV(p.width, 4));
     if (row >= p.rows)
         return;
-    int64_t available = p.width - column, source = row * p.sums_width + column;
-    float step = p.row_step ? p.row_step[row] : 1;
-
-    quad v;
-    if (p.sums_dtype == KILN_INT32) {
-        auto sums = load_packed<int32_t, 4>((const int32_t *)p.sums + source, available);
-        auto totals = load_packed<int32_t, 4>(p.column_sums + column, available);
-        float middle = p.row_middle ? p.row_middle[row] : 0;
-        EACH_OF_FOUR (i) {
-            int64_t sum = sums.at[i] - (int64_t)p.zero * totals.at[i];
-            v.at[i] = (p.zero ? (float)sum : (float)sums.at[i]) * step;
-            v.at[i] += p.row_middle ? middle * (float)totals.at[i] : 0;
-        }
-    } else {
-        v = times(load_packed<float, 4>((const float *)p.sums + source, available), step);
-    }
-    v = times_vector(v, p.column_scale, column, p.width);
-    v = plus_quad(v, p.bias, KILN_FLOAT32, column, available);
+    int64_t available = p.width - column;
+    auto sums =
+        load_packed<int32_t, 4>((const int32_t *)p.sums + row * p.sums_width + column, available);
+    quad v = scale_sums(p, sums, row,
+                        [=](auto *vector) { return load_four(vector + column, available); });
     EACH_OF_FOUR (i)
         v.at[i] = activate(v.at[i], p.activation);
     v = plus_quad(v, p.residual, p.dtype, row * p.width + column, available);
     store_quad(p.y, p.dtype, row * p.width + column, available, v);
 }
 
-void kiln_device_epilogue(kiln_work *work, const kiln_epilogue_params *p)
+void kiln_device_rows(kiln_work *work, const kiln_row_stages *stages)
 {
-    launch_each(work, kiln_epilogue, p->rows * KILN_CEIL_DIV(p->width, 4), *p);
+    if (start_rows_of_halves(work, *stages))
+        return;
+    kiln_row_stages alone[3] = {};
+    const kiln_epilogue_params &e = alone[0].epilogue = stages->epilogue;
+    const kiln_norm_params &n = alone[1].norm = stages->norm;
+    const kiln_quantise_params &q = alone[2].quantise = stages->quantise;
+    if (e.rows && !start_rows_of_halves(work, alone[0]))
+        launch_each(work, "epilogue", kiln_epilogue, e.rows * KILN_CEIL_DIV(e.width, 4), e);
+    if (n.rows && !start_rows_of_halves(work, alone[1]))
+        launch(work, "norm", kiln_norm, n.rows, threads_for_row(n.width), row_shared_bytes(n.width),
+               n);
+    if (q.rows && !start_rows_of_halves(work, alone[2]))
+        start_quantise(work, q);
 }

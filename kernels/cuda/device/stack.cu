@@ -153,7 +153,8 @@ void kiln_device_stack_quant(kiln_work *work, const kiln_stack *stack, bool tran
         p.power_of_two = stack->power_of_two;
         p.codes = codes + first * stack->rows * stack->columns;
         p.scales = scales + first * blocks;
-        launch(work, kernel, (int64_t)(count * blocks), BLOCK_THREADS,
+        launch(work, transpose ? "stack_transpose_quant" : "stack_quant", kernel,
+               (int64_t)(count * blocks), BLOCK_THREADS,
                transpose ? KILN_STACK_BLOCK * KILN_STACK_BLOCK : REDUCE_BYTES, p);
     }
 }

@@ -109,7 +109,8 @@ __global__ void kiln_unfold(const __grid_constant__ kiln_unfold_params p)
 void kiln_device_unfold(kiln_work *work, const kiln_unfold_params *p)
 {
     int64_t runs = KILN_CEIL_DIV(p->window.padded_depth, RUN);
-    launch_each(work, kiln_unfold, p->from.geometry.groups * runs * p->window.padded_lines, *p);
+    launch_each(work, "unfold", kiln_unfold,
+                p->from.geometry.groups * runs * p->window.padded_lines, *p);
 }
 
 DEVICE int64_t exact_sum(const void *sums, kiln_dtype dtype, int64_t index)
@@ -176,5 +177,5 @@ __global__ void kiln_fold(const __grid_constant__ kiln_fold_params p)
 
 void kiln_device_fold(kiln_work *work, const kiln_fold_params *p)
 {
-    launch_each(work, kiln_fold, p->to.geometry.out_channels * p->window.lines, *p);
+    launch_each(work, "fold", kiln_fold, p->to.geometry.out_channels * p->window.lines, *p);
 }

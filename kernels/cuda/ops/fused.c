@@ -1,6 +1,7 @@
 #include "kernels/cuda/ops/fused.h"
 
 #include "kernels/cuda/ops/conv.h"
+#include "kernels/cuda/ops/rows.h"
 #include "kernels/cuda/ops/view.h"
 #include "kernels/reference/norm.h"
 
@@ -28,6 +29,7 @@ static void run_norm(kiln_work *work, kiln_cuda_constants *constants, const kiln
     kiln_norm_shape shape = kiln_norm_shape_of(spec, inputs);
     kiln_tensor x = inputs[KILN_NORM_X];
     if (shape.broadcasts) {
+        kiln_rows_flush(work);
         x = kiln_cuda_scratch_like(work, &outputs[KILN_NORM_Y], KILN_FLOAT32);
         kiln_cuda_map(work, KILN_MAP_ADD, &x, &inputs[KILN_NORM_X], &inputs[KILN_NORM_RESIDUAL]);
     }
@@ -46,7 +48,7 @@ static void run_norm(kiln_work *work, kiln_cuda_constants *constants, const kiln
         params.q = outputs[KILN_NORM_Q].data;
         params.q_scale = outputs[KILN_NORM_Q_SCALE].data;
     }
-    kiln_device_norm(work, &params);
+    kiln_rows_norm(work, &params);
 }
 
 static void run_int_conv(kiln_work *work, kiln_cuda_constants *constants, const kiln_op_spec *spec,
@@ -73,10 +75,12 @@ static void run_quant_conv(kiln_work *work, kiln_cuda_constants *constants,
 }
 
 const kiln_cuda_op kiln_cuda_ops[KILN_FAMILY_COUNT] = {
-    [KILN_FAMILY_LINEAR] = {kiln_cuda_linear, kiln_cuda_linear_pack},
-    [KILN_FAMILY_QUANT_LINEAR] = {kiln_cuda_linear, kiln_cuda_linear_pack},
-    [KILN_FAMILY_ATTENTION] = {run_attention, NULL},
-    [KILN_FAMILY_NORM] = {run_norm, NULL},
-    [KILN_FAMILY_INT_CONV] = {run_int_conv, NULL},
-    [KILN_FAMILY_QUANT_CONV] = {run_quant_conv, NULL},
+    [KILN_FAMILY_LINEAR] = {.run = kiln_cuda_linear, .pack = kiln_cuda_linear_pack},
+    [KILN_FAMILY_QUANT_LINEAR] = {.run = kiln_cuda_linear,
+                                  .pack = kiln_cuda_linear_pack,
+                                  .shares_kernels = true},
+    [KILN_FAMILY_ATTENTION] = {.run = run_attention},
+    [KILN_FAMILY_NORM] = {.run = run_norm, .shares_kernels = true},
+    [KILN_FAMILY_INT_CONV] = {.run = run_int_conv},
+    [KILN_FAMILY_QUANT_CONV] = {.run = run_quant_conv},
 };

@@ -26,6 +26,9 @@ typedef struct {
      * needed. */
     bool (*pack)(kiln_work *work, kiln_cuda_constants *constants, const kiln_op_spec *spec,
                  size_t slot, const kiln_tensor *constant);
+
+    /* It heeds the work's row queue, so neighbours of this kind gain from running as one group. */
+    bool shares_kernels;
 } kiln_cuda_op;
 
 /* Has a row for each family whose own row names KILN_DEVICE_CUDA. */

@@ -6,11 +6,12 @@
  * one more rounding. */
 #include "kernels/reference/linear.h"
 #include "kernels/cuda/ops/fused.h"
+#include "kernels/cuda/ops/rows.h"
 #include "kernels/cuda/ops/view.h"
 #include "kernels/cuda/runtime/gemm.h"
 #include "kernels/cuda/runtime/gpu.h"
 
-enum { FIRST_FP8_ARCHITECTURE = 89, FINE_SCALES_ARCHITECTURE = 90, BLOCK_ROW_PADDING = 8 };
+enum { FINE_SCALES_ARCHITECTURE = 90, BLOCK_ROW_PADDING = 8 };
 
 /* One run. `gemm` has the padded sizes, and `finish` the real ones. */
 typedef struct {
@@ -124,12 +125,13 @@ static bool is_aligned(const void *address)
 }
 
 /* Its GELU is the tanh one, it adds the residual before the activation, and it has no activation
- * that NVIDIA vouches for beside vector or block scales. */
+ * that NVIDIA vouches for beside vector or block scales. Its tanh may be the hardware's, which is
+ * good to 2⁻¹¹ and so will not do for fp32. */
 static bool library_can_activate(const layer *l)
 {
     const kiln_epilogue_params *f = &l->finish;
-    bool has_activation =
-        f->activation == KILN_ACTIVATION_RELU || f->activation == KILN_ACTIVATION_GELU_TANH;
+    bool has_activation = f->activation == KILN_ACTIVATION_RELU ||
+                          (f->activation == KILN_ACTIVATION_GELU_TANH && f->dtype != KILN_FLOAT32);
     return f->activation == KILN_ACTIVATION_NONE ||
            (has_activation && !f->residual && l->gemm.scaling == KILN_GEMM_SCALE_TENSOR);
 }
@@ -189,18 +191,7 @@ static void run_float(layer *l, const kiln_tensor *inputs)
         return;
     allocate_sums(l, KILN_FLOAT32);
     multiply_into_sums(l);
-    kiln_device_epilogue(l->work, &l->finish);
-}
-
-/* Makes x the smoothed and rotated fp32 values. */
-static void rotate(kiln_work *work, kiln_quantise_params *p)
-{
-    float *rotated = kiln_work_scratch(work, p->rows * p->width * sizeof *rotated);
-    kiln_device_rotate(work, &(kiln_rotate_params){p->spec.dtype, p->spec.rotation, p->rows,
-                                                   p->width, p->x, p->smooth, rotated});
-    p->spec.dtype = KILN_FLOAT32;
-    p->x = rotated;
-    p->smooth = NULL;
+    kiln_rows_epilogue(l->work, &l->finish);
 }
 
 /* Sets x in the product, and its scales in the epilogue. */
@@ -216,8 +207,6 @@ static void quantise(layer *l, const kiln_tensor *inputs)
                               .smooth = inputs[KILN_LINEAR_SMOOTH].data,
                               .given = inputs[KILN_LINEAR_X_SCALE].data,
                               .step_stride = l->gemm.rows};
-    if (s->rotation)
-        rotate(l->work, &p);
     if (s->scaling == KILN_SCALING_GIVEN) {
         l->finish.row_step = p.given;
         l->gemm.x.data = p.x;
@@ -232,12 +221,14 @@ static void quantise(layer *l, const kiln_tensor *inputs)
     }
     if (s->scaling == KILN_SCALING_ROW_AFFINE)
         l->finish.row_middle = p.middle = kiln_work_scratch(l->work, p.rows * sizeof(float));
-    if (s->scaling == KILN_SCALING_TENSOR)
+    if (s->scaling == KILN_SCALING_TENSOR) {
+        kiln_rows_flush(l->work);
         p.given = kiln_device_absmax(l->work, p.x, s->dtype, p.rows * p.width, p.smooth, p.width);
+    }
     l->gemm.x.data = p.q = kiln_work_scratch(l->work, l->gemm.rows * p.q_width);
     if (l->gemm.rows > p.rows)
         kiln_work_clear(l->work, p.q, l->gemm.rows * p.q_width);
-    kiln_device_quantise(l->work, &p);
+    kiln_rows_quantise(l->work, &p);
 }
 
 static void run_int8(layer *l)
@@ -247,7 +238,7 @@ static void run_int8(layer *l)
     l->finish.zero = l->spec->scaling == KILN_SCALING_STATIC ? l->spec->zero : 0;
     allocate_sums(l, KILN_INT32);
     multiply_into_sums(l);
-    kiln_device_epilogue(l->work, &l->finish);
+    kiln_rows_epilogue(l->work, &l->finish);
 }
 
 /* The fp32 values of `codes`, whose last axis is one block's share of a row. */
@@ -282,7 +273,7 @@ static void multiply_codes(layer *l)
 {
     kiln_gemm *g = &l->gemm;
     g->x.scale = g->w.scale = NULL;
-    if (g->depth > 0 && l->work->gpu->info.architecture >= FIRST_FP8_ARCHITECTURE &&
+    if (g->depth > 0 && l->work->gpu->info.architecture >= KILN_GPU_FP8_ARCHITECTURE &&
         kiln_gemm_try(l->work, g))
         return;
     kiln_tensor x = KILN_DENSE(g->dtype, g->x.data, g->rows, g->depth);
@@ -306,7 +297,7 @@ static void run_fp8(layer *l)
     g->x.scale = l->finish.row_step;
     g->w.scale = l->constants->scales;
     int architecture = l->work->gpu->info.architecture;
-    bool has_mode = one_scale_each ? architecture >= FIRST_FP8_ARCHITECTURE
+    bool has_mode = one_scale_each ? architecture >= KILN_GPU_FP8_ARCHITECTURE
                                    : architecture == FINE_SCALES_ARCHITECTURE;
     if (has_mode && is_aligned(g->x.scale) && multiply_into_y(l))
         return;
@@ -323,7 +314,7 @@ static void run_fp8(layer *l)
         l->finish.column_scale = l->constants->scales;
         multiply_codes(l);
     }
-    kiln_device_epilogue(l->work, &l->finish);
+    kiln_rows_epilogue(l->work, &l->finish);
 }
 
 void kiln_cuda_linear(kiln_work *work, kiln_cuda_constants *constants, const kiln_op_spec *spec,
@@ -355,16 +346,20 @@ void kiln_cuda_linear(kiln_work *work, kiln_cuda_constants *constants, const kil
         prepare(&l, constants, inputs);
 
     if (s->scaling == KILN_SCALING_NONE) {
+        kiln_rows_flush(work);
         run_float(&l, inputs);
     } else {
         l.gemm.dtype = s->weight_dtype;
         l.gemm.w = (kiln_gemm_matrix){.data = constants->weight, .transposed = true};
         quantise(&l, inputs);
+        kiln_rows_flush(work);
         if (s->weight_dtype == KILN_INT8)
             run_int8(&l);
         else
             run_fp8(&l);
     }
-    if (shape.broadcasts)
+    if (shape.broadcasts) {
+        kiln_rows_flush(work);
         kiln_cuda_map(work, KILN_MAP_ADD, y, &result, &inputs[KILN_LINEAR_RESIDUAL]);
+    }
 }

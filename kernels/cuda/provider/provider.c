@@ -19,7 +19,10 @@ static kiln_status probe(int index, char description[KILN_DEVICE_DESCRIPTION_BYT
 /* Enough cases to reach every kernel, and every kind of product. */
 static kiln_status self_check(int index, kiln_error *err)
 {
-    return kiln_cuda_check(index, KILN_CUDA_CHECK_ROUND, err);
+    kiln_buffer text = {0};
+    kiln_status status = kiln_cuda_check(index, KILN_CUDA_CHECK_ROUND, NULL, &text, err);
+    kiln_buffer_free(&text);
+    return status;
 }
 
 static kiln_status pack(void *session, void *state, const kiln_op_spec *spec, size_t slot,
@@ -34,13 +37,15 @@ static kiln_status pack(void *session, void *state, const kiln_op_spec *spec, si
 
 static kiln_status run(const kiln_call *call, kiln_error *err)
 {
-    kiln_work work;
-    kiln_cuda_node_begin(call->session, &work);
+    kiln_work own, *work = call->group ? call->group : &own;
+    if (!call->group)
+        kiln_cuda_node_begin(call->session, work);
     for (size_t i = 0; i < kiln_op_family_of(call->spec->family)->output_count(call->spec); i++)
-        kiln_cuda_expect_memory(&work, &call->outputs[i]);
-    kiln_cuda_ops[call->spec->family].run(&work, call->state, call->spec, call->inputs,
+        kiln_cuda_expect_memory(work, &call->outputs[i]);
+    kiln_cuda_ops[call->spec->family].run(work, call->state, call->spec, call->inputs,
                                           call->outputs);
-    return kiln_cuda_node_end(call->session, &work, err);
+    kiln_cuda_note_slow_path(call->session, work);
+    return call->group ? KILN_OK : kiln_cuda_node_end(call->session, work, err);
 }
 
 static void release(void *session, void *state)
@@ -65,6 +70,7 @@ const kiln_provider kiln_this_provider = {
     .self_check = self_check,
     .open = kiln_cuda_session_open,
     .close = kiln_cuda_session_close,
+    .grouping = &kiln_cuda_grouping,
     .extend_factory = kiln_cuda_extend_factory,
     .extend_device = kiln_cuda_extend_device,
     .extend_ep = kiln_cuda_extend_ep,

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "kernels/cuda/runtime/gpu.h"
+#include "kernels/cuda/runtime/profile.h"
 #include "kernels/cuda/runtime/tuning.h"
 
 enum { MAX_REPEATS = 10000 }; /* As for the option of a job. */
@@ -57,6 +58,8 @@ static kiln_status start(kiln_cuda_session *session, int index, const OrtSession
     session->tuning_path = READ_OPTION(options, KILN_OPTION_TUNING);
     if (session->tuning_path && access(session->tuning_path, F_OK) == 0)
         KILN_TRY(kiln_tuning_read(session->tuning, session->tuning_path, err));
+    if ((session->profile_path = READ_OPTION(options, KILN_OPTION_PROFILE)))
+        session->profile = kiln_profile_create();
 
     KILN_TRY(kiln_gpu_open(index, &session->gpu, err));
     kiln_work work;
@@ -93,21 +96,29 @@ void kiln_cuda_session_close(void *opened)
     json_decref(session->host_ops);
     free((void *)session->run.slow_paths.items);
     free(session->tuning_path);
+    kiln_profile_destroy(session->profile);
+    free(session->profile_path);
     free(session);
 }
 
 void kiln_cuda_node_begin(kiln_cuda_session *session, kiln_work *work)
 {
     kiln_work_begin(work, session->gpu, session->tuning);
+    work->profile = session->profile;
 }
 
-kiln_status kiln_cuda_node_end(kiln_cuda_session *session, kiln_work *work, kiln_error *err)
+void kiln_cuda_note_slow_path(kiln_cuda_session *session, const kiln_work *work)
 {
     bool is_news = work->slow_path;
     KILN_EACH (known, session->run.slow_paths)
         is_news = is_news && *known != work->slow_path;
     if (is_news)
         KILN_PUSH(session->run.slow_paths, work->slow_path);
+}
+
+kiln_status kiln_cuda_node_end(kiln_cuda_session *session, kiln_work *work, kiln_error *err)
+{
+    kiln_cuda_note_slow_path(session, work);
     return kiln_work_end(work, err);
 }
 
@@ -147,6 +158,8 @@ static OrtStatus *end_run(OrtEp *ep, const OrtRunOptions *options, bool should_w
     }
     if (kiln_work_ok(&work) && session->tuning_path && kiln_tuning_repeats(session->tuning) > 0)
         kiln_tuning_write(session->tuning, session->tuning_path, &work.error);
+    if (kiln_work_ok(&work) && session->profile)
+        kiln_profile_write(session->profile, session->profile_path, &work.error);
     publish_run(session);
     return kiln_ort_status(kiln_work_end(&work, &err), &err);
 }

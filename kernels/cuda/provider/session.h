@@ -23,8 +23,10 @@ typedef struct {
     kiln_gpu *gpu;
     kiln_tuning *tuning;
     char *tuning_path; /* Or NULL. */
-    int *fault;        /* On the device: a kernel met an index out of range. */
-    json_t *host_ops;  /* The main graph's nodes that were left to the CPU, counted by type. */
+    kiln_profile *profile;
+    char *profile_path; /* Both NULL, unless the option asks for one. */
+    int *fault;         /* On the device: a kernel met an index out of range. */
+    json_t *host_ops;   /* The main graph's nodes that were left to the CPU, counted by type. */
     kiln_run_tally run;
 } kiln_cuda_session;
 
@@ -37,6 +39,12 @@ void kiln_cuda_extend_ep(OrtEp *ep);
 /* kiln_work_begin and kiln_work_end, for a node. */
 void kiln_cuda_node_begin(kiln_cuda_session *session, kiln_work *work);
 kiln_status kiln_cuda_node_end(kiln_cuda_session *session, kiln_work *work, kiln_error *err);
+
+/* Adds it to the run's tally, as kiln_cuda_node_end does. For a work of several nodes. */
+void kiln_cuda_note_slow_path(kiln_cuda_session *session, const kiln_work *work);
+
+/* grouping.c. A group's run is a kiln_work. */
+extern const kiln_grouping kiln_cuda_grouping;
 
 /* memory.c: the runtime's view of device memory. */
 void kiln_cuda_extend_factory(OrtEpFactory *factory);

@@ -10,6 +10,7 @@
 
 #include "kernels/cuda/device/kernels.h"
 #include "kernels/cuda/runtime/gpu.h"
+#include "kernels/cuda/runtime/profile.h"
 #include "kernels/cuda/runtime/tuning.h"
 
 enum {
@@ -25,7 +26,7 @@ typedef struct {
     cublasLtMatmulDescOpaque_t operation;
     cublasLtMatrixLayoutOpaque_t w, x, y;
     uint32_t w_alignment, x_alignment, y_alignment; /* In bytes. */
-} product;
+} matmul;
 
 static bool check(kiln_work *work, cublasStatus_t status, const char *action)
 {
@@ -73,7 +74,7 @@ static uint32_t alignment_of(uintptr_t bytes)
 }
 
 /* Returns the matrix's alignment. */
-static uint32_t describe_matrix(product *p, cublasLtMatrixLayout_t layout, kiln_dtype dtype,
+static uint32_t describe_matrix(matmul *p, cublasLtMatrixLayout_t layout, kiln_dtype dtype,
                                 const kiln_gemm_matrix *matrix, int64_t rows, int64_t columns)
 {
     int64_t inner = matrix->transposed ? rows : columns;
@@ -89,7 +90,7 @@ static uint32_t describe_matrix(product *p, cublasLtMatrixLayout_t layout, kiln_
     return alignment_of((uintptr_t)matrix->data | stride * kiln_dtype_size(dtype));
 }
 
-static void describe_epilogue(product *p)
+static void describe_epilogue(matmul *p)
 {
     const kiln_gemm *g = p->gemm;
     cublasLtEpilogue_t epilogue = g->bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
@@ -102,7 +103,7 @@ static void describe_epilogue(product *p)
         SET_OPERATION(p, BIAS_POINTER, const void *, g->bias);
 }
 
-static void describe_scales(product *p)
+static void describe_scales(matmul *p)
 {
     const kiln_gemm *g = p->gemm;
     SET_OPERATION(p, A_SCALE_POINTER, const void *, g->w.scale);
@@ -116,7 +117,7 @@ static void describe_scales(product *p)
     }
 }
 
-static void describe(product *p)
+static void describe(matmul *p)
 {
     const kiln_gemm *g = p->gemm;
     cublasComputeType_t compute = g->dtype == KILN_INT8      ? CUBLAS_COMPUTE_32I
@@ -137,7 +138,7 @@ static void describe(product *p)
     p->y_alignment = alignment_of(p->y_alignment | (uintptr_t)g->bias | (uintptr_t)g->addend);
 }
 
-static cublasStatus_t multiply(product *p, const cublasLtMatmulAlgo_t *algorithm)
+static cublasStatus_t multiply(matmul *p, const cublasLtMatmulAlgo_t *algorithm)
 {
     static const union {
         float fp32;
@@ -155,7 +156,7 @@ static cublasStatus_t multiply(product *p, const cublasLtMatmulAlgo_t *algorithm
                           algorithm, gpu->workspace, gpu->workspace_bytes, gpu->stream);
 }
 
-static int find_candidates(product *p, cublasLtMatmulHeuristicResult_t *candidates, int capacity)
+static int find_candidates(matmul *p, cublasLtMatmulHeuristicResult_t *candidates, int capacity)
 {
     const kiln_gpu *gpu = p->work->gpu;
     cublasLtMatmulPreferenceOpaque_t wanted;
@@ -180,7 +181,7 @@ static int find_candidates(product *p, cublasLtMatmulHeuristicResult_t *candidat
 }
 
 /* Infinity for a candidate that does not run. */
-static float time_ms(product *p, const cublasLtMatmulAlgo_t *algorithm, cudaEvent_t events[2])
+static float time_ms(matmul *p, const cublasLtMatmulAlgo_t *algorithm, cudaEvent_t events[2])
 {
     kiln_work *work = p->work;
     if (multiply(p, algorithm) != CUBLAS_STATUS_SUCCESS)
@@ -195,7 +196,7 @@ static float time_ms(product *p, const cublasLtMatmulAlgo_t *algorithm, cudaEven
     return elapsed_ms;
 }
 
-static kiln_choice choose_fastest(product *p, const cublasLtMatmulHeuristicResult_t *candidates,
+static kiln_choice choose_fastest(matmul *p, const cublasLtMatmulHeuristicResult_t *candidates,
                                   int count)
 {
     kiln_choice choice = {.state = KILN_CHOICE_UNSUPPORTED};
@@ -216,7 +217,7 @@ static kiln_choice choose_fastest(product *p, const cublasLtMatmulHeuristicResul
     return choice;
 }
 
-static kiln_choice choose(product *p)
+static kiln_choice choose(matmul *p)
 {
     cublasLtMatmulHeuristicResult_t candidates[MAX_CANDIDATES];
     int count = find_candidates(p, candidates, MAX_CANDIDATES);
@@ -229,7 +230,7 @@ static kiln_choice choose(product *p)
 }
 
 /* The library's own check ignores alignment and how partial sums are added. */
-static bool is_usable(product *p, const cublasLtMatmulAlgo_t *algorithm)
+static bool is_usable(matmul *p, const cublasLtMatmulAlgo_t *algorithm)
 {
     const kiln_gpu *gpu = p->work->gpu;
     cublasLtMatmulHeuristicResult_t result;
@@ -245,7 +246,7 @@ static bool is_usable(product *p, const cublasLtMatmulAlgo_t *algorithm)
            multiply(p, algorithm) == CUBLAS_STATUS_SUCCESS;
 }
 
-static kiln_choice *choice_for(const product *p)
+static kiln_choice *choice_for(const matmul *p)
 {
     const kiln_gemm *g = p->gemm;
     const kiln_gpu *gpu = p->work->gpu;
@@ -264,15 +265,45 @@ static kiln_choice *choice_for(const product *p)
     return kiln_tuning_choice(p->work->tuning, key);
 }
 
+static uint32_t setting_of(const cublasLtMatmulAlgo_t *algorithm,
+                           cublasLtMatmulAlgoConfigAttributes_t attribute)
+{
+    uint32_t value = 0;
+    size_t size_bytes;
+    cublasLtMatmulAlgoConfigGetAttribute(algorithm, attribute, &value, sizeof value, &size_bytes);
+    return value;
+}
+
+/* Ends what kiln_profile_start began. */
+static void add_to_profile(const matmul *p, const kiln_choice *choice)
+{
+    const kiln_gemm *g = p->gemm;
+    char name[160], path[96] = "refused by cuBLASLt";
+    snprintf(name, sizeof name,
+             "GEMM %s>%s %" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64 "%s%s%s%s",
+             kiln_dtype_name(g->dtype), kiln_dtype_name(g->y_dtype), KILN_MAX(g->batch, 1), g->rows,
+             g->columns, g->depth, g->bias ? " bias" : "", g->addend ? " residual" : "",
+             g->activation ? " " : "", g->activation ? kiln_activation_names[g->activation] : "");
+    const cublasLtMatmulAlgo_t *a = &choice->algorithm;
+    if (choice->state != KILN_CHOICE_UNSUPPORTED)
+        snprintf(path, sizeof path, "cuBLASLt algorithm %u, tile %u, stages %u, split-K %u",
+                 setting_of(a, CUBLASLT_ALGO_CONFIG_ID),
+                 setting_of(a, CUBLASLT_ALGO_CONFIG_TILE_ID),
+                 setting_of(a, CUBLASLT_ALGO_CONFIG_STAGES_ID),
+                 setting_of(a, CUBLASLT_ALGO_CONFIG_SPLITK_NUM));
+    kiln_profile_stop(p->work, name, path);
+}
+
 /* To check or choose an algorithm is to run it, so only a known choice needs a run of its own. */
 static bool try_part(kiln_work *work, const kiln_gemm *gemm)
 {
-    product p = {.work = work, .gemm = gemm};
+    matmul p = {.work = work, .gemm = gemm};
     describe(&p);
     if (!kiln_work_ok(work))
         return true;
 
     kiln_choice *choice = choice_for(&p);
+    kiln_profile_start(work);
     if (choice->state == KILN_CHOICE_SUGGESTED && is_usable(&p, &choice->algorithm)) {
         choice->state = KILN_CHOICE_CONFIRMED;
     } else if (choice->state == KILN_CHOICE_SUGGESTED || choice->state == KILN_CHOICE_UNKNOWN) {
@@ -285,7 +316,12 @@ static bool try_part(kiln_work *work, const kiln_gemm *gemm)
     } else if (choice->state != KILN_CHOICE_UNSUPPORTED) {
         check(work, multiply(&p, &choice->algorithm), "multiply");
     }
-    return choice->state != KILN_CHOICE_UNSUPPORTED;
+    if (work->profile)
+        add_to_profile(&p, choice);
+    bool has_run = choice->state != KILN_CHOICE_UNSUPPORTED;
+    work->gemms.on_library += has_run;
+    work->gemms.library_dtypes |= (uint32_t)has_run << gemm->dtype;
+    return has_run;
 }
 
 bool kiln_gemm_try(kiln_work *work, const kiln_gemm *gemm)
@@ -326,6 +362,7 @@ void kiln_gemm_run(kiln_work *work, const kiln_gemm *gemm)
             if (kiln_gemm_try(work, &part))
                 continue;
             kiln_device_gemm(work, &part);
+            work->gemms.on_fallback++;
             work->slow_path = "cuBLASLt has no algorithm for a product: a plain kernel does it";
         }
     }

@@ -12,7 +12,7 @@
 #include "common/error.h"
 #include "kernels/cuda/runtime/memory_cache.h"
 
-enum { KILN_GPU_MAX_COUNT = 16, KILN_GPU_MIN_ARCHITECTURE = 80 };
+enum { KILN_GPU_MAX_COUNT = 16, KILN_GPU_MIN_ARCHITECTURE = 80, KILN_GPU_FP8_ARCHITECTURE = 89 };
 
 typedef struct {
     char name[256];

@@ -1,6 +1,7 @@
 #include "kernels/cuda/runtime/memory_cache.h"
 
 #include <assert.h>
+#include <string.h>
 
 #include <cuda_runtime_api.h>
 #include <sanitizer/asan_interface.h>
@@ -14,15 +15,31 @@ static size_t size_class(size_t size_bytes)
     return KILN_ROUND_UP(KILN_MAX(size_bytes, 1), step);
 }
 
+/* The idle blocks stay in the order of their last use. */
+static kiln_memory_block remove_idle(kiln_memory_cache *cache, size_t index)
+{
+    kiln_memory_block *at = &cache->idle.items[index], block = *at;
+    memmove(at, at + 1, (--cache->idle.count - index) * sizeof *at);
+    cache->idle_bytes -= block.size_bytes;
+    return block;
+}
+
+/* Only a new size makes the cache grow, so a run that repeats never waits for cudaFree. */
+static void free_oldest(kiln_memory_cache *cache)
+{
+    while (cache->idle_bytes > KILN_MEMORY_CACHE_SLACK_BYTES + 2 * cache->peak_bytes)
+        cudaFree(remove_idle(cache, 0).address);
+}
+
 static cudaError_t find_or_allocate(kiln_memory_cache *cache, kiln_memory_block *block)
 {
     for (size_t i = cache->idle.count; i-- > 0;) {
         if (cache->idle.items[i].size_bytes == block->size_bytes) {
-            *block = cache->idle.items[i];
-            cache->idle.items[i] = cache->idle.items[--cache->idle.count];
+            *block = remove_idle(cache, i);
             return cudaSuccess;
         }
     }
+    free_oldest(cache);
     cudaError_t code = cudaMalloc(&block->address, block->size_bytes);
     if (code != cudaErrorMemoryAllocation)
         return code;
@@ -41,6 +58,8 @@ cudaError_t kiln_memory_cache_take(kiln_memory_cache *cache, size_t size_bytes, 
     if (code != cudaSuccess)
         return code;
     KILN_PUSH(cache->busy, block);
+    cache->busy_bytes += block.size_bytes;
+    cache->peak_bytes = KILN_MAX(cache->peak_bytes, cache->busy_bytes);
     /* Reuse and rounding would hide a kernel's overruns from a sanitized build. */
     ASAN_POISON_MEMORY_REGION(block.address, block.size_bytes);
     ASAN_UNPOISON_MEMORY_REGION(block.address, size_bytes);
@@ -59,6 +78,8 @@ void kiln_memory_cache_release(kiln_memory_cache *cache, void *address)
     } while (cache->busy.items[--i].address != address);
     ASAN_POISON_MEMORY_REGION(address, cache->busy.items[i].size_bytes);
     KILN_PUSH(cache->idle, cache->busy.items[i]);
+    cache->busy_bytes -= cache->busy.items[i].size_bytes;
+    cache->idle_bytes += cache->busy.items[i].size_bytes;
     cache->busy.items[i] = cache->busy.items[--cache->busy.count];
 }
 
@@ -66,7 +87,8 @@ void kiln_memory_cache_trim(kiln_memory_cache *cache)
 {
     KILN_EACH (block, cache->idle)
         cudaFree(block->address);
-    cache->idle.count = 0;
+    cache->idle.count = cache->idle_bytes = 0;
+    cache->peak_bytes = cache->busy_bytes;
 }
 
 void kiln_memory_cache_destroy(kiln_memory_cache *cache)

@@ -13,14 +13,24 @@
 #include "common/memory.h"
 
 typedef struct kiln_gpu kiln_gpu;
+typedef struct kiln_profile kiln_profile;
+typedef struct kiln_row_queue kiln_row_queue;
 typedef struct kiln_tuning kiln_tuning;
+
+typedef struct {
+    unsigned on_library, on_fallback; /* On cuBLASLt, and on our plain kernel. */
+    uint32_t library_dtypes;          /* A bit for each type that cuBLASLt multiplied. */
+} kiln_gemm_tally;
 
 typedef struct {
     kiln_gpu *gpu;
     cudaStream_t stream;
-    kiln_tuning *tuning; /* Needed only for products. */
+    kiln_tuning *tuning;   /* Needed only for GEMMs. */
+    kiln_profile *profile; /* Or NULL. */
+    kiln_row_queue *rows;  /* Or NULL. See kernels/cuda/ops/rows.h. */
     KILN_VECTOR(void *) scratch;
     const char *slow_path; /* Set by an op that had to do without a mode. For the report. */
+    kiln_gemm_tally gemms;
     int callers_device;
     kiln_error error;
 } kiln_work;

@@ -273,7 +273,7 @@ static void run_layer_norm(const kiln_standard_call *call)
         .gain = norm_vector(call, 1, width),
         .bias = norm_vector(call, 2, width),
         .y = y.data};
-    kiln_device_norm(call->work, &params);
+    kiln_device_rows(call->work, &(kiln_row_stages){.norm = params});
 }
 
 #define OP(op, version, ...) {.name = (op), .since = (version), __VA_ARGS__}

@@ -239,9 +239,11 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *
                                                     void *buf, size_t sizeInBytes,
                                                     size_t *sizeWritten)
 {
-    if (attr != CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME || sizeInBytes != sizeof(uint32_t))
+    if (sizeInBytes != sizeof(uint32_t))
         return CUBLAS_STATUS_INVALID_VALUE;
-    *(uint32_t *)buf = (uint32_t)algo->data[3];
+    *(uint32_t *)buf = attr == CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME ? (uint32_t)algo->data[3]
+                       : attr == CUBLASLT_ALGO_CONFIG_ID             ? (uint32_t)algo->data[1]
+                                                                     : 0;
     *sizeWritten = sizeInBytes;
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -298,8 +300,9 @@ static double finish(const problem *p, const kiln_tensor *bias, uint64_t row, do
 {
     if (p->epilogue & CUBLASLT_EPILOGUE_BIAS)
         x += kiln_tensor_get(bias, row);
+    /* The library may use tanh.approx, whose relative error PTX bounds by 2⁻¹¹. */
     if (p->epilogue & CUBLASLT_EPILOGUE_GELU)
-        return 0.5 * x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x)));
+        return 0.5 * x * (1 + (1 - 0x1p-11) * tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x)));
     if (p->d.dtype == KILN_INT32 && fabs(x) > INT32_MAX)
         emulator_abort("an int8 product overflows");
     return (p->epilogue & CUBLASLT_EPILOGUE_RELU) && x < 0 ? 0 : x;
@@ -328,7 +331,7 @@ static float sum_fp8_run(const double *a, const double *b, uint64_t count)
 static double sum_products(const problem *p, const double *a, const double *b)
 {
     bool is_fp8 = p->a.dtype == KILN_FLOAT8_E4M3;
-    double sum = kiln_emulated.has_wrong_products ? 1 : 0;
+    double sum = kiln_emulated.has_wrong_gemms ? 1 : 0;
     for (uint64_t k = 0; k < p->k; k += is_fp8 ? 128 : 1) {
         sum += is_fp8 ? sum_fp8_run(a + k, b + k, KILN_MIN(p->k - k, 128)) : a[k] * b[k];
         sum = p->compute == CUBLAS_COMPUTE_32F ? (float)sum : sum;
@@ -388,8 +391,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     if ((uintptr_t)workspace % 256 || !emulator_owns(workspace, workspaceSizeInBytes))
         emulator_abort("the workspace is misaligned, or is not device memory");
     multiply(&p, read_scalar(&p, alpha), read_scalar(&p, beta), (const void *[]){A, B, C, D});
-    kiln_emulated.products++;
-    kiln_emulated.wide_products += kiln_dtype_size(p.d.dtype) >= sizeof(float);
+    kiln_emulated.gemms++;
+    kiln_emulated.wide_gemms += kiln_dtype_size(p.d.dtype) >= sizeof(float);
     kiln_emulated.last_algorithm = (int64_t)algo->data[1];
     kiln_emulated.clock_us += algo->data[1] == EMULATED_FASTEST ? 10 : 20;
     emulator_leave();

@@ -19,11 +19,11 @@ typedef struct {
     int64_t architecture; /* 0 for the environment's. */
     int64_t memory_bytes;
     int64_t launch_error; /* What starting a kernel returns, as a cudaError_t. */
-    int64_t has_no_algorithms, has_wrong_products;
+    int64_t has_no_algorithms, has_wrong_gemms;
     int64_t extra_cards; /* They share the first one's memory. */
 
     int64_t allocated_bytes, allocations;
-    int64_t launches, products, wide_products, waits; /* A wide one writes 32 bits or more. */
+    int64_t launches, gemms, wide_gemms, waits; /* A wide one writes 32 bits or more. */
     int64_t last_algorithm;
     int64_t clock_us;
     int64_t started_cards; /* A bit for each. */

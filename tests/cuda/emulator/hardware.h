@@ -88,7 +88,12 @@ inline float smaller(float a, float b)
 
 inline void copy_async(void *to, const void *from, bool is_inside)
 {
-    emulator_copy_async(to, is_inside ? from : nullptr);
+    emulator_copy_async(to, is_inside ? from : nullptr, 16);
+}
+
+inline void copy_word_async(void *to, const void *from)
+{
+    emulator_copy_async(to, from, 4);
 }
 
 template <bool Transpose> void load_matrices(uint32_t (&to)[4], const void *row)

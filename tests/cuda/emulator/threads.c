@@ -14,9 +14,9 @@
 enum {
     WARP = 32,
     MAX_THREADS = 1024,
-    MAX_SHARED_BYTES = 48 << 10, /* Without opting in to more. */
+    MAX_SHARED_BYTES = 99 << 10, /* What start_kernel opts in to. */
     MAX_PARAMS_BYTES = 4096,
-    MAX_COPIES = 32,
+    MAX_COPIES = 80,
     COPY_BYTES = 16,
     STACK_BYTES = 128 << 10,
 };
@@ -34,6 +34,7 @@ typedef struct {
     struct {
         void *to;
         const void *from;
+        size_t size_bytes;
     } copies[MAX_COPIES];
 } thread;
 
@@ -192,12 +193,13 @@ const emulated_offer *emulator_exchange(emulated_offer offer)
     return set + threadIdx.x / WARP * WARP;
 }
 
-void emulator_copy_async(void *to, const void *from)
+void emulator_copy_async(void *to, const void *from, size_t size_bytes)
 {
     thread *self = &threads[threadIdx.x];
-    if (((uintptr_t)to | (uintptr_t)from) % COPY_BYTES || self->copy_count == MAX_COPIES)
+    if (((uintptr_t)to | (uintptr_t)from) % size_bytes || self->copy_count == MAX_COPIES)
         emulator_abort("an asynchronous copy is misaligned, or one too many");
-    memset(to, 0xFF, COPY_BYTES);
+    memset(to, 0xFF, size_bytes);
+    self->copies[self->copy_count].size_bytes = size_bytes;
     self->copies[self->copy_count].to = to;
     self->copies[self->copy_count++].from = from;
 }
@@ -207,6 +209,7 @@ void emulator_await_copies(void)
     static const uint8_t zeros[COPY_BYTES];
     thread *self = &threads[threadIdx.x];
     for (unsigned i = 0; i < self->copy_count; i++)
-        memcpy(self->copies[i].to, self->copies[i].from ? self->copies[i].from : zeros, COPY_BYTES);
+        memcpy(self->copies[i].to, self->copies[i].from ? self->copies[i].from : zeros,
+               self->copies[i].size_bytes);
     self->copy_count = 0;
 }

@@ -21,7 +21,7 @@ typedef union {
 const emulated_offer *emulator_exchange(emulated_offer offer);
 
 /* The 16 bytes are undefined until this thread calls emulator_await_copies. NULL gives zeros. */
-void emulator_copy_async(void *to, const void *from);
+void emulator_copy_async(void *to, const void *from, size_t size_bytes);
 void emulator_await_copies(void);
 
 #endif
