@@ -44,7 +44,7 @@ static const option table[] = {
      TEXT, FIELD(keep_ops), NULL, 0},
     {{"keep-nodes", "REGEX", "Names of nodes to leave in fp32"},
      TEXT, FIELD(keep_nodes), NULL, 0},
-    {{"input-shapes", "SPEC", "Shapes of generated inputs, as in x:1x3x224x224"},
+    {{"input-shapes", "SPEC", "The shapes that you will serve, as in ids:1..8x16..128"},
      TEXT, FIELD(input_shapes), NULL, 0},
     {{"threads", "N", "Threads for running the model (default: the worker's)"},
      INTEGER, FIELD(threads), NULL, 4096},

@@ -50,6 +50,10 @@ static void add_header(kiln_buffer *html, const json_t *report)
     kiln_html_text(html, kiln_member_text(report, "precision"));
     kiln_buffer_printf(html, "</h1><p id=reason>");
     kiln_html_text(html, kiln_member_text(report, "reason"));
+    if (*kiln_member_text(report, "covers")) {
+        kiln_buffer_printf(html, "<p id=covers><b>Covers:</b> ");
+        kiln_html_text(html, kiln_member_text(report, "covers"));
+    }
     double attempt = kiln_member_number(json_object_get(report, "attempt"), "number");
     if (passed && attempt > 1)
         kiln_buffer_printf(html,
@@ -173,6 +177,13 @@ static const kiln_column run_columns[] = {
     {"Kernel calls", "kernel_calls", KILN_CELL_PLAIN},
     {0},
 };
+static const kiln_column probe_columns[] = {
+    {"Probe", "name", KILN_CELL_PROSE},
+    {"Passed", "passed", KILN_CELL_PLAIN},
+    {"Error", "error", KILN_CELL_PLAIN},
+    {"Worst run", "run", KILN_CELL_RUN},
+    {0},
+};
 static const kiln_column plan_columns[] = {
     {"#", "label", KILN_CELL_ROW_NUMBER},
     {"Plan", "label", KILN_CELL_PROSE},
@@ -210,6 +221,7 @@ void kiln_render_html(const json_t *report, kiln_buffer *html)
     add_list(html, report, "runs", "Runs", "on the held-out samples", run_columns);
     add_latency(html, report);
     kiln_buffer_printf(html, "</div>");
+    add_list(html, report, "probes", "Probes", "each held to twice the budget", probe_columns);
     add_list(html, report, "plans", "Plans", "", plan_columns);
     add_list(html, report, "layers", "Layers", "", layer_columns);
     add_list(html, report, "declined", "Declined", "", declined_columns);

@@ -41,6 +41,31 @@ static void add_outputs(const json_t *outputs, kiln_buffer *text)
         kiln_buffer_printf(text, "  %-9sand %zu more outputs\n", "", count - MAX_OUTPUTS);
 }
 
+static void add_probes(const json_t *report, kiln_buffer *text)
+{
+    const json_t *probes = json_object_get(report, "probes"), *probe, *worst = NULL;
+    size_t passed = 0;
+    KILN_EACH_ITEM (probe, probes) {
+        double error = kiln_member_number(probe, "error");
+        passed += json_is_true(json_object_get(probe, "passed"));
+        if (!worst || isnan(error) || error > kiln_member_number(worst, "error"))
+            worst = probe;
+    }
+    if (worst) {
+        double error = kiln_member_number(worst, "error");
+        kiln_buffer_printf(text, "  probes   %zu of %zu passed; at worst %s, on ", passed,
+                           json_array_size(probes),
+                           isnan(error) ? "a failure" : kiln_figure(error).text);
+        kiln_buffer_append_printable(text, kiln_member_text(worst, "name"));
+        kiln_buffer_printf(text, "\n");
+    }
+    if (*kiln_member_text(report, "covers")) {
+        kiln_buffer_printf(text, "  covers   ");
+        kiln_buffer_append_printable(text, kiln_member_text(report, "covers"));
+        kiln_buffer_printf(text, "\n");
+    }
+}
+
 static void add_gains(const json_t *report, kiln_buffer *text)
 {
     const json_t *size = json_object_get(report, "size");
@@ -84,6 +109,7 @@ void kiln_render_summary(const json_t *report, kiln_buffer *text)
     kiln_buffer_printf(text, "\n");
 
     add_outputs(json_object_get(report, "outputs"), text);
+    add_probes(report, text);
     add_gains(report, text);
     const json_t *advice;
     KILN_EACH_ITEM (advice, json_object_get(report, "advice")) {

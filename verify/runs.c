@@ -61,6 +61,23 @@ static kiln_status note_kernels(trial *t, const kiln_session *session, kiln_repo
     return KILN_OK;
 }
 
+/* Each probe's row is that of its worst run. */
+static kiln_status score_probes(trial *t, const char *run, kiln_session *session, kiln_error *err)
+{
+    kiln_verification *result = t->result;
+    for (size_t i = 0; i < kiln_probes_count(t->verifier->probes); i++) {
+        kiln_probe_score score;
+        KILN_TRY(kiln_probes_score_one(t->verifier->probes, i, session, &score, err));
+        kiln_report_probe row = {score.name, run, kiln_arena_strdup(result->arena, score.reason),
+                                 score.passed, score.error};
+        if (i == result->probes.count)
+            KILN_ARENA_PUSH(result->arena, result->probes, row);
+        else if (row.error > result->probes.items[i].error)
+            result->probes.items[i] = row;
+    }
+    return KILN_OK;
+}
+
 static kiln_status score_session(trial *t, run_kind kind, kiln_session *session, kiln_error *err)
 {
     kiln_scored_run *run = &t->runs[t->run_count];
@@ -75,7 +92,7 @@ static kiln_status score_session(trial *t, run_kind kind, kiln_session *session,
     if (kind == FUSED)
         KILN_TRY(note_kernels(t, session, &row, err));
     KILN_ARENA_PUSH(t->result->arena, t->result->runs, row);
-    return KILN_OK;
+    return row.passed ? score_probes(t, run->name, session, err) : KILN_OK;
 }
 
 static kiln_status run_file(trial *t, run_kind kind, kiln_executor executor, kiln_error *err)
@@ -154,6 +171,8 @@ kiln_status kiln_verify_runs(const kiln_verifier *verifier, const char *path,
         kiln_judge_conclude(verifier->judge, t.runs, t.run_count, result);
     if (t.fault.status != KILN_OK)
         kiln_verification_decide(result, KILN_REJECTED, "%s", t.fault.message);
+    if (status == KILN_OK && verifier->probes && result->verdict != KILN_REJECTED)
+        kiln_probes_conclude(verifier->probes, result);
     for (size_t i = 0; i < RUN_COUNT; i++)
         kiln_score_free(&t.runs[i].score);
     kiln_model_file_close(&file);

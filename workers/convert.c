@@ -18,7 +18,7 @@ typedef struct {
 
     kiln_model_file source; /* Its model is repaired in place. */
     kiln_verifier verifier;
-    kiln_probes *tuning_probes;
+    kiln_probe_sets probes;
     kiln_prepared prepared;
     kiln_plans plans;
 } pipeline;
@@ -72,6 +72,23 @@ static bool ends_unproven(pipeline *p)
     return true;
 }
 
+static kiln_status derive_probes(pipeline *p, kiln_error *err)
+{
+    kiln_progress_enter(&p->progress, "probes", 0.17);
+    kiln_probe_setup setup = {.original = &p->source,
+                              .judge = p->verifier.judge,
+                              .samples = p->verifier.samples,
+                              .input_shapes = p->conversion->options.input_shapes,
+                              .budget = p->settings.budget,
+                              .scratch = p->conversion->scratch,
+                              .threads = p->machine.threads,
+                              .for_tuning_too = !p->recipe.plan && p->settings.policy.precision !=
+                                                                       KILN_PRECISION_FP32};
+    KILN_TRY(kiln_probes_derive(&setup, &p->probes, err));
+    p->verifier.probes = p->probes.held_out;
+    return KILN_OK;
+}
+
 static kiln_status repair(pipeline *p, bool *is_sound, kiln_error *err)
 {
     char *fault;
@@ -98,7 +115,7 @@ static kiln_status plan(pipeline *p, kiln_error *err)
                               .prepared = &p->prepared,
                               .judge = p->verifier.judge,
                               .samples = p->verifier.samples,
-                              .probes = p->tuning_probes,
+                              .probes = p->probes.tuning,
                               .machine = &p->machine,
                               .progress = &p->progress};
     KILN_TRY(p->recipe.plan ? kiln_plans_replay(&planning, &p->recipe, &p->plans, err)
@@ -156,6 +173,7 @@ static kiln_status run_stages(pipeline *p, kiln_error *err)
     KILN_TRY(run_reference(p, err));
     if (ends_unproven(p))
         return KILN_OK;
+    KILN_TRY(derive_probes(p, err));
     KILN_TRY(repair(p, &is_sound, err));
     if (!is_sound)
         return KILN_OK;
@@ -216,6 +234,7 @@ kiln_status kiln_convert(const kiln_conversion *c, kiln_error *err)
     kiln_report_destroy(p.report);
     kiln_plans_free(&p.plans);
     kiln_prepared_free(&p.prepared);
+    kiln_probe_sets_free(&p.probes);
     kiln_judge_destroy(p.verifier.judge);
     kiln_samples_destroy(p.verifier.samples);
     kiln_model_file_close(&p.source);

@@ -22,6 +22,7 @@ typedef struct {
     kiln_shield *shield;
     kiln_model_file original, converted;
     kiln_verifier verifier;
+    kiln_probe_sets probes;
     kiln_report *report;
 } comparison;
 
@@ -87,6 +88,20 @@ static kiln_status run_reference(comparison *c, kiln_error *err)
     return kiln_judge_create(&setup, &verifier->judge, err);
 }
 
+static kiln_status derive_probes(comparison *c, kiln_error *err)
+{
+    kiln_probe_setup setup = {.original = &c->original,
+                              .judge = c->verifier.judge,
+                              .samples = c->verifier.samples,
+                              .input_shapes = c->options.input_shapes,
+                              .budget = c->report->budget,
+                              .scratch = c->shield->scratch,
+                              .threads = c->machine.threads};
+    KILN_TRY(kiln_probes_derive(&setup, &c->probes, err));
+    c->verifier.probes = c->probes.held_out;
+    return KILN_OK;
+}
+
 static bool has_run(const kiln_verification *verification, const char *name, bool passed)
 {
     KILN_EACH (run, verification->runs)
@@ -142,6 +157,7 @@ static kiln_status compare(comparison *c, kiln_error *err)
     start_report(c);
     c->shield->suspect = c->original.path;
     KILN_TRY(run_reference(c, err));
+    KILN_TRY(derive_probes(c, err));
     c->shield->suspect = c->converted.path;
     KILN_TRY(judge(c, err));
     return hand_out(c, err);
@@ -163,6 +179,7 @@ static int work(kiln_shield *shield, const void *context)
     kiln_error err = {0};
     int status = compare(&c, &err) == KILN_OK ? exit_status_of(&c) : kiln_command_fail(&err);
     kiln_report_destroy(c.report);
+    kiln_probe_sets_free(&c.probes);
     kiln_judge_destroy(c.verifier.judge);
     kiln_samples_destroy(c.verifier.samples);
     kiln_model_file_close(&c.converted);
@@ -180,7 +197,7 @@ static const kiln_flag flags[] = {
     {"max-error", "X", "The error budget (default: that of the precision)", 0},
     {"precision", "NAME", "Whose default budget applies (default: found from the weights)", 0},
     {"metric", "SPEC", "A task measure in place of relative L2, such as top1", 0},
-    {"input-shapes", "SPEC", "Shapes for dynamic inputs, such as x:1x3x224x224", 0},
+    {"input-shapes", "SPEC", "The shapes that you will serve, such as ids:1..8x16..128", 0},
     KILN_ALLOW_UNPROVEN_FLAG,
     {"device", "NAME", "Where Kiln's provider runs: cpu (the default) or cuda", 0},
     {"threads", "N", "Threads to run on (default: one for each core)", 0},

@@ -219,6 +219,19 @@ static bool has_overloads(const kiln_model *model)
     return false;
 }
 
+kiln_status kiln_judge_open_original(const char *path, const kiln_model *model, int threads,
+                                     kiln_session **session, kiln_error *err)
+{
+    kiln_model *copy = has_overloads(model) ? kiln_model_clone(model) : NULL;
+    recorder r = {.path = path, .model = copy, .machine.threads = threads};
+    kiln_status status = copy ? kiln_model_inline_functions(copy, err) : KILN_OK;
+    if (status == KILN_OK)
+        status = reopen(&r, err);
+    *session = r.session;
+    kiln_model_destroy(copy);
+    return status;
+}
+
 kiln_status kiln_judge_run_reference(kiln_judge *judge, const kiln_judge_setup *setup,
                                      kiln_error *err)
 {

@@ -58,6 +58,10 @@ struct kiln_judge {
     bool is_random;
 };
 
+/* Opens the original as the reference runs it. `model` is that file as read. */
+kiln_status kiln_judge_open_original(const char *path, const kiln_model *model, int threads,
+                                     kiln_session **session, kiln_error *err);
+
 /* Fills both spools, and sets `is_random`. */
 kiln_status kiln_judge_run_reference(kiln_judge *judge, const kiln_judge_setup *setup,
                                      kiln_error *err);

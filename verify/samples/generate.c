@@ -78,6 +78,21 @@ static int64_t choose_size(const kiln_inputs *inputs, const kiln_input *input, i
     return guess.length;
 }
 
+static int64_t keep_in_range(const kiln_inputs *inputs, const kiln_input *input, int axis,
+                             int64_t size)
+{
+    const char *symbol = symbol_of(input, axis);
+    KILN_EACH (other, *inputs) {
+        for (int i = 0; i < other->form.rank; i++) {
+            bool is_same = (other == input && i == axis) ||
+                           (symbol && symbol_of(other, i) && !strcmp(symbol_of(other, i), symbol));
+            if (is_same && other->ranges[i].most)
+                return KILN_MIN(KILN_MAX(size, other->ranges[i].least), other->ranges[i].most);
+        }
+    }
+    return size;
+}
+
 static bool keeps_values(const kiln_node *node)
 {
     static const char *const ops[] = {"Cast",      "Reshape", "Squeeze", "Unsqueeze", "Flatten",
@@ -171,7 +186,8 @@ kiln_status kiln_inputs_generate(const kiln_inputs *inputs, size_t guess, kiln_r
                              feed->names[i]);
         for (int axis = 0; axis < tensor->rank; axis++)
             if (tensor->dims[axis] < 0)
-                tensor->dims[axis] = choose_size(inputs, input, axis, guesses[guess]);
+                tensor->dims[axis] = keep_in_range(
+                    inputs, input, axis, choose_size(inputs, input, axis, guesses[guess]));
 
         size_t count;
         if (!kiln_dims_checked_count(tensor->dims, (size_t)tensor->rank, &count) ||

@@ -35,16 +35,24 @@ static kiln_input *named_input(const kiln_inputs *inputs, const char *text)
     return best;
 }
 
-/* Reads [1,3,8], (1,3,8), 1x3x8 or 1,3,8. Returns what follows, or NULL. */
-static const char *parse_dims(const kiln_inputs *inputs, const char *text, kiln_tensor *shape)
+/* Reads [1,3,8], (1,3,8), 1x3x8 or 1,3,8, where a size may be a range such as 1..8. Returns what
+ * follows, or NULL. */
+static const char *parse_dims(const kiln_inputs *inputs, const char *text, kiln_input *stated)
 {
+    kiln_tensor *shape = &stated->form;
     text += strspn(text, " ");
     int closing = *text == '[' ? ']' : *text == '(' ? ')' : 0;
     if (closing)
         text += 1 + strspn(text + 1, " ");
     while (isdigit((unsigned char)*text) && shape->rank < KILN_MAX_RANK) {
         char *end;
-        shape->dims[shape->rank++] = strtoll(text, &end, 10);
+        kiln_size_range *range = &stated->ranges[shape->rank];
+        range->least = range->most = strtoll(text, &end, 10);
+        if (strncmp(end, "..", 2) == 0 && isdigit((unsigned char)end[2]))
+            range->most = strtoll(end + 2, &end, 10);
+        if (range->most < range->least)
+            return NULL;
+        shape->dims[shape->rank++] = range->most > range->least ? -1 : range->least;
         text = end + (closing ? strspn(end, ", ") : *end == 'x' || *end == 'X' || *end == ',');
         if (!closing && named_input(inputs, text))
             return text;
@@ -75,19 +83,20 @@ static kiln_status apply_shapes(kiln_inputs *inputs, const char *text, kiln_erro
         if (!input)
             return fail_unknown_input(inputs, text, err);
 
-        kiln_tensor shape = {.dtype = input->form.dtype};
-        const char *next = parse_dims(inputs, dims, &shape);
+        kiln_input stated = *input;
+        stated.form.rank = 0;
+        const char *next = parse_dims(inputs, dims, &stated);
         if (!next)
             return kiln_fail(err, KILN_ERR_USAGE,
                              "--input-shapes: cannot read '%s'; write x:[1,3,224,224], "
-                             "x:1x3x224x224 or x:1,3,224,224",
+                             "x:1x3x224x224 or x:1,3,224,224, and a range as 1..8",
                              text);
-        if (!kiln_input_accepts(input, &shape))
-            return kiln_fail(err, KILN_ERR_USAGE,
-                             "--input-shapes gives %s for '%s', but the model takes %s",
-                             kiln_dims_text(shape.dims, shape.rank).text, input->value->name,
-                             kiln_dims_text(input->form.dims, input->form.rank).text);
-        input->form = shape;
+        if (!kiln_input_accepts(input, &stated.form))
+            return kiln_fail(
+                err, KILN_ERR_USAGE, "--input-shapes gives %s for '%s', but the model takes %s",
+                kiln_dims_text(stated.form.dims, stated.form.rank).text, input->value->name,
+                kiln_dims_text(input->form.dims, input->form.rank).text);
+        *input = stated;
         text = next;
     }
     return KILN_OK;
@@ -109,7 +118,8 @@ kiln_status kiln_inputs_list(const kiln_model *model, const char *shapes, kiln_i
         const kiln_value *value = *slot;
         if (kiln_input_has_default(value))
             continue;
-        kiln_input input = {value, kiln_value_form(value), !kiln_dtype_size(value->type.dtype)};
+        kiln_input input = {value, kiln_value_form(value),
+                            .is_encoded = !kiln_dtype_size(value->type.dtype)};
         if (input.is_encoded)
             input.form = (kiln_tensor){.dtype = KILN_UINT8, .rank = 1, .dims = {-1}};
         KILN_PUSH(*inputs, input);

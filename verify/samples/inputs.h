@@ -6,9 +6,15 @@
 #include "verify/session.h"
 
 typedef struct {
+    int64_t least, most;
+} kiln_size_range;
+
+typedef struct {
     const kiln_value *value;
     kiln_tensor form; /* Without data. Rank and dimensions are negative where they are free. */
     bool is_encoded;  /* As verify/encoded.h says. Its form is then that of the bytes. */
+
+    kiln_size_range ranges[KILN_MAX_RANK]; /* Of free dimensions, by --input-shapes; or zeros. */
 } kiln_input;
 
 typedef KILN_VECTOR(kiln_input) kiln_inputs;
