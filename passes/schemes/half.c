@@ -38,6 +38,22 @@ const kiln_scheme kiln_scheme_fp16 =
     HALF_SCHEME("fp16", KILN_PRECISION_FP16, KILN_METHOD_FP16_ACTIVATIONS);
 const kiln_scheme kiln_scheme_bf16 = HALF_SCHEME("bf16", KILN_PRECISION_BF16, 0);
 
+kiln_plan *kiln_plan_of_half_baseline(const kiln_model *model, const kiln_plan *blank)
+{
+    kiln_plan *plan = kiln_plan_create(KILN_PRECISION_FP16);
+    KILN_EACH (node, blank->kept_nodes)
+        kiln_plan_keep(plan, *node);
+    kiln_layers layers = {0};
+    kiln_layers_find(model, &layers);
+    KILN_EACH (layer, layers)
+        if (!kiln_plan_keeps(plan, layer->node->name))
+            kiln_plan_set(
+                plan, layer->node->name,
+                (kiln_choice){KILN_PRECISION_FP16, .weight_only = layer->kind == KILN_LAYER_TABLE});
+    free(layers.items);
+    return plan;
+}
+
 static bool is_half(kiln_precision precision)
 {
     return precision == KILN_PRECISION_FP16 || precision == KILN_PRECISION_BF16;

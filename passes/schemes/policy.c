@@ -75,6 +75,14 @@ kiln_precision kiln_policy_between_layers(const kiln_policy *policy, kiln_precis
     return takes_fp16 && policy->fp16_activations ? KILN_PRECISION_FP16 : precision;
 }
 
+/* A GPU's user runs fp16, and a layer in fp32 there would be slower than that. */
+kiln_precision kiln_policy_fallback(const kiln_policy *policy, kiln_precision precision)
+{
+    kiln_precision between = kiln_policy_between_layers(policy, precision, false);
+    return policy->device == KILN_DEVICE_CUDA && between != precision ? between
+                                                                      : KILN_PRECISION_FP32;
+}
+
 static kiln_status check_conflicts(const kiln_policy *policy, kiln_error *err)
 {
     unsigned forced = policy->overrides.forced, of_static = forced & KILN_METHODS_OF_STATIC;

@@ -55,6 +55,9 @@ bool kiln_policy_considers(const kiln_policy *policy, kiln_precision precision);
 kiln_precision kiln_policy_between_layers(const kiln_policy *policy, kiln_precision precision,
                                           bool is_cautious);
 
+/* What a layer of `precision` computes in if that is too coarse or no faster, short of fp32. */
+kiln_precision kiln_policy_fallback(const kiln_policy *policy, kiln_precision precision);
+
 /* The flag that forces the first of `methods`, as the user gave it. */
 const char *kiln_method_flag(unsigned methods);
 

@@ -39,7 +39,7 @@ typedef struct {
     kiln_layer layer;
     double macs;
 
-    /* The table fills these in, and forbids every method that the scheme lacks. */
+    /* The table fills these in, and adds to `forbidden` every method that the scheme lacks. */
     const kiln_scheme *scheme;
     unsigned forced, forbidden;
 } kiln_query;
@@ -49,6 +49,7 @@ typedef struct {
     double noise;       /* The square of the relative error expected at the layer's own output. */
     double weight_bits; /* For each element. */
     double time_saved;  /* As a share of the most that the precision saves; 0 in fp32 arithmetic. */
+    bool is_fallback;   /* It is of the policy's fallback precision. */
     const kiln_scheme *scheme;
 } kiln_candidate;
 
@@ -113,10 +114,10 @@ kiln_scheme_set kiln_schemes_select(const kiln_policy *policy, kiln_precision pr
                                     const kiln_model *model, kiln_scheme_use least);
 
 /* The name of the first. */
-const char *kiln_schemes_name(kiln_scheme_set schemes);
+const char *kiln_schemes_name(kiln_scheme_set set);
 
-/* Every candidate of those schemes for the layer, in no order. */
-void kiln_schemes_candidates(kiln_scheme_set schemes, const kiln_query *query,
+/* Every candidate of those schemes for the layer, and of the fallback precision, in no order. */
+void kiln_schemes_candidates(kiln_scheme_set set, const kiln_query *query,
                              kiln_candidates *candidates);
 
 /* `others` has room for KILN_MAX_ALTERNATIVES. */
@@ -125,6 +126,10 @@ size_t kiln_candidate_alternatives(const kiln_candidate *candidate, const kiln_q
 
 /* The overrides that the candidate obeys, if they are given. */
 unsigned kiln_candidate_methods(const kiln_candidate *candidate);
+
+/* Every layer and what lies between in fp16, but for the nodes that `blank` keeps: what a GPU's
+ * user would run without Kiln. On a GPU, kiln_schemes_request_stats asks for what it needs. */
+kiln_plan *kiln_plan_of_half_baseline(const kiln_model *model, const kiln_plan *blank);
 
 /* Would a CPU, which computes 16-bit floats in fp32, hide rounding that the plan asks for? */
 bool kiln_plan_needs_rounded_run(const kiln_plan *plan, kiln_device device);

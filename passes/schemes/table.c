@@ -17,6 +17,9 @@ static const kiln_scheme *const schemes[] = {
     &kiln_scheme_weight_only, &kiln_scheme_fp16,        &kiln_scheme_bf16,
 };
 
+/* A guess at the share of the time saved by 8 bits that 16 save. It only orders promotions. */
+static const double fallback_time_saved = 0.7;
+
 static bool suits_target(const kiln_scheme *scheme, bool flat_qdq)
 {
     return scheme->targets & (flat_qdq ? KILN_TARGET_FLAT_QDQ : KILN_TARGET_FUSED);
@@ -45,6 +48,8 @@ void kiln_schemes_request_stats(const kiln_policy *policy, const kiln_model *mod
         request_for(policy, p, model, stats);
         request_for(policy, kiln_policy_between_layers(policy, p, false), model, stats);
     }
+    if (policy->device == KILN_DEVICE_CUDA)
+        kiln_mixed_request_stats(model, stats);
 }
 
 unsigned kiln_schemes_methods(const kiln_policy *policy, kiln_precision precision)
@@ -76,12 +81,12 @@ static kiln_query query_for(const kiln_scheme *scheme, const kiln_query *query)
     kiln_query own = *query;
     own.scheme = scheme;
     own.forced = query->policy->overrides.forced & scheme->methods;
-    own.forbidden = query->policy->overrides.forbidden | ~scheme->methods;
+    own.forbidden |= query->policy->overrides.forbidden | ~scheme->methods;
     return own;
 }
 
-void kiln_schemes_candidates(kiln_scheme_set set, const kiln_query *query,
-                             kiln_candidates *candidates)
+static void add_candidates(kiln_scheme_set set, const kiln_query *query,
+                           kiln_candidates *candidates)
 {
     for (size_t i = 0; i < KILN_COUNT(schemes); i++) {
         if (!(schemes[i]->layer_kinds & KILN_BIT(query->layer.kind)))
@@ -89,11 +94,27 @@ void kiln_schemes_candidates(kiln_scheme_set set, const kiln_query *query,
         if (set & KILN_BIT(i) && schemes[i]->reserves && schemes[i]->reserves(&query->layer))
             set = KILN_BIT(i);
     }
-    candidates->count = 0;
     for (size_t i = 0; i < KILN_COUNT(schemes); i++) {
         kiln_query own = query_for(schemes[i], query);
         if (set & KILN_BIT(i))
             schemes[i]->candidates(&own, candidates);
+    }
+}
+
+void kiln_schemes_candidates(kiln_scheme_set set, const kiln_query *query,
+                             kiln_candidates *candidates)
+{
+    candidates->count = 0;
+    add_candidates(set, query, candidates);
+    size_t own_count = candidates->count;
+    kiln_query other = *query;
+    other.precision = kiln_policy_fallback(query->policy, query->precision);
+    add_candidates(kiln_schemes_select(query->policy, other.precision,
+                                       query->layer.node->graph->model, KILN_USE_ALWAYS),
+                   &other, candidates);
+    for (size_t i = own_count; i < candidates->count; i++) {
+        candidates->items[i].is_fallback = true;
+        candidates->items[i].time_saved *= fallback_time_saved;
     }
 }
 

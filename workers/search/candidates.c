@@ -86,12 +86,33 @@ bool kiln_search_layers_try_harder(kiln_search_layers *layers, kiln_effort effor
     return has_changed;
 }
 
+bool kiln_search_layers_drop_bias_correction(kiln_search_layers *layers)
+{
+    bool had_any = false;
+    KILN_EACH (layer, *layers)
+        had_any |= kiln_first_candidate(layer)->choice.correct_bias;
+    for (size_t i = 0; had_any && i < layers->count; i++) {
+        layers->items[i].query.forbidden |= KILN_METHOD_CORRECT_BIAS;
+        KILN_EACH (candidate, layers->items[i].candidates)
+            candidate->choice.correct_bias = false;
+    }
+    return had_any;
+}
+
+size_t kiln_search_layer_fallback(const kiln_search_layer *layer)
+{
+    const kiln_candidate *candidate = layer->candidates.items;
+    while (candidate->time_saved > 0 && !candidate->is_fallback)
+        candidate++;
+    return (size_t)(candidate - layer->candidates.items);
+}
+
 void kiln_search_layer_mark_slow(kiln_search_layer *layer, double slowdown)
 {
     kiln_candidates *list = &layer->candidates;
+    size_t first = kiln_search_layer_fallback(layer);
     layer->slowdown = slowdown;
-    while (list->items[0].time_saved > 0) {
-        memmove(list->items, list->items + 1, --list->count * sizeof *list->items);
-        memmove(layer->gains, layer->gains + 1, list->count * sizeof *layer->gains);
-    }
+    list->count -= first;
+    memmove(list->items, list->items + first, list->count * sizeof *list->items);
+    memmove(layer->gains, layer->gains + first, list->count * sizeof *layer->gains);
 }

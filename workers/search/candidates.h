@@ -8,7 +8,7 @@
 typedef struct {
     kiln_query query;
     double sensitivity; /* From the layer's noise to the square of the model's error. */
-    double slowdown;    /* If not 0, the model is so much faster with the layer's class in fp32. */
+    double slowdown; /* If not 0, the model is so many times as fast without the layer's class. */
 
     /* Noise and gain fall from each to the next. The last is fp32, and has no scheme. */
     kiln_candidates candidates;
@@ -31,7 +31,13 @@ kiln_search_layers kiln_search_layers_build(const kiln_search_input *input,
 /* Lets the schemes use costlier methods. False if no layer's first candidate changes. */
 bool kiln_search_layers_try_harder(kiln_search_layers *layers, kiln_effort effort);
 
-/* Leaves only the candidates whose arithmetic is fp32. */
+/* Takes bias correction from every candidate, for good. False if no first candidate had it. */
+bool kiln_search_layers_drop_bias_correction(kiln_search_layers *layers);
+
+/* The index of the first candidate whose arithmetic is fp32 or of the fallback precision. */
+size_t kiln_search_layer_fallback(const kiln_search_layer *layer);
+
+/* Leaves only the candidates from that one on. */
 void kiln_search_layer_mark_slow(kiln_search_layer *layer, double slowdown);
 
 static inline kiln_candidate *kiln_first_candidate(kiln_search_layer *layer)

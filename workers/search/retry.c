@@ -31,9 +31,12 @@ static bool is_worthwhile(const kiln_tuner *found, const kiln_tuner *failed)
 static kiln_status search_again(const kiln_tuner *first, kiln_scheme_set schemes,
                                 const char *failed_probe, kiln_tuner *t, kiln_error *err)
 {
-    *t = (kiln_tuner){first->input,     first->result,
-                      first->precision, .deadline_ms = first->deadline_ms,
-                      .is_retry = true, .failed_probe = failed_probe};
+    *t = (kiln_tuner){first->input, first->result, first->precision,
+                      .deadline_ms = first->deadline_ms, .failed_probe = failed_probe};
+    kiln_scheme_set added = schemes & ~first->layers.schemes;
+    t->retry =
+        kiln_arena_format(t->result->arena, "%s%s%s", added ? " with " : "",
+                          added ? kiln_schemes_name(added) : "", failed_probe ? ", probed" : "");
     kiln_tuner_start(t, schemes);
     return kiln_tune(t, err);
 }

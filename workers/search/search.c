@@ -16,10 +16,26 @@ static const double least_rival_speedup = 1.03;
     KILN_ARENA_PUSH((result)->arena, (result)->advice,                                             \
                     kiln_arena_format((result)->arena, __VA_ARGS__))
 
+/* Where the precision has a fallback, a plan that has only that is another job's. */
+static bool uses_own_precision(kiln_tuner *t, size_t position)
+{
+    const kiln_policy *policy = t->input->policy;
+    if (position == t->promotions.count || !kiln_policy_fallback(policy, t->precision))
+        return position < t->promotions.count;
+    const size_t *picks = kiln_tuner_picks(t, position);
+    for (size_t i = 0; i < t->layers.count; i++) {
+        const kiln_candidate *picked = &t->layers.items[i].candidates.items[picks[i]];
+        if (picked->choice.precision == t->precision &&
+            (picked->time_saved > 0 || !policy->for_speed))
+            return true;
+    }
+    return false;
+}
+
 static void propose(kiln_tuner *t, kiln_search_result *result)
 {
     for (size_t at = t->chosen.position;
-         at < t->promotions.count && result->plan_count < KILN_MAX_PLANS;
+         uses_own_precision(t, at) && result->plan_count < KILN_MAX_PLANS;
          at =
              kiln_promotions_find(&t->promotions, at + 1, at, safer_shares[result->plan_count - 1]))
         result->plans[result->plan_count++] = kiln_tuner_plan(t, kiln_tuner_picks(t, at));
@@ -34,6 +50,13 @@ static void propose(kiln_tuner *t, kiln_search_result *result)
 static const char *why_no_plan(const kiln_tuner *t)
 {
     const char *precision = kiln_precision_names[t->precision];
+    const char *fallback =
+        kiln_precision_names[kiln_policy_fallback(t->input->policy, t->precision)];
+    if (kiln_tuner_has_plan(t))
+        return kiln_arena_format(
+            t->result->arena,
+            "No layer is both within budget and %s in %s than in %s. Use --precision %s.",
+            t->input->policy->for_speed ? "faster" : "smaller", precision, fallback, fallback);
     if (!t->promotions.count)
         return kiln_arena_format(
             t->result->arena,
@@ -97,10 +120,15 @@ static unsigned unobeyed_by_all(const kiln_tuner *t)
 static void note_exceptions(const kiln_tuner *t, kiln_search_result *result)
 {
     const kiln_search_input *in = t->input;
+    kiln_precision fallback = kiln_policy_fallback(in->policy, t->precision);
     unsigned unobeyed = 0;
     KILN_EACH (layer, t->layers) {
         const kiln_layer *found = &layer->query.layer;
-        if (layer->slowdown > 0) {
+        if (layer->slowdown > 0 && fallback) {
+            kiln_model_note(in->model, "plan", found->node, "the %s are no faster in %s than in %s",
+                            kiln_layer_class_names[kiln_layer_class_of(found)],
+                            kiln_precision_names[t->precision], kiln_precision_names[fallback]);
+        } else if (layer->slowdown > 0) {
             kiln_model_note(in->model, "plan", found->node,
                             "the model is at least %.2f times as fast with its %s in fp32",
                             layer->slowdown, kiln_layer_class_names[kiln_layer_class_of(found)]);
@@ -123,24 +151,28 @@ static void note_exceptions(const kiln_tuner *t, kiln_search_result *result)
 }
 
 /* 0 with no plan, 1 with one that is not expected to be verified, and otherwise 2. */
-static int standing(const kiln_tuner *t)
+static int standing(kiln_tuner *t)
 {
     bool has_doubt = t->accepts_unproven || t->chosen.score.probe.error > t->input->budget;
-    return !kiln_tuner_has_plan(t) ? 0 : has_doubt ? 1 : 2;
+    return !uses_own_precision(t, t->chosen.position) ? 0 : has_doubt ? 1 : 2;
 }
 
-/* Does the plan that `t` found serve the goal better than that of `best`? A tie does not. */
+/* Does the plan that `t` found serve the goal better than that of `best`? A tie in speed goes
+ * to `best`, unless `t` is its fallback. */
 static kiln_status is_better(kiln_tuner *t, kiln_tuner *best, bool *wins, kiln_error *err)
 {
     bool is_level = standing(t) == standing(best);
     *wins = is_level ? kiln_tuner_gain(t) > kiln_tuner_gain(best) : standing(t) > standing(best);
     if (!t->input->policy->for_speed || !is_level || !standing(t))
         return KILN_OK;
+    bool tie_wins = kiln_policy_fallback(t->input->policy, best->precision) == t->precision;
+    kiln_tuner *holder = tie_wins ? t : best, *challenger = tie_wins ? best : t;
     double speedup;
-    kiln_plan *rival = kiln_tuner_plan(best, kiln_tuner_picks(best, best->chosen.position));
-    kiln_status status = kiln_tuner_prove_faster(t, kiln_tuner_picks(t, t->chosen.position), rival,
-                                                 least_rival_speedup, &speedup, err);
-    *wins = speedup > 0;
+    kiln_plan *rival = kiln_tuner_plan(holder, kiln_tuner_picks(holder, holder->chosen.position));
+    kiln_status status = kiln_tuner_prove_faster(
+        challenger, kiln_tuner_picks(challenger, challenger->chosen.position), rival,
+        tie_wins ? 1 : least_rival_speedup, &speedup, err);
+    *wins = (speedup > 0) != tie_wins;
     kiln_plan_destroy(rival);
     return status;
 }
@@ -148,7 +180,7 @@ static kiln_status is_better(kiln_tuner *t, kiln_tuner *best, bool *wins, kiln_e
 static void conclude(kiln_tuner *best, kiln_search_result *result)
 {
     result->precision = best->precision;
-    if (kiln_tuner_has_plan(best))
+    if (uses_own_precision(best, best->chosen.position))
         propose(best, result);
     else
         result->reason = why_no_plan(best);

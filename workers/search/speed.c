@@ -26,9 +26,9 @@ kiln_status kiln_tuner_prove_faster(const kiln_tuner *t, const size_t *picks,
     return KILN_OK;
 }
 
-static bool is_member(kiln_search_layer *layer, kiln_layer_class class)
+static bool is_member(const kiln_search_layer *layer, kiln_layer_class class)
 {
-    return kiln_first_candidate(layer)->time_saved > 0 &&
+    return kiln_search_layer_fallback(layer) > 0 &&
            kiln_layer_class_of(&layer->query.layer) == class;
 }
 
@@ -44,40 +44,57 @@ static double share_of_work(const kiln_tuner *t, kiln_layer_class class)
     return fmax(macs / t->layers.total_macs, elements / all_elements);
 }
 
-static kiln_status try_without(kiln_tuner *t, kiln_layer_class class, bool *is_slow,
-                               kiln_error *err)
+/* Picks the plan in which no layer of that class has the precision's own arithmetic. */
+static const size_t *picks_without(kiln_tuner *t, kiln_layer_class class)
 {
-    const char *name = kiln_layer_class_names[class];
     for (size_t i = 0; i < t->layers.count; i++) {
         kiln_search_layer *layer = &t->layers.items[i];
-        t->picks[i] = is_member(layer, class) ? layer->candidates.count - 1 : 0;
+        size_t fallback = kiln_search_layer_fallback(layer), last = layer->candidates.count - 1;
+        t->picks[i] = !is_member(layer, class)                        ? 0
+                      : layer->candidates.items[fallback].is_fallback ? fallback
+                                                                      : last;
     }
-    double speedup;
-    kiln_plan *with = kiln_tuner_plan(t, NULL);
-    kiln_status status = kiln_tuner_prove_faster(t, t->picks, with, least_speedup, &speedup, err);
-    kiln_plan_destroy(with);
-    KILN_TRY(status);
-    *is_slow = speedup > 0;
-    kiln_tuner_log(t, "the %s %s", name, *is_slow ? "are faster in fp32" : "stay lowered");
-    KILN_EACH (layer, t->layers)
-        if (*is_slow && is_member(layer, class))
-            kiln_search_layer_mark_slow(layer, speedup);
-    return KILN_OK;
+    return t->picks;
+}
+
+/* Against fp32 a class stays unless it is surely slower, since it is smaller too. Against a
+ * fallback precision, which loses far less, it must be surely faster. */
+static kiln_status find_slowdown(kiln_tuner *t, kiln_layer_class class, bool has_fallback,
+                                 double *slowdown, kiln_error *err)
+{
+    const size_t *without = picks_without(t, class);
+    kiln_plan *rival = kiln_tuner_plan(t, has_fallback ? without : NULL);
+    kiln_status status =
+        has_fallback ? kiln_tuner_prove_faster(t, NULL, rival, 1, slowdown, err)
+                     : kiln_tuner_prove_faster(t, without, rival, least_speedup, slowdown, err);
+    kiln_plan_destroy(rival);
+    if (has_fallback)
+        *slowdown = *slowdown > 0 ? 0 : 1;
+    return status;
 }
 
 kiln_status kiln_tuner_find_slow_layers(kiln_tuner *t, kiln_error *err)
 {
+    bool has_fallback = kiln_policy_fallback(t->input->policy, t->precision) != KILN_PRECISION_FP32;
     bool matters[KILN_LAYER_CLASS_COUNT];
     size_t left = 0;
     for (kiln_layer_class class = 0; class < KILN_LAYER_CLASS_COUNT; class++)
         left += matters[class] = share_of_work(t, class) >= least_share;
 
-    /* The final timing judges the last class that is left. */
-    for (kiln_layer_class class = 0; class < KILN_LAYER_CLASS_COUNT && left > 1; class++) {
-        bool is_slow = false;
-        if (matters[class] && !kiln_tuner_out_of_time(t))
-            KILN_TRY(try_without(t, class, &is_slow, err));
-        left -= is_slow;
+    /* The final timing compares the last class that is left with fp32. */
+    for (kiln_layer_class class = 0; class < KILN_LAYER_CLASS_COUNT && (left > 1 || has_fallback);
+         class++) {
+        double slowdown = has_fallback && !matters[class];
+        if (matters[class] && !kiln_tuner_out_of_time(t)) {
+            KILN_TRY(find_slowdown(t, class, has_fallback, &slowdown, err));
+            kiln_tuner_log(t, "the %s %s in %s", kiln_layer_class_names[class],
+                           slowdown > 0 ? "are no faster" : "stay",
+                           kiln_precision_names[t->precision]);
+        }
+        KILN_EACH (layer, t->layers)
+            if (slowdown > 0 && is_member(layer, class))
+                kiln_search_layer_mark_slow(layer, slowdown);
+        left -= matters[class] && slowdown > 0;
     }
     return KILN_OK;
 }

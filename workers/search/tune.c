@@ -1,6 +1,5 @@
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "workers/search/tuner.h"
 
@@ -14,9 +13,12 @@ static const double aim = 0.97, close_enough = 0.92;
 /* Above this share of the budget, a plan may well fail, so the safer ones need measuring too. */
 static const double comfortable = 0.85;
 
-/* A margin for a heavy-tailed error must keep this share of the plan's gain, and is taken only if
- * it leaves less than that share of the error. */
-static const double margin_gain_kept = 0.92, margin_error_left = 0.8;
+/* A change that is made on a suspicion stays only if it leaves less than this share of the error.
+ */
+static const double clear_error_left = 0.8;
+
+/* A margin for a heavy-tailed error must keep this share of the plan's gain. */
+static const double margin_gain_kept = 0.92;
 
 /* How much faster a scheme that is used only if it is better must be. */
 static const double least_optional_speedup = 1.1;
@@ -46,7 +48,7 @@ static kiln_status try_position(kiln_tuner *t, size_t position, const char *what
 
     const char *label =
         kiln_arena_format(result->arena, "%s%s, %s", kiln_precision_names[t->precision],
-                          t->failed_probe ? " with probes" : "", what);
+                          t->retry ? t->retry : "", what);
     kiln_tuner_log(t, "%s: error %.3g, at most %.3g; %.0f%% of multiply-adds lowered", label,
                    score->error, score->bound, 100 * score->shares.macs);
     KILN_ARENA_PUSH(result->arena, result->trials,
@@ -93,7 +95,7 @@ static kiln_status try_plainer_schemes(kiln_tuner *t, bool *is_enough, kiln_erro
     kiln_scheme_set plain =
         kiln_schemes_select(in->policy, t->precision, in->model, KILN_USE_ALWAYS);
     *is_enough = false;
-    if (plain == t->layers.schemes || t->is_retry)
+    if (plain == t->layers.schemes || t->retry)
         return KILN_OK;
     char what[80];
     snprintf(what, sizeof what, "every layer, without %s",
@@ -118,6 +120,52 @@ static kiln_status try_plainer_schemes(kiln_tuner *t, bool *is_enough, kiln_erro
     return status;
 }
 
+/* The layers and the boldest trial before a change that may have to be undone. */
+typedef struct {
+    kiln_search_layer *layers;
+    kiln_trial boldest;
+} snapshot;
+
+static snapshot take_snapshot(const kiln_tuner *t)
+{
+    snapshot before = {kiln_alloc(t->layers.count, sizeof *before.layers), t->boldest};
+    for (size_t i = 0; i < t->layers.count; i++)
+        before.layers[i] = t->layers.items[i];
+    return before;
+}
+
+static void return_to(kiln_tuner *t, kiln_trial boldest)
+{
+    kiln_promotions_order(&t->layers, &t->promotions);
+    t->boldest = t->chosen = boldest;
+    t->chosen.position = passes(t, &boldest) ? 0 : t->promotions.count;
+}
+
+/* Keeps the sensitivities, and frees the snapshot. */
+static void undo_if(bool is_unwanted, kiln_tuner *t, snapshot before)
+{
+    for (size_t i = 0; is_unwanted && i < t->layers.count; i++) {
+        before.layers[i].sensitivity = t->layers.items[i].sensitivity;
+        t->layers.items[i] = before.layers[i];
+    }
+    if (is_unwanted)
+        return_to(t, before.boldest);
+    free(before.layers);
+}
+
+/* A corrected bias suits inputs of the samples' mean magnitude, and can swamp far smaller ones. */
+static kiln_status try_without_bias_correction(kiln_tuner *t, kiln_error *err)
+{
+    if (!t->chosen.position || t->input->policy->overrides.forced & KILN_METHOD_CORRECT_BIAS)
+        return KILN_OK;
+    snapshot before = take_snapshot(t);
+    kiln_status status = KILN_OK;
+    if (kiln_search_layers_drop_bias_correction(&t->layers))
+        status = try_boldest(t, "every layer, without bias correction", err);
+    undo_if(!(t->boldest.score.bound < clear_error_left * before.boldest.score.bound), t, before);
+    return status;
+}
+
 /* What can be done for the error while every layer stays lowered. */
 static kiln_status try_without_promoting(kiln_tuner *t, kiln_error *err)
 {
@@ -130,6 +178,7 @@ static kiln_status try_without_promoting(kiln_tuner *t, kiln_error *err)
     if (t->input->policy->for_speed)
         KILN_TRY(kiln_tuner_find_slow_layers(t, err));
     KILN_TRY(try_boldest(t, efforts[KILN_EFFORT_PLAIN], err));
+    KILN_TRY(try_without_bias_correction(t, err));
     for (kiln_effort effort = KILN_EFFORT_PLAIN + 1; effort < KILN_EFFORT_COUNT; effort++) {
         if ((is_certain(t) && !wants_margin(t, &t->boldest)) || kiln_tuner_out_of_time(t))
             return KILN_OK;
@@ -203,7 +252,7 @@ static kiln_status buy_margin(kiln_tuner *t, kiln_error *err)
     const kiln_promotions *steps = &t->promotions;
     const kiln_trial before = t->chosen;
     const size_t end = kiln_promotions_afford(steps, before.position, margin_gain_kept);
-    if (steps->items[end].error >= margin_error_left * steps->items[before.position].error)
+    if (steps->items[end].error >= clear_error_left * steps->items[before.position].error)
         return KILN_OK;
 
     kiln_trial last = before;
@@ -217,7 +266,7 @@ static kiln_status buy_margin(kiln_tuner *t, kiln_error *err)
         snprintf(what, sizeof what, "%zu of %zu promotions, for a margin", next, steps->count);
         KILN_TRY(try_position(t, next, what, &last, err));
     }
-    if (t->chosen.score.heavy_tail_bound >= margin_error_left * before.score.heavy_tail_bound)
+    if (t->chosen.score.heavy_tail_bound >= clear_error_left * before.score.heavy_tail_bound)
         t->chosen = before;
     return KILN_OK;
 }
@@ -225,24 +274,15 @@ static kiln_status buy_margin(kiln_tuner *t, kiln_error *err)
 /* Layers are measured on few samples, so the methods picked there go if the rest disagree. */
 static kiln_status measure_layers(kiln_tuner *t, double target, kiln_error *err)
 {
-    kiln_candidates *unrefined = kiln_alloc(t->layers.count, sizeof *unrefined);
-    for (size_t i = 0; i < t->layers.count; i++)
-        unrefined[i] = t->layers.items[i].candidates;
-    const kiln_trial before = t->boldest;
+    snapshot before = take_snapshot(t);
     bool is_refined;
     kiln_status status = kiln_tuner_measure_layers(t, target, &is_refined, err);
     if (status == KILN_OK && is_refined)
         status = try_boldest(t, "every layer, the worst refined", err);
-    bool is_worse =
-        t->boldest.score.bound > before.score.bound && t->boldest.score.l2 > before.score.l2;
-    for (size_t i = 0; is_worse && i < t->layers.count; i++)
-        t->layers.items[i].candidates = unrefined[i];
-    if (is_worse || !is_refined) {
-        kiln_promotions_order(&t->layers, &t->promotions);
-        t->boldest = t->chosen = before;
-        t->chosen.position = passes(t, &before) ? 0 : t->promotions.count;
-    }
-    free(unrefined);
+    else
+        return_to(t, t->boldest);
+    const kiln_plan_score *now = &t->boldest.score, *then = &before.boldest.score;
+    undo_if(now->bound > then->bound && now->l2 > then->l2, t, before);
     return status;
 }
 

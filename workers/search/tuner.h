@@ -19,7 +19,7 @@ typedef struct {
     uint64_t deadline_ms; /* 0 for none. */
     double progress;
 
-    bool is_retry;
+    const char *retry;        /* In a second search, what sets it apart, for its labels. */
     const char *failed_probe; /* Once one has failed, a plan passes only if they all do. */
     bool accepts_unproven;    /* A plan passes even if only more samples could prove it. */
 

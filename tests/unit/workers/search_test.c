@@ -199,7 +199,7 @@ TEST(a_class_with_next_to_no_work_is_not_timed)
 
 TEST(the_goal_of_size_times_nothing)
 {
-    bench b = {.policy = {KILN_PRECISION_INT8}, .ms = second_is_slow};
+    bench b = {.policy.precision = KILN_PRECISION_INT8, .ms = second_is_slow};
     search_linears(&b, 16);
     assert_int_equal(b.timings, 0);
     assert_true(is_lowered(chosen(&b, 1)));
@@ -351,6 +351,51 @@ TEST(few_samples_prove_what_they_can_or_leave_the_bold_plan_unproven)
     finish(&none);
 }
 
+static const kiln_policy on_a_gpu = {KILN_PRECISION_INT8, KILN_DEVICE_CUDA, .for_speed = true,
+                                     .fp16_activations = true};
+
+static double first_beats_fp16(size_t layer, const kiln_choice *choice)
+{
+    return halved_ms(layer, choice) *
+           (!layer && choice->precision == KILN_PRECISION_INT8 ? 0.5 : 1);
+}
+
+static double second_is_fragile_in_8_bits(size_t layer, const kiln_choice *choice)
+{
+    return choice->precision == KILN_PRECISION_INT8 ? second_is_fragile(layer, choice) : 0;
+}
+
+TEST(on_a_gpu_a_layer_that_is_no_faster_or_too_coarse_in_8_bits_is_fp16)
+{
+    bench level = {.policy = on_a_gpu, .ms = first_beats_fp16, .spread = 0.01};
+    bench coarse = {
+        .policy = on_a_gpu, .ms = first_beats_fp16, .error = second_is_fragile_in_8_bits};
+    search_linears(&level, 16);
+    search_linears(&coarse, 128);
+    expect_note(level.model, "narrow linear layers are no faster in int8 than in fp16");
+    for (bench *b = &level; b; b = b == &level ? &coarse : NULL) {
+        assert_int_equal(chosen(b, 0)->precision, KILN_PRECISION_INT8);
+        assert_int_equal(chosen(b, 1)->precision, KILN_PRECISION_FP16);
+        assert_true(is_lowered(chosen(b, 0)) && is_lowered(chosen(b, 1)));
+        finish(b);
+    }
+}
+
+TEST(on_a_gpu_a_tie_goes_to_fp16)
+{
+    bench asked = {.policy = on_a_gpu, .spread = 0.01}, automatic = asked;
+    search_linears(&asked, 128);
+    assert_int_equal(asked.result.plan_count, 0);
+    assert_non_null(strstr(asked.result.reason, "Use --precision fp16"));
+    finish(&asked);
+
+    automatic.policy.precision = KILN_PRECISION_AUTO;
+    search_linears(&automatic, 128);
+    assert_int_equal(automatic.result.precision, KILN_PRECISION_FP16);
+    assert_true(is_lowered(chosen(&automatic, 0)));
+    finish(&automatic);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -366,6 +411,8 @@ int main(void)
         cmocka_unit_test(static_scales_that_fail_a_probe_give_way_under_either_goal),
         cmocka_unit_test(static_scales_that_were_asked_for_stay_though_they_fail_a_probe),
         cmocka_unit_test(few_samples_prove_what_they_can_or_leave_the_bold_plan_unproven),
+        cmocka_unit_test(on_a_gpu_a_layer_that_is_no_faster_or_too_coarse_in_8_bits_is_fp16),
+        cmocka_unit_test(on_a_gpu_a_tie_goes_to_fp16),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
