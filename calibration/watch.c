@@ -177,6 +177,12 @@ void kiln_watch_add(kiln_watch *watch, const kiln_tensor *tensor)
     watch->finite_count += (double)all.count;
     watch->squares += all.squares;
     watch->extremes = widen(watch->extremes, all.extremes);
+    double peak = fmaxf(-all.extremes.min, all.extremes.max);
+    if (peak > 0) {
+        stats->peak_count++;
+        watch->log_peaks += log(peak);
+        watch->log_peak_squares += log(peak) * log(peak);
+    }
 
     if (watch->histogram)
         kiln_histogram_add(watch->histogram, tensor->data, count, all.extremes);
@@ -210,6 +216,12 @@ void kiln_watch_finish(kiln_watch *watch, size_t sample_count)
             stats->ranges[i] = watch->histogram
                                    ? kiln_histogram_calibrate(watch->histogram, i, watch->extremes)
                                    : watch->extremes;
+    }
+    if (stats->peak_count > 1) {
+        double n = (double)stats->peak_count, mean = watch->log_peaks / n;
+        stats->log_peak_mean = mean;
+        stats->log_peak_deviation =
+            sqrt(fmax(watch->log_peak_squares - n * mean * mean, 0) / (n - 1));
     }
     finish_channels(watch);
     free(watch->histogram);

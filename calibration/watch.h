@@ -19,6 +19,7 @@ typedef struct {
     kiln_watch_room *room;
 
     double elements, finite_count, squares;
+    double log_peaks, log_peak_squares;
     kiln_range extremes;
     kiln_histogram *histogram;
     double *channel_sums, *channel_squares, *channel_counts;

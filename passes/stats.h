@@ -1,4 +1,5 @@
-/* What was seen of a model's tensors on the tuning samples. Plain data: verify/ fills it in. */
+/* What was seen of a model's tensors on the tuning samples. Plain data: calibration/ fills it in.
+ */
 #ifndef KILN_PASSES_STATS_H
 #define KILN_PASSES_STATS_H
 
@@ -43,6 +44,11 @@ typedef struct {
 
     /* For 8 bits. Without HISTOGRAM, all are the extremes. */
     kiln_range ranges[KILN_CALIBRATION_COUNT];
+
+    /* Of each call's largest magnitude, where that is not zero. */
+    size_t peak_count;
+    double log_peak_mean, log_peak_deviation;
+    bool has_open_range; /* It depends on a size, a position or a branch that no sample took. */
 
     /* CHANNELS. The count is zero if it varied between calls. */
     size_t channel_count;

@@ -6,10 +6,11 @@
 #include "verify/describe.h"
 #include "workers/pipeline/describe.h"
 #include "workers/pipeline/keep.h"
+#include "workers/pipeline/replay.h"
 
 /* What the stages have made so far. Only this file sees it whole. */
 typedef struct {
-    const kiln_conversion *conversion;
+    kiln_conversion *conversion; /* A copy, whose options take on the terms of the recipe. */
     kiln_machine machine;
     kiln_recipe recipe;
     kiln_settings settings;
@@ -20,6 +21,7 @@ typedef struct {
     kiln_verifier verifier;
     kiln_probe_sets probes;
     kiln_prepared prepared;
+    kiln_planning planning;
     kiln_plans plans;
 } pipeline;
 
@@ -42,8 +44,7 @@ static kiln_status import(pipeline *p, kiln_error *err)
                                   .baseline = p->source.model};
     KILN_TRY(kiln_samples_open(&samples, &p->verifier.samples, err));
     kiln_describe_samples(p->verifier.samples, p->settings.seed, p->report);
-    return p->recipe.plan ? kiln_recipe_check_fits(&p->recipe, &p->source, p->verifier.samples, err)
-                          : KILN_OK;
+    return p->recipe.plan ? kiln_replay_check_model(&p->recipe, p->report, err) : KILN_OK;
 }
 
 static kiln_status run_reference(pipeline *p, kiln_error *err)
@@ -110,38 +111,25 @@ static kiln_status fuse(pipeline *p, kiln_error *err)
 
 static kiln_status plan(pipeline *p, kiln_error *err)
 {
-    kiln_planning planning = {.options = &p->conversion->options,
-                              .settings = &p->settings,
-                              .prepared = &p->prepared,
-                              .judge = p->verifier.judge,
-                              .samples = p->verifier.samples,
-                              .probes = p->probes.tuning,
-                              .machine = &p->machine,
-                              .progress = &p->progress};
-    KILN_TRY(p->recipe.plan ? kiln_plans_replay(&planning, &p->recipe, &p->plans, err)
-                            : kiln_plans_search(&planning, &p->plans, err));
+    p->planning = (kiln_planning){.options = &p->conversion->options,
+                                  .settings = &p->settings,
+                                  .prepared = &p->prepared,
+                                  .judge = p->verifier.judge,
+                                  .samples = p->verifier.samples,
+                                  .probes = p->probes.tuning,
+                                  .machine = &p->machine,
+                                  .progress = &p->progress};
+    KILN_TRY(p->recipe.plan ? kiln_replay_plan(&p->planning, &p->recipe, p->report, &p->plans, err)
+                            : kiln_plans_search(&p->planning, &p->plans, err));
     kiln_describe_search(&p->plans.proposal, p->prepared.fused, p->report);
     return KILN_OK;
 }
 
 static kiln_status write_recipe(pipeline *p, const kiln_converted *result, kiln_error *err)
 {
-    if (p->recipe.plan && !kiln_digest_equal(&result->digest, &p->recipe.result))
-        kiln_report_add_advice(
-            p->report, "These are not the bytes that the recipe first gave: it was edited, or "
-                       "made by another version or on another kind of processor.");
-    kiln_recipe recipe = {.precision = p->plans.proposal.precision,
-                          .budget = p->settings.budget,
-                          .seed = p->settings.seed,
-                          .source = p->source.digest,
-                          .samples = kiln_samples_describe(p->verifier.samples)->digest,
-                          .result = result->digest,
-                          .plan = p->plans.proposal.plans[result->plan_index],
-                          .stats = p->plans.stats};
     char *path = kiln_format("%s/" KILN_RESULT_RECIPE, p->conversion->results);
-    kiln_status status = kiln_recipe_write(&recipe, path, err);
-    if (status == KILN_OK)
-        status = kiln_sha256_file(path, &p->report->hashes.recipe, err);
+    kiln_status status =
+        kiln_replay_save(&p->planning, &p->plans, result, &p->recipe, path, p->report, err);
     free(path);
     return status;
 }
@@ -206,9 +194,11 @@ static kiln_status copy_tuning(const char *from, const char *to, kiln_error *err
 
 static kiln_status convert(pipeline *p, kiln_error *err)
 {
-    const kiln_conversion *c = p->conversion;
-    if (c->recipe_path)
+    kiln_conversion *c = p->conversion;
+    if (c->recipe_path) {
         KILN_TRY(kiln_recipe_read(c->recipe_path, &p->recipe, err));
+        KILN_TRY(kiln_replay_settle(&p->recipe, &c->options, err));
+    }
     KILN_TRY(kiln_settings_read(&c->options, &p->recipe, c->device, c->samples_path != NULL,
                                 &p->settings, err));
     if (p->machine.tuning_path && c->tuning_path)
@@ -226,8 +216,9 @@ kiln_status kiln_convert(const kiln_conversion *c, kiln_error *err)
     char *tuning_path =
         c->device == KILN_DEVICE_CUDA ? kiln_format("%s/" KILN_RESULT_TUNING, c->results) : NULL;
     int threads = c->options.threads ? c->options.threads : c->threads;
+    kiln_conversion own = *c;
     pipeline p = {
-        .conversion = c,
+        .conversion = &own,
         .machine = {c->device, c->device_index, threads, tuning_path, c->options.autotune}};
     kiln_status status = convert(&p, err);
 

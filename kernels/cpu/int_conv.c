@@ -23,9 +23,16 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
     kiln_tensor shape;
     KILN_TRY(kiln_conv_geometry_find(&call->spec->conv, &inputs[KILN_INT_CONV_X],
                                      &inputs[KILN_INT_CONV_WEIGHT], &g, &shape, err));
-    return kiln_int_conv(call, &g, inputs[KILN_INT_CONV_X].data, node->weights,
-                         inputs[KILN_INT_CONV_WEIGHT_MAX].data, inputs[KILN_INT_CONV_BIAS].data,
-                         call->outputs[0].data, err);
+    int64_t parts = call->spec->conv.per_item && g.batch ? g.batch : 1;
+    g.batch /= parts;
+    const float *x = inputs[KILN_INT_CONV_X].data;
+    float *y = call->outputs[0].data;
+    for (int64_t i = 0; i < parts; i++)
+        KILN_TRY(kiln_int_conv(call, &g, x + i * kiln_conv_x_count(&g), node->weights,
+                               inputs[KILN_INT_CONV_WEIGHT_MAX].data,
+                               inputs[KILN_INT_CONV_BIAS].data, y + i * kiln_conv_y_count(&g),
+                               err));
+    return KILN_OK;
 }
 
 static void release(void *session, void *state)

@@ -18,6 +18,7 @@ static const kiln_op_field int_conv_fields[] = {
     KILN_FIELD(conv, transposed, KILN_FIELD_BOOL),
     KILN_AXES_FIELD(conv, output_padding),
     KILN_AXES_FIELD(conv, output_shape),
+    KILN_FIELD(conv, per_item, KILN_FIELD_BOOL),
 };
 
 static const kiln_op_field quant_conv_fields[] = {
@@ -182,35 +183,43 @@ static void write_exact_total(const kiln_conv_spec *s, kiln_buffer *text)
 
 static void write_int_conv(const kiln_op_spec *spec, kiln_buffer *text)
 {
-    static const int spatial_axes[KILN_CONV_MAX_RANK] = {1, 2, 3};
+    static const int inner_axes[1 + KILN_CONV_MAX_RANK] = {1, 2, 3, 4};
     const kiln_conv_spec *s = &spec->conv;
     write_double(text, "bound", kiln_conv_code_max(s->mode));
     kiln_body_float(text, "least", KILN_LEAST_RANGE);
-    write_axes(text, "spatial = Constant <value_ints = [", s->rank, spatial_axes, "]> ()\n");
+    write_axes(text, "spatial = Constant <value_ints = [", s->rank, inner_axes, "]> ()\n");
+    if (s->per_item)
+        write_axes(text, "item = Constant <value_ints = [", 1 + s->rank, inner_axes, "]> ()\n");
+    const char *over = s->per_item ? ", item" : "";
     /* `poison` is zero, or NaN if x is not finite: ReduceMax alone may skip a NaN. */
-    kiln_buffer_printf(text, "size = Abs (x)\n"
-                             "peak = ReduceMax <keepdims = 0> (size)\n"
-                             "floored = Max (peak, least)\n"
-                             "nothing = Sub (x, x)\n"
-                             "poison = ReduceSum <keepdims = 0> (nothing)\n"
-                             "absmax = Add (floored, poison)\n"
-                             "m = Cast <to = 11> (absmax)\n"
-                             "v = Cast <to = 11> (x)\n"
-                             "stretched = Mul (v, bound)\n"
-                             "scaled = Div (stretched, m)\n"
-                             "q = Round (scaled)\n");
+    kiln_buffer_printf(text,
+                       "size = Abs (x)\n"
+                       "peak = ReduceMax <keepdims = %d> (size%s)\n"
+                       "floored = Max (peak, least)\n"
+                       "nothing = Sub (x, x)\n"
+                       "poison = ReduceSum <keepdims = %d> (nothing%s)\n"
+                       "absmax = Add (floored, poison)\n"
+                       "m = Cast <to = 11> (absmax)\n"
+                       "v = Cast <to = 11> (x)\n"
+                       "stretched = Mul (v, bound)\n"
+                       "scaled = Div (stretched, m)\n"
+                       "q = Round (scaled)\n",
+                       s->per_item, over, s->per_item, over);
     if (s->mode == KILN_PRECISION_INT_WITH_LL) {
         write_exact_total(s, text);
     } else {
         kiln_buffer_printf(text, "a = Cast <to = 1> (q)\nb = Cast <to = 1> (weight)\n");
         write_product(s, text, "total", "a", "b");
     }
-    kiln_buffer_printf(text, "w_max = Cast <to = 11> (weight_max)\n"
-                             "both = Mul (m, w_max)\n"
-                             "once = Div (both, bound)\n"
-                             "twice = Div (once, bound)\n"
-                             "step = Unsqueeze (twice, spatial)\n"
-                             "real = Mul (total, step)\n");
+    kiln_buffer_printf(text,
+                       "w_max = Cast <to = 11> (weight_max)\n%s"
+                       "once = Div (both, bound)\n%s"
+                       "real = Mul (total, step)\n",
+                       s->per_item ? "column = Unsqueeze (w_max, spatial)\nboth = Mul (m, column)\n"
+                                   : "both = Mul (m, w_max)\n",
+                       s->per_item
+                           ? "step = Div (once, bound)\n"
+                           : "twice = Div (once, bound)\nstep = Unsqueeze (twice, spatial)\n");
     if (s->has_bias)
         kiln_buffer_printf(text, "wide_bias = Cast <to = 11> (bias)\n"
                                  "offset = Unsqueeze (wide_bias, spatial)\n"

@@ -12,7 +12,8 @@
  *
  *     total = (Σ high·high · 2¹⁵ + Σ (high·low + low·high)) · 2¹⁵ + Σ low·low
  *
- * int31 leaves the last one out. A NaN or an infinity anywhere in x makes all of y NaN.
+ * int31 leaves the last one out. A NaN or an infinity anywhere in x makes all of y NaN. With
+ * `per_item`, all this holds for each item of the batch alone.
  *
  * QuantConv takes and gives uint8, so that a chain of them never leaves it. It is ONNX's
  * QLinearConv with int8 weights, one scale for each output channel, and no weight zero point. */
@@ -66,6 +67,7 @@ typedef struct {
     /* IntConv only. An output shape, unless it is all zeros, decides the pads. */
     bool transposed;
     int output_padding[KILN_CONV_MAX_RANK], output_shape[KILN_CONV_MAX_RANK];
+    bool per_item;
 
     bool full_range; /* QuantConv only: weights may exceed ±KILN_REDUCED_RANGE_MAX. */
 } kiln_conv_spec;

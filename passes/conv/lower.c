@@ -5,9 +5,10 @@
 #include "passes/conv/quantised.h"
 #include "passes/conv/trained.h"
 
-static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer, kiln_precision mode,
-                            kiln_map *constants)
+static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer,
+                            const kiln_choice *choice, kiln_map *constants)
 {
+    kiln_precision mode = choice->precision;
     const kiln_matrix *f = &layer->filter;
     kiln_tensor codes = kiln_tensor_like(layer->shape, kiln_conv_code_dtype(mode), NULL);
     codes.data = kiln_alloc(kiln_tensor_size_bytes(&codes), 1);
@@ -35,6 +36,7 @@ static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer, kiln_
 
     kiln_op_spec op = layer->op;
     op.conv.mode = mode;
+    op.conv.per_item = choice->scaling == KILN_SCALING_ROW;
     kiln_node_become_fused(node, &op, inputs);
 }
 
@@ -57,8 +59,11 @@ static void lower_alone(const kiln_lowering *lowering, kiln_node *node, kiln_map
     } else if (!kiln_conv_is_dynamic(&layer, choice)) {
         return;
     } else if (kiln_matrix_is_finite(&layer.filter)) {
-        become_int_conv(node, &layer, choice->precision, constants);
-        applied.scaling = choice->scaling ? KILN_SCALING_TENSOR : KILN_SCALING_NONE;
+        bool is_by_item =
+            choice->scaling == KILN_SCALING_ROW || choice->scaling == KILN_SCALING_ROW_AFFINE;
+        if (choice->scaling)
+            applied.scaling = is_by_item ? KILN_SCALING_ROW : KILN_SCALING_TENSOR;
+        become_int_conv(node, &layer, &applied, constants);
     } else {
         obstacle = "it stays fp32: its weights are not all finite";
     }

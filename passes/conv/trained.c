@@ -47,7 +47,30 @@ bool kiln_affine_read(const kiln_node *node, const char *op_type, kiln_affine *a
         .zero = zero ? zero->constant : NULL,
         .axis = kiln_node_int(node, "axis", 1),
     };
+    affine->least = affine->dtype == KILN_INT8 ? INT8_MIN : 0;
+    affine->greatest = affine->least + UINT8_MAX;
     return affine->dtype == KILN_INT8 || affine->dtype == KILN_UINT8 || affine->dtype == KILN_INT32;
+}
+
+static bool read_limit(const kiln_node *clip, size_t slot, int *limit)
+{
+    double scalar = *limit;
+    bool is_known =
+        !kiln_node_input(clip, slot) || kiln_is_scalar(kiln_node_input(clip, slot), &scalar);
+    *limit = (int)scalar;
+    return is_known;
+}
+
+kiln_value *kiln_affine_read_quantiser(const kiln_value *quantised, kiln_affine *affine)
+{
+    const kiln_node *clip = kiln_produced_by(quantised, "Clip");
+    const kiln_node *node = clip ? kiln_node_input(clip, 0)->producer : quantised->producer;
+    if (!kiln_affine_read(node, QUANTISE, affine) || affine->dtype == KILN_INT32)
+        return NULL;
+    if (clip && !(read_limit(clip, 1, &affine->least) && read_limit(clip, 2, &affine->greatest) &&
+                  affine->least < affine->greatest))
+        return NULL;
+    return kiln_node_input(node, 0);
 }
 
 static bool is_per_tensor(const kiln_affine *affine)
@@ -85,10 +108,9 @@ int kiln_affine_zero(const kiln_affine *affine, const kiln_tensor *tensor, size_
 
 int kiln_affine_code(const kiln_affine *affine, const kiln_tensor *tensor, size_t index)
 {
-    float least = affine->dtype == KILN_INT8 ? INT8_MIN : 0;
     float steps = ((const float *)tensor->data)[index] / kiln_affine_scale(affine, tensor, index);
     float code = rintf(steps) + (float)kiln_affine_zero(affine, tensor, index);
-    return (int)fminf(fmaxf(code, least), least + UINT8_MAX);
+    return (int)fminf(fmaxf(code, (float)affine->least), (float)affine->greatest);
 }
 
 const kiln_tensor *kiln_trained_constant(const kiln_value *value)
@@ -100,10 +122,9 @@ const kiln_tensor *kiln_trained_constant(const kiln_value *value)
     if (codes->constant)
         return codes->constant->dtype == up.dtype && fits(&up, codes->constant) ? codes->constant
                                                                                 : NULL;
-    if (!kiln_affine_read(codes->producer, QUANTISE, &down) || down.dtype != up.dtype ||
-        down.dtype == KILN_INT32 || codes->is_graph_output)
+    const kiln_value *real = kiln_affine_read_quantiser(codes, &down);
+    if (!real || down.dtype != up.dtype || codes->is_graph_output)
         return NULL;
-    const kiln_value *real = kiln_node_input(codes->producer, 0);
     return kiln_is_float_constant(real) && fits(&up, real->constant) && fits(&down, real->constant)
                ? real->constant
                : NULL;
@@ -113,9 +134,10 @@ void kiln_trained_store_codes(kiln_value *value)
 {
     kiln_value *codes = kiln_node_input(value->producer, 0);
     kiln_affine affine;
-    if (!kiln_affine_read(codes->producer, QUANTISE, &affine))
+    const kiln_value *source = kiln_affine_read_quantiser(codes, &affine);
+    if (!source)
         return;
-    const kiln_tensor *real = kiln_node_input(codes->producer, 0)->constant;
+    const kiln_tensor *real = source->constant;
     kiln_value *stored =
         kiln_constant_create(codes->graph, codes->name, affine.dtype, real->rank, real->dims, NULL);
     for (size_t i = 0, count = kiln_tensor_count(real); i < count; i++)
@@ -178,12 +200,8 @@ void kiln_trained_make_unsigned(kiln_node *node)
 /* The runtime removes these, or moves a DQ down across them. */
 static bool lets_dequantise_through(const kiln_node *node)
 {
-    static const char *const ops[] = {"Reshape", "Transpose", "Squeeze",  "Unsqueeze", "Slice",
-                                      "MaxPool", "Dropout",   "Identity", "Cast",      "Expand"};
-    for (size_t i = 0; i < KILN_COUNT(ops); i++)
-        if (kiln_node_is(node, ops[i]))
-            return true;
-    return false;
+    return kiln_node_is_among(
+        node, "Cast Dropout Expand Identity MaxPool Reshape Slice Squeeze Transpose Unsqueeze");
 }
 
 static bool is_dequantised(const kiln_value *value)
@@ -204,8 +222,7 @@ static bool is_fused_wrongly(const kiln_node *node)
 {
     if (kiln_node_is(node, "AveragePool"))
         return kiln_pool_is_fused_wrongly(node);
-    return kiln_node_is(node, "Conv") || kiln_node_is(node, "ConvTranspose") ||
-           kiln_node_is(node, "Gemm") || kiln_node_is(node, "MatMul") ||
+    return kiln_node_is_among(node, "Conv ConvTranspose Gemm MatMul") ||
            kiln_node_is_fused(node, KILN_FAMILY_LINEAR);
 }
 

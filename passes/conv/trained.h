@@ -10,10 +10,14 @@ typedef struct {
     const kiln_tensor *scale;
     const kiln_tensor *zero; /* NULL for zero. */
     int64_t axis;
+    int least, greatest; /* Of an 8-bit type, or of a Clip behind the Q. */
 } kiln_affine;
 
 /* False unless `node` is that op, with constant, positive fp32 scales and no blocks. */
 bool kiln_affine_read(const kiln_node *node, const char *op_type, kiln_affine *affine);
+
+/* Reads the Q that gives `quantised`, at once or through a Clip. Returns its input, or NULL. */
+kiln_value *kiln_affine_read_quantiser(const kiln_value *quantised, kiln_affine *affine);
 
 /* The entry that applies to element `index` of `tensor`. */
 float kiln_affine_scale(const kiln_affine *affine, const kiln_tensor *tensor, size_t index);

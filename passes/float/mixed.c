@@ -12,11 +12,12 @@
 #include "passes/float/op_classes.h"
 #include "passes/lower.h"
 #include "passes/match.h"
+#include "passes/sensitive/sensitive.h"
 #include "passes/weights/weights.h"
 
 #define PASS "mixed-precision"
 
-/* Real inputs may be this much louder than the loudest sample. */
+/* Real inputs may be this much larger than the largest sample. */
 #define HEADROOM 4
 
 #define FP16_LEAST_NORMAL 0x1p-14
@@ -27,6 +28,7 @@ typedef struct {
     kiln_model *model;
     const kiln_plan *plan;
     const kiln_stats *stats;
+    kiln_map sensitive;
     kiln_map narrowed[2]; /* From an fp32 value's name to its fp16 and its bf16 form. */
 } mixed_pass;
 
@@ -132,6 +134,11 @@ static bool range_fits(mixed_pass *pass, const kiln_node *node, const kiln_value
 /* Notes the reason if not. */
 static bool can_narrow(mixed_pass *pass, const kiln_node *node, kiln_dtype dtype)
 {
+    const kiln_sensitivity *why = kiln_map_get(&pass->sensitive, node->name);
+    if (why && why->need >= KILN_NEEDS_FP32_TENSORS) {
+        kiln_model_note(pass->model, PASS, node, "%s", why->reason);
+        return false;
+    }
     for (size_t slot = 0; slot < node->outputs.count; slot++)
         if (kiln_mixed_narrows_output(node, slot) &&
             !range_fits(pass, node, node->outputs.items[slot], dtype))
@@ -280,6 +287,7 @@ kiln_status kiln_lower_mixed_precision(const kiln_lowering *lowering, kiln_error
                        .stats = lowering->stats};
     kiln_layers layers = {0};
     kiln_map decided = {0};
+    kiln_sensitive_find(pass.model, pass.stats, &pass.sensitive);
     kiln_layers_find(pass.model, &layers);
     KILN_EACH (layer, layers) {
         if (layer->kind == KILN_LAYER_TABLE)
@@ -300,6 +308,7 @@ kiln_status kiln_lower_mixed_precision(const kiln_lowering *lowering, kiln_error
 
     kiln_map_free(&pass.narrowed[0]);
     kiln_map_free(&pass.narrowed[1]);
+    kiln_map_free(&pass.sensitive);
     kiln_map_free(&decided);
     free(layers.items);
     return kiln_model_check(pass.model, err);

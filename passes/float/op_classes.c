@@ -1,61 +1,48 @@
 #include "passes/float/op_classes.h"
 
-#include <string.h>
-
-#include "common/precision.h"
+#include "passes/match.h"
 
 #define SLOT(index) (1U << (index))
 #define EVERY_SLOT (~0U)
 
 typedef struct {
-    const char *const *ops;
+    const char *ops;
     unsigned inputs; /* The slots that carry data. The others, such as Resize's scales, stay. */
     bool only_moves; /* Such ops alone have bf16 kernels on the CPU. */
     int64_t since_opset;
 } op_class;
 
-#define OPS(...) ((const char *const[]){__VA_ARGS__, NULL})
-
-static const char *const *const block_list =
-    OPS("Exp", "Log", "LogSoftmax", "Softplus", "Pow", "Sqrt", "Reciprocal", "Sum", "Mean",
-        "CumSum", "ReduceSum", "ReduceMean", "ReduceProd", "ReduceSumSquare", "ReduceL1",
-        "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "SoftmaxCrossEntropyLoss",
-        "NegativeLogLikelihoodLoss", "ConvTranspose");
+static const char block_list[] =
+    "Exp Log LogSoftmax Softplus Pow Sqrt Reciprocal Sum Mean CumSum ReduceSum ReduceMean "
+    "ReduceProd ReduceSumSquare ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp "
+    "SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss ConvTranspose";
 
 /* An op that is not here stays fp32. That takes in the normalisations whose parameters must have
  * the type of their data, and Q/DQ. */
 static const op_class classes[] = {
-    {OPS("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split",
-         "Slice", "Gather", "Shape"),
+    {"Identity Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Gather Shape",
      EVERY_SLOT, true, 0},
-    {OPS("Expand", "Tile", "Pad", "Where", "GatherElements", "GatherND", "DepthToSpace",
-         "SpaceToDepth", "ArgMax", "ArgMin"),
+    {"Expand Tile Pad Where GatherElements GatherND DepthToSpace SpaceToDepth ArgMax ArgMin",
      EVERY_SLOT, false, 13},
-    {OPS("Conv", "MatMul", "Gemm", "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Clip",
-         "Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh",
-         "Erf", "Gelu", "Softmax", "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool",
-         "ReduceMax", "ReduceMin"),
+    {"Conv MatMul Gemm Add Sub Mul Div Neg Abs Min Max Clip Relu LeakyRelu PRelu Elu Selu Sigmoid "
+     "HardSigmoid HardSwish Tanh Erf Gelu Softmax MaxPool AveragePool GlobalMaxPool "
+     "GlobalAveragePool ReduceMax ReduceMin",
      EVERY_SLOT, false, 0},
-    {OPS("Resize"), SLOT(0), false, 13},
-    {OPS("BatchNormalization"), SLOT(0), false, 15},
+    {"Resize", SLOT(0), false, 13},
+    {"BatchNormalization", SLOT(0), false, 15},
 };
-
-static bool is_among(const kiln_node *node, const char *const *ops)
-{
-    return !node->fused && !*node->domain && kiln_name_index(ops, node->op_type) >= 0;
-}
 
 static const op_class *class_of(const kiln_node *node)
 {
     for (size_t i = 0; i < KILN_COUNT(classes); i++)
-        if (is_among(node, classes[i].ops))
+        if (kiln_node_is_among(node, classes[i].ops))
             return &classes[i];
     return NULL;
 }
 
 bool kiln_mixed_is_blocked(const kiln_node *node)
 {
-    return is_among(node, block_list);
+    return kiln_node_is_among(node, block_list);
 }
 
 bool kiln_mixed_supports(const kiln_node *node, kiln_dtype dtype)

@@ -4,27 +4,14 @@
 
 #include "common/precision.h"
 #include "passes/float/casts.h"
+#include "passes/match.h"
 #include "passes/onnx.h"
 
 /* Ops that hand tensors on, inside sequences or through subgraphs, and compute nothing. */
-static const char *const carriers[] = {
-    "If",
-    "Loop",
-    "Scan",
-    "SequenceMap",
-    "SequenceAt",
-    "SequenceConstruct",
-    "SequenceEmpty",
-    "SequenceErase",
-    "SequenceInsert",
-    "SequenceLength",
-    "SplitToSequence",
-    "ConcatFromSequence",
-    "Optional",
-    "OptionalGetElement",
-    "OptionalHasElement",
-    NULL,
-};
+static const char carriers[] =
+    "If Loop Scan SequenceMap SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
+    "SequenceInsert SequenceLength SplitToSequence ConcatFromSequence Optional OptionalGetElement "
+    "OptionalHasElement";
 
 /* For outputs whose type libonnx does not know, because an op of another domain came first. */
 static const char *const no_half_output[] = {
@@ -54,7 +41,7 @@ static bool is_untyped(const kiln_value *value)
 
 static bool is_carrier(const kiln_node *node)
 {
-    return (!*node->domain && is_among(node, carriers)) ||
+    return kiln_node_is_among(node, carriers) ||
            (kiln_node_is(node, "Identity") && is_untyped(kiln_node_input(node, 0)));
 }
 

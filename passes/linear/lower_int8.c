@@ -48,7 +48,7 @@ static void choose_input(kiln_int8 *q, kiln_linear_spec *spec, kiln_value *input
     const kiln_value *weight = inputs[KILN_LINEAR_WEIGHT];
     const float *smooth = q->transform.smooth;
     kiln_choice *applied = &q->applied;
-    kiln_trained_input trained;
+    kiln_trained_input trained = {0};
     kiln_grid grid = {0};
     bool is_trained = !smooth && kiln_match_trained_input(inputs[KILN_LINEAR_X], &trained);
     if (is_trained || smooth)
@@ -65,8 +65,8 @@ static void choose_input(kiln_int8 *q, kiln_linear_spec *spec, kiln_value *input
     spec->scaling = applied->scaling, spec->rotation = applied->rotation;
     if (spec->scaling == KILN_SCALING_STATIC) {
         spec->zero = grid.zero, spec->ties_away = applied->ties_away;
-        spec->min = applied->bound_max ? applied->bound_min : INT8_MIN;
-        spec->max = applied->bound_max ? applied->bound_max : INT8_MAX;
+        spec->min = applied->bound_max ? applied->bound_min : is_trained ? trained.min : INT8_MIN;
+        spec->max = applied->bound_max ? applied->bound_max : is_trained ? trained.max : INT8_MAX;
         inputs[KILN_LINEAR_X_SCALE] = kiln_constant_derive(
             weight, "input_scale", (kiln_tensor){.dtype = KILN_FLOAT32, .data = &grid.scale});
     }

@@ -22,8 +22,7 @@ bool kiln_operand_match(kiln_value *value, kiln_operand *operand)
         (transpose && source->rank != 2))
         return false;
     if (kiln_affine_read(value->producer, "DequantizeLinear", &operand->up))
-        kiln_affine_read(kiln_node_input(value->producer, 0)->producer, "QuantizeLinear",
-                         &operand->down);
+        kiln_affine_read_quantiser(kiln_node_input(value->producer, 0), &operand->down);
     return true;
 }
 
@@ -100,14 +99,15 @@ bool kiln_match_trained_input(const kiln_value *value, kiln_trained_input *train
     kiln_affine up, down;
     if (!kiln_affine_read(value->producer, "DequantizeLinear", &up))
         return false;
-    const kiln_node *quantise = kiln_node_input(value->producer, 0)->producer;
-    if (!kiln_affine_read(quantise, "QuantizeLinear", &down) || down.dtype == KILN_INT32 ||
-        kiln_tensor_count(up.scale) != 1 || kiln_tensor_count(down.scale) != 1)
+    kiln_value *input = kiln_affine_read_quantiser(kiln_node_input(value->producer, 0), &down);
+    if (!input || kiln_tensor_count(up.scale) != 1 || kiln_tensor_count(down.scale) != 1)
         return false;
     float scale = kiln_affine_scale(&down, NULL, 0);
     int zero = kiln_affine_zero(&down, NULL, 0);
-    *trained = (kiln_trained_input){kiln_node_input(quantise, 0), scale,
-                                    zero - (down.dtype == KILN_UINT8 ? 128 : 0)};
+    int shift = down.dtype == KILN_UINT8 ? 128 : 0;
+    *trained =
+        (kiln_trained_input){input, scale, zero - shift, down.least - shift, down.greatest - shift};
     return scale == kiln_affine_scale(&up, NULL, 0) && zero == kiln_affine_zero(&up, NULL, 0) &&
+           down.least <= zero && zero <= down.greatest &&
            trained->input->type.dtype == KILN_FLOAT32;
 }

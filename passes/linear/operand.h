@@ -20,11 +20,11 @@ float kiln_operand_get(const kiln_operand *operand, size_t index);
 /* `factor` times the matrix, as a plain constant. Asking twice gives the same one. */
 kiln_value *kiln_operand_weight(const kiln_operand *operand, float factor);
 
-/* A per-tensor Q/DQ pair on an activation. `zero` is in int8's terms. */
+/* A per-tensor Q/DQ pair on an activation. The integers are in int8's terms. */
 typedef struct {
     kiln_value *input;
     float scale;
-    int zero;
+    int zero, min, max;
 } kiln_trained_input;
 
 bool kiln_match_trained_input(const kiln_value *value, kiln_trained_input *trained);

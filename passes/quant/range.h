@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "passes/choice.h"
+#include "passes/graph.h"
 
 /* Of a tensor that was all zeros. Products of two such scales are still normal numbers. */
 #define KILN_LEAST_SCALE 1e-18F
@@ -14,6 +15,10 @@ typedef struct {
     float scale;
     int zero;
 } kiln_grid;
+
+/* Widens the ranges of the tensors whose peaks vary from sample to sample, so that the next sample
+ * is not clipped, and marks those for which no range holds. Call it once, after observing. */
+void kiln_ranges_leave_headroom(const kiln_model *model, kiln_stats *stats);
 
 /* The uint8 grid that covers `range` and holds zero exactly. */
 static inline kiln_grid kiln_grid_unsigned(kiln_range range)

@@ -9,7 +9,9 @@ static void request_stats(const kiln_model *model, kiln_stats *stats)
 
 static void candidates(const kiln_query *q, kiln_candidates *found)
 {
-    bool may_calibrate = !(q->forbidden & KILN_METHOD_STATIC) &&
+    const kiln_tensor_stats *x = kiln_stats_find(q->stats, kiln_node_input(q->layer.node, 0)->name);
+    bool is_open = x && x->has_open_range && !(q->forced & KILN_METHOD_STATIC);
+    bool may_calibrate = !is_open && !(q->forbidden & KILN_METHOD_STATIC) &&
                          !(q->policy->overrides.forced & KILN_METHOD_TENSOR) &&
                          !kiln_node_is(q->layer.node, "ConvTranspose");
     if (may_calibrate || kiln_conv_is_pretrained_int8(q->layer.node))

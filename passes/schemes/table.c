@@ -4,6 +4,7 @@
 #include "passes/float/float.h"
 #include "passes/linear/linear.h"
 #include "passes/schemes/scheme.h"
+#include "passes/sensitive/sensitive.h"
 #include "passes/work.h"
 
 extern const kiln_scheme kiln_scheme_flat_qdq, kiln_scheme_int8_linear, kiln_scheme_fp8_linear,
@@ -42,6 +43,7 @@ void kiln_schemes_request_stats(const kiln_policy *policy, const kiln_model *mod
                                 kiln_stats *stats)
 {
     kiln_work_request_stats(model, stats);
+    kiln_sensitive_request_stats(model, stats);
     for (kiln_precision p = 0; p < KILN_PRECISION_AUTO; p++) {
         if (!kiln_policy_considers(policy, p))
             continue;

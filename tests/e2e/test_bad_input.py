@@ -237,7 +237,7 @@ def recipe(tmp_path_factory):
         ('"layer1"', '"layer7"', "'layer7', which the model lacks"),
         ('"grain": "', '"grain": "fine ', r"layers\[0\]: 'grain' cannot be 'fine "),
         ('"wide"', '"wdie"', r"layers\[0\].*wide"),
-        ('"kiln_recipe": 1', '"kiln_recipe": 1.0', "'kiln_recipe' must be an integer"),
+        ('"kiln_recipe": 2', '"kiln_recipe": 2.0', "'kiln_recipe' must be an integer"),
     ],
 )
 def test_a_slip_in_an_edited_recipe(tmp_path, recipe, old, new, cause):

@@ -46,7 +46,7 @@ def test_other_sizes_and_threads_agree(converted, batch, height, width):
     feeds = random_feeds(model, 2, seed=7, batch=batch, height=height, width=width)
     one, two = (kiln.provider_session(done.output, kiln.session_options(threads)) for threads in (1, 2))
     assert kiln.session_error(one, kiln.stock_session(model), feeds) < 0.05
-    # A difference in the last place moves a few codes by one.
+    # A difference in the last place moves a few quantised values by one.
     assert kiln.session_error(one, kiln.stock_session(done.output), feeds) < 0.005
     assert kiln.session_error(one, two, feeds) < 0.005
 
@@ -55,13 +55,14 @@ def test_a_nan_spoils_its_own_image_alone(converted):
     model, done = converted
     feed = random_feeds(model, 1, batch=2, height=8, width=8)[0]
     feed["x"][0, 1, 2, 3] = np.nan
-    spoiled, clean = kiln.provider_session(done.output).run(None, feed)[0]
+    session = kiln.provider_session(done.output)
+    spoiled, clean = session.run(None, feed)[0]
     assert np.isnan(spoiled).all()
-    assert np.isfinite(clean).all()
+    assert kiln.relative_l2(clean, session.run(None, {"x": feed["x"][1:]})[0][0]) < 0.005
 
 
 def test_uint8_chains_give_way_to_patches_where_they_lose_too_much(tmp_path):
-    """Images differ in loudness a thousandfold, which no static scale can follow."""
+    """Images differ in magnitude a thousandfold, which no static scale can follow."""
     g = Graph()
     x = g.input("x", ["batch", 64, 12, 12])
     for _ in range(3):

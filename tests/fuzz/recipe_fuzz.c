@@ -24,8 +24,10 @@ static void set_up(void)
     expect_ok(kiln_fuse_linear_without_residual(fused_for_qdq, &test_error));
 }
 
-static kiln_status replay(const kiln_recipe *recipe)
+static kiln_status replay(kiln_recipe *recipe)
 {
+    if (!recipe->stats)
+        recipe->stats = kiln_stats_create();
     kiln_lowering lowering = {.model =
                                   kiln_model_clone(recipe->plan->flat_qdq ? fused_for_qdq : fused),
                               .plan = recipe->plan,

@@ -1,25 +1,41 @@
 #include "workers/pipeline/plan.h"
 
 #include "calibration/observe.h"
+#include "passes/quant/range.h"
 #include "passes/schemes/scheme.h"
+#include "passes/sensitive/sensitive.h"
 
-static kiln_status observe(const kiln_planning *p, kiln_plans *plans, kiln_error *err)
+kiln_status kiln_plans_observe(const kiln_planning *p, const kiln_plan *plan, bool leaves_headroom,
+                               kiln_plans *plans, kiln_error *err)
 {
     const kiln_model *fused = p->prepared->fused;
     kiln_sample_set tuning = kiln_samples_describe(p->samples)->tuning;
     kiln_stats *stats = plans->stats = kiln_stats_create();
-    if (p->settings->policy.precision == KILN_PRECISION_FP32)
+    kiln_policy policy = p->settings->policy;
+    unsigned requested = KILN_BIT(KILN_PRECISION_FP32) | KILN_BIT(policy.precision);
+    if (policy.precision != KILN_PRECISION_FP32)
+        kiln_schemes_request_stats(&policy, fused, stats);
+    for (size_t i = 0; plan && i < plan->entries.count; i++) {
+        policy.precision = plan->entries.items[i].choice.precision;
+        if (!(requested & KILN_BIT(policy.precision)))
+            kiln_schemes_request_stats(&policy, fused, stats);
+        requested |= KILN_BIT(policy.precision);
+    }
+    if (!stats->tensors.count)
         return KILN_OK;
     kiln_progress_enter(p->progress, "observe", 0.3);
     stats->rowless_samples = tuning.count / 2;
-    kiln_schemes_request_stats(&p->settings->policy, fused, stats);
-    return kiln_observe(fused, p->samples, tuning, p->machine, stats, err);
+    KILN_TRY(kiln_observe(fused, p->samples, tuning, p->machine, stats, err));
+    if (leaves_headroom)
+        kiln_ranges_leave_headroom(fused, stats);
+    return KILN_OK;
 }
 
 kiln_status kiln_plans_search(const kiln_planning *p, kiln_plans *plans, kiln_error *err)
 {
     *plans = (kiln_plans){.cache = kiln_weight_cache_create()};
-    KILN_TRY(observe(p, plans, err));
+    kiln_sensitive_keep_layers(p->prepared->fused, p->prepared->blank_plan);
+    KILN_TRY(kiln_plans_observe(p, NULL, true, plans, err));
     kiln_plan_evaluator_setup setup = {.fused = p->prepared->fused,
                                        .baseline = p->prepared->repaired,
                                        .stats = plans->stats,
@@ -42,51 +58,6 @@ kiln_status kiln_plans_search(const kiln_planning *p, kiln_plans *plans, kiln_er
     kiln_status status = kiln_search(&input, &plans->proposal, err);
     kiln_plan_evaluator_destroy(input.evaluator);
     return status;
-}
-
-kiln_status kiln_recipe_check_fits(const kiln_recipe *recipe, const kiln_model_file *source,
-                                   const kiln_samples *samples, kiln_error *err)
-{
-    if (!kiln_digest_equal(&recipe->source, &source->digest))
-        return kiln_fail(err, KILN_ERR_INPUT,
-                         "the recipe was made for another model, with the hash %.12s; convert this "
-                         "one without --recipe",
-                         kiln_digest_to_hex(&recipe->source).text);
-    if (kiln_recipe_needs_samples(recipe) &&
-        !kiln_digest_equal(&recipe->samples, &kiln_samples_describe(samples)->digest))
-        return kiln_fail(
-            err, KILN_ERR_INPUT,
-            "the recipe rounds its weights to suit the samples that it was made on, with "
-            "the hash %.12s; give those with --samples",
-            kiln_digest_to_hex(&recipe->samples).text);
-    return KILN_OK;
-}
-
-/* A mistyped name would leave its layer in fp32 without a word. */
-static kiln_status check_layers_exist(const kiln_model *fused, const kiln_plan *plan,
-                                      kiln_error *err)
-{
-    KILN_EACH (entry, plan->entries)
-        if (!kiln_map_get(&fused->node_names, entry->layer))
-            return kiln_fail(err, KILN_ERR_INPUT,
-                             "the recipe names the layer '%s', which the model lacks; mend the "
-                             "name, or convert without --recipe",
-                             entry->layer);
-    return KILN_OK;
-}
-
-kiln_status kiln_plans_replay(const kiln_planning *planning, kiln_recipe *recipe, kiln_plans *plans,
-                              kiln_error *err)
-{
-    *plans = (kiln_plans){.cache = kiln_weight_cache_create()};
-    KILN_TRY(check_layers_exist(planning->prepared->fused, recipe->plan, err));
-    plans->proposal =
-        (kiln_search_result){recipe->precision, 1, .plans = {kiln_plan_clone(recipe->plan)}};
-    if (kiln_recipe_needs_samples(recipe))
-        return observe(planning, plans, err);
-    plans->stats = recipe->stats;
-    recipe->stats = NULL;
-    return KILN_OK;
 }
 
 void kiln_plans_free(kiln_plans *plans)

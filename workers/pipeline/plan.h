@@ -1,4 +1,4 @@
-/* Finds the plans to verify: by a search, or from a recipe. */
+/* Finds the plans to verify: by a search. replay.h takes one from a recipe. */
 #ifndef KILN_WORKERS_PIPELINE_PLAN_H
 #define KILN_WORKERS_PIPELINE_PLAN_H
 
@@ -21,18 +21,15 @@ typedef struct {
     kiln_search_result proposal;
     kiln_stats *stats;
     kiln_weight_cache *cache;
+    bool has_recipe_stats; /* They are not of this job's samples. */
 } kiln_plans;
 
-/* Free the plans after either, even a failed one. */
+/* Free the plans even after a failure. */
 kiln_status kiln_plans_search(const kiln_planning *planning, kiln_plans *plans, kiln_error *err);
-
-/* Takes over the recipe's statistics, if they suffice. */
-kiln_status kiln_plans_replay(const kiln_planning *planning, kiln_recipe *recipe, kiln_plans *plans,
-                              kiln_error *err);
 void kiln_plans_free(kiln_plans *plans);
 
-/* Was the recipe made for these inputs? */
-kiln_status kiln_recipe_check_fits(const kiln_recipe *recipe, const kiln_model_file *source,
-                                   const kiln_samples *samples, kiln_error *err);
+/* Gathers `plans->stats`: all that the policy can need, and `plan` too unless it is NULL. */
+kiln_status kiln_plans_observe(const kiln_planning *planning, const kiln_plan *plan,
+                               bool leaves_headroom, kiln_plans *plans, kiln_error *err);
 
 #endif

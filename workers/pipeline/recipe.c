@@ -1,207 +1,136 @@
-#include "workers/pipeline/recipe.h"
-
-#include <jansson.h>
-#include <math.h>
-#include <openssl/evp.h>
+#include <limits.h>
 #include <string.h>
 
 #include "common/files.h"
 #include "common/text.h"
+#include "workers/pipeline/recipe_json.h"
 
-/* Names come from the model and need not be UTF-8, which JSON demands. So they are
- * percent-encoded. */
-static json_t *pack_name(const char *name)
-{
-    kiln_buffer text = {0};
-    for (const unsigned char *at = (const unsigned char *)name; *at; at++)
-        kiln_buffer_printf(&text, *at >= 0x80 || *at == '%' ? "%%%02X" : "%c", *at);
-    json_t *packed = json_string(kiln_buffer_text(&text));
-    kiln_buffer_free(&text);
-    return packed;
-}
+enum { LAST_SPLIT = 2 };
 
-static const char *unpack_name(const char *text, kiln_arena *arena)
+static const json_type choice_types[] = {[KILN_CHOICE_FLAG] = JSON_TRUE,
+                                         [KILN_CHOICE_NAME] = JSON_STRING,
+                                         [KILN_CHOICE_INTEGER] = JSON_INTEGER,
+                                         [KILN_CHOICE_REAL] = JSON_REAL};
+
+static json_t *pack_choice(const kiln_choice *choice)
 {
-    char *name = kiln_arena_strdup(arena, text ? text : ""), *out = name;
-    for (const char *at = name; *at; out++) {
-        bool escaped = at[0] == '%' && at[1] && at[2];
-        *out = escaped ? (char)strtol((char[]){at[1], at[2], 0}, NULL, 16) : *at;
-        at += escaped ? 3 : 1;
+    json_t *packed = json_object();
+    KILN_EACH_FIELD (field) {
+        double number = kiln_choice_get(choice, field);
+        json_t *value = field->type == KILN_CHOICE_FLAG   ? json_boolean(number != 0)
+                        : field->type == KILN_CHOICE_NAME ? json_string(field->names[(int)number])
+                        : field->type == KILN_CHOICE_REAL ? json_real(number)
+                                                          : json_integer((json_int_t)number);
+        if (field->position > 1)
+            json_array_append_new(json_object_get(packed, field->name), value);
+        else
+            json_object_set_new(packed, field->name,
+                                field->position ? json_pack("[o]", value) : value);
     }
-    *out = '\0';
-    return name;
-}
-
-static json_t *pack_floats(const void *floats, size_t count)
-{
-    size_t size_bytes = count * sizeof(float);
-    unsigned char *text = kiln_alloc(KILN_CEIL_DIV(size_bytes, 3) * 4 + 1, 1);
-    EVP_EncodeBlock(text, floats, (int)size_bytes);
-    json_t *packed = json_string((const char *)text);
-    free(text);
     return packed;
 }
 
-/* NULL unless `text` holds exactly `count` finite floats. */
-static float *unpack_floats(const char *text, size_t count, kiln_arena *arena)
+static kiln_status unpack_field(const json_t *value, const kiln_choice_field *field,
+                                kiln_choice *choice, kiln_error *err)
 {
-    size_t length = strlen(text);
-    if (count > length || length > INT32_MAX ||
-        length != KILN_CEIL_DIV(count * sizeof(float), 3) * 4)
-        return NULL;
-    float *floats = kiln_arena_alloc(arena, count + 1, sizeof *floats);
-    if (EVP_DecodeBlock((unsigned char *)floats, (const unsigned char *)text, (int)length) < 0)
-        return NULL;
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(floats[i]))
-            return NULL;
-    return floats;
+    if (field->position) {
+        KILN_TRY(kiln_recipe_check_type(value, field->name, JSON_ARRAY, err));
+        if (!(value = json_array_get(value, field->position - 1)))
+            return kiln_fail(err, KILN_ERR_INPUT, "'%s' is too short", field->name);
+    }
+    KILN_TRY(kiln_recipe_check_type(value, field->name, choice_types[field->type], err));
+    const char *text = json_string_value(value);
+    double number = text                     ? kiln_name_index(field->names, text)
+                    : json_is_boolean(value) ? json_is_true(value)
+                                             : json_number_value(value);
+    if (kiln_choice_set(choice, field, number))
+        return KILN_OK;
+    if (text)
+        return kiln_fail(err, KILN_ERR_INPUT, "'%s' cannot be '%s'", field->name, text);
+    return kiln_fail(err, KILN_ERR_INPUT, "'%s' holds %g where it must be from %g to %g",
+                     field->name, number, field->least, field->most);
 }
 
-static json_t *pack_layer(const kiln_plan_entry *entry)
+static kiln_status refuse_field(const char *key, kiln_error *err)
 {
-    const kiln_choice *c = &entry->choice;
-    return json_pack(
-        "{s:o, s:{s:s, s:b, s:s, s:s, s:s, s:b, s:f, s:b, s:b, s:b, s:i, s:[ii]}}", "name",
-        pack_name(entry->layer), "choice", "precision", kiln_precision_names[c->precision],
-        "weight_only", c->weight_only, "scaling", kiln_scaling_names[c->scaling], "grain",
-        kiln_granularity_names[c->granularity], "calibration",
-        kiln_calibration_names[c->calibration], "wide", c->full_range, "smoothing",
-        (double)c->smoothing, "correct_bias", c->correct_bias, "compensate", c->compensate,
-        "ties_away", c->ties_away, "rotation", c->rotation, "bounds", c->bound_min, c->bound_max);
+    kiln_buffer known = {0};
+    KILN_EACH_FIELD (field)
+        if (field->position <= 1)
+            kiln_buffer_printf(&known, "%s%s", known.data ? ", " : "", field->name);
+    kiln_fail(err, KILN_ERR_INPUT, "a choice has no field '%s'; it has %s", key, known.data);
+    kiln_buffer_free(&known);
+    return KILN_ERR_INPUT;
 }
 
-static kiln_status unpack_choice(const char *field, const char *const names[], const char *text,
-                                 int *index, kiln_error *err)
+static kiln_status unpack_layer(const json_t *packed, kiln_plan *plan, kiln_error *err)
 {
-    if ((*index = kiln_name_index(names, text)) < 0)
-        return kiln_fail(err, KILN_ERR_INPUT, "'%s' cannot be '%s'", field, text);
+    const json_t *name, *fields, *value;
+    const char *key;
+    kiln_choice choice = {0};
+    KILN_TRY(kiln_recipe_member(packed, "name", JSON_STRING, &name, err));
+    KILN_TRY(kiln_recipe_member(packed, "choice", JSON_OBJECT, &fields, err));
+    json_object_foreach ((json_t *)fields, key, value) {
+        bool is_known = false;
+        KILN_EACH_FIELD (field)
+            if (strcmp(field->name, key) == 0) {
+                KILN_TRY(unpack_field(value, field, &choice, err));
+                is_known = true;
+            }
+        if (!is_known)
+            return refuse_field(key, err);
+    }
+    if (choice.bound_min && !choice.bound_max)
+        return kiln_fail(err, KILN_ERR_INPUT, "'bounds' must end above 0, or be [0, 0] for none");
+    const char *layer = kiln_recipe_unpack_name(name, plan->arena);
+    if (kiln_plan_choice(plan, layer))
+        return kiln_fail(err, KILN_ERR_INPUT, "the layer '%s' is listed twice", layer);
+    kiln_plan_set(plan, layer, choice);
     return KILN_OK;
 }
 
-static kiln_status unpack_layer(json_t *packed, kiln_plan *plan, kiln_error *err)
+static json_t *pack_digest(const kiln_digest *digest)
 {
-    const char *name, *precision, *scaling, *granularity, *calibration;
-    int weight_only, wide, correct_bias, compensate, ties_away, rotation, low, high;
-    double smoothing;
-    json_error_t problem;
-    if (json_unpack_ex(packed, &problem, 0,
-                       "{s:s, s:{s:s, s:b, s:s, s:s, s:s, s:b, s:F, s:b, s:b, s:b, s:i, s:[ii]}}",
-                       "name", &name, "choice", "precision", &precision, "weight_only",
-                       &weight_only, "scaling", &scaling, "grain", &granularity, "calibration",
-                       &calibration, "wide", &wide, "smoothing", &smoothing, "correct_bias",
-                       &correct_bias, "compensate", &compensate, "ties_away", &ties_away,
-                       "rotation", &rotation, "bounds", &low, &high) != 0)
-        return kiln_fail(err, KILN_ERR_INPUT, "%s", problem.text);
-    int named[4];
-    KILN_TRY(unpack_choice("precision", kiln_precision_names, precision, &named[0], err));
-    KILN_TRY(unpack_choice("scaling", kiln_scaling_names, scaling, &named[1], err));
-    KILN_TRY(unpack_choice("grain", kiln_granularity_names, granularity, &named[2], err));
-    KILN_TRY(unpack_choice("calibration", kiln_calibration_names, calibration, &named[3], err));
-    if (named[0] == KILN_PRECISION_AUTO)
-        return kiln_fail(err, KILN_ERR_INPUT, "'precision' cannot be 'auto'");
-    if (smoothing < 0 || smoothing > 1)
-        return kiln_fail(err, KILN_ERR_INPUT, "'smoothing' must be from 0 to 1");
-    if (low < INT8_MIN || low > 0 || high < 0 || high > INT8_MAX)
-        return kiln_fail(err, KILN_ERR_INPUT, "'bounds' must be from -128 to 0, and from 0 to 127");
-    kiln_plan_set(plan, unpack_name(name, plan->arena),
-                  (kiln_choice){.precision = (kiln_precision)named[0],
-                                .weight_only = weight_only,
-                                .scaling = (kiln_scaling)named[1],
-                                .granularity = (kiln_granularity)named[2],
-                                .calibration = (kiln_calibration)named[3],
-                                .full_range = wide,
-                                .smoothing = (float)smoothing,
-                                .correct_bias = correct_bias,
-                                .compensate = compensate,
-                                .rotation = rotation,
-                                .ties_away = ties_away,
-                                .bound_min = low,
-                                .bound_max = high});
-    return KILN_OK;
-}
-
-static json_t *pack_tensor(const kiln_tensor_stats *t)
-{
-    json_t *dims = json_array();
-    for (int i = 0; i < t->rank; i++)
-        json_array_append_new(dims, json_integer(t->dims[i]));
-    json_t *packed =
-        json_pack("{s:o, s:f, s:o, s:b, s:f, s:o}", "name", pack_name(t->name), "elements",
-                  t->elements_per_sample, "dims", dims, "non_finite", t->has_non_finite, "rms",
-                  t->rms, "ranges", pack_floats(t->ranges, 2 * KILN_CALIBRATION_COUNT));
-    size_t count = t->channel_count;
-    if (count)
-        json_object_set_new(packed, "channels",
-                            json_pack("{s:i, s:I, s:o, s:o, s:o, s:o}", "axis", t->channel_axis,
-                                      "count", (json_int_t)count, "min",
-                                      pack_floats(t->channel_min, count), "max",
-                                      pack_floats(t->channel_max, count), "mean",
-                                      pack_floats(t->channel_mean, count), "rms",
-                                      pack_floats(t->channel_rms, count)));
-    return packed;
-}
-
-static bool unpack_channels(json_t *packed, kiln_tensor_stats *t, kiln_arena *arena)
-{
-    const char *min, *max, *mean, *rms;
-    json_int_t count;
-    if (json_unpack(packed, "{s:i, s:I, s:s, s:s, s:s, s:s}", "axis", &t->channel_axis, "count",
-                    &count, "min", &min, "max", &max, "mean", &mean, "rms", &rms) != 0)
-        return false;
-    t->channel_count = (size_t)count;
-    t->channel_min = unpack_floats(min, t->channel_count, arena);
-    t->channel_max = unpack_floats(max, t->channel_count, arena);
-    t->channel_mean = unpack_floats(mean, t->channel_count, arena);
-    t->channel_rms = unpack_floats(rms, t->channel_count, arena);
-    return t->channel_min && t->channel_max && t->channel_mean && t->channel_rms;
-}
-
-static bool unpack_tensor(json_t *packed, kiln_stats *stats)
-{
-    const char *name, *text;
-    double elements, rms;
-    int non_finite;
-    json_t *dims, *channels = NULL;
-    if (json_unpack(packed, "{s:s, s:F, s:o, s:b, s:F, s:s, s?o}", "name", &name, "elements",
-                    &elements, "dims", &dims, "non_finite", &non_finite, "rms", &rms, "ranges",
-                    &text, "channels", &channels) != 0)
-        return false;
-    const float *ranges = unpack_floats(text, 2 * KILN_CALIBRATION_COUNT, stats->arena);
-    if (!ranges || json_array_size(dims) > KILN_MAX_RANK)
-        return false;
-
-    kiln_tensor_stats *t = kiln_stats_request(stats, unpack_name(name, stats->arena), 0, 0);
-    t->call_count = 1;
-    t->elements_per_sample = elements;
-    t->has_non_finite = non_finite;
-    t->rms = rms;
-    memcpy(t->ranges, ranges, sizeof t->ranges);
-    t->rank = (int)json_array_size(dims);
-    for (int i = 0; i < t->rank; i++)
-        t->dims[i] = json_integer_value(json_array_get(dims, (size_t)i));
-    return !channels || unpack_channels(channels, t, stats->arena);
+    return json_string(kiln_digest_to_hex(digest).text);
 }
 
 kiln_status kiln_recipe_write(const kiln_recipe *recipe, const char *path, kiln_error *err)
 {
     json_t *kept = json_array(), *layers = json_array(), *tensors = json_array();
     KILN_EACH (node, recipe->plan->kept_nodes)
-        json_array_append_new(kept, pack_name(*node));
+        json_array_append_new(kept, kiln_recipe_pack_name(*node));
     KILN_EACH (entry, recipe->plan->entries)
-        json_array_append_new(layers, pack_layer(entry));
-    KILN_EACH (tensor, recipe->stats->tensors)
-        if ((*tensor)->call_count)
-            json_array_append_new(tensors, pack_tensor(*tensor));
+        json_array_append_new(layers,
+                              json_pack("{s:o, s:o}", "name", kiln_recipe_pack_name(entry->layer),
+                                        "choice", pack_choice(&entry->choice)));
+    for (size_t i = 0; recipe->stats && i < recipe->stats->tensors.count; i++)
+        if (recipe->stats->tensors.items[i]->call_count)
+            json_array_append_new(tensors,
+                                  kiln_recipe_pack_tensor(recipe->stats->tensors.items[i]));
 
-    json_t *root = json_pack(
-        "{s:i, s:s, s:f, s:i, s:s, s:s, s:s, s:s, s:b, s:o, s:o, s:o}", "kiln_recipe",
-        KILN_RECIPE_VERSION, "precision", kiln_precision_names[recipe->precision], "max_error",
-        recipe->budget, "seed", recipe->seed, "source", kiln_digest_to_hex(&recipe->source).text,
-        "samples", kiln_digest_to_hex(&recipe->samples).text, "result",
-        kiln_digest_to_hex(&recipe->result).text, "between_layers",
-        kiln_precision_names[recipe->plan->precision], "flat_qdq", recipe->plan->flat_qdq, "kept",
-        kept, "layers", layers, "tensors", tensors);
+    const struct {
+        const char *field;
+        json_t *value;
+    } members[] = {
+        {"kiln_recipe", json_integer(KILN_RECIPE_VERSION)},
+        {"precision", json_string(kiln_precision_names[recipe->precision])},
+        {"metric", recipe->metric ? kiln_recipe_pack_name(recipe->metric) : json_null()},
+        {"max_error", json_real(recipe->budget)},
+        {"default_budget", json_boolean(recipe->has_default_budget)},
+        {"seed", json_integer(recipe->seed)},
+        {"split", json_integer(recipe->split)},
+        {"source", pack_digest(&recipe->source)},
+        {"graph", pack_digest(&recipe->graph)},
+        {"samples", pack_digest(&recipe->samples)},
+        {"result", pack_digest(&recipe->result)},
+        {"between_layers", json_string(kiln_precision_names[recipe->plan->precision])},
+        {"flat_qdq", json_boolean(recipe->plan->flat_qdq)},
+        {"kept", kept},
+        {"layers", layers},
+        {"tensors", tensors},
+    };
+    json_t *root = json_object();
+    for (size_t i = 0; i < KILN_COUNT(members); i++)
+        json_object_set_new(root, members[i].field, members[i].value);
     char *text = json_dumps(root, JSON_INDENT(1));
     kiln_status status =
         text ? kiln_file_write(path, (kiln_bytes){(const uint8_t *)text, strlen(text)}, err)
@@ -211,57 +140,112 @@ kiln_status kiln_recipe_write(const kiln_recipe *recipe, const char *path, kiln_
     return status;
 }
 
-static kiln_status unpack_lists(json_t *kept, json_t *layers, json_t *tensors, kiln_recipe *recipe,
-                                kiln_error *err)
+static kiln_status read_integer(const json_t *root, const char *field, int least, int most,
+                                int *number, kiln_error *err)
 {
-    for (size_t i = 0; i < json_array_size(kept); i++)
-        kiln_plan_keep(recipe->plan, unpack_name(json_string_value(json_array_get(kept, i)),
-                                                 recipe->plan->arena));
-    for (size_t i = 0; i < json_array_size(layers); i++)
-        if (unpack_layer(json_array_get(layers, i), recipe->plan, err) != KILN_OK)
-            return kiln_fail_within(err, "layers[%zu]", i);
-    for (size_t i = 0; i < json_array_size(tensors); i++)
-        if (!unpack_tensor(json_array_get(tensors, i), recipe->stats))
-            return kiln_fail(err, KILN_ERR_INPUT, "tensors[%zu] has a missing or wrong field", i);
+    const json_t *value;
+    KILN_TRY(kiln_recipe_member(root, field, JSON_INTEGER, &value, err));
+    if (json_integer_value(value) < least || json_integer_value(value) > most)
+        return kiln_fail(err, KILN_ERR_INPUT, "'%s' must be from %d to %d", field, least, most);
+    *number = (int)json_integer_value(value);
     return KILN_OK;
 }
 
-static kiln_status unpack_recipe(json_t *root, kiln_recipe *recipe, kiln_error *err)
+static kiln_status read_flag(const json_t *root, const char *field, bool *flag, kiln_error *err)
 {
-    const json_t *stated = json_object_get(root, "kiln_recipe");
-    json_int_t version = json_integer_value(stated);
-    if (stated && !json_is_integer(stated))
-        return kiln_fail(err, KILN_ERR_INPUT,
-                         "'kiln_recipe' must be an integer, with no point or quotes");
-    if (version < 1)
+    *flag = json_is_true(json_object_get(root, field));
+    return kiln_recipe_check_type(json_object_get(root, field), field, JSON_TRUE, err);
+}
+
+static kiln_status read_precision(const json_t *root, const char *field, kiln_precision *precision,
+                                  kiln_error *err)
+{
+    const json_t *name;
+    KILN_TRY(kiln_recipe_member(root, field, JSON_STRING, &name, err));
+    int index = kiln_name_index(kiln_precision_names, json_string_value(name));
+    if (index < 0 || index == KILN_PRECISION_AUTO)
+        return kiln_fail(err, KILN_ERR_INPUT, "'%s' cannot be '%s'", field,
+                         json_string_value(name));
+    *precision = (kiln_precision)index;
+    return KILN_OK;
+}
+
+static kiln_status read_digest(const json_t *root, const char *field, kiln_digest *digest,
+                               kiln_error *err)
+{
+    const json_t *hex;
+    KILN_TRY(kiln_recipe_member(root, field, JSON_STRING, &hex, err));
+    return kiln_digest_from_hex(json_string_value(hex), digest)
+               ? KILN_OK
+               : kiln_fail(err, KILN_ERR_INPUT, "'%s' must be a SHA-256, in hexadecimal", field);
+}
+
+static kiln_status read_plan(const json_t *root, kiln_plan *plan, kiln_error *err)
+{
+    const json_t *kept, *layers, *item;
+    size_t i;
+    KILN_TRY(read_precision(root, "between_layers", &plan->precision, err));
+    KILN_TRY(read_flag(root, "flat_qdq", &plan->flat_qdq, err));
+    KILN_TRY(kiln_recipe_member(root, "kept", JSON_ARRAY, &kept, err));
+    KILN_TRY(kiln_recipe_member(root, "layers", JSON_ARRAY, &layers, err));
+    json_array_foreach (kept, i, item) {
+        if (!json_is_string(item))
+            return kiln_fail(err, KILN_ERR_INPUT, "kept[%zu] must be a node's name, in quotes", i);
+        kiln_plan_keep(plan, kiln_recipe_unpack_name(item, plan->arena));
+    }
+    json_array_foreach (layers, i, item)
+        if (unpack_layer(item, plan, err) != KILN_OK)
+            return kiln_fail_within(err, "layers[%zu]", i);
+    return KILN_OK;
+}
+
+static kiln_status read_tensors(const json_t *root, kiln_recipe *recipe, kiln_error *err)
+{
+    const json_t *tensors, *item;
+    size_t i;
+    KILN_TRY(kiln_recipe_member(root, "tensors", JSON_ARRAY, &tensors, err));
+    recipe->stats = json_array_size(tensors) ? kiln_stats_create() : NULL;
+    json_array_foreach (tensors, i, item)
+        if (kiln_recipe_unpack_tensor(item, recipe->stats, err) != KILN_OK)
+            return kiln_fail_within(err, "tensors[%zu]", i);
+    return KILN_OK;
+}
+
+static kiln_status read_terms(const json_t *root, kiln_recipe *recipe, kiln_error *err)
+{
+    const json_t *budget, *metric = json_object_get(root, "metric");
+    KILN_TRY(read_precision(root, "precision", &recipe->precision, err));
+    KILN_TRY(read_integer(root, "seed", INT_MIN, INT_MAX, &recipe->seed, err));
+    KILN_TRY(kiln_recipe_member(root, "max_error", JSON_REAL, &budget, err));
+    if ((recipe->budget = json_number_value(budget)) < 0)
+        return kiln_fail(err, KILN_ERR_INPUT, "'max_error' cannot be negative");
+    if (!json_is_null(metric) && (metric || recipe->version > 1)) {
+        KILN_TRY(kiln_recipe_check_type(metric, "metric", JSON_STRING, err));
+        recipe->metric = kiln_recipe_unpack_name(metric, recipe->plan->arena);
+    }
+    KILN_TRY(read_digest(root, "source", &recipe->source, err));
+    KILN_TRY(read_digest(root, "samples", &recipe->samples, err));
+    KILN_TRY(read_digest(root, "result", &recipe->result, err));
+    recipe->split = 1;
+    if (recipe->version == 1)
+        return KILN_OK;
+    KILN_TRY(read_flag(root, "default_budget", &recipe->has_default_budget, err));
+    KILN_TRY(read_integer(root, "split", 1, LAST_SPLIT, &recipe->split, err));
+    return read_digest(root, "graph", &recipe->graph, err);
+}
+
+static kiln_status unpack_recipe(const json_t *root, kiln_recipe *recipe, kiln_error *err)
+{
+    if (!json_object_get(root, "kiln_recipe"))
         return kiln_fail(err, KILN_ERR_INPUT, "it is not a recipe; save one with --save-recipe");
-    if (version > KILN_RECIPE_VERSION)
-        return kiln_fail(err, KILN_ERR_INPUT, "it has the newer format %lld; upgrade Kiln",
-                         version);
-
-    const char *precision, *source, *samples, *result, *between;
-    int flat_qdq;
-    json_t *kept, *layers, *tensors;
-    json_error_t problem;
-    if (json_unpack_ex(root, &problem, 0, "{s:s, s:F, s:i, s:s, s:s, s:s, s:s, s:b, s:o, s:o, s:o}",
-                       "precision", &precision, "max_error", &recipe->budget, "seed", &recipe->seed,
-                       "source", &source, "samples", &samples, "result", &result, "between_layers",
-                       &between, "flat_qdq", &flat_qdq, "kept", &kept, "layers", &layers, "tensors",
-                       &tensors) != 0)
-        return kiln_fail(err, KILN_ERR_INPUT, "%s", problem.text);
-
-    int job_precision = kiln_name_index(kiln_precision_names, precision);
-    int between_precision = kiln_name_index(kiln_precision_names, between);
-    if (job_precision < 0 || between_precision < 0 || recipe->budget < 0 ||
-        !kiln_digest_from_hex(source, &recipe->source) ||
-        !kiln_digest_from_hex(samples, &recipe->samples) ||
-        !kiln_digest_from_hex(result, &recipe->result))
-        return kiln_fail(err, KILN_ERR_INPUT, "a precision, a hash or max_error is wrong");
-    recipe->precision = (kiln_precision)job_precision;
-    recipe->plan = kiln_plan_create((kiln_precision)between_precision);
-    recipe->plan->flat_qdq = flat_qdq;
-    recipe->stats = kiln_stats_create();
-    return unpack_lists(kept, layers, tensors, recipe, err);
+    KILN_TRY(read_integer(root, "kiln_recipe", 1, INT_MAX, &recipe->version, err));
+    if (recipe->version > KILN_RECIPE_VERSION)
+        return kiln_fail(err, KILN_ERR_INPUT, "it has the newer format %d; upgrade Kiln",
+                         recipe->version);
+    recipe->plan = kiln_plan_create(KILN_PRECISION_FP32);
+    KILN_TRY(read_terms(root, recipe, err));
+    KILN_TRY(read_plan(root, recipe->plan, err));
+    return read_tensors(root, recipe, err);
 }
 
 kiln_status kiln_recipe_read(const char *path, kiln_recipe *recipe, kiln_error *err)
@@ -284,12 +268,4 @@ void kiln_recipe_free(kiln_recipe *recipe)
     kiln_plan_destroy(recipe->plan);
     kiln_stats_destroy(recipe->stats);
     *recipe = (kiln_recipe){0};
-}
-
-bool kiln_recipe_needs_samples(const kiln_recipe *recipe)
-{
-    KILN_EACH (entry, recipe->plan->entries)
-        if (entry->choice.compensate)
-            return true;
-    return false;
 }

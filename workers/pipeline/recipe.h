@@ -1,19 +1,23 @@
-/* A recipe: a plan, with the statistics that it was lowered from. docs/search.md has the format. */
+/* A recipe: a plan, what it was judged by, and perhaps the statistics that it was lowered from.
+ * docs/recipes.md has the format. */
 #ifndef KILN_WORKERS_PIPELINE_RECIPE_H
 #define KILN_WORKERS_PIPELINE_RECIPE_H
 
 #include "common/sha256.h"
 #include "passes/plan.h"
 
-enum { KILN_RECIPE_VERSION = 1 };
+enum { KILN_RECIPE_VERSION = 2 };
 
 typedef struct {
+    int version;              /* That it was read in. The first has no measure and no `graph`. */
     kiln_precision precision; /* The job's. The plan's says only what lies between the layers. */
+    const char *metric;       /* --metric, or NULL. It lasts as long as the plan. */
     double budget;
-    int seed;
-    kiln_digest source, samples, result;
+    bool has_default_budget; /* The job had no --max-error. */
+    int seed, split;
+    kiln_digest source, graph, samples, result;
     kiln_plan *plan;
-    kiln_stats *stats; /* Without the sampled rows, which are too large. */
+    kiln_stats *stats; /* Or NULL. Without the sampled rows. */
 } kiln_recipe;
 
 kiln_status kiln_recipe_write(const kiln_recipe *recipe, const char *path, kiln_error *err);
@@ -22,7 +26,11 @@ kiln_status kiln_recipe_write(const kiln_recipe *recipe, const char *path, kiln_
 kiln_status kiln_recipe_read(const char *path, kiln_recipe *recipe, kiln_error *err);
 void kiln_recipe_free(kiln_recipe *recipe);
 
-/* Does lowering need the sampled rows, and so the very samples that the recipe was made on? */
-bool kiln_recipe_needs_samples(const kiln_recipe *recipe);
+/* Are the extremes of its channels written? With few rows to a sample, they could be one sample. */
+static inline bool kiln_recipe_keeps_extremes(const kiln_tensor_stats *t)
+{
+    enum { LEAST_ROWS = 16 };
+    return t->elements_per_sample >= LEAST_ROWS * (double)t->channel_count;
+}
 
 #endif

@@ -9,10 +9,10 @@
 typedef struct {
     kiln_policy policy;
     double budget;
-    int seed;
+    int seed, split;
 } kiln_settings;
 
-/* A recipe without a plan stands for none. */
+/* A recipe without a plan stands for none. Otherwise the options have its terms already. */
 kiln_status kiln_settings_read(const kiln_job_options *options, const kiln_recipe *recipe,
                                kiln_device device, bool has_samples, kiln_settings *settings,
                                kiln_error *err);
