@@ -6,7 +6,7 @@
 static void *checked(void *block, size_t count, size_t size_bytes)
 {
     if (!block) {
-        fprintf(stderr, "kiln: out of memory for %zu items of %zu bytes\n", count, size_bytes);
+        fprintf(stderr, KILN_OUT_OF_MEMORY " for %zu items of %zu bytes\n", count, size_bytes);
         abort();
     }
     return block;

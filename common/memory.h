@@ -21,6 +21,9 @@ typedef struct {
     size_t size_bytes;
 } kiln_bytes;
 
+/* What they print before they abort starts with this. */
+#define KILN_OUT_OF_MEMORY "kiln: out of memory"
+
 /* Zeroed and never NULL. Release with free. */
 void *kiln_alloc(size_t count, size_t size_bytes);
 void *kiln_realloc(void *block, size_t count, size_t size_bytes);

@@ -85,3 +85,8 @@ kiln_allowance kiln_allowance_read(const char *root)
     }
     return (kiln_allowance){(int)fmax(processors, 1), (uint64_t)bytes};
 }
+
+uint64_t kiln_allowance_job_bytes(void)
+{
+    return kiln_allowance_read("").memory_bytes / 5 * 4;
+}

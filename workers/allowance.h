@@ -12,4 +12,7 @@ typedef struct {
 /* `root` holds proc/ and sys/, and is "" but in tests. */
 kiln_allowance kiln_allowance_read(const char *root);
 
+/* What a job may use by default: 80% of the memory that is available. */
+uint64_t kiln_allowance_job_bytes(void);
+
 #endif

@@ -4,21 +4,25 @@
 #include <string.h>
 
 #include "common/arena.h"
+#include "common/clock.h"
 #include "common/files.h"
 #include "protocol/spec.h"
 #include "protocol/transfer.h"
 #include "workers/child.h"
 #include "workers/convert.h"
+#include "workers/health.h"
 #include "workers/job_folder.h"
+#include "workers/process.h"
 #include "workers/scratch.h"
 
-enum { DEFAULT_TIMEOUT_S = 6 * 3600, UPLOAD_TRIES = 3 };
+enum { UPLOAD_TRIES = 3, STORE_PATIENCE_MS = 3600000, STORE_PAUSE_MS = 1000 };
 
 typedef struct {
     const kiln_attempt *attempt;
     kiln_arena *arena;
     kiln_scratch folder;
     json_t *spec, *report, *outcome;
+    bool is_handing_in;
 } workplace;
 
 static char *path_of(const workplace *w, const char *name)
@@ -48,7 +52,10 @@ static kiln_status fetch_input(const workplace *w, const json_t *file, kiln_erro
     free(parent);
     if (status == KILN_OK)
         status = kiln_download(w->attempt->connection, file, path, err);
-    return status == KILN_ERR_NOT_FOUND ? (err->status = KILN_ERR_STORE) : status;
+    if (status == KILN_ERR_NOT_FOUND)
+        return kiln_fail(err, KILN_ERR_STORE, "the store has lost %s; submit the job again",
+                         kiln_field_text(file, "path"));
+    return status;
 }
 
 static kiln_status fetch_tuning(const workplace *w, kiln_error *err)
@@ -96,7 +103,7 @@ static kiln_status run_child(const workplace *w, kiln_error *err)
         .argv = attempt->config->runner ? other : own,
         .directory = path_of(w, KILN_JOB_INPUTS),
         .memory_bytes = memory_bytes ? memory_bytes : attempt->config->memory_bytes,
-        .timeout_s = timeout_s ? timeout_s : DEFAULT_TIMEOUT_S,
+        .timeout_s = timeout_s ? timeout_s : KILN_DEFAULT_TIMEOUT_S,
         .heartbeat = attempt->heartbeat,
         .stop = attempt->stop,
     };
@@ -169,32 +176,97 @@ static kiln_status hand_in(const workplace *w, kiln_error *err)
     return send_finish(w->attempt, w->outcome, "cacheable", true, err);
 }
 
+/* A quota stays as it is, but the store's disk may get room again, or recover. */
+static bool is_store_ailing(const kiln_error *err)
+{
+    return (err->status == KILN_ERR_FULL || err->status == KILN_ERR_IO) &&
+           !strstr(err->message, "--quota");
+}
+
+/* The result is kept while the store cannot take it: computing it again would not help. */
+static kiln_status hand_in_patiently(const workplace *w, kiln_error *err)
+{
+    const kiln_attempt *attempt = w->attempt;
+    uint64_t end_ms = kiln_monotonic_ms() + (attempt->config->is_private ? 0 : STORE_PATIENCE_MS);
+    for (int losses = 0, refusals = 0; hand_in(w, err) != KILN_OK;) {
+        /* A broker that restarts forgets its pins, so a clean-up can take an upload away. */
+        if (err->status == KILN_ERR_NOT_FOUND && ++losses < UPLOAD_TRIES)
+            continue;
+        if (err->status == KILN_ERR_NOT_FOUND)
+            return err->status = KILN_ERR_UNAVAILABLE;
+        if (!is_store_ailing(err) || kiln_monotonic_ms() >= end_ms ||
+            kiln_health_check_folder(w->folder.path, &(kiln_error){0}) != KILN_OK)
+            return err->status;
+        if (refusals++ == 0)
+            kiln_heartbeat_log(attempt->heartbeat,
+                               kiln_arena_format(w->arena, "waiting: %s", err->message));
+        kiln_heartbeat_set_progress(attempt->heartbeat, "waiting for the store", 1);
+        if (kiln_latch_wait(kiln_heartbeat_revoked(attempt->heartbeat), STORE_PAUSE_MS))
+            return kiln_fail(err, KILN_ERR_CANCELLED, "the job was stopped");
+    }
+    return KILN_OK;
+}
+
 static kiln_status work(workplace *w, kiln_error *err)
 {
     KILN_TRY(prepare(w, err));
     KILN_TRY(run_child(w, err));
     KILN_TRY(gather_outcome(w, err));
-
-    /* A broker that restarts forgets its pins, so a clean-up can take an upload away. */
-    kiln_status status = KILN_ERR_NOT_FOUND;
-    for (int i = 0; status == KILN_ERR_NOT_FOUND && i < UPLOAD_TRIES; i++)
-        status = hand_in(w, err);
-    return status;
+    w->is_handing_in = true;
+    return hand_in_patiently(w, err);
 }
 
-kiln_status kiln_attempt_run(const kiln_attempt *attempt, kiln_error *err)
+/* A full disk can show as any failure, so it is tried before the job's files are removed. */
+static bool is_machines_fault(workplace *w, kiln_status status, kiln_sickness *sickness)
+{
+    if (kiln_status_blames_input(status))
+        return false;
+    kiln_error cause;
+    bool needs_room = (!w->is_handing_in && (status == KILN_ERR_FULL || status == KILN_ERR_IO)) ||
+                      (w->folder.path && kiln_health_check_folder(w->folder.path, &cause));
+    kiln_scratch_remove(&w->folder);
+    if (kiln_health_check(w->attempt->config, needs_room, &cause) == KILN_OK)
+        return false;
+    *sickness = (kiln_sickness){cause, needs_room};
+    return true;
+}
+
+/* Bad input, a fault that Kiln finds in itself, a damaged blob and a store without room would only
+ * come again. So would a full disk, for a job that only this worker may run. */
+static bool is_worth_retrying(const workplace *w, kiln_status status)
+{
+    return !kiln_status_blames_input(status) && status != KILN_ERR_INTERNAL &&
+           status != KILN_ERR_STORE &&
+           !(status == KILN_ERR_FULL && (w->is_handing_in || w->attempt->config->is_private));
+}
+
+static void report_failure(workplace *w, const kiln_error *err, kiln_sickness *sickness)
+{
+    const kiln_attempt *attempt = w->attempt;
+    kiln_error unheard;
+    kiln_heartbeat_log(attempt->heartbeat, err->message);
+    if (!attempt->config->is_private && is_machines_fault(w, err->status, sickness)) {
+        kiln_heartbeat_log(attempt->heartbeat,
+                           kiln_arena_format(w->arena,
+                                             "the worker is sick, and hands the job back: %s",
+                                             sickness->cause.message));
+        kiln_heartbeat_flush(attempt->heartbeat, attempt->connection, &unheard);
+        return;
+    }
+    json_t *outcome = json_pack("{so}", "error", kiln_error_to_json(err));
+    send_finish(attempt, outcome, "retry", is_worth_retrying(w, err->status), &unheard);
+    json_decref(outcome);
+}
+
+kiln_status kiln_attempt_run(const kiln_attempt *attempt, kiln_sickness *sickness, kiln_error *err)
 {
     workplace w = {.attempt = attempt, .arena = kiln_arena_create()};
     kiln_status status = work(&w, err);
-    if (status != KILN_OK && status != KILN_ERR_CANCELLED) {
-        /* Bad input, and a fault that Kiln finds in itself, would only come again. */
-        bool retry = !kiln_status_blames_input(status) && status != KILN_ERR_INTERNAL;
-        json_t *outcome = json_pack("{so}", "error", kiln_error_to_json(err));
-        kiln_error unheard;
-        kiln_heartbeat_log(attempt->heartbeat, err->message);
-        send_finish(attempt, outcome, "retry", retry, &unheard);
-        json_decref(outcome);
-    }
+
+    /* A broker that was away is no fault of the job's: it will give the same lease again. */
+    if (status != KILN_OK && status != KILN_ERR_CANCELLED &&
+        !kiln_connection_is_lost(attempt->connection))
+        report_failure(&w, err, sickness);
     kiln_scratch_remove(&w.folder);
     json_decref(w.spec);
     json_decref(w.report);

@@ -15,8 +15,15 @@ typedef struct {
     kiln_latch stop;
 } kiln_attempt;
 
-/* KILN_OK if the broker was told of a verdict. Otherwise the error is the job's own, which the
- * broker was told of if it could be, or KILN_ERR_CANCELLED. */
-kiln_status kiln_attempt_run(const kiln_attempt *attempt, kiln_error *err);
+/* Why a worker takes no jobs. Zeroed, it is well. */
+typedef struct {
+    kiln_error cause;
+    bool needs_room; /* For kiln_health_check. */
+} kiln_sickness;
+
+/* KILN_OK if the broker was told of a verdict, and KILN_ERR_CANCELLED if the job was stopped. An
+ * error of the job's own is passed on to the broker. One of the machine's fills `sickness` instead,
+ * and the job is still the worker's to hand back. */
+kiln_status kiln_attempt_run(const kiln_attempt *attempt, kiln_sickness *sickness, kiln_error *err);
 
 #endif

@@ -7,8 +7,6 @@
 
 #include "workers/heartbeat.h"
 
-enum { KILN_CHILD_EVENTS_FD = 3 };
-
 typedef struct {
     char *const *argv;
     const char *directory;

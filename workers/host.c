@@ -64,15 +64,28 @@ static kiln_id identify_platform(const kiln_worker_config *config, const kiln_de
     return platform;
 }
 
+static kiln_status examine_device(const kiln_worker_config *config, kiln_device_info *device,
+                                  kiln_error *err)
+{
+    KILN_TRY(kiln_device_probe(config->device, config->device_index, device, err));
+    if (config->device == KILN_DEVICE_CUDA &&
+        kiln_device_self_check(config->device, config->device_index, err) != KILN_OK)
+        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "%s fails its self-check: %s", device->name,
+                         err->message);
+    return KILN_OK;
+}
+
+kiln_status kiln_host_check_device(const kiln_worker_config *config, kiln_error *err)
+{
+    kiln_device_info device;
+    return examine_device(config, &device, err);
+}
+
 kiln_status kiln_host_profile(const kiln_worker_config *config, json_t **profile, kiln_error *err)
 {
     kiln_device_info device = {.name = "CPU"};
-    bool is_gpu = config->device == KILN_DEVICE_CUDA;
-    if (is_gpu || !config->is_fleeting)
-        KILN_TRY(kiln_device_probe(config->device, config->device_index, &device, err));
-    if (is_gpu && kiln_device_self_check(config->device, config->device_index, err) != KILN_OK)
-        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "%s fails its self-check: %s", device.name,
-                         err->message);
+    if (config->device == KILN_DEVICE_CUDA || !config->is_fleeting)
+        KILN_TRY(examine_device(config, &device, err));
 
     json_t *precisions = json_array();
     for (int i = 0; i < KILN_PRECISION_COUNT; i++)

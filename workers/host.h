@@ -7,6 +7,9 @@
 /* CUDA if a card is there and its provider loads, and otherwise the CPU. */
 kiln_device kiln_host_best_device(void);
 
+/* KILN_ERR_UNAVAILABLE if the worker's device or its provider is missing, or computes wrongly. */
+kiln_status kiln_host_check_device(const kiln_worker_config *config, kiln_error *err);
+
 /* Checks the worker's device, and makes the fields with which the worker introduces itself. */
 kiln_status kiln_host_profile(const kiln_worker_config *config, json_t **profile, kiln_error *err);
 

@@ -6,13 +6,13 @@
 
 #include "common/arena.h"
 #include "protocol/spec.h"
-#include "workers/child.h"
 #include "workers/convert.h"
+#include "workers/process.h"
 
 static void tell_progress(void *context, const char *stage, double fraction, const char *line)
 {
     (void)context;
-    dprintf(KILN_CHILD_EVENTS_FD, "progress %.4f %s\n", fraction, stage);
+    dprintf(KILN_PROCESS_EVENTS_FD, "progress %.4f %s\n", fraction, stage);
     if (!line)
         return;
     kiln_buffer printable = {0}; /* A name in it could otherwise start a line of its own. */
@@ -66,7 +66,7 @@ kiln_status kiln_job_folder_run(const char *folder, kiln_error *err)
     if (status != KILN_OK) {
         for (char *newline = err->message; (newline = strchr(newline, '\n'));)
             *newline = ' ';
-        dprintf(KILN_CHILD_EVENTS_FD, "error %d %s\n", (int)status, err->message);
+        dprintf(KILN_PROCESS_EVENTS_FD, "error %d %s\n", (int)status, err->message);
     }
     return status;
 }

@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "workers/allowance.h"
 #include "workers/attempt.h"
+#include "workers/health.h"
 #include "workers/host.h"
 
 enum {
@@ -12,12 +13,15 @@ enum {
     JOB_PATIENCE_MS = 600000, /* A finished job is worth a long wait for the broker. */
     PARTING_PATIENCE_MS = 1000,
     PAUSE_MS = 500,
+    CHECK_HEALTH_EVERY_MS = 2000,
 };
 
 struct kiln_worker {
     kiln_worker_config config;
     json_t *profile;
     kiln_connection *connection, *heartbeat_connection;
+    kiln_sickness sickness;
+    uint64_t checked_ms;
 };
 
 kiln_status kiln_worker_create(const kiln_worker_config *config, kiln_worker **worker,
@@ -28,7 +32,7 @@ kiln_status kiln_worker_create(const kiln_worker_config *config, kiln_worker **w
     if (!config->threads)
         w->config.threads = kiln_allowance_read("").processors;
     if (!config->memory_bytes)
-        w->config.memory_bytes = kiln_allowance_read("").memory_bytes / 5 * 4;
+        w->config.memory_bytes = kiln_allowance_job_bytes();
     if (!config->precisions)
         w->config.precisions = ~0U;
     if (kiln_host_profile(&w->config, &w->profile, err) == KILN_OK &&
@@ -51,6 +55,34 @@ void kiln_worker_destroy(kiln_worker *w)
     free(w);
 }
 
+static bool is_sick(const kiln_worker *w)
+{
+    return w->sickness.cause.status != KILN_OK;
+}
+
+/* The broker gives no job to a worker that says it is sick, and takes back the one that it has. */
+static void announce_health(kiln_worker *w)
+{
+    const kiln_error *cause = &w->sickness.cause;
+    w->checked_ms = kiln_monotonic_ms();
+    if (is_sick(w) != (json_object_get(w->profile, "sick") != NULL))
+        kiln_log(w->config.log, is_sick(w) ? "worker_sick" : "worker_well",
+                 is_sick(w) ? kiln_error_to_json(cause) : NULL);
+    if (is_sick(w))
+        json_object_set_new(w->profile, "sick", kiln_printable_string(cause->message));
+    else
+        json_object_del(w->profile, "sick");
+}
+
+static void check_for_recovery(kiln_worker *w)
+{
+    if (!is_sick(w) || kiln_monotonic_ms() - w->checked_ms < CHECK_HEALTH_EVERY_MS)
+        return;
+    if (kiln_health_check(&w->config, w->sickness.needs_room, &w->sickness.cause) == KILN_OK)
+        w->sickness = (kiln_sickness){0};
+    announce_health(w);
+}
+
 static void work_on(kiln_worker *w, const json_t *grant, kiln_bytes spec, kiln_latch stop)
 {
     const char *job = kiln_field_text(grant, "job");
@@ -69,13 +101,14 @@ static void work_on(kiln_worker *w, const json_t *grant, kiln_bytes spec, kiln_l
 
     kiln_error err;
     uint64_t began_ms = kiln_monotonic_ms();
-    kiln_status status = kiln_attempt_run(&attempt, &err);
+    kiln_status status = kiln_attempt_run(&attempt, &w->sickness, &err);
     kiln_log(w->config.log, "job_ended",
              json_pack("{ss sI so*}", "job", job, "ms",
                        (json_int_t)(kiln_monotonic_ms() - began_ms), "error",
                        status == KILN_OK ? NULL : kiln_printable_string(err.message)));
     kiln_heartbeat_destroy(attempt.heartbeat);
     json_decref(fields);
+    announce_health(w);
 }
 
 /* Asks for a job, and does it if there is one. */
@@ -84,6 +117,7 @@ static kiln_status take_turn(kiln_worker *w, kiln_latch drain, kiln_latch stop, 
 {
     json_t *grant;
     kiln_buffer spec = {0};
+    check_for_recovery(w);
     kiln_connection_set_limits(w->connection, drain, IDLE_PATIENCE_MS);
     kiln_status status = kiln_call_with_payload(w->connection, "lease", json_incref(w->profile),
                                                 (kiln_bytes){0}, &grant, &spec, err);
@@ -101,7 +135,7 @@ kiln_status kiln_worker_run(kiln_worker *w, kiln_latch drain, kiln_latch stop, k
     uint64_t idle_limit_ms = w->config.idle_exit_s ? 1000ULL * w->config.idle_exit_s : UINT64_MAX;
     kiln_status status = KILN_OK;
     while (!kiln_latch_is_raised(drain) && kiln_monotonic_ms() - idle_since_ms < idle_limit_ms) {
-        bool has_worked, was_well = status == KILN_OK;
+        bool has_worked, was_heard = status == KILN_OK;
         status = take_turn(w, drain, stop, &has_worked, err);
         if (has_worked)
             idle_since_ms = kiln_monotonic_ms();
@@ -109,7 +143,7 @@ kiln_status kiln_worker_run(kiln_worker *w, kiln_latch drain, kiln_latch stop, k
             return status;
         if (status == KILN_OK || status == KILN_ERR_CANCELLED)
             continue;
-        if (was_well)
+        if (was_heard)
             kiln_log(w->config.log, "waiting_for_broker", kiln_error_to_json(err));
         kiln_latch_wait(drain, PAUSE_MS);
     }
@@ -118,5 +152,8 @@ kiln_status kiln_worker_run(kiln_worker *w, kiln_latch drain, kiln_latch stop, k
     kiln_connection_set_limits(w->connection, KILN_NO_LATCH, PARTING_PATIENCE_MS);
     kiln_call(w->connection, "leave", json_incref(w->profile), NULL, &unheard);
     kiln_log(w->config.log, "worker_stopped", NULL);
-    return kiln_latch_is_raised(drain) ? KILN_OK : status;
+    if (kiln_latch_is_raised(drain))
+        return KILN_OK;
+    return is_sick(w) ? kiln_fail(err, w->sickness.cause.status, "%s", w->sickness.cause.message)
+                      : status;
 }

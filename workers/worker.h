@@ -34,7 +34,7 @@ kiln_status kiln_worker_create(const kiln_worker_config *config, kiln_worker **w
 void kiln_worker_destroy(kiln_worker *worker);
 
 /* Works until it has been idle long enough, or `drain` is raised and its job is over. Raising
- * `stop` as well hands the job back at once. */
+ * `stop` as well hands the job back at once. While its machine is at fault it takes no jobs. */
 kiln_status kiln_worker_run(kiln_worker *worker, kiln_latch drain, kiln_latch stop,
                             kiln_error *err);
 

@@ -1,20 +1,17 @@
 /* kiln inspect: what a model holds, and what repair and fusion would make of it. The facts are
  * gathered as JSON, and the text is printed from that. */
 #include <jansson.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "clients/cli/command.h"
-#include "common/files.h"
+#include "clients/cli/shield.h"
 #include "passes/fuse/fuse.h"
 #include "passes/onnx.h"
 #include "passes/plan.h"
 #include "passes/repair/repair.h"
 #include "verify/session.h"
+#include "workers/process.h"
 
 enum { SCHEMA = 1, MAX_NOTES_SHOWN = 20 };
 
@@ -134,28 +131,20 @@ static json_t *try_fusion(kiln_model *model)
 
 /* libonnx and the runtime crash on some invalid graphs, such as a Conv with a stride of 0, and no
  * check short of their own inference finds them all. So they get a process to themselves. */
-static json_t *try_fusion_apart(kiln_model *model)
+static kiln_status try_fusion_apart(kiln_model *model, const char *path, json_t **facts,
+                                    kiln_error *err)
 {
-    int ends[2], status = 0;
-    if (pipe(ends) != 0)
-        return try_fusion(model);
-    signal(SIGCHLD, SIG_DFL); /* If it was inherited as ignored, the exit status would be lost. */
-    pid_t child = fork();
-    if (child == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        _exit(json_dumpfd(try_fusion(model), ends[1], JSON_COMPACT) != 0);
-    }
-    close(ends[1]);
-    json_t *facts = child < 0 ? try_fusion(model) : json_loadfd(ends[0], 0, NULL);
-    close(ends[0]);
-    if (child > 0)
-        waitpid(child, &status, 0);
-    if (facts)
-        return facts;
-    return json_pack("{so}", "error",
-                     json_sprintf("it crashed ONNX's libraries or Kiln (%s); the likely cause is a "
-                                  "node with impossible shapes or attributes",
-                                  WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "aborted"));
+    kiln_process_end end;
+    KILN_TRY(kiln_process_run(&(kiln_process){.name = "fusion"}, &end, err));
+    if (end.is_child)
+        _exit(json_dump_file(try_fusion(model), path, JSON_COMPACT) != 0);
+    if (!(*facts = json_load_file(path, 0, NULL)))
+        *facts =
+            json_pack("{so}", "error",
+                      json_sprintf("it crashed ONNX's libraries or Kiln (%s); the likely cause "
+                                   "is a node with impossible shapes or attributes",
+                                   end.signal ? strsignal(end.signal) : "aborted"));
+    return KILN_OK;
 }
 
 static const char *text_at(const json_t *object, const char *key)
@@ -260,25 +249,23 @@ static void print_facts(const json_t *facts)
     print_fusion(json_object_get(facts, "after_fusion"));
 }
 
-static int run_inspect(const kiln_arguments *arguments)
+static int inspect(kiln_shield *shield, const kiln_arguments *arguments)
 {
     kiln_error err = {0};
-    char *scratch = NULL;
     kiln_model *model = NULL;
-    kiln_status status = kiln_folder_create_temporary(NULL, &scratch, &err);
-    if (status == KILN_OK)
-        status = kiln_model_read(arguments->operands.items[0], scratch, &model, &err);
-    json_t *facts = status == KILN_OK ? describe_model(model) : NULL;
-    if (facts)
-        json_object_set_new(facts, "after_fusion", try_fusion_apart(model));
-
-    /* Before printing, so that a closed pipe leaves nothing behind. */
-    kiln_model_destroy(model);
-    kiln_folder_remove(scratch);
-    free(scratch);
-    if (status != KILN_OK)
+    if (kiln_model_read(arguments->operands.items[0], shield->scratch, &model, &err) != KILN_OK)
         return kiln_command_fail(&err);
+    json_t *facts = describe_model(model), *fused = NULL;
+    char *path = kiln_format("%s/fused.json", shield->scratch);
+    kiln_status status = try_fusion_apart(model, path, &fused, &err);
+    free(path);
+    kiln_model_destroy(model);
+    if (status != KILN_OK) {
+        json_decref(facts);
+        return kiln_command_fail(&err);
+    }
 
+    json_object_set_new(facts, "after_fusion", fused);
     if (kiln_argument(arguments, "json")) {
         json_dumpf(facts, stdout, JSON_INDENT(2));
         printf("\n");
@@ -287,6 +274,11 @@ static int run_inspect(const kiln_arguments *arguments)
     }
     json_decref(facts);
     return KILN_EXIT_OK;
+}
+
+static int run(const kiln_arguments *arguments)
+{
+    return kiln_shield_run(inspect, arguments);
 }
 
 static const kiln_flag flags[] = {
@@ -301,6 +293,6 @@ const kiln_command kiln_inspect_command = {
     .most_operands = 1,
     .summary = "Show a model's inputs, ops and sizes, and what would fuse",
     .examples = "kiln inspect model.onnx\nkiln inspect model.onnx --json\n",
-    .flags = {flags},
-    .run = run_inspect,
+    .flags = {flags, kiln_shield_flags},
+    .run = run,
 };

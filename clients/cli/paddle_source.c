@@ -1,21 +1,17 @@
 /* Translates Paddle inference models with Paddle's own converter. */
 #include <dirent.h>
-#include <fcntl.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "clients/cli/signals.h"
 #include "clients/cli/sources.h"
 #include "common/arena.h"
 #include "common/files.h"
+#include "workers/process.h"
 
 #define WEIGHTS_SUFFIX ".pdiparams"
-#define LOG_NAME "paddle2onnx.log"
 
-enum { READ_BYTES = 1 << 20, QUOTED_BYTES = 400, CHECK_EVERY_MS = 20, CANNOT_EXECUTE = 127 };
+enum { LOG_BYTES = 1 << 20, QUOTED_BYTES = 400 };
 
 typedef struct {
     char *folder, *stem, *program, *weights; /* The last three are names within the first. */
@@ -95,53 +91,35 @@ static char *find_converter(kiln_arena *arena)
     return "";
 }
 
-/* Between fork and exec in a threaded process, only system calls are safe. The converter
- * writes a large model's weights into its current directory, so that is the model's folder. */
-static _Noreturn void become_converter(char *const *argv, const char *folder, pid_t parent)
+static void keep_line(void *context, kiln_process_stream stream, char *line)
 {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    int log =
-        chdir(folder) == 0 ? open(LOG_NAME, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : -1;
-    if (getppid() != parent || dup2(log, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0)
-        _exit(EXIT_FAILURE);
-    execv(argv[0], argv);
-    _exit(CANNOT_EXECUTE);
+    kiln_buffer *log = context;
+    if (stream == KILN_PROCESS_OUTPUT && log->size_bytes < LOG_BYTES)
+        kiln_buffer_printf(log, "%s\n", line);
 }
 
-static kiln_status run_logged(char *const *argv, const char *folder, bool *succeeded,
-                              kiln_error *err)
+/* The converter writes a large model's weights into its current directory, so that is `folder`. */
+static kiln_status run_logged(kiln_arena *arena, char *const *argv, const char *folder,
+                              const char **log, bool *succeeded, kiln_error *err)
 {
+    kiln_buffer output = {0};
     kiln_latch interrupt = kiln_signals_catch(0).stop;
-    pid_t parent = getpid(), pid = fork();
-    if (pid < 0)
-        return kiln_fail_errno(err, KILN_ERR_IO, "cannot start paddle2onnx");
-    if (pid == 0)
-        become_converter(argv, folder, parent);
-
-    int wait_status = -1;
-    while (waitpid(pid, &wait_status, WNOHANG) == 0)
-        if (kiln_latch_wait(interrupt, CHECK_EVERY_MS))
-            kill(pid, SIGKILL);
-    if (kiln_latch_is_raised(interrupt))
-        return kiln_fail(err, KILN_ERR_CANCELLED, "interrupted");
-    if (WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == CANNOT_EXECUTE)
+    kiln_process converter = {.name = "paddle2onnx",
+                              .argv = argv,
+                              .directory = folder,
+                              .take_line = keep_line,
+                              .context = &output,
+                              .stop = &interrupt};
+    kiln_process_end end;
+    kiln_status status = kiln_process_run(&converter, &end, err);
+    *log = kiln_arena_strdup(arena, kiln_buffer_text(&output));
+    kiln_buffer_free(&output);
+    *succeeded = end.exit_status == 0;
+    if (status == KILN_OK && end.cannot_execute)
         return kiln_fail(err, KILN_ERR_INPUT,
                          "a Paddle model needs paddle2onnx on the PATH; get it with "
                          "'pip install paddle2onnx paddlepaddle packaging'");
-    *succeeded = wait_status == 0;
-    return KILN_OK;
-}
-
-static const char *read_log(kiln_arena *arena, const char *log_path)
-{
-    kiln_bytes log;
-    kiln_error unreadable;
-    if (kiln_file_map(log_path, &log, &unreadable) != KILN_OK)
-        return "";
-    const char *text = kiln_arena_format(arena, "%.*s", (int)KILN_MIN(log.size_bytes, READ_BYTES),
-                                         (const char *)log.data);
-    kiln_file_unmap(&log);
-    return text;
+    return status;
 }
 
 /* The converter ends a refusal with a crash report, so its first error says more than its end. */
@@ -173,7 +151,6 @@ static kiln_status translate(kiln_arena *arena, const char *source, const char *
     bool is_generic = strcmp(model.stem, "model") == 0 || strcmp(model.stem, "inference") == 0;
     char *output = kiln_arena_format(arena, "%s/%s.onnx", folder,
                                      is_generic ? kiln_path_name(model.folder) : model.stem);
-    char *log_path = kiln_arena_format(arena, "%s/" LOG_NAME, folder);
     char *argv[] = {find_converter(arena),
                     kiln_arena_format(arena, "--model_dir=%s", model.folder),
                     kiln_arena_format(arena, "--model_filename=%s", model.program),
@@ -182,15 +159,15 @@ static kiln_status translate(kiln_arena *arena, const char *source, const char *
                     "--opset_version=19",
                     "--optimize_tool=None", /* Its optimisers may install packages. */
                     NULL};
+    const char *log;
     bool succeeded = false;
-    KILN_TRY(run_logged(argv, folder, &succeeded, err));
-    if (!succeeded &&
-        strstr(read_log(arena, log_path), "unrecognized arguments: --optimize_tool")) {
+    KILN_TRY(run_logged(arena, argv, folder, &log, &succeeded, err));
+    if (!succeeded && strstr(log, "unrecognized arguments: --optimize_tool")) {
         argv[KILN_COUNT(argv) - 2] = NULL; /* Version 1 has no optimisers. */
-        KILN_TRY(run_logged(argv, folder, &succeeded, err));
+        KILN_TRY(run_logged(arena, argv, folder, &log, &succeeded, err));
     }
     if (!succeeded || access(output, F_OK) != 0)
-        return quote_failure(source, read_log(arena, log_path), err);
+        return quote_failure(source, log, err);
     *path = kiln_strdup(output);
     return KILN_OK;
 }

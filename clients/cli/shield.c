@@ -1,19 +1,31 @@
 #include "clients/cli/shield.h"
 
-#include <poll.h>
+#include <limits.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "clients/cli/command.h"
 #include "clients/cli/signals.h"
-#include "common/files.h"
+#include "workers/allowance.h"
 #include "workers/child.h"
+#include "workers/process.h"
+#include "workers/scratch.h"
 
-enum { CHECK_EVERY_MS = 10 };
+const kiln_flag kiln_shield_flags[] = {
+    {"memory", "SIZE", "Stop past this much memory (default: 80% of what is available)", 0},
+    {"timeout", "SECONDS", "Stop after this long (default: 6 hours)", 0},
+    {0},
+};
+
+static kiln_status read_limits(const kiln_arguments *arguments, kiln_process *process,
+                               kiln_error *err)
+{
+    int timeout_s = KILN_DEFAULT_TIMEOUT_S;
+    KILN_TRY(kiln_argument_int(arguments, "timeout", 1, INT_MAX, &timeout_s, err));
+    process->timeout_s = (uint64_t)timeout_s;
+    process->memory_bytes = kiln_allowance_job_bytes();
+    return kiln_argument_size(arguments, "memory", &process->memory_bytes, err);
+}
 
 static kiln_status explain_death(const kiln_shield *shield, int number, kiln_error *err)
 {
@@ -23,43 +35,35 @@ static kiln_status explain_death(const kiln_shield *shield, int number, kiln_err
                      strsignal(number), number == SIGKILL ? "; memory may have run out" : "");
 }
 
-static kiln_status await(const kiln_shield *shield, pid_t child, int *exit_status, kiln_error *err)
+static kiln_status run_apart(kiln_shield *shield, kiln_shielded_work work,
+                             const kiln_arguments *arguments, int *exit_status, kiln_error *err)
 {
-    struct pollfd stop = {kiln_signals_catch(0).stop.fd, POLLIN, 0};
-    int how = 0;
-    pid_t ended;
-    while (!(ended = waitpid(child, &how, WNOHANG)))
-        if (poll(&stop, 1, CHECK_EVERY_MS) > 0)
-            kill(child, SIGKILL);
-    if (ended < 0)
-        return kiln_fail_errno(err, KILN_ERR_IO, "cannot tell how the work's process ended");
-    *exit_status = WEXITSTATUS(how);
-    return WIFSIGNALED(how) ? explain_death(shield, WTERMSIG(how), err) : KILN_OK;
+    kiln_latch stop = kiln_signals_catch(0).stop;
+    kiln_process process = {.name = "the work", .stop = &stop};
+    kiln_process_end end;
+    KILN_TRY(read_limits(arguments, &process, err));
+    KILN_TRY(kiln_process_run(&process, &end, err));
+    *exit_status = end.is_child ? work(shield, arguments) : end.exit_status;
+    return end.signal && end.signal != SIGPIPE ? explain_death(shield, end.signal, err) : KILN_OK;
 }
 
-int kiln_shield_run(int (*work)(kiln_shield *shield, const void *context), const void *context)
+int kiln_shield_run(kiln_shielded_work work, const kiln_arguments *arguments)
 {
     kiln_error err = {0};
-    char *scratch;
-    if (kiln_folder_create_temporary(NULL, &scratch, &err) != KILN_OK)
-        return kiln_command_fail(&err);
+    kiln_scratch scratch = {0};
+    int exit_status = KILN_EXIT_FAILURE;
     kiln_shield *shield =
         mmap(NULL, sizeof *shield, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    signal(SIGCHLD, SIG_DFL); /* Were it ignored, the exit status would be lost. */
-    pid_t parent = getpid(), child = shield == MAP_FAILED ? -1 : fork();
-
-    int exit_status = KILN_EXIT_FAILURE;
-    kiln_status status = KILN_OK;
-    if (child < 0) {
-        status = kiln_fail_errno(&err, KILN_ERR_IO, "cannot start a process");
-    } else if (child > 0) {
-        status = await(shield, child, &exit_status, &err);
-    } else if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() == parent) {
-        shield->scratch = scratch;
-        exit_status = work(shield, context);
+    kiln_status status = shield == MAP_FAILED
+                             ? kiln_fail_errno(&err, KILN_ERR_IO, "cannot start a process")
+                             : kiln_scratch_create(NULL, &scratch, &err);
+    if (status == KILN_OK) {
+        shield->scratch = scratch.path;
+        status = run_apart(shield, work, arguments, &exit_status, &err);
     }
-    kiln_folder_remove(scratch);
-    free(scratch);
+    kiln_scratch_remove(&scratch);
     kiln_signals_pass_on();
-    return status == KILN_OK ? exit_status : kiln_command_fail(&err);
+    /* If the work alone was signalled, it found its pipe closed: there is nobody to tell. */
+    return status == KILN_OK || status == KILN_ERR_CANCELLED ? exit_status
+                                                             : kiln_command_fail(&err);
 }

@@ -32,7 +32,8 @@ static kiln_status read_options(comparison *c, kiln_error *err)
     c->options = kiln_job_options_default();
     KILN_EACH (setting, c->arguments->settings) {
         if (strcmp(setting->name, "report") != 0 && strcmp(setting->name, "html") != 0 &&
-            strcmp(setting->name, "samples") != 0)
+            strcmp(setting->name, "samples") != 0 && strcmp(setting->name, "memory") != 0 &&
+            strcmp(setting->name, "timeout") != 0)
             KILN_TRY(kiln_job_options_set(&c->options, setting->name, setting->value, err));
     }
     c->machine.threads = c->options.threads;
@@ -169,9 +170,8 @@ static int exit_status_of(const comparison *c)
     return c->report->verification.verdict >= enough ? KILN_EXIT_OK : KILN_EXIT_REJECTED;
 }
 
-static int work(kiln_shield *shield, const void *context)
+static int work(kiln_shield *shield, const kiln_arguments *arguments)
 {
-    const kiln_arguments *arguments = context;
     comparison c = {.arguments = arguments,
                     .shield = shield,
                     .original.path = arguments->operands.items[0],
@@ -215,6 +215,6 @@ const kiln_command kiln_verify_command = {
     .examples =
         "kiln verify model.onnx model.int8.onnx --samples samples.npz\n"
         "kiln verify model.onnx half.onnx --samples samples/ --metric top1 --max-error 0.01\n",
-    .flags = {flags},
+    .flags = {flags, kiln_shield_flags},
     .run = run,
 };

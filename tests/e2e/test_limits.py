@@ -150,7 +150,7 @@ def test_one_tensor_past_its_limit(tmp_path):
     assert_not_converted("limit of 1 GiB.*--samples", tmp_path, model, "--input-shapes", "1x1000000000")
 
 
-def test_an_endless_loop_ends_at_the_time_limit(tmp_path):
+def endless_loop(folder):
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17]>
         endless (float[1] x) => (float[1] y) <bool yes = {1}> {
@@ -159,8 +159,38 @@ def test_an_endless_loop_ends_at_the_time_limit(tmp_path):
                 w = Neg(v)
             }>
         }""")
-    path = graphs.save_model(model, tmp_path / "model.onnx")
-    assert_not_converted("limit of 1 s; raise it with --timeout", tmp_path, path, "--timeout", 1)
+    return graphs.save_model(model, folder / "model.onnx")
+
+
+def test_an_endless_loop_ends_at_the_time_limit(tmp_path):
+    path, cause = endless_loop(tmp_path), "limit of 1 s; raise it with --timeout"
+    assert_not_converted(cause, tmp_path, path, "--timeout", 1)
+    assert_refused(cause, "verify", path, path, "--allow-unproven", "--timeout", 1)
+
+
+def test_inspect_and_verify_end_at_the_memory_limit(tmp_path):
+    g = graphs.Graph()
+    y = g.input("x", [1])
+    for _ in range(30000):
+        y = g.Neg(y)
+    g.output(y, [1])
+    path, cause = graphs.save_model(g.model(), tmp_path / "model.onnx"), "limit of 8 MiB.*--memory"
+    assert_refused(cause, "inspect", path, "--memory", "8M")
+    assert_refused(cause, "verify", path, path, "--allow-unproven", "--memory", "8M")
+
+
+FOUR_TERABYTES = {
+    "constant": lambda g, x: g.Add(x, g.ConstantOfShape(np.array([10**6, 10**6]))),
+    "expanded": lambda g, x: g.Expand(x, [10**6, 10**6]),
+}
+
+
+@pytest.mark.parametrize("kind", FOUR_TERABYTES)
+def test_a_tensor_that_no_machine_holds_is_bad_input(tmp_path, kind):
+    g = graphs.Graph()
+    g.output(g.ReduceMax(FOUR_TERABYTES[kind](g, g.input("x", [1]))), [1, 1])
+    path = graphs.save_model(g.model(), tmp_path / "model.onnx")
+    assert_not_converted("more memory than", tmp_path, path)
 
 
 def test_a_huge_tensor_ends_at_the_memory_limit(tmp_path):

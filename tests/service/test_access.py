@@ -132,6 +132,8 @@ def test_localhost_and_long_paths_are_endpoints(cluster, tmp_path):
     cluster.serve("--listen", named, "--listen", beside)
     for endpoint in (named, beside, f"ipc://{cluster.store}/run/broker"):
         assert cluster.json("status", "--broker", endpoint)["jobs"]["queued"] == 0
+        with Client(endpoint) as client:
+            assert client.status()["jobs"]["queued"] == 0
 
 
 def test_flags_for_a_service_are_obeyed_or_refused(cluster):

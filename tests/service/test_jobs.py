@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import select
 import signal
+import socket
 import sys
 
 import pytest
@@ -58,7 +60,7 @@ def test_failures_give_no_verdict_and_only_accidents_are_retried(running):
 def test_limits_kill_the_child(running):
     convert = ("convert", running.model, "--samples")
     assert "--timeout" in running.kiln(*convert, running.script("sleep 100"), "--timeout", 1, status=2)
-    hog = running.script(f"exec {sys.executable} -Sc \"import time; x = b'x' * 2**26; time.sleep(100)\"")
+    hog = running.script(f"{sys.executable} -Sc \"import time; x = b'x' * 2**26; time.sleep(100)\"; true")
     assert "--memory" in running.kiln(*convert, hog, "--memory", "32M", status=2)
 
 
@@ -214,3 +216,18 @@ def test_a_missing_broker_or_worker_is_named(cluster):
     )
     assert worker.wait(60) == 0
     assert cluster.client.status()["jobs"]["queued"] == 1
+
+
+def test_a_worker_whose_handshakes_fail_still_exits_when_idle(cluster):
+    """As behind a tunnel whose broker is down. Its second connection has nobody reading its events."""
+    cluster.serve()
+    worker = cluster.start_worker("--idle-exit", 4)
+    until(lambda: cluster.client.status()["workers"])
+    kill(cluster.broker)
+    handshakes = 0
+    with socket.create_server(("127.0.0.1", int(cluster.endpoint.rpartition(":")[2]))) as tunnel:
+        while worker.poll() is None:
+            if select.select([tunnel], [], [], 0.1)[0]:
+                tunnel.accept()[0].close()
+                handshakes += 1
+    assert worker.returncode == 3 and handshakes < 100

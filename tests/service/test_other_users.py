@@ -7,11 +7,13 @@ import contextlib
 import os
 import secrets
 import socket
+import subprocess
+import sys
 
 import msgpack
 import pytest
 import zmq
-from kiln_client import Status
+from kiln_client import Client, KilnError, Status
 from support.cluster import free_port
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
@@ -70,14 +72,24 @@ def test_a_keyless_endpoint_admits_only_the_brokers_user(cluster, endpoint):
     assert [row["state"] for row in cluster.json("list", "--broker", endpoint)] == ["queued"]
 
 
+LISTENER = f"""
+import os, sys, zmq
+os.setuid({OTHER_USER})
+listener = zmq.Context().socket(zmq.ROUTER)
+listener.ipv6 = "[" in sys.argv[1]
+listener.bind(sys.argv[1])
+sys.stdin.read()
+print("heard" if listener.poll(100) else "nothing")
+"""
+
+
 def test_nothing_is_sent_to_another_users_listener(cluster, endpoint):
     cluster.endpoint = endpoint
-    with open_socket(zmq.ROUTER) as listener:
-        listener.ipv6 = "[" in endpoint
-        with as_other_user():
-            listener.bind(endpoint)
-        commands = [cluster.start("submit", cluster.model, "--allow-unproven"), cluster.start("worker")]
-        with as_other_user():  # An accepted socket is the user's who accepts it.
-            for command in commands:
-                assert f"another user (uid {OTHER_USER}) listens" in cluster.finish(command, 3)
-        assert not listener.poll(0)
+    with subprocess.Popen([sys.executable, "-c", LISTENER, endpoint], stdin=-1, stdout=-1) as listener:
+        warning = f"another user (uid {OTHER_USER}) listens"
+        assert warning in cluster.kiln("worker", status=3)  # It waits for the listener to be there.
+        assert warning in cluster.kiln("submit", cluster.model, "--allow-unproven", status=3)
+        with Client(endpoint) as client, pytest.raises(KilnError) as refusal:
+            client.status()
+        assert warning in refusal.value.message
+        assert listener.communicate()[0] == b"nothing\n"

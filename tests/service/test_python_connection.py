@@ -46,22 +46,15 @@ print("done")"""
     finish(process)
 
 
-def test_an_idle_client_closes_after_many_failed_handshakes(cluster):
+def test_an_idle_client_makes_no_handshakes_to_fail(cluster):
     cluster.serve()
     code = """
-import socket, urllib.parse, zmq
-connect = zmq.Socket.connect
-def connect_eagerly(self, address):
-    self.reconnect_ivl = self.reconnect_ivl_max = 1
-    return connect(self, address)
-zmq.Socket.connect = connect_eagerly
+import select, socket, urllib.parse
 client = kiln_client.Client(endpoint)
 client.status()
 input("ready\\n")
 with socket.create_server(("127.0.0.1", urllib.parse.urlsplit(endpoint).port)) as tunnel:
-    tunnel.settimeout(20)
-    for _ in range(2200):  # More events than a monitor's queue holds.
-        tunnel.accept()[0].close()
+    assert not select.select([tunnel], [], [], 1)[0]
 client.close()
 print("done")"""
     process = start_python(cluster, code)

@@ -20,7 +20,8 @@ kiln_status kiln_runtime_check(OrtStatus *status, kiln_error *err)
     bool out_of_memory = strstr(message, "bad_alloc") || strstr(message, "Failed to allocate");
     kiln_buffer cause = {0};
     kiln_runtime_append_cause(&cause, message);
-    kiln_fail(err, out_of_memory ? KILN_ERR_FULL : KILN_ERR_RUNTIME, "%s",
+    kiln_fail(err, out_of_memory ? KILN_ERR_LIMIT : KILN_ERR_RUNTIME, "%s%s",
+              out_of_memory ? "it asks for more memory than this machine can give: " : "",
               kiln_buffer_text(&cause));
     kiln_buffer_free(&cause);
     kiln_runtime->ReleaseStatus(status);

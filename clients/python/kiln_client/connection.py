@@ -5,6 +5,7 @@ import enum
 import hashlib
 import os
 import secrets
+import sys
 import time
 import weakref
 from collections.abc import Iterator
@@ -15,12 +16,15 @@ import msgpack
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
+from .peer import user_of_peer
+
 PROTOCOL_VERSION = 1
 CHUNK_BYTES = 1 << 20
 MAX_PAYLOAD_BYTES = 2 << 20
 FIRST_CONTACT_S = 4.0
 STALL_S = 5.0  # After a partition a TCP connection can look alive for many minutes.
-UNWATCHED_MS = 50  # An answer that comes this soon spares the cost of a monitor.
+NEVER_MS = 1 << 29
+MAX_SOCKET_PATH_BYTES = 107
 
 StrPath = str | os.PathLike[str]
 Message = dict[str, Any]
@@ -75,12 +79,90 @@ def describe(local: Path, path: str) -> Message:
     return {"path": path, "hash": digest.hexdigest(), "size": local.stat().st_size}
 
 
-class Connection:
-    """Sends each request until it is answered: all are safe to repeat. For one thread at a time.
+def _release(socket: "zmq.Socket[bytes]", events: "zmq.Socket[bytes]", folders: list[int]) -> None:
+    if not socket.closed:
+        socket.disable_monitor()
+    events.close(linger=0)
+    socket.close(linger=0)
+    for folder in folders:
+        os.close(folder)
 
-    The socket is monitored only within a call. libzmq blocks its I/O thread, and with it every socket
-    of the process, on a monitor that nobody reads.
+
+class _Channel:
+    """A socket that makes one connection, and is then replaced.
+
+    Left to reconnect, libzmq would send what is queued to whoever listens next. It would also fill the
+    socket's monitor while nobody reads it, and then block every socket of the process.
     """
+
+    def __init__(self, endpoint: str, keys: tuple[bytes, bytes] | None) -> None:
+        self._endpoint, self._has_keys = endpoint, keys is not None
+        self.is_trusted = self.has_ended = self._has_shaken_hands = False
+        self._fd = -1
+        self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        self.socket.linger, self.socket.reconnect_ivl, self.socket.ipv6 = 0, NEVER_MS, "[" in endpoint
+        if keys:
+            self.socket.curve_secretkey, self.socket.curve_serverkey = keys
+            self.socket.curve_publickey = zmq.curve_public(keys[0])
+        kinds = zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED
+        kinds |= zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+        self.events = self.socket.get_monitor_socket(kinds, f"inproc://kiln-{secrets.token_hex(8)}")
+        self._folders: list[int] = []
+        self.close = weakref.finalize(self, _release, self.socket, self.events, self._folders)
+        try:
+            self.socket.connect(self._shorten(endpoint))
+        except (FileNotFoundError, PermissionError):
+            self.has_ended = True
+        except zmq.ZMQError as error:
+            raise KilnError(
+                Status.USAGE, f"'{endpoint}' is not an endpoint such as tcp://HOST:PORT or ipc://PATH"
+            ) from error
+
+    def _shorten(self, endpoint: str) -> str:
+        """A path that is too long for a socket goes through a descriptor of its folder."""
+        path = endpoint.removeprefix("ipc://")
+        if path == endpoint or len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES or sys.platform != "linux":
+            return endpoint
+        self._folders.append(os.open(Path(path).parent, os.O_PATH))
+        return f"ipc:///proc/self/fd/{self._folders[0]}/{Path(path).name}"
+
+    def _take_events(self) -> None:
+        while self.events.poll(0):
+            event = recv_monitor_message(self.events)
+            if event["event"] == zmq.EVENT_CONNECTED:
+                self._fd = int(event["value"])
+            elif event["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self._has_shaken_hands = True
+            else:
+                self.has_ended = True
+            if event["event"] == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                raise KilnError(Status.DENIED, f"the broker at {self._endpoint} does not accept this key")
+
+    def _doubt_listener(self) -> str | None:
+        """Any user can listen at a free port, and without keys nothing proves it to be our broker."""
+        try:
+            user = user_of_peer(self._fd)
+        except ConnectionError:
+            self.has_ended = True
+            return None
+        except OSError as error:
+            return f"the kernel does not say who listens at {self._endpoint} ({error.strerror})"
+        return None if user in (None, 0, os.geteuid()) else f"another user (uid {user}) listens there"
+
+    def follow(self) -> None:
+        self._take_events()
+        if not self._has_shaken_hands or self.is_trusted or self.has_ended:
+            return
+        doubt = None if self._has_keys or sys.platform != "linux" else self._doubt_listener()
+        self._take_events()  # If it has ended, the descriptor may have been another connection's.
+        if doubt and not self.has_ended:
+            self.has_ended = True
+            raise KilnError(Status.DENIED, f"nothing was sent to {self._endpoint}: {doubt}; use keys")
+        self.is_trusted = not self.has_ended
+
+
+class Connection:
+    """Sends each request until it is answered: all are safe to repeat. For one thread at a time."""
 
     def __init__(
         self,
@@ -98,98 +180,50 @@ class Connection:
             else None
         )
         self._last_id = 0
-        self._was_up = False
-        self._open()
-        self._connect()  # Only to check the endpoint: the first call connects anew, under a monitor.
-        self._socket.disconnect(endpoint)
-
-    def _open(self) -> None:
-        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket, self._close_socket = socket, weakref.finalize(self, socket.close)
-        socket.linger, socket.reconnect_ivl, socket.reconnect_ivl_max = 0, 20, 500
-        socket.ipv6 = "[" in self.endpoint
-        if self._keys:
-            socket.curve_secretkey, socket.curve_serverkey = self._keys
-            socket.curve_publickey = zmq.curve_public(self._keys[0])
-        self._is_up = False
-
-    def _connect(self) -> None:
-        try:
-            self._socket.connect(self.endpoint)
-        except zmq.ZMQError as error:
-            raise KilnError(
-                Status.USAGE, f"'{self.endpoint}' is not an endpoint such as tcp://HOST:PORT or ipc://PATH"
-            ) from error
+        self._was_up = self._is_closed = False
+        self._channel = _Channel(endpoint, self._keys)
 
     def close(self) -> None:
-        self._close_socket()
-
-    @contextlib.contextmanager
-    def _monitor(self) -> Iterator["zmq.Socket[bytes]"]:
-        kinds = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_DISCONNECTED
-        events = self._socket.get_monitor_socket(kinds, f"inproc://kiln-{secrets.token_hex(8)}")
-        try:
-            yield events
-        finally:
-            self._socket.disable_monitor()
-            events.close(linger=0)
-
-    def _take_events(self, events: "zmq.Socket[bytes]") -> bool:
-        """Returns whether the connection came or went, so that a request may have been lost."""
-        has_changed = False
-        while events.poll(0):
-            event = recv_monitor_message(events)["event"]
-            self._is_up, has_changed = event == zmq.EVENT_HANDSHAKE_SUCCEEDED, True
-            self._was_up |= self._is_up
-            if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-                raise KilnError(Status.DENIED, f"the broker at {self.endpoint} does not accept this key")
-        return has_changed
-
-    def _send(self, frames: list[bytes]) -> bool:
-        if self._is_up:
-            try:
-                self._socket.send_multipart(frames, zmq.NOBLOCK)
-            except zmq.Again:
-                self._is_up = False
-        return self._is_up
-
-    def _receive(self) -> tuple[Message, bytes] | None:
-        """None for the answer to an earlier request."""
-        control, *payload = self._socket.recv_multipart()
-        reply: Message = msgpack.unpackb(control)
-        return (reply, b"".join(payload)) if reply.pop("id") == self._last_id else None
+        self._is_closed = True
+        self._channel.close()
 
     def _attempt(self, frames: list[bytes], deadline: float) -> tuple[Message, bytes] | None:
-        is_sent = self._send(frames)
-        if is_sent and self._socket.poll(UNWATCHED_MS) and (answer := self._receive()):
-            return answer
-        if not is_sent:
-            self.close()
-            self._open()
-        with self._monitor() as events:
-            if not is_sent:
-                self._connect()
-            poller = zmq.Poller()
-            poller.register(self._socket, zmq.POLLIN)
-            poller.register(events, zmq.POLLIN)
-            while True:
-                is_sent &= not self._take_events(events)
-                is_sent = is_sent or self._send(frames)
-                ready = dict(poller.poll(max(1, int(1000 * (deadline - time.monotonic())))))
-                if self._socket in ready and (answer := self._receive()):
-                    return answer
-                if self._socket not in ready and time.monotonic() >= deadline:
-                    return None
+        """None if the channel ends or the deadline passes first."""
+        channel, poller, is_sent = self._channel, zmq.Poller(), False
+        poller.register(channel.events, zmq.POLLIN)
+        while True:
+            channel.follow()
+            if channel.is_trusted and not is_sent and not channel.has_ended:
+                channel.socket.send_multipart(frames, zmq.NOBLOCK)
+                poller.register(channel.socket, zmq.POLLIN)
+                self._was_up = is_sent = True
+            wait_ms = 0 if channel.has_ended else max(0, int(1000 * (deadline - time.monotonic())))
+            ready = dict(poller.poll(wait_ms))
+            if channel.socket in ready:
+                control, *payload = channel.socket.recv_multipart()
+                reply: Message = msgpack.unpackb(control)
+                if reply.pop("id") == self._last_id:
+                    return reply, b"".join(payload)
+            elif not ready and not wait_ms:
+                return None
 
     def _exchange(self, frames: list[bytes]) -> tuple[Message, bytes]:
-        began, stall_s = time.monotonic(), STALL_S
+        began, stall_s, backoff_s = time.monotonic(), STALL_S, 0.0
+
+        def end() -> float:
+            return began + (self._patience_s if self._was_up else FIRST_CONTACT_S)
+
         while True:
-            end = began + (self._patience_s if self._was_up else FIRST_CONTACT_S)
-            if answer := self._attempt(frames, min(end, time.monotonic() + stall_s)):
-                return answer
-            stall_s *= 2 if self._is_up else 1  # It may just be a slow link or a busy broker.
-            self._is_up = False
-            if time.monotonic() >= began + self._patience_s or not self._was_up:
+            with contextlib.suppress(zmq.Again):
+                if answer := self._attempt(frames, min(end(), time.monotonic() + stall_s)):
+                    return answer
+            if self._channel.is_trusted and not self._channel.has_ended:
+                stall_s *= 2  # It may just be a slow link or a busy broker.
+            time.sleep(backoff_s)
+            backoff_s = min(2 * backoff_s + 0.02, 0.5)
+            self._channel.close()
+            self._channel = _Channel(self.endpoint, self._keys)
+            if time.monotonic() >= end():
                 raise KilnError(
                     Status.UNAVAILABLE, f"no broker answers at {self.endpoint}; check it and the keys"
                 )
@@ -198,7 +232,7 @@ class Connection:
         """Returns the reply and its payload. A refusal is raised."""
         if len(payload) > MAX_PAYLOAD_BYTES:
             raise KilnError(Status.LIMIT, "a request's payload is limited to 2 MiB; use fewer files")
-        if self._socket.closed:
+        if self._is_closed:
             raise KilnError(Status.USAGE, "the client is closed")
         self._last_id += 1
         control = msgpack.packb({"v": PROTOCOL_VERSION, "id": self._last_id, "op": op, **fields})
