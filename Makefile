@@ -115,7 +115,8 @@ bench-service: all
 chaos: all
 	@$(CMAKE) --build build --target broker_simulation_test
 	@build/tests/broker_simulation_test 10000
-	@for fault in kills full-disk partition; do $(PYTHON) -m chaos.faults $$fault || exit; done
+	@for fault in kills full-disk partition sick-worker paused-broker; do \
+		$(PYTHON) -m chaos.faults $$fault || exit; done
 
 cuda-bundle: all
 	@$(CMAKE) --build build --target cuda_hardware bundle_timer

@@ -26,33 +26,19 @@ static size_t weight_bytes(kiln_request *request)
     return REQUEST_BYTES + kiln_request_payload(request).size_bytes;
 }
 
-static kiln_status sweep(kiln_blobs *blobs, kiln_request *request, kiln_error *err)
-{
-    json_t *doomed = json_object_get(request->fields, "doomed");
-    uint64_t used_bytes = kiln_blobs_used_bytes(blobs);
-    for (size_t i = 0; i < json_array_size(doomed); i++) {
-        kiln_digest digest;
-        kiln_digest_from_hex(json_string_value(json_array_get(doomed, i)), &digest);
-        kiln_blobs_remove(blobs, &digest);
-        if (i % 64 == 0) /* Deleting needs free pages too, so on a full disk it starts small. */
-            KILN_TRY(kiln_blobs_commit(blobs, err));
-    }
-    request->reply = json_pack("{sI sI}", "blobs", (json_int_t)json_array_size(doomed), "bytes",
-                               (json_int_t)(used_bytes - kiln_blobs_used_bytes(blobs)));
-    return KILN_OK;
-}
-
 static kiln_status serve(kiln_blobs *blobs, kiln_request *request, kiln_error *err)
 {
-    if (kiln_request_is(request, "gc"))
-        return sweep(blobs, request, err);
-
     kiln_blob blob = {.size_bytes = kiln_field_count(request->fields, "size")};
     uint64_t offset = kiln_field_count(request->fields, "offset");
     kiln_digest_from_hex(kiln_field_text(request->fields, "hash"), &blob.digest);
     if (kiln_request_is(request, "get")) {
         request->reply = json_object();
         return kiln_blobs_read(blobs, &blob.digest, offset, &request->reply_payload, err);
+    }
+    if (kiln_request_is(request, "check")) {
+        request->reply =
+            json_pack("{sb}", "damaged", kiln_blobs_remove_if_damaged(blobs, &blob.digest));
+        return KILN_OK;
     }
     KILN_TRY(kiln_blobs_append(blobs, &blob, offset, kiln_request_payload(request), err));
     request->reply = json_pack("{sI}", "received", (json_int_t)blob.received_bytes);
@@ -62,6 +48,7 @@ static kiln_status serve(kiln_blobs *blobs, kiln_request *request, kiln_error *e
 static void serve_batch(kiln_blobs *blobs, kiln_request **batch, size_t count)
 {
     kiln_error err;
+    kiln_blobs_lock(blobs);
     for (size_t i = 0; i < count; i++)
         if (serve(blobs, batch[i], &err) != KILN_OK)
             kiln_request_refuse(batch[i], &err);
@@ -69,16 +56,12 @@ static void serve_batch(kiln_blobs *blobs, kiln_request **batch, size_t count)
         for (size_t i = 0; i < count; i++)
             if (!kiln_request_is(batch[i], "get"))
                 kiln_request_refuse(batch[i], &err);
+    kiln_blobs_unlock(blobs);
 }
 
-/* A sweep commits as it goes, so it has a batch to itself. */
 static size_t take_batch(kiln_requests *waiting, kiln_request **batch)
 {
-    size_t count = 1;
-    while (count < KILN_MIN(waiting->count, CHUNKS_A_COMMIT) &&
-           !kiln_request_is(waiting->items[0], "gc") &&
-           !kiln_request_is(waiting->items[count], "gc"))
-        count++;
+    size_t count = KILN_MIN(waiting->count, CHUNKS_A_COMMIT);
     memcpy(batch, waiting->items, count * sizeof *batch);
     waiting->count -= count;
     memmove(waiting->items, waiting->items + count, waiting->count * sizeof *batch);

@@ -1,5 +1,5 @@
 /* The thread that moves blobs, so that a large transfer never holds up the queue. It takes "put",
- * "get" and "gc" requests, and answers them in order. */
+ * "get" and "check" requests, and answers them in order. */
 #ifndef KILN_BROKER_BLOB_THREAD_H
 #define KILN_BROKER_BLOB_THREAD_H
 
@@ -13,7 +13,7 @@ typedef struct kiln_blob_thread kiln_blob_thread;
 kiln_blob_thread *kiln_blob_thread_create(kiln_blobs *blobs, kiln_latch has_answers);
 void kiln_blob_thread_destroy(kiln_blob_thread *blob_thread);
 
-/* Takes the request. A "gc" must have been given "doomed", the hashes to remove. */
+/* Takes the request. */
 void kiln_blob_thread_give(kiln_blob_thread *blob_thread, kiln_request *request);
 
 /* Has it too much in hand to take another chunk? */

@@ -3,6 +3,7 @@
 #include "broker/broker.h"
 
 #include "broker/blob_thread.h"
+#include "broker/collector.h"
 #include "broker/gate.h"
 #include "broker/migration.h"
 #include "broker/monitor.h"
@@ -13,8 +14,7 @@ enum {
     TICK_MS = 100,
     REQUESTS_A_TURN = 256,
     MAX_HELD_REQUESTS = 16384,
-    UPLOAD_PIN_MS = 10 * 60000,
-    DOWNLOAD_PIN_MS = 10000,
+    HOUSEKEEPING_MS = 1000,
 };
 
 struct kiln_broker {
@@ -22,19 +22,21 @@ struct kiln_broker {
     kiln_queue_policy policy;
     kiln_gate gate;
     kiln_blob_thread *blob_thread;
-    kiln_latch blob_thread_has_answers;
+    kiln_collector *collector;
+    kiln_latch has_answers; /* From either of those. */
     kiln_monitor *monitor;
     kiln_broker_figures figures;
     kiln_log_format log;
-    uint64_t ticked_ms, unpinned_ms;
-    bool keeps_ballast;
+    uint64_t turned_ms; /* By the clock. The next two are by the queue's. */
+    uint64_t ticked_ms, tidied_ms;
+    bool keeps_ballast, has_changes;
 };
 
 static kiln_status load_queue(kiln_broker *b, kiln_error *err)
 {
+    uint64_t now_ms = b->state.queue ? b->state.queue->now_ms : kiln_monotonic_ms();
     kiln_queue_destroy(b->state.queue);
-    KILN_TRY(
-        kiln_job_store_load(b->state.store, b->policy, kiln_monotonic_ms(), &b->state.queue, err));
+    KILN_TRY(kiln_job_store_load(b->state.store, b->policy, now_ms, &b->state.queue, err));
     b->state.queue->unix_ms = kiln_unix_ms();
     return KILN_OK;
 }
@@ -49,7 +51,8 @@ static kiln_status start(kiln_broker *b, const kiln_broker_config *config, kiln_
     b->figures.store_bytes = kiln_blobs_used_bytes(b->state.store->blobs);
     if (config->http) /* After the gate, so that a healthy broker is one that takes jobs. */
         KILN_TRY(kiln_monitor_create(config->http, b->state.queue, &b->figures, &b->monitor, err));
-    b->blob_thread = kiln_blob_thread_create(b->state.store->blobs, b->blob_thread_has_answers);
+    b->blob_thread = kiln_blob_thread_create(b->state.store->blobs, b->has_answers);
+    b->collector = kiln_collector_create(b->state.store, &b->state.pins, b->has_answers);
     kiln_log(b->log, "broker_started",
              json_pack("{so sI}", "store", kiln_printable_string(config->store), "jobs",
                        (json_int_t)b->state.queue->jobs.count));
@@ -62,7 +65,7 @@ kiln_status kiln_broker_create(const kiln_broker_config *config, kiln_broker **b
     kiln_broker *b = *broker = kiln_alloc(1, sizeof *b);
     b->policy.lease_ms = (uint64_t)(config->lease_ms ? config->lease_ms : KILN_DEFAULT_LEASE_MS);
     b->policy.max_attempts = config->max_attempts ? config->max_attempts : KILN_DEFAULT_ATTEMPTS;
-    b->blob_thread_has_answers = kiln_latch_create();
+    b->has_answers = kiln_latch_create();
     b->figures.quota_bytes = config->quota_bytes;
     b->log = config->log;
     b->keeps_ballast = config->mode == KILN_STORE_DURABLE;
@@ -80,6 +83,7 @@ void kiln_broker_destroy(kiln_broker *b)
     if (!b)
         return;
     kiln_monitor_destroy(b->monitor);
+    kiln_collector_destroy(b->collector);
     kiln_blob_thread_destroy(b->blob_thread);
     KILN_EACH (request, b->state.requests)
         kiln_request_destroy(*request);
@@ -88,7 +92,7 @@ void kiln_broker_destroy(kiln_broker *b)
     kiln_pins_free(&b->state.pins);
     kiln_queue_destroy(b->state.queue);
     kiln_store_destroy(b->state.store); /* Last: its lock stands for the socket too. */
-    kiln_latch_destroy(b->blob_thread_has_answers);
+    kiln_latch_destroy(b->has_answers);
     json_decref(b->state.events);
     free(b);
 }
@@ -120,33 +124,25 @@ static kiln_status pass_transfer(kiln_broker *b, kiln_request *request, kiln_err
         kiln_request_destroy(request); /* Its sender will repeat it. */
         return KILN_OK;
     }
-    uint64_t pin_ms = kiln_request_is(request, "put") ? UPLOAD_PIN_MS : DOWNLOAD_PIN_MS;
-    kiln_pins_add(&b->state.pins, &digest, b->state.queue->now_ms + pin_ms);
+    if (!kiln_request_is(request, "check"))
+        kiln_pins_add(&b->state.pins, &digest,
+                      kiln_request_is(request, "put") ? KILN_PIN_UPLOAD : KILN_PIN_DOWNLOAD,
+                      b->state.queue->now_ms);
     kiln_blob_thread_give(b->blob_thread, request);
     return KILN_OK;
 }
 
-/* This runs between turns, when the queue holds nothing that a failed commit could take back. */
-static kiln_status pass_sweep(kiln_broker *b, kiln_request *request, kiln_error *err)
-{
-    KILN_TRY(check_role(request, KILN_ROLE_CLIENT, err));
-    if (b->state.pins.doomed)
-        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "a clean-up is under way already");
-    json_t *doomed = NULL;
-    KILN_TRY(kiln_pins_begin_sweep(&b->state.pins, b->state.store, b->state.queue, &doomed, err));
-    json_object_set_new(request->fields, "doomed", doomed);
-    kiln_blob_thread_give(b->blob_thread, request);
-    return KILN_OK;
-}
-
-/* Hands the request to the blob thread, or adds it to the turn. On failure it stays the caller's.
- */
+/* Hands the request to a thread, or adds it to the turn. On failure it stays the caller's. */
 static kiln_status admit(kiln_broker *b, kiln_request *request, kiln_error *err)
 {
-    if (kiln_request_is(request, "put") || kiln_request_is(request, "get"))
+    if (kiln_request_is(request, "put") || kiln_request_is(request, "get") ||
+        kiln_request_is(request, "check"))
         return pass_transfer(b, request, err);
-    if (kiln_request_is(request, "gc"))
-        return pass_sweep(b, request, err);
+    if (kiln_request_is(request, "gc")) {
+        KILN_TRY(check_role(request, KILN_ROLE_CLIENT, err));
+        kiln_collector_give(b->collector, request);
+        return KILN_OK;
+    }
 
     const kiln_broker_op *op = find_op(request);
     if (!op)
@@ -174,14 +170,15 @@ static void receive_requests(kiln_broker *b)
     }
 }
 
-static void answer_for_blob_thread(kiln_broker *b)
+static void answer_for_threads(kiln_broker *b, bool have_answers)
 {
     kiln_requests answered = {0};
-    kiln_latch_lower(b->blob_thread_has_answers);
-    kiln_blob_thread_collect(b->blob_thread, &answered);
+    if (have_answers) {
+        kiln_latch_lower(b->has_answers);
+        kiln_blob_thread_collect(b->blob_thread, &answered);
+    }
+    kiln_collector_step(b->collector, b->state.queue->now_ms, &answered);
     KILN_EACH (request, answered) {
-        if (kiln_request_is(*request, "gc"))
-            kiln_pins_end_sweep(&b->state.pins);
         kiln_request_send_reply(*request, b->gate.socket);
         kiln_request_destroy(*request);
     }
@@ -203,6 +200,7 @@ static json_t *describe_change(const kiln_job *job)
 
 static void save_changes(kiln_broker *b)
 {
+    b->has_changes |= b->state.queue->changed.count > 0;
     KILN_EACH (changed, b->state.queue->changed) {
         const kiln_job *job = *changed;
         const kiln_job_record *r = &job->record;
@@ -226,8 +224,9 @@ static kiln_status apply_and_commit(kiln_broker *b, kiln_error *err)
         save_changes(b);
     }
     kiln_status status = kiln_records_commit(b->state.store->records, err);
-    if (status != KILN_OK || json_array_size(b->state.events))
+    if (status != KILN_OK || b->has_changes)
         b->figures.is_failing = status != KILN_OK;
+    b->has_changes = false;
     for (size_t i = 0; status == KILN_OK && i < json_array_size(b->state.events); i++) {
         json_t *event = json_array_get(b->state.events, i);
         kiln_log(b->log, json_string_value(json_array_get(event, 0)),
@@ -284,17 +283,28 @@ static void send_replies(kiln_broker *b)
     requests->count = held_count;
 }
 
+/* Nothing else may come to show that the queue can be written again. A write this small can succeed
+ * on a full disk, so it is tried only once there is room for the ballast. */
+static void keep_house(kiln_broker *b)
+{
+    kiln_store *store = b->state.store;
+    b->tidied_ms = b->state.queue->now_ms;
+    kiln_pins_expire(&b->state.pins, b->state.queue->now_ms);
+    bool has_room = !b->keeps_ballast || kiln_store_take_ballast(store);
+    if (b->figures.is_failing && has_room) {
+        kiln_error failure;
+        kiln_job_store_save_serial(store, b->state.queue);
+        b->figures.is_failing = kiln_records_commit(store->records, &failure) != KILN_OK;
+    }
+}
+
 static void tick(kiln_broker *b)
 {
     kiln_queue *queue = b->state.queue;
     b->ticked_ms = queue->now_ms;
     kiln_queue_expire(queue);
-    if (queue->now_ms - b->unpinned_ms >= DOWNLOAD_PIN_MS) {
-        b->unpinned_ms = queue->now_ms;
-        kiln_pins_expire(&b->state.pins, queue->now_ms);
-    }
-    if (b->keeps_ballast)
-        kiln_store_take_ballast(b->state.store);
+    if (queue->now_ms - b->tidied_ms >= HOUSEKEEPING_MS)
+        keep_house(b);
     b->figures.store_bytes = kiln_blobs_used_bytes(b->state.store->blobs);
     if (b->monitor)
         kiln_monitor_publish(b->monitor, queue, &b->figures);
@@ -302,12 +312,12 @@ static void tick(kiln_broker *b)
 
 kiln_status kiln_broker_run(kiln_broker *b, kiln_latch stop, kiln_error *err)
 {
-    enum { STOP, PEERS, BLOB_THREAD, AUTHENTICATOR };
+    enum { STOP, PEERS, THREADS, AUTHENTICATOR };
     for (uint64_t settled_revision = 0;;) {
         zmq_pollitem_t items[] = {
             [STOP] = {.fd = stop.fd, .events = ZMQ_POLLIN},
             [PEERS] = {.socket = b->gate.socket, .events = ZMQ_POLLIN},
-            [BLOB_THREAD] = {.fd = b->blob_thread_has_answers.fd, .events = ZMQ_POLLIN},
+            [THREADS] = {.fd = b->has_answers.fd, .events = ZMQ_POLLIN},
             [AUTHENTICATOR] = {.socket = b->gate.authenticator, .fd = -1, .events = ZMQ_POLLIN},
         };
         /* What the last turn changed may be what a held request waits for. */
@@ -317,13 +327,14 @@ kiln_status kiln_broker_run(kiln_broker *b, kiln_latch stop, kiln_error *err)
             return KILN_OK;
         if (items[AUTHENTICATOR].revents)
             kiln_gate_authenticate(&b->gate, b->log);
-        if (items[BLOB_THREAD].revents)
-            answer_for_blob_thread(b);
 
-        b->state.queue->now_ms = kiln_monotonic_ms();
+        uint64_t now_ms = kiln_monotonic_ms();
+        kiln_queue_advance(b->state.queue, now_ms - b->turned_ms);
+        b->turned_ms = now_ms;
         b->state.queue->unix_ms = kiln_unix_ms();
         settled_revision = b->state.queue->revision;
         receive_requests(b);
+        answer_for_threads(b, items[THREADS].revents);
         KILN_TRY(apply_requests(b, err));
         send_replies(b);
 

@@ -187,11 +187,12 @@ static kiln_status list(kiln_broker_state *state, kiln_request *request, kiln_er
 static json_t *describe_worker(const kiln_queue *queue, const kiln_queue_worker *worker)
 {
     const kiln_worker_profile *profile = &worker->profile;
-    return json_pack("{ss so ss sI sI ss?}", "worker", profile->id.text, "description",
+    return json_pack("{ss so ss sI sI ss? so*}", "worker", profile->id.text, "description",
                      kiln_printable_string(profile->description), "device",
                      kiln_device_names[profile->device], "memory_mib", COUNT(profile->memory_mib),
                      "silent_ms", COUNT(queue->now_ms - worker->seen_ms), "job",
-                     worker->job ? worker->job->record.id.text : NULL);
+                     worker->job ? worker->job->record.id.text : NULL, "sick",
+                     *worker->sickness ? kiln_printable_string(worker->sickness) : NULL);
 }
 
 static kiln_status status(kiln_broker_state *state, kiln_request *request, kiln_error *err)
@@ -275,6 +276,7 @@ static void erase(kiln_broker_state *state, kiln_request *request, kiln_job *job
     json_array_append_new(json_object_get(request->reply, "removed"),
                           json_string(job->record.id.text));
     kiln_broker_note(state, "remove", request, name_job(job));
+    kiln_pins_release_inputs(&state->pins, state->store, job);
     kiln_job_store_erase(state->store, state->queue, job);
 }
 

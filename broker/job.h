@@ -68,8 +68,8 @@ typedef struct kiln_job {
     kiln_job_record record;
 
     /* The rest is not stored. */
-    uint64_t revision; /* Changes with anything that a waiting client would show. */
-    uint64_t lease_ends_ms;
+    uint64_t revision;    /* Changes with anything that a waiting client would show. */
+    uint64_t deadline_ms; /* Of its lease, or of a retry's wait for another worker. */
     uint64_t submitter_until_ms, others_until_ms; /* How long each counts as waiting for it. */
     char stage[24];
     float fraction;

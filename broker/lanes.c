@@ -46,7 +46,8 @@ static bool share_a_lane(const kiln_job_record *a, const kiln_job_record *b)
 {
     return a->priority == b->priority && a->memory_mib == b->memory_mib &&
            strcmp(a->precision, b->precision) == 0 && strcmp(a->device, b->device) == 0 &&
-           strcmp(a->owner.text, b->owner.text) == 0;
+           strcmp(a->owner.text, b->owner.text) == 0 &&
+           strcmp(a->failed_worker.text, b->failed_worker.text) == 0;
 }
 
 static kiln_lane *lane_for(kiln_lanes *lanes, const kiln_job_record *record)
@@ -117,12 +118,14 @@ static bool goes_before(const kiln_job *a, const kiln_job *b)
     return a_turn != b_turn ? a_turn < b_turn : a->record.sequence < b->record.sequence;
 }
 
-kiln_job *kiln_lanes_best(const kiln_lanes *lanes, const kiln_worker_profile *worker)
+kiln_job *kiln_lanes_best(const kiln_lanes *lanes, const kiln_worker_profile *worker,
+                          kiln_lane_filter skips, const void *context)
 {
     kiln_job *best = NULL;
     KILN_EACH (lane, lanes->lines) {
         kiln_job *job = (*lane)->first;
-        if (kiln_lanes_fits(job, worker) && (!best || goes_before(job, best)))
+        if (kiln_lanes_fits(job, worker) && (!best || goes_before(job, best)) &&
+            !skips(context, job))
             best = job;
     }
     return best;

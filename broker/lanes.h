@@ -13,6 +13,10 @@ typedef struct {
     kiln_map turns_by_submitter;
 } kiln_lanes;
 
+/* Is a line to be passed over, going by its first job? Retries have lines of their own, one for
+ * each worker that they failed on. */
+typedef bool (*kiln_lane_filter)(const void *context, const kiln_job *first);
+
 void kiln_lanes_free(kiln_lanes *lanes);
 
 /* A job that comes back takes its old place again. */
@@ -24,7 +28,8 @@ void kiln_lanes_note_lease(kiln_lanes *lanes, const kiln_job *job);
 
 /* The job that the worker should run, or NULL: of the highest priority, then of the submitter whose
  * last turn is longest ago, and then the oldest. */
-kiln_job *kiln_lanes_best(const kiln_lanes *lanes, const kiln_worker_profile *worker);
+kiln_job *kiln_lanes_best(const kiln_lanes *lanes, const kiln_worker_profile *worker,
+                          kiln_lane_filter skips, const void *context);
 
 /* How many jobs ask for this device? */
 size_t kiln_lanes_count(const kiln_lanes *lanes, kiln_device device);

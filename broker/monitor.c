@@ -166,15 +166,15 @@ static void print_queue(kiln_buffer *text, const kiln_queue *queue)
         kiln_buffer_printf(text, "kiln_queued_jobs{device=\"%s\"} %zu\n", kiln_device_names[device],
                            kiln_lanes_count(&queue->lanes, device));
 
-    size_t workers[KILN_DEVICE_ANY][2] = {0};
+    static const char *const states[] = {"idle", "busy", "sick"};
+    size_t workers[KILN_DEVICE_ANY][KILN_COUNT(states)] = {0};
     KILN_EACH (worker, queue->workers)
-        workers[(*worker)->profile.device][(*worker)->job != NULL]++;
+        workers[(*worker)->profile.device][*(*worker)->sickness ? 2 : (*worker)->job != NULL]++;
     introduce(text, "workers", "Connected workers.");
     for (kiln_device device = 0; device < KILN_DEVICE_ANY; device++)
-        for (int busy = 0; busy < 2; busy++)
+        for (size_t state = 0; state < KILN_COUNT(states); state++)
             kiln_buffer_printf(text, "kiln_workers{device=\"%s\",state=\"%s\"} %zu\n",
-                               kiln_device_names[device], busy ? "busy" : "idle",
-                               workers[device][busy]);
+                               kiln_device_names[device], states[state], workers[device][state]);
 }
 
 void kiln_monitor_publish(kiln_monitor *monitor, const kiln_queue *queue,

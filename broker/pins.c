@@ -1,8 +1,11 @@
 #include "broker/pins.h"
 
+static const uint64_t lasts_ms[KILN_PIN_KINDS] = {[KILN_PIN_UPLOAD] = 10 * 60000,
+                                                  [KILN_PIN_DOWNLOAD] = 10000};
+
 typedef struct {
     kiln_digest_hex hash;
-    uint64_t until_ms;
+    uint64_t until_ms[KILN_PIN_KINDS];
 } pin;
 
 void kiln_pins_free(kiln_pins *pins)
@@ -12,7 +15,19 @@ void kiln_pins_free(kiln_pins *pins)
     kiln_pins_end_sweep(pins);
 }
 
-void kiln_pins_add(kiln_pins *pins, const kiln_digest *digest, uint64_t until_ms)
+/* Returns false if it is too late. */
+static bool spare(kiln_pins *pins, const char *hash)
+{
+    if (!pins->spared)
+        return true;
+    pthread_mutex_lock(&pins->lock);
+    json_object_set_new(pins->spared, hash, json_true());
+    bool is_doomed = json_object_get(pins->doomed, hash);
+    pthread_mutex_unlock(&pins->lock);
+    return !is_doomed;
+}
+
+void kiln_pins_add(kiln_pins *pins, const kiln_digest *digest, kiln_pin_kind kind, uint64_t now_ms)
 {
     kiln_digest_hex hash = kiln_digest_to_hex(digest);
     pin *found = kiln_map_get(&pins->by_hash, hash.text);
@@ -21,7 +36,8 @@ void kiln_pins_add(kiln_pins *pins, const kiln_digest *digest, uint64_t until_ms
         found->hash = hash;
         kiln_map_put(&pins->by_hash, found->hash.text, found);
     }
-    found->until_ms = KILN_MAX(found->until_ms, until_ms);
+    found->until_ms[kind] = now_ms + lasts_ms[kind];
+    spare(pins, hash.text);
 }
 
 void kiln_pins_expire(kiln_pins *pins, uint64_t now_ms)
@@ -31,7 +47,7 @@ void kiln_pins_expire(kiln_pins *pins, uint64_t now_ms)
         if (!pins->by_hash.slots[i].key)
             continue;
         pin *old = pins->by_hash.slots[i].value;
-        if (old->until_ms > now_ms)
+        if (KILN_MAX(old->until_ms[KILN_PIN_UPLOAD], old->until_ms[KILN_PIN_DOWNLOAD]) > now_ms)
             kiln_map_put(&kept, old->hash.text, old);
         else
             free(old);
@@ -40,73 +56,71 @@ void kiln_pins_expire(kiln_pins *pins, uint64_t now_ms)
     pins->by_hash = kept;
 }
 
+static void release(kiln_pins *pins, const json_t *owner, kiln_pin_kind kind)
+{
+    json_t *file;
+    size_t index;
+    json_array_foreach (json_object_get(owner, "files"), index, file) {
+        pin *found = kiln_map_get(&pins->by_hash, kiln_field_text(file, "hash"));
+        if (found)
+            found->until_ms[kind] = 0;
+    }
+}
+
 kiln_status kiln_pins_claim(kiln_pins *pins, kiln_store *store, const json_t *owner,
                             kiln_error *err)
 {
-    json_t *files = json_object_get(owner, "files"), *file;
-    json_t *missing = kiln_job_store_missing_file(store, owner);
-    size_t index;
-    json_array_foreach (files, index, file)
-        if (json_object_get(pins->doomed, kiln_field_text(file, "hash")))
-            missing = file;
-    if (missing)
-        return kiln_fail(err, KILN_ERR_NOT_FOUND, "the store does not have %s; upload it first",
-                         kiln_field_text(missing, "path"));
-
-    json_array_foreach (files, index, file) {
-        pin *found = kiln_map_get(&pins->by_hash, kiln_field_text(file, "hash"));
-        if (found)
-            found->until_ms = 0;
-    }
-    return KILN_OK;
-}
-
-/* False if the document cannot be read. */
-static bool spare_files(json_t *doomed, kiln_store *store, kiln_table table, const kiln_job *job)
-{
-    json_t *owner = kiln_job_store_read(store, table, job), *file;
-    bool is_readable = owner != NULL;
+    /* They are spared first, so that what the store is then seen to have will stay. */
+    json_t *missing = NULL, *file;
     size_t index;
     json_array_foreach (json_object_get(owner, "files"), index, file)
-        json_object_del(doomed, kiln_field_text(file, "hash"));
-    json_decref(owner);
-    return is_readable;
+        if (!spare(pins, kiln_field_text(file, "hash")))
+            missing = file;
+    if (missing || (missing = kiln_job_store_missing_file(store, owner)))
+        return kiln_fail(err, KILN_ERR_NOT_FOUND, "the store does not have %s; upload it first",
+                         kiln_field_text(missing, "path"));
+    release(pins, owner, KILN_PIN_UPLOAD);
+    return KILN_OK;
 }
 
-kiln_status kiln_pins_begin_sweep(kiln_pins *pins, kiln_store *store, const kiln_queue *queue,
-                                  json_t **hashes, kiln_error *err)
+void kiln_pins_release_inputs(kiln_pins *pins, kiln_store *store, const kiln_job *job)
 {
-    kiln_pins_expire(pins, queue->now_ms);
+    json_t *spec = pins->by_hash.count ? kiln_job_store_read(store, KILN_TABLE_SPECS, job) : NULL;
+    release(pins, spec, KILN_PIN_DOWNLOAD);
+    json_decref(spec);
+}
+
+void kiln_pins_begin_sweep(kiln_pins *pins, uint64_t now_ms)
+{
+    kiln_pins_expire(pins, now_ms);
+    pins->spared = json_object();
     pins->doomed = json_object();
-    kiln_blob_list blobs;
-    kiln_status status = kiln_blobs_list(store->blobs, &blobs, err);
-    KILN_EACH (blob, blobs) {
-        kiln_digest_hex hash = kiln_digest_to_hex(&blob->digest);
-        if (!kiln_map_get(&pins->by_hash, hash.text))
-            json_object_set_new(pins->doomed, hash.text, json_true());
-    }
-    free(blobs.items);
-
-    KILN_EACH (job, queue->jobs)
-        if (!spare_files(pins->doomed, store, KILN_TABLE_SPECS, *job) ||
-            ((*job)->record.state == KILN_JOB_DONE &&
-             !spare_files(pins->doomed, store, KILN_TABLE_OUTCOMES, *job)))
-            status = kiln_fail(err, KILN_ERR_STORE, "job %s cannot be read; remove it first",
-                               (*job)->record.id.text);
-    if (status != KILN_OK) {
-        kiln_pins_end_sweep(pins);
-        return status;
-    }
-
-    *hashes = json_array();
-    for (void *at = json_object_iter(pins->doomed); at;
-         at = json_object_iter_next(pins->doomed, at))
-        json_array_append_new(*hashes, json_string(json_object_iter_key(at)));
-    return KILN_OK;
+    for (size_t i = 0; i < pins->by_hash.capacity; i++)
+        if (pins->by_hash.slots[i].key)
+            spare(pins, pins->by_hash.slots[i].key);
 }
 
 void kiln_pins_end_sweep(kiln_pins *pins)
 {
+    json_decref(pins->spared);
     json_decref(pins->doomed);
-    pins->doomed = NULL;
+    pins->spared = pins->doomed = NULL;
+}
+
+bool kiln_pins_doom(kiln_pins *pins, const kiln_digest *digest)
+{
+    kiln_digest_hex hash = kiln_digest_to_hex(digest);
+    pthread_mutex_lock(&pins->lock);
+    bool is_doomed = !json_object_get(pins->spared, hash.text);
+    if (is_doomed)
+        json_object_set_new(pins->doomed, hash.text, json_true());
+    pthread_mutex_unlock(&pins->lock);
+    return is_doomed;
+}
+
+void kiln_pins_forget_doomed(kiln_pins *pins)
+{
+    pthread_mutex_lock(&pins->lock);
+    json_object_clear(pins->doomed);
+    pthread_mutex_unlock(&pins->lock);
 }

@@ -81,9 +81,10 @@ static void enter_state(kiln_queue *queue, kiln_job *job)
     queue->counts[job->record.state]++;
     if (job->record.state == KILN_JOB_QUEUED) {
         kiln_lanes_add(&queue->lanes, job);
+        job->deadline_ms = queue->now_ms + queue->policy.lease_ms;
     } else if (job->record.state == KILN_JOB_RUNNING) {
         find_or_add_worker(queue, job->record.worker)->job = job;
-        job->lease_ends_ms = queue->now_ms + queue->policy.lease_ms;
+        job->deadline_ms = queue->now_ms + queue->policy.lease_ms;
     } else if (job->record.is_cacheable) {
         job->next_cached = kiln_map_get(&queue->results_by_key, job->record.key);
         set_first_result(queue, job->record.key, job);
@@ -248,12 +249,17 @@ void kiln_queue_forget(kiln_queue *queue, kiln_job *job)
     free(job);
 }
 
+static bool could_run(const kiln_queue *queue, const kiln_queue_worker *worker, const kiln_job *job)
+{
+    return worker->seen_ms + KILN_SILENT_MS > queue->now_ms && !*worker->sickness &&
+           kiln_lanes_fits(job, &worker->profile);
+}
+
 size_t kiln_queue_count_fitting(const kiln_queue *queue, const kiln_job *job)
 {
     size_t count = 0;
     KILN_EACH (worker, queue->workers)
-        count += (*worker)->seen_ms + KILN_SILENT_MS > queue->now_ms &&
-                 kiln_lanes_fits(job, &(*worker)->profile);
+        count += could_run(queue, *worker, job);
     return count;
 }
 
@@ -265,12 +271,24 @@ kiln_queue_worker *kiln_queue_greet(kiln_queue *queue, const kiln_worker_profile
     return worker;
 }
 
-void kiln_queue_leave(kiln_queue *queue, kiln_queue_worker *worker)
+static void hand_back(kiln_queue *queue, kiln_queue_worker *worker)
 {
     if (worker->job) {
         worker->job->record.attempts--;
         move(queue, worker->job, KILN_JOB_QUEUED, KILN_ENDING_NONE);
     }
+}
+
+void kiln_queue_set_sickness(kiln_queue *queue, kiln_queue_worker *worker, const char *cause)
+{
+    snprintf(worker->sickness, sizeof worker->sickness, "%s", cause);
+    if (*cause)
+        hand_back(queue, worker);
+}
+
+void kiln_queue_leave(kiln_queue *queue, kiln_queue_worker *worker)
+{
+    hand_back(queue, worker);
     kiln_map_remove(&queue->workers_by_id, worker->profile.id.text);
     size_t i = 0;
     while (queue->workers.items[i] != worker)
@@ -279,13 +297,40 @@ void kiln_queue_leave(kiln_queue *queue, kiln_queue_worker *worker)
     free(worker);
 }
 
+static bool is_suspect(const kiln_queue_worker *worker, const kiln_job *retry)
+{
+    return worker->failures_in_a_row >= KILN_SUSPECT_FAILURES ||
+           strcmp(worker->profile.id.text, retry->record.failed_worker.text) == 0;
+}
+
+typedef struct {
+    const kiln_queue *queue;
+    const kiln_queue_worker *worker;
+} asking;
+
+static bool is_left_for_another(const void *context, const kiln_job *job)
+{
+    const kiln_queue *queue = ((const asking *)context)->queue;
+    bool is_last_attempt = job->record.attempts + 1 >= queue->policy.max_attempts;
+    if (!*job->record.failed_worker.text || !is_suspect(((const asking *)context)->worker, job) ||
+        (job->deadline_ms <= queue->now_ms && !is_last_attempt))
+        return false;
+    KILN_EACH (other, queue->workers)
+        if (!is_suspect(*other, job) && could_run(queue, *other, job))
+            return true;
+    return false;
+}
+
 kiln_job *kiln_queue_lease(kiln_queue *queue, kiln_queue_worker *worker)
 {
     if (worker->job)
         return kiln_queue_renew(queue, worker, worker->job->record.lease);
+    if (*worker->sickness)
+        return NULL;
 
     kiln_job *job;
-    while ((job = kiln_lanes_best(&queue->lanes, &worker->profile)) &&
+    asking asker = {queue, worker};
+    while ((job = kiln_lanes_best(&queue->lanes, &worker->profile, is_left_for_another, &asker)) &&
            finish_from_cache(queue, job, &worker->profile))
         continue;
     if (!job)
@@ -307,7 +352,7 @@ kiln_job *kiln_queue_renew(kiln_queue *queue, kiln_queue_worker *worker, uint64_
 {
     if (!worker->job || worker->job->record.lease != lease)
         return NULL;
-    worker->job->lease_ends_ms = queue->now_ms + queue->policy.lease_ms;
+    worker->job->deadline_ms = queue->now_ms + queue->policy.lease_ms;
     return worker->job;
 }
 
@@ -324,6 +369,7 @@ void kiln_queue_complete(kiln_queue *queue, kiln_queue_worker *worker, const cha
                          bool is_cacheable)
 {
     kiln_job *job = worker->job;
+    worker->failures_in_a_row = 0;
     snprintf(job->record.verdict, sizeof job->record.verdict, "%s", verdict);
     job->record.is_cacheable = is_cacheable;
     move(queue, job, KILN_JOB_DONE, KILN_ENDING_REPORTED);
@@ -333,6 +379,7 @@ void kiln_queue_complete(kiln_queue *queue, kiln_queue_worker *worker, const cha
 
 static void end_attempt(kiln_queue *queue, kiln_job *job, bool may_retry, kiln_job_ending ending)
 {
+    job->record.failed_worker = job->record.worker;
     if (may_retry && job->record.attempts < queue->policy.max_attempts)
         move(queue, job, KILN_JOB_QUEUED, KILN_ENDING_NONE);
     else
@@ -341,14 +388,20 @@ static void end_attempt(kiln_queue *queue, kiln_job *job, bool may_retry, kiln_j
 
 void kiln_queue_fail(kiln_queue *queue, kiln_queue_worker *worker, bool may_retry)
 {
+    worker->failures_in_a_row += may_retry;
     end_attempt(queue, worker->job, may_retry, KILN_ENDING_REPORTED);
+}
+
+void kiln_queue_advance(kiln_queue *queue, uint64_t elapsed_ms)
+{
+    queue->now_ms += KILN_MIN(elapsed_ms, KILN_LONGEST_TURN_MS);
 }
 
 void kiln_queue_expire(kiln_queue *queue)
 {
     for (size_t i = queue->workers.count; i-- > 0;) {
         kiln_queue_worker *worker = queue->workers.items[i];
-        if (worker->job && worker->job->lease_ends_ms <= queue->now_ms)
+        if (worker->job && worker->job->deadline_ms <= queue->now_ms)
             end_attempt(queue, worker->job, true, KILN_ENDING_LOST);
         if (!worker->job && worker->seen_ms + queue->policy.lease_ms <= queue->now_ms)
             kiln_queue_leave(queue, worker);

@@ -10,6 +10,8 @@ enum {
     KILN_MAX_UNFINISHED_JOBS = 1000000,
     KILN_ABANDON_MS = 30000, /* An attached job lasts this long after anyone asked about it. */
     KILN_SILENT_MS = 3 * KILN_HOLD_MS, /* A live worker is heard from more often than this. */
+    KILN_LONGEST_TURN_MS = 250,
+    KILN_SUSPECT_FAILURES = 2, /* A worker that fails this often in a row is avoided by retries. */
 };
 
 typedef struct {
@@ -25,9 +27,11 @@ typedef struct {
     kiln_worker_profile profile; /* After a restart, only the id until it is heard from. */
     uint64_t seen_ms;
     kiln_job *job;
+    unsigned failures_in_a_row;
+    char sickness[200]; /* Why its machine cannot run jobs, or empty. */
 } kiln_queue_worker;
 
-/* Others may read the fields, and set the first two. */
+/* Others may read the fields, and set `unix_ms`. */
 typedef struct {
     uint64_t now_ms;  /* Never goes back. */
     uint64_t unix_ms; /* Only ever recorded, so it may step. */
@@ -58,6 +62,10 @@ void kiln_queue_touch(kiln_queue *queue, kiln_job *job, bool needs_saving);
 /* Empties `changed`, and the registry's. */
 void kiln_queue_mark_saved(kiln_queue *queue);
 
+/* Moves the clock on by the time since the last turn, but by KILN_LONGEST_TURN_MS at most: while
+ * the broker was paused or stalled, nobody could be heard. */
+void kiln_queue_advance(kiln_queue *queue, uint64_t elapsed_ms);
+
 /* Ends the leases, workers and attached jobs whose time is up. */
 void kiln_queue_expire(kiln_queue *queue);
 
@@ -77,7 +85,7 @@ void kiln_queue_cancel(kiln_queue *queue, kiln_job *job);
 /* Frees a job that is finished and saved. */
 void kiln_queue_forget(kiln_queue *queue, kiln_job *job);
 
-/* How many workers could run this queued job? One that has fallen silent does not count. */
+/* How many workers could run this queued job? One that is silent or sick does not count. */
 size_t kiln_queue_count_fitting(const kiln_queue *queue, const kiln_job *job);
 
 /* Notes that a worker is alive. The pointer is good until it leaves or expires. */
@@ -86,8 +94,13 @@ kiln_queue_worker *kiln_queue_greet(kiln_queue *queue, const kiln_worker_profile
 /* Its job goes back to the queue, and the attempt is not counted. */
 void kiln_queue_leave(kiln_queue *queue, kiln_queue_worker *worker);
 
+/* With a cause, the worker gets no jobs, and the one that it has goes back in the same way. With
+ * "", it is well. */
+void kiln_queue_set_sickness(kiln_queue *queue, kiln_queue_worker *worker, const char *cause);
+
 /* The worker's job: the one that it has, since an answer may have been lost, or a new one, or NULL.
- */
+ * A retry is left for another worker, if one fits: for the length of a lease, or as long as it
+ * takes if it is the job's last attempt. */
 kiln_job *kiln_queue_lease(kiln_queue *queue, kiln_queue_worker *worker);
 
 /* Extends the worker's lease and returns its job, or NULL if `lease` is not the current one. */

@@ -45,8 +45,10 @@ static kiln_status lease(kiln_broker_state *state, kiln_request *request, kiln_e
     if (request->was_held)
         worker =
             kiln_map_get(&state->queue->workers_by_id, kiln_field_text(request->fields, "worker"));
-    if (!worker)
+    if (!worker) {
         KILN_TRY(greet(state->queue, request->fields, &worker, err));
+        kiln_queue_set_sickness(state->queue, worker, kiln_field_text(request->fields, "sick"));
+    }
     const kiln_job *job = kiln_queue_lease(state->queue, worker);
     if (!job) {
         if (!kiln_request_may_be_held(request, state->queue))

@@ -28,6 +28,9 @@ static kiln_status submit_packed(kiln_connection *connection, const kiln_parcel 
         return kiln_fail(err, KILN_ERR_USAGE, "a job's options must be UTF-8 text");
     json_decref(readable);
 
+    if (kiln_field_flag(fields, "no_cache"))
+        KILN_TRY(kiln_check_stored(connection, parcel->spec, err));
+
     /* The store may have everything already, and a clean-up may take what was just uploaded. */
     for (int uploads = 0;; uploads++) {
         kiln_status status = kiln_call_with_payload(connection, "submit", json_incref(fields), spec,

@@ -90,6 +90,32 @@ kiln_status kiln_upload(kiln_connection *connection, const json_t *file, const c
     return status == KILN_OK ? KILN_OK : kiln_fail_within(err, "cannot upload %s", local_path);
 }
 
+kiln_status kiln_check_stored(kiln_connection *connection, const json_t *owner, kiln_error *err)
+{
+    const json_t *files = json_object_get(owner, "files");
+    for (size_t next = 0; next < json_array_size(files);) {
+        size_t in_flight = 0;
+        for (; next < json_array_size(files) && in_flight < CREDIT_CHUNKS; next++) {
+            const json_t *file = json_array_get(files, next);
+            if (kiln_field_count(file, "size") > (uint64_t)2 << 30) /* It would take too long. */
+                continue;
+            kiln_connection_send(connection, "check", chunk_fields(file, 0), (kiln_bytes){0});
+            in_flight++;
+        }
+        for (; in_flight; in_flight--)
+            KILN_TRY(kiln_connection_receive(connection, NULL, NULL, err));
+    }
+    return KILN_OK;
+}
+
+static kiln_status report_damage(kiln_connection *connection, const json_t *file, kiln_error *err)
+{
+    kiln_call(connection, "check", chunk_fields(file, 0), NULL, err);
+    return kiln_fail(err, KILN_ERR_STORE,
+                     "the stored %s does not match its hash; submit the job again to replace it",
+                     kiln_field_text(file, "path"));
+}
+
 /* The content goes to `out` if there is one, and otherwise to `content`. */
 static kiln_status receive_chunks(kiln_connection *connection, const json_t *file,
                                   kiln_new_file *out, kiln_buffer *content, kiln_error *err)
@@ -115,9 +141,12 @@ static kiln_status receive_chunks(kiln_connection *connection, const json_t *fil
     kiln_digest actual = kiln_sha256_finish(hash);
     if (status == KILN_OK &&
         strcmp(kiln_digest_to_hex(&actual).text, kiln_field_text(file, "hash")) != 0)
-        status = kiln_fail(err, KILN_ERR_STORE,
-                           "the stored %s does not match its hash; run 'kiln store check'",
+        status = report_damage(connection, file, err);
+    if (status == KILN_ERR_NOT_FOUND) { /* It may have lost only a chunk. */
+        kiln_call(connection, "check", chunk_fields(file, 0), NULL, err);
+        status = kiln_fail(err, KILN_ERR_STORE, "the store has lost %s; submit the job again",
                            kiln_field_text(file, "path"));
+    }
     kiln_buffer_free(&chunk);
     kiln_sha256_destroy(hash);
     return status;

@@ -13,7 +13,12 @@ kiln_status kiln_file_describe(const char *local_path, const char *path, json_t 
 kiln_status kiln_upload(kiln_connection *connection, const json_t *file, const char *local_path,
                         kiln_error *err);
 
-/* These check the hash. The file appears whole or not at all; the buffer is appended to. */
+/* Has the store hash its copies of a spec's or an outcome's files, and drop any that is damaged, so
+ * that it is uploaded again. Files over 2 GiB are left to be found out by a download. */
+kiln_status kiln_check_stored(kiln_connection *connection, const json_t *owner, kiln_error *err);
+
+/* These check the hash, and have the store drop a damaged copy. The file appears whole or not at
+ * all; the buffer is appended to. */
 kiln_status kiln_download(kiln_connection *connection, const json_t *file, const char *local_path,
                           kiln_error *err);
 kiln_status kiln_download_bytes(kiln_connection *connection, const json_t *file,

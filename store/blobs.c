@@ -8,6 +8,7 @@
 #include <sys/statvfs.h>
 
 #include "store/environment.h"
+#include "store/folder.h"
 
 enum { MANIFESTS, CHUNKS };
 
@@ -30,6 +31,7 @@ typedef struct {
 
 struct kiln_blobs {
     kiln_environment environment;
+    pthread_mutex_t lock;
     uint64_t quota_bytes;
     _Atomic uint64_t used_bytes;
     running_hash hashes[HASHES_KEPT];
@@ -110,7 +112,9 @@ kiln_status kiln_blobs_open(const char *folder, kiln_store_mode mode, uint64_t q
     static const char *const tables[] = {"manifests", "chunks", NULL};
     kiln_blobs *b = *blobs = kiln_alloc(1, sizeof **blobs);
     b->quota_bytes = quota_bytes;
-    if (kiln_environment_open(&b->environment, folder, "blobs.mdb", tables, mode, err) == KILN_OK &&
+    pthread_mutex_init(&b->lock, NULL);
+    if (kiln_environment_open(&b->environment, folder, KILN_STORE_BLOBS_FILE, tables, mode, err) ==
+            KILN_OK &&
         recount(b, err) == KILN_OK)
         return KILN_OK;
     kiln_blobs_destroy(b);
@@ -126,6 +130,16 @@ void kiln_blobs_destroy(kiln_blobs *blobs)
         kiln_sha256_destroy(blobs->hashes[i].hash);
     kiln_environment_close(&blobs->environment);
     free(blobs);
+}
+
+void kiln_blobs_lock(kiln_blobs *blobs)
+{
+    pthread_mutex_lock(&blobs->lock);
+}
+
+void kiln_blobs_unlock(kiln_blobs *blobs)
+{
+    pthread_mutex_unlock(&blobs->lock);
 }
 
 /* Feeds `hash` the chunks received so far. False if one is missing or of the wrong size. */
@@ -184,8 +198,8 @@ static kiln_status check_room(const kiln_blobs *blobs, uint64_t needed_bytes, ki
     struct stat file;
     if (statvfs(path, &disk) != 0 || stat(path, &file) != 0 || disk.f_blocks == 0)
         return KILN_OK;
-    /* The file never shrinks, but what clean-up freed inside it is used again. */
-    double reusable_bytes = (double)file.st_size - 1.01 * (double)used_bytes;
+    /* What is free inside the file is used again. */
+    double reusable_bytes = KILN_MAX(0, 512 * (double)file.st_blocks - 1.01 * (double)used_bytes);
     double free_bytes = (double)disk.f_bavail * (double)disk.f_frsize;
     double room_bytes = KILN_MAX(0, free_bytes - DISK_RESERVE_BYTES) + reusable_bytes;
     if ((double)needed_bytes > room_bytes)
@@ -267,23 +281,37 @@ static bool collect_chunk(void *context, kiln_bytes key, kiln_bytes value)
 }
 
 /* It goes by the chunks that are there, since a damaged manifest can claim any number. */
-void kiln_blobs_remove(kiln_blobs *blobs, const kiln_digest *digest)
+uint64_t kiln_blobs_remove(kiln_blobs *blobs, const kiln_digest *digest)
 {
     kiln_blob blob;
     forget_hashes(blobs, digest);
     if (!find(blobs, digest, true, &blob))
-        return;
+        return 0;
     chunk_listing listing = {.digest = digest};
     kiln_error unreadable;
     if (kiln_environment_scan(&blobs->environment, CHUNKS, manifest_key(digest), true,
-                              collect_chunk, &listing, &unreadable) != KILN_OK)
-        blobs->environment.failure = MDB_CORRUPTED;
+                              collect_chunk, &listing, &unreadable) != KILN_OK) {
+        free(listing.keys.items);
+        return 0;
+    }
     KILN_EACH (key, listing.keys)
         kiln_environment_delete(&blobs->environment, CHUNKS,
                                 (kiln_bytes){(const uint8_t *)key, sizeof *key});
     free(listing.keys.items);
     kiln_environment_delete(&blobs->environment, MANIFESTS, manifest_key(digest));
     blobs->used_bytes -= blob.received_bytes;
+    return blob.received_bytes;
+}
+
+bool kiln_blobs_remove_if_damaged(kiln_blobs *blobs, const kiln_digest *digest)
+{
+    kiln_blob blob;
+    kiln_error damage;
+    if (!find(blobs, digest, false, &blob) || blob.received_bytes < blob.size_bytes ||
+        kiln_blobs_verify(blobs, &blob, &damage) == KILN_OK)
+        return false;
+    kiln_blobs_remove(blobs, digest);
+    return true;
 }
 
 kiln_status kiln_blobs_commit(kiln_blobs *blobs, kiln_error *err)
@@ -346,4 +374,9 @@ kiln_status kiln_blobs_verify(kiln_blobs *blobs, const kiln_blob *blob, kiln_err
 kiln_status kiln_blobs_copy(kiln_blobs *blobs, const char *folder, kiln_error *err)
 {
     return kiln_environment_copy(&blobs->environment, folder, err);
+}
+
+kiln_environment *kiln_blobs_environment(kiln_blobs *blobs)
+{
+    return &blobs->environment;
 }

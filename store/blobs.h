@@ -1,5 +1,5 @@
 /* Files named by their SHA-256, kept in chunks of one size so that freed pages fit any other.
- * One thread writes; any may read what has been committed. */
+ * Any thread may read what has been committed. */
 #ifndef KILN_STORE_BLOBS_H
 #define KILN_STORE_BLOBS_H
 
@@ -23,12 +23,22 @@ kiln_status kiln_blobs_open(const char *folder, kiln_store_mode mode, uint64_t q
                             kiln_blobs **blobs, kiln_error *err);
 void kiln_blobs_destroy(kiln_blobs *blobs);
 
+/* Threads that write take turns: each holds this from its first write to its commit. */
+void kiln_blobs_lock(kiln_blobs *blobs);
+void kiln_blobs_unlock(kiln_blobs *blobs);
+
 /* Takes `chunk` if it starts where the upload stands, and ignores it otherwise. Either way it sets
  * `blob->received_bytes`, so an empty chunk asks where to resume. Content that does not hash to its
  * name is dropped, with KILN_ERR_PROTOCOL. */
 kiln_status kiln_blobs_append(kiln_blobs *blobs, kiln_blob *blob, uint64_t offset, kiln_bytes chunk,
                               kiln_error *err);
-void kiln_blobs_remove(kiln_blobs *blobs, const kiln_digest *digest);
+
+/* Returns how many bytes it had. */
+uint64_t kiln_blobs_remove(kiln_blobs *blobs, const kiln_digest *digest);
+
+/* Hashes a whole blob, and removes it if it is damaged, so that it can be uploaded again. Says
+ * whether it did. */
+bool kiln_blobs_remove_if_damaged(kiln_blobs *blobs, const kiln_digest *digest);
 kiln_status kiln_blobs_commit(kiln_blobs *blobs, kiln_error *err);
 
 /* Is the whole blob there, at this size? */
@@ -46,5 +56,7 @@ uint64_t kiln_blobs_used_bytes(const kiln_blobs *blobs);
 kiln_status kiln_blobs_verify(kiln_blobs *blobs, const kiln_blob *blob, kiln_error *err);
 
 kiln_status kiln_blobs_copy(kiln_blobs *blobs, const char *folder, kiln_error *err);
+
+struct kiln_environment *kiln_blobs_environment(kiln_blobs *blobs);
 
 #endif

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "store/environment.h"
+#include "store/folder.h"
 
 struct kiln_records {
     kiln_environment environment;
@@ -25,8 +26,8 @@ kiln_status kiln_records_open(const char *folder, kiln_store_mode mode, kiln_rec
 {
     static const char *const tables[] = {"jobs", "specs", "outcomes", "logs", "shared", NULL};
     *records = kiln_alloc(1, sizeof **records);
-    if (kiln_environment_open(&(*records)->environment, folder, "queue.mdb", tables, mode, err) ==
-        KILN_OK)
+    if (kiln_environment_open(&(*records)->environment, folder, KILN_STORE_RECORDS_FILE, tables,
+                              mode, err) == KILN_OK)
         return KILN_OK;
     kiln_records_destroy(*records);
     *records = NULL;
@@ -76,13 +77,25 @@ static bool decode_and_visit(void *context, kiln_bytes key, kiln_bytes value)
     return scan->visit(scan->context, decoded, value);
 }
 
-kiln_status kiln_records_scan(kiln_records *records, kiln_record_key first,
-                              kiln_record_visitor visit, void *context, kiln_error *err)
+static kiln_status scan_from(kiln_records *records, kiln_record_key first, bool writing,
+                             kiln_record_visitor visit, void *context, kiln_error *err)
 {
     stored_key stored;
     record_scan scan = {first.table, visit, context};
     return kiln_environment_scan(&records->environment, (int)first.table,
-                                 encode_key(first, &stored), true, decode_and_visit, &scan, err);
+                                 encode_key(first, &stored), writing, decode_and_visit, &scan, err);
+}
+
+kiln_status kiln_records_scan(kiln_records *records, kiln_record_key first,
+                              kiln_record_visitor visit, void *context, kiln_error *err)
+{
+    return scan_from(records, first, true, visit, context, err);
+}
+
+kiln_status kiln_records_scan_committed(kiln_records *records, kiln_table table,
+                                        kiln_record_visitor visit, void *context, kiln_error *err)
+{
+    return scan_from(records, (kiln_record_key){.table = table}, false, visit, context, err);
 }
 
 typedef struct {
@@ -114,4 +127,9 @@ void kiln_records_delete_owner(kiln_records *records, kiln_table table, uint64_t
 kiln_status kiln_records_copy(kiln_records *records, const char *folder, kiln_error *err)
 {
     return kiln_environment_copy(&records->environment, folder, err);
+}
+
+kiln_environment *kiln_records_environment(kiln_records *records)
+{
+    return &records->environment;
 }

@@ -39,6 +39,13 @@ typedef bool (*kiln_record_visitor)(void *context, kiln_record_key key, kiln_byt
 kiln_status kiln_records_scan(kiln_records *records, kiln_record_key first,
                               kiln_record_visitor visit, void *context, kiln_error *err);
 
+/* Visits a table as it was at one commit. Any thread may call this, and `visit` may use no other
+ * function of this header. */
+kiln_status kiln_records_scan_committed(kiln_records *records, kiln_table table,
+                                        kiln_record_visitor visit, void *context, kiln_error *err);
+
 kiln_status kiln_records_copy(kiln_records *records, const char *folder, kiln_error *err);
+
+struct kiln_environment *kiln_records_environment(kiln_records *records);
 
 #endif

@@ -25,6 +25,9 @@ foreach(source ${unit_tests})
   set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 300 ENVIRONMENT "${test_environment}")
 endforeach()
 
+target_compile_definitions(broker_write_faults_test PRIVATE
+  KILN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+
 # Python cannot load a sanitized library, so a sanitized build runs only the service tests, which
 # drive the kiln command.
 set(python_patterns service/test_*.py)

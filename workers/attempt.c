@@ -52,9 +52,6 @@ static kiln_status fetch_input(const workplace *w, const json_t *file, kiln_erro
     free(parent);
     if (status == KILN_OK)
         status = kiln_download(w->attempt->connection, file, path, err);
-    if (status == KILN_ERR_NOT_FOUND)
-        return kiln_fail(err, KILN_ERR_STORE, "the store has lost %s; submit the job again",
-                         kiln_field_text(file, "path"));
     return status;
 }
 
@@ -168,6 +165,7 @@ static kiln_status send_finish(const kiln_attempt *attempt, const json_t *outcom
 static kiln_status hand_in(const workplace *w, kiln_error *err)
 {
     kiln_heartbeat_set_progress(w->attempt->heartbeat, "store", 1);
+    KILN_TRY(kiln_check_stored(w->attempt->connection, w->outcome, err));
     size_t index;
     json_t *file;
     json_array_foreach (json_object_get(w->outcome, "files"), index, file)

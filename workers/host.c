@@ -78,7 +78,12 @@ static kiln_status examine_device(const kiln_worker_config *config, kiln_device_
 kiln_status kiln_host_check_device(const kiln_worker_config *config, kiln_error *err)
 {
     kiln_device_info device;
-    return examine_device(config, &device, err);
+    char *path = kiln_device_provider_path(config->device); /* Each job loads it afresh. */
+    kiln_status status = config->runner || access(path, R_OK) == 0
+                             ? examine_device(config, &device, err)
+                             : kiln_fail_errno(err, KILN_ERR_UNAVAILABLE, "cannot load %s", path);
+    free(path);
+    return status;
 }
 
 kiln_status kiln_host_profile(const kiln_worker_config *config, json_t **profile, kiln_error *err)

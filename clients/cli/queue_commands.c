@@ -76,9 +76,15 @@ static void print_status(const json_t *status)
     size_t index;
     json_array_foreach (workers, index, worker) {
         const char *job = kiln_field_text(worker, "job");
+        const char *sickness = kiln_field_text(worker, "sick");
         printf("  %s  %-4s  %6" PRIu64 " MiB  %-16s  %s\n", kiln_field_text(worker, "worker"),
                kiln_field_text(worker, "device"), kiln_field_count(worker, "memory_mib"),
-               *job ? job : "idle", kiln_field_text(worker, "description"));
+               *job        ? job
+               : *sickness ? "sick"
+                           : "idle",
+               kiln_field_text(worker, "description"));
+        if (*sickness)
+            printf("    %s\n", sickness);
     }
 }
 

@@ -9,6 +9,7 @@
 #include "broker/broker.h"
 #include "clients/cli/service.h"
 #include "clients/cli/signals.h"
+#include "common/files.h"
 #include "protocol/keys.h"
 #include "protocol/options.h"
 #include "workers/job_folder.h"
@@ -47,11 +48,23 @@ static kiln_status read_broker_config(const kiln_arguments *arguments, kiln_brok
     return read_log_format(arguments, &config->log, err);
 }
 
+/* The store is checked when it is opened, but its mapped files can fail at any time. */
+static void explain_bus_error(int number)
+{
+    static const char text[] = "kiln: a file of the store was cut short, or its disk cannot be "
+                               "read; run 'kiln store check'\n";
+    (void)number;
+    kiln_write_all(STDERR_FILENO, text, sizeof text - 1);
+    _exit(KILN_EXIT_FAILURE);
+}
+
 static kiln_status serve(const kiln_broker_config *config, kiln_error *err)
 {
     struct rlimit files; /* Each worker takes two descriptors, and each client one. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+
+    signal(SIGBUS, explain_bus_error);
 
     /* A passing command, or a broker on its way out, may have the store for a moment. */
     kiln_latch stop = kiln_signals_catch(0).stop;

@@ -6,6 +6,7 @@
 
 #include "broker/broker.h"
 #include "clients/cli/signals.h"
+#include "store/folder.h"
 #include "workers/host.h"
 #include "workers/scratch.h"
 
@@ -120,7 +121,7 @@ static kiln_status start_locally(kiln_service *service, const char *store, kiln_
 
 static bool is_store(const char *folder)
 {
-    char *path = kiln_format("%s/FORMAT", folder);
+    char *path = kiln_format("%s/" KILN_STORE_FORMAT_FILE, folder);
     bool exists = access(path, F_OK) == 0;
     free(path);
     return exists;
@@ -142,8 +143,10 @@ static kiln_status start(kiln_service *service, const kiln_arguments *arguments,
         if (!store && need != KILN_SERVICE_ANY)
             return kiln_fail(err, KILN_ERR_USAGE,
                              "give --broker ENDPOINT or --store DIR, or set KILN_BROKER");
-        if (need == KILN_SERVICE_EXISTING && !is_store(store))
+        if (need == KILN_SERVICE_EXISTING && !is_store(store)) {
+            KILN_TRY(kiln_store_folder_check_whole(store, false, err));
             return kiln_fail(err, KILN_ERR_INPUT, "%s is not a Kiln store", store);
+        }
         KILN_TRY(start_locally(service, store ? store : fallback_store, err));
     }
     return kiln_connection_create(&service->address, service->interrupt, &service->connection, err);

@@ -5,7 +5,10 @@
 
 #include "broker/audit.h"
 #include "clients/cli/service.h"
+#include "clients/cli/signals.h"
 #include "common/clock.h"
+
+enum { GC_PATIENCE_MS = 3600000 }; /* It may have to wait for a backup. */
 
 static kiln_status audit_folder(const char *folder, bool as_json, kiln_error *err)
 {
@@ -27,7 +30,8 @@ static kiln_status audit_folder(const char *folder, bool as_json, kiln_error *er
     kiln_buffer_free(&audit.text);
     if (status == KILN_OK && audit.faults)
         return kiln_fail(err, KILN_ERR_STORE,
-                         "%s is damaged; remove the jobs concerned and run gc, or restore a backup",
+                         "%s is damaged; submit the jobs concerned again with --no-cache, or "
+                         "remove them and run gc, or restore a backup",
                          folder);
     return status;
 }
@@ -39,6 +43,10 @@ static kiln_status check_or_back_up(const kiln_arguments *arguments, const char 
     if (!folder)
         return kiln_fail(err, KILN_ERR_USAGE,
                          "this reads the store's files, so it needs --store DIR");
+    for (const kiln_flag *flag = kiln_service_flags; flag->name; flag++)
+        if (strcmp(flag->name, "store") != 0 && kiln_argument(arguments, flag->name))
+            return kiln_fail(err, KILN_ERR_USAGE,
+                             "this reads the store's files, so --%s does not apply", flag->name);
     if (backup) {
         kiln_store *store;
         KILN_TRY(kiln_store_open(folder, KILN_STORE_READ_ONLY, 0, &store, err));
@@ -54,6 +62,7 @@ static kiln_status collect(kiln_connection *connection, const kiln_arguments *ar
 {
     (void)exit_status;
     json_t *reply;
+    kiln_connection_set_limits(connection, kiln_signals_catch(0).stop, GC_PATIENCE_MS);
     KILN_TRY(kiln_call(connection, "gc", NULL, &reply, err));
     if (kiln_argument(arguments, "json"))
         kiln_command_print_json(reply);
@@ -116,12 +125,14 @@ static int run(const kiln_arguments *arguments)
     size_t count = arguments->operands.count;
     if (strcmp(action, "remove") == 0)
         return kiln_service_converse(arguments, remove_jobs);
-    if (strcmp(action, "gc") == 0 && count == 1)
-        return kiln_service_converse(arguments, collect);
 
     kiln_error err;
     kiln_status status;
-    if (strcmp(action, "check") == 0 && count == 1)
+    if (kiln_argument(arguments, "older-than"))
+        status = kiln_fail(&err, KILN_ERR_USAGE, "--older-than is for 'store remove'");
+    else if (strcmp(action, "gc") == 0 && count == 1)
+        return kiln_service_converse(arguments, collect);
+    else if (strcmp(action, "check") == 0 && count == 1)
         status = check_or_back_up(arguments, NULL, &err);
     else if (strcmp(action, "backup") == 0 && count == 2)
         status = check_or_back_up(arguments, arguments->operands.items[1], &err);

@@ -1,6 +1,6 @@
-"""Faults inflicted on a real broker and workers: `python -m chaos.faults kills|full-disk|partition`.
+"""Faults inflicted on a real broker and workers: `python -m chaos.faults FAULT`.
 
-The last two run in namespaces of their own, where they can mount a small disk and cut a link.
+Some run in namespaces of their own, where they can mount a small disk or cut a link.
 """
 
 import argparse
@@ -8,18 +8,22 @@ import contextlib
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kiln_client import Client, KilnError, Status
-from support.cluster import ROOT, Cluster, kill, until, write_model
+from support.cluster import ROOT, Cluster, free_port, kill, until, write_model
 
 UNSHARE = {
     "full-disk": ["unshare", "--map-root-user", "--mount"],
+    "sick-worker": ["unshare", "--map-root-user", "--mount"],
     "partition": ["unshare", "--map-root-user", "--net"],
 }
 
@@ -68,47 +72,125 @@ def kills(cluster, job_count=500, kill_count=200, seed=0):
     return f"{kill_count} kills ({killed.count(-1)} of the broker); {retried} jobs retried; {check}"
 
 
+@contextlib.contextmanager
+def small_disk(path, size):
+    path.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", path], check=True)
+    try:
+        yield path
+    finally:
+        subprocess.run(["umount", "--lazy", path], check=True)
+
+
+def fill(disk):
+    with contextlib.suppress(OSError), (disk / "filler").open("ab", buffering=0) as filler:
+        while filler.write(bytes(1 << 16)):
+            pass
+    assert shutil.disk_usage(disk).free == 0
+
+
+def health(port):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        return opener.open(f"http://127.0.0.1:{port}/health").status
+    except urllib.error.HTTPError as error:
+        return error.code
+    except urllib.error.URLError:
+        return None
+
+
 def full_disk(cluster):
     """Uploads fill the disk, and then something else takes its last byte."""
-    disk = cluster.folder / "disk"
-    disk.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=56m", "tmpfs", disk], check=True)
-    try:
-        cluster.store = disk / "store"
-        cluster.serve()
+    with small_disk(cluster.folder / "disk", "56m") as disk:
+        cluster.store, port = disk / "store", free_port()
+        cluster.start_broker("--http", port, "--log", "none")
+        until(lambda: health(port) == 200)
+        cluster.client = Client(cluster.endpoint)
         models = [write_model(cluster.folder / f"m{index}.onnx", 12 << 20) for index in range(2)]
         large = cluster.submit("succeed", model=models[0])
         assert "is full" in cluster.kiln("submit", models[1], "--allow-unproven", status=3)
 
-        with contextlib.suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
-            while filler.write(bytes(1 << 16)):
-                pass
-        assert shutil.disk_usage(disk).free == 0
+        fill(disk)
         assert cluster.json("status")["jobs"]["queued"] == 1
         assert cluster.json("cancel", large.id)["state"] == "cancelled"
         cluster.kiln("store", "remove", large.id)
         assert cluster.json("store", "gc")["bytes"] >= 12 << 20
+        assert shutil.disk_usage(disk).free >= 8 << 20  # The ballast may have taken 4 MiB again.
 
-        # With no room at all, a submit either fails with the cause or is kept.
+        (disk / "filler").unlink()
         kept = [cluster.submit("succeed 0")]
-        with contextlib.suppress(OSError), (disk / "filler").open("ab", buffering=0) as filler:
-            while filler.write(bytes(1 << 16)):
-                pass
-        try:
+        fill(disk)
+        try:  # With no room at all, a submit either fails with the cause or is kept.
             while True:
                 kept.append(cluster.submit("succeed 0", priority=-1))
         except KilnError as error:
             assert error.status in (Status.FULL, Status.IO), error
         assert cluster.json("status")["jobs"]["queued"] == len(kept)
+        until(lambda: health(port) == 503)
 
         (disk / "filler").unlink()
-        until((cluster.store / "ballast").exists)
+        until(lambda: health(port) == 200 and (cluster.store / "ballast").exists())
+        for job in kept[1:-1]:
+            job.cancel()
         cluster.start_worker()
         assert cluster.submit("succeed 1", model=models[1]).wait()["verdict"] == "verified"
-        assert all(job.wait()["verdict"] == "verified" for job in kept)
+        assert all(job.wait()["verdict"] == "verified" for job in (kept[0], kept[-1]))
+
+        # A result that finds the disk full is kept until there is room.
+        job, gate = cluster.submit_gated('succeed "$(yes | head -c 2000000)"')
+        with (disk / "filler").open("wb") as filler:
+            os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(disk).free - (1 << 20))
+        gate.touch()
+        until(lambda: job.status().get("stage") == "waiting for the store")
+        (disk / "filler").unlink()
+        assert job.wait()["verdict"] == "verified" and job.status()["attempts"] == 1
         return cluster.kiln("store", "check", "--store", cluster.store).strip()
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def sick_worker(cluster, job_count=30):
+    """One of two workers finds its disk full, in mid-job and at a job's start, and recovers."""
+
+    def sickness():
+        return next((each["sick"] for each in cluster.client.status()["workers"] if "sick" in each), "")
+
+    with small_disk(cluster.folder / "disk", "16m") as disk:
+        cluster.serve("--attempts", 1)
+        sick = cluster.start_worker("--scratch", disk)
+        first, gate = cluster.submit_gated("succeed $PPID")
+        fill(disk)
+        gate.touch()
+        assert "disk is full" in until(sickness) and "disk is full" in cluster.kiln("status")
+        jobs = [first, *(cluster.submit(f"succeed {index}") for index in range(job_count - 1))]
+        cluster.start_worker("--scratch", disk)
+        until(lambda: sum("sick" in each for each in cluster.client.status()["workers"]) == 2)
+
+        healthy = cluster.start_worker()
+        assert all(job.wait()["verdict"] == "verified" for job in jobs)
+        assert first.fetch(cluster.folder / "first").read_text() == str(healthy.pid)
+        healthy.terminate()
+        healthy.wait()
+        (disk / "filler").unlink()
+        assert cluster.submit("succeed again").wait()["verdict"] == "verified"
+        until(lambda: not sickness())
+        assert sick.poll() is None
+        return f"{job_count} jobs, each verified at its one attempt"
+
+
+def paused_broker(cluster, pause_count=5, lease_s=2):
+    """The broker is stopped for longer than a lease, and sometimes so long that workers reconnect."""
+    cluster.serve("--lease", lease_s, "--attempts", 1)
+    for _ in range(3):
+        cluster.start_worker()
+    running = [cluster.submit_gated(f"succeed {index}") for index in range(3)]
+    for pause in range(pause_count):
+        cluster.broker.send_signal(signal.SIGSTOP)
+        time.sleep(lease_s + 0.5 + 2 * pause)
+        cluster.broker.send_signal(signal.SIGCONT)
+        until(lambda: max(each["silent_ms"] for each in cluster.client.status()["workers"]) < 200)
+    for job, gate in running:
+        gate.touch()
+        assert job.wait()["verdict"] == "verified"
+    return f"{pause_count} pauses cost no attempt"
 
 
 def partition(cluster):
@@ -152,7 +234,7 @@ def partition(cluster):
 
 
 def why_no_namespace(fault):
-    trial = "mount -t tmpfs tmpfs /mnt" if fault == "full-disk" else "ip link add type veth"
+    trial = "mount -t tmpfs tmpfs /mnt" if "--mount" in UNSHARE[fault] else "ip link add type veth"
     done = subprocess.run(["env", *UNSHARE[fault], "sh", "-c", trial], capture_output=True, text=True)
     return f"'{trial}' fails in a new namespace: {done.stderr.strip()}" if done.returncode else None
 
@@ -165,6 +247,7 @@ def run_in_namespace(fault):
 
 def main():
     faults = {"kills": kills, "full-disk": full_disk, "partition": partition}
+    faults |= {"sick-worker": sick_worker, "paused-broker": paused_broker}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fault", choices=faults)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)

@@ -200,3 +200,14 @@ def test_a_huge_tensor_ends_at_the_memory_limit(tmp_path):
     path = graphs.save_model(g.model(), tmp_path / "model.onnx")
     result = kiln.convert(tmp_path, path, None, "--memory", "200M", "--threads", 1)
     assert result.status == 2 and "limit of 200 MiB of memory; raise it with --memory" in result.stderr
+
+
+@pytest.mark.parametrize("gibibytes", [2.1, 3, 9, 33])
+def test_a_job_runs_under_a_limit_on_address_space(tmp_path, gibibytes):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (int(gibibytes * GIB),) * 2)
+
+    model = graphs.save_model(graphs.mlp(), tmp_path / "model.onnx")
+    flags = ("--allow-unproven", "--goal", "size", "--threads", 1, "--store", tmp_path / "store")
+    done = kiln.run("convert", model, *flags, "-o", tmp_path / "out.onnx", preexec_fn=limit)
+    assert done.returncode == 0, done.stderr

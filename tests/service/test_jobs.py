@@ -4,13 +4,14 @@ import json
 import os
 import re
 import select
+import shutil
 import signal
 import socket
 import sys
 
 import pytest
 from kiln_client import Client, KilnError
-from support.cluster import is_running, kill, until, write_model
+from support.cluster import RUNNER, is_running, kill, until, write_model
 
 
 def test_submit_wait_fetch(running, tmp_path):
@@ -231,3 +232,17 @@ def test_a_worker_whose_handshakes_fail_still_exits_when_idle(cluster):
                 tunnel.accept()[0].close()
                 handshakes += 1
     assert worker.returncode == 3 and handshakes < 100
+
+
+@pytest.mark.parametrize("lost", ["scratch", "runner"])
+def test_a_worker_that_loses_what_it_needs_is_sick_until_it_is_back(cluster, tmp_path, lost):
+    cluster.serve("--attempts", 1)
+    (tmp_path / "scratch").mkdir()
+    cluster.start_worker("--scratch", "scratch", runner=shutil.copy(RUNNER, tmp_path / "runner"))
+    until(lambda: cluster.client.status()["workers"])
+    (tmp_path / lost).rename(tmp_path / "away")
+    job = cluster.submit("succeed")
+    assert lost in until(lambda: cluster.client.status()["workers"][0].get("sick"))
+    assert (job.status()["attempts"], job.status()["workers"]) == (0, 0)
+    (tmp_path / "away").rename(tmp_path / lost)
+    assert job.wait()["verdict"] == "verified"

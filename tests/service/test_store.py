@@ -81,7 +81,11 @@ def test_random_kills_lose_nothing(cluster):
     faults.kills(cluster, job_count=24, kill_count=8)
 
 
-@pytest.mark.parametrize("fault", ["full-disk", "partition"])
+def test_a_paused_broker_costs_no_attempt(cluster):
+    faults.paused_broker(cluster, pause_count=1, lease_s=3)
+
+
+@pytest.mark.parametrize("fault", ["full-disk", "partition", "sick-worker"])
 def test_faults_in_a_namespace(fault):
     if reason := faults.why_no_namespace(fault):
         pytest.skip(reason)

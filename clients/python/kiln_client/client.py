@@ -190,6 +190,8 @@ class Client:
 
     def _submit_spec(self, spec: Message, files: dict[str, Path], **fields: Any) -> Job:
         job = Job(self.connection, secrets.token_hex(8))
+        for file in spec["files"] if fields["no_cache"] else ():
+            self.connection.check(file)
         for _ in range(UPLOAD_TRIES):
             try:
                 self.connection.call("submit", msgpack.packb(spec), job=job.id, **fields)

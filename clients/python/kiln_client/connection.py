@@ -252,6 +252,11 @@ class Connection:
                     raise KilnError(Status.IO, f"{local} changed while it was being uploaded")
                 offset = self.call("put", chunk, offset=offset, **blob)[0]["received"]
 
+    def check(self, file: Message) -> None:
+        """Has the store drop its copy of a file if that is damaged. A large one would take too long."""
+        if file["size"] <= 2 << 30:
+            self.call("check", hash=file["hash"])
+
     def read(self, file: Message) -> Iterator[bytes]:
         """Yields a stored file's chunks, and raises at the end if its hash is wrong."""
         digest = hashlib.sha256()
@@ -260,7 +265,9 @@ class Connection:
             digest.update(chunk)
             yield chunk
         if digest.hexdigest() != file["hash"]:
-            raise KilnError(Status.STORE, f"the stored {file['path']} does not match its hash")
+            self.call("check", hash=file["hash"])
+            advice = "submit the job again to replace it"
+            raise KilnError(Status.STORE, f"the stored {file['path']} does not match its hash; {advice}")
 
     def download(self, file: Message, local: Path) -> None:
         """The file appears whole or not at all."""

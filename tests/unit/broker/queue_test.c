@@ -231,6 +231,71 @@ TEST(a_full_queue_says_so)
                         "the queue is full at 1000000 jobs; wait, or cancel some");
 }
 
+TEST(a_sick_worker_hands_its_job_back_and_gets_none_until_it_is_well)
+{
+    kiln_job *job = SUBMIT();
+    assert_ptr_equal(kiln_queue_lease(queue, WORKER("w")), job);
+    kiln_queue_set_sickness(queue, WORKER("w"), "its disk is full");
+    assert_null(kiln_queue_lease(queue, WORKER("w")));
+    assert_int_equal(job->record.state, KILN_JOB_QUEUED);
+    assert_int_equal(job->record.attempts, 0);
+    assert_int_equal(kiln_queue_count_fitting(queue, job), 0);
+    kiln_queue_set_sickness(queue, WORKER("w"), "");
+    assert_ptr_equal(kiln_queue_lease(queue, WORKER("w")), job);
+}
+
+static void fail_on(kiln_queue_worker *worker, const kiln_job *expected)
+{
+    assert_ptr_equal(kiln_queue_lease(queue, worker), expected);
+    kiln_queue_fail(queue, worker, true);
+}
+
+TEST(a_retry_waits_for_another_worker_and_the_last_one_for_as_long_as_it_takes)
+{
+    kiln_job *job = SUBMIT(), *next = SUBMIT();
+    WORKER("good");
+    fail_on(WORKER("bad"), job);
+    assert_ptr_equal(kiln_queue_lease(queue, WORKER("bad")), next);
+    kiln_queue_complete(queue, WORKER("bad"), "rejected", false);
+    assert_null(kiln_queue_lease(queue, WORKER("bad")));
+
+    queue->now_ms += LEASE_MS;
+    WORKER("good");
+    fail_on(WORKER("bad"), job);
+    queue->now_ms += 100 * LEASE_MS;
+    WORKER("good");
+    assert_null(kiln_queue_lease(queue, WORKER("bad")));
+    kiln_queue_leave(queue, WORKER("good"));
+    assert_ptr_equal(kiln_queue_lease(queue, WORKER("bad")), job);
+}
+
+TEST(two_workers_that_fail_everything_do_not_pass_a_job_between_them)
+{
+    kiln_job *first = SUBMIT(), *second = SUBMIT(), *third = SUBMIT();
+    WORKER("good");
+    fail_on(WORKER("a"), first);
+    fail_on(WORKER("a"), second);
+    fail_on(WORKER("b"), first);
+    fail_on(WORKER("b"), second);
+    fail_on(WORKER("a"), third);
+    assert_null(kiln_queue_lease(queue, WORKER("a")));
+    assert_null(kiln_queue_lease(queue, WORKER("b")));
+    assert_ptr_equal(kiln_queue_lease(queue, WORKER("good")), first);
+}
+
+TEST(a_pause_of_the_broker_ends_no_lease_and_abandons_no_job)
+{
+    kiln_job *job = SUBMIT(.is_attached = true);
+    kiln_queue_lease(queue, WORKER("w"));
+    kiln_queue_advance(queue, 3600000);
+    kiln_queue_expire(queue);
+    assert_int_equal(job->record.state, KILN_JOB_RUNNING);
+    for (int turn = 0; turn < LEASE_MS / 100; turn++)
+        kiln_queue_advance(queue, 100);
+    kiln_queue_expire(queue);
+    assert_int_equal(job->record.state, KILN_JOB_QUEUED);
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -239,6 +304,10 @@ int main(void)
         CASE(priority_goes_first_and_then_age),
         CASE(jobs_go_only_to_workers_that_fit),
         CASE(the_third_lost_lease_fails_the_job_and_old_leases_are_fenced),
+        CASE(a_sick_worker_hands_its_job_back_and_gets_none_until_it_is_well),
+        CASE(a_retry_waits_for_another_worker_and_the_last_one_for_as_long_as_it_takes),
+        CASE(two_workers_that_fail_everything_do_not_pass_a_job_between_them),
+        CASE(a_pause_of_the_broker_ends_no_lease_and_abandons_no_job),
         CASE(a_full_queue_says_so),
         CASE(preemption_costs_no_attempt_and_no_place),
         CASE(a_result_serves_only_its_own_platform_and_only_while_it_is_kept),

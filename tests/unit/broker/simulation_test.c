@@ -1,5 +1,6 @@
 /* Drives the queue with clients and workers over a network that loses, repeats and reorders, while
- * the broker and the workers crash and the clocks step. The argument is the number of seeds. */
+ * the broker crashes and pauses, workers crash and fall sick, and the clocks step. The argument is
+ * the number of seeds. */
 #include <stdio.h>
 #include <string.h>
 
@@ -17,11 +18,13 @@ typedef struct {
     int who;         /* A job for a client's message, and a worker otherwise. */
     int incarnation; /* Of the worker. */
     uint64_t lease;
+    bool is_sick;
 } message;
 
 typedef struct {
     int incarnation;
     uint64_t lease; /* What it believes that it holds, or 0. */
+    bool is_sick;
 } worker_model;
 
 typedef struct {
@@ -146,10 +149,24 @@ static void serve_client(world *w, message m)
         post(w, (message){.kind = ACK, .who = m.who});
 }
 
+static bool has_sound_peer(const world *w, const kiln_queue_worker *worker)
+{
+    KILN_EACH (other, w->queue->workers)
+        if (*other != worker && (*other)->profile.platform.text[0] &&
+            (*other)->profile.device == worker->profile.device && !*(*other)->sickness &&
+            !(*other)->failures_in_a_row && (*other)->seen_ms + KILN_SILENT_MS > w->now_ms)
+            return true;
+    return false;
+}
+
 static void serve_worker(world *w, message m)
 {
     kiln_worker_profile profile = profile_of(m);
     kiln_queue_worker *worker = kiln_queue_greet(w->queue, &profile);
+    const kiln_job *held = worker->job;
+    int attempts = held ? held->record.attempts : 0;
+    if (m.kind == LEASE)
+        kiln_queue_set_sickness(w->queue, worker, m.is_sick ? "sick" : "");
     kiln_job *job = m.kind == LEASE ? kiln_queue_lease(w->queue, worker)
                                     : kiln_queue_renew(w->queue, worker, m.lease);
     int index = job ? index_of(job) : 0;
@@ -157,6 +174,11 @@ static void serve_worker(world *w, message m)
         HOLDS(w, w->disk[index].state == KILN_JOB_RUNNING && w->disk[index].lease == m.lease);
     if (job && m.kind == LEASE)
         HOLDS(w, strcmp(job->record.device, kiln_device_names[!profile.device]) != 0);
+    if (m.is_sick)
+        HOLDS(w, !job && (!held || held->record.attempts == attempts - 1));
+    if (job && !held && job->record.attempts == ATTEMPTS &&
+        strcmp(job->record.failed_worker.text, profile.id.text) == 0)
+        HOLDS(w, !has_sound_peer(w, worker));
 
     if (m.kind == LEAVE)
         kiln_queue_leave(w->queue, worker);
@@ -169,9 +191,9 @@ static void serve_worker(world *w, message m)
 
     w->results[index] += job && m.kind == SUCCEED;
     if (job && m.kind == LEASE)
-        post(w, (message){GRANT, m.who, m.incarnation, job->record.lease});
+        post(w, (message){GRANT, m.who, m.incarnation, job->record.lease, false});
     else if (m.kind != LEASE && (!job || m.kind != HEARTBEAT))
-        post(w, (message){DROP, m.who, m.incarnation, m.lease});
+        post(w, (message){DROP, m.who, m.incarnation, m.lease, false});
 }
 
 static void deliver(world *w)
@@ -196,12 +218,15 @@ static void deliver(world *w)
 static void act_as_worker(world *w, int who)
 {
     worker_model *worker = &w->workers[who];
-    message m = {LEASE, who, worker->incarnation, worker->lease};
+    worker->is_sick = mishap(w, worker->is_sick ? 70 : 3);
+    worker->lease = worker->is_sick ? 0 : worker->lease;
+    message m = {LEASE, who, worker->incarnation, worker->lease, worker->is_sick};
     if (worker->lease)
         m.kind = mishap(w, 15) ? CRASH : pick(w, 4) ? HEARTBEAT : SUCCEED;
     if (mishap(w, 6)) { /* It is preempted; if its last word is lost, it was as good as killed. */
         m.kind = LEAVE;
-        *worker = (worker_model){worker->incarnation + 1, 0};
+        m.is_sick = false;
+        *worker = (worker_model){worker->incarnation + 1, 0, false};
     }
     post(w, m);
 }
@@ -219,6 +244,19 @@ static void advance_clocks(world *w)
     w->queue->now_ms = w->now_ms += (uint64_t)pick(w, mishap(w, 15) ? 3 * LEASE_MS : 30);
     w->queue->unix_ms = kiln_random_next(&w->random);
     kiln_queue_expire(w->queue);
+    commit(w);
+}
+
+/* However long it is, a lease that was renewed in time outlasts it. */
+static void pause_broker(world *w)
+{
+    size_t fresh_leases = 0;
+    KILN_EACH (worker, w->queue->workers)
+        fresh_leases += (*worker)->job && (*worker)->job->deadline_ms > w->now_ms + LEASE_MS / 2;
+    kiln_queue_advance(w->queue, (uint64_t)pick(w, 100 * LEASE_MS));
+    w->now_ms = w->queue->now_ms;
+    kiln_queue_expire(w->queue);
+    HOLDS(w, w->queue->counts[KILN_JOB_RUNNING] >= fresh_leases);
     commit(w);
 }
 
@@ -263,6 +301,8 @@ static void step(world *w)
         act_as_client(w, pick(w, JOBS));
     else if (mishap(w, 10))
         restart_broker(w);
+    else if (mishap(w, 10))
+        pause_broker(w);
     else
         advance_clocks(w);
     check_invariants(w);

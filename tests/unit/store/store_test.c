@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include <linux/magic.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -12,14 +13,14 @@ enum { CHUNK = KILN_BLOB_CHUNK_BYTES, SIZE = 2 * CHUNK + 5 };
 
 static uint8_t content[SIZE];
 
-static bool pretends_nfs;
+static long pretended_file_system;
 
 /* Takes the place of the C library's. */
 int fstatfs(int fildes, struct statfs *buf)
 {
     int code = (int)syscall(SYS_fstatfs, fildes, buf);
-    if (pretends_nfs)
-        buf->f_type = NFS_SUPER_MAGIC;
+    if (pretended_file_system)
+        buf->f_type = pretended_file_system;
     return code;
 }
 
@@ -146,12 +147,77 @@ TEST(a_newer_format_is_refused_untouched)
 TEST(a_network_file_system_is_refused_untouched)
 {
     kiln_store *store;
-    pretends_nfs = true;
+    pretended_file_system = NFS_SUPER_MAGIC;
     kiln_status status =
         kiln_store_open(test_path("nfs"), KILN_STORE_DURABLE, 0, &store, &test_error);
-    pretends_nfs = false;
+    pretended_file_system = 0;
     expect_error(status, KILN_ERR_INPUT, "network file system");
     assert_int_equal(rmdir(test_path("nfs")), 0);
+}
+
+static void put_all(kiln_store *store, char fill)
+{
+    uint8_t value[1000];
+    memset(value, fill, sizeof value);
+    for (uint64_t owner = 1; owner <= 50; owner++)
+        kiln_records_put(store->records, (kiln_record_key){KILN_TABLE_LOGS, owner, 0},
+                         (kiln_bytes){value, sizeof value});
+    expect_ok(kiln_records_commit(store->records, &test_error));
+}
+
+typedef struct {
+    kiln_store *writer;
+    bool restarts;
+    size_t seen;
+} interleaving;
+
+static bool overwrite_meanwhile(void *context, kiln_record_key key, kiln_bytes value)
+{
+    interleaving *both = context;
+    assert_int_equal(key.owner, ++both->seen);
+    assert_int_equal(value.data[value.size_bytes - 1], 'a');
+    if (both->restarts) {
+        kiln_store_destroy(both->writer);
+        both->writer = open_store("snapshot", 0);
+    }
+    put_all(both->writer, 'b');
+    return true;
+}
+
+TEST(a_reader_keeps_its_snapshot_while_writers_write_come_and_go)
+{
+    for (int restarts = 0; restarts < 2; restarts++) {
+        interleaving both = {open_store("snapshot", 0), restarts, 0};
+        put_all(both.writer, 'a');
+        kiln_store *reader;
+        expect_ok(
+            kiln_store_open(test_path("snapshot"), KILN_STORE_READ_ONLY, 0, &reader, &test_error));
+        assert_false(kiln_store_keep_readers_out(both.writer));
+        expect_ok(kiln_records_scan_committed(reader->records, KILN_TABLE_LOGS, overwrite_meanwhile,
+                                              &both, &test_error));
+        assert_int_equal(both.seen, 50);
+        kiln_store_destroy(reader);
+        assert_true(kiln_store_keep_readers_out(both.writer));
+        kiln_store_destroy(both.writer);
+    }
+}
+
+TEST(a_backup_may_lie_where_a_live_store_may_not)
+{
+    static const long kinds[] = {0x6969, 0x0BD00BD0, 0x47504653, 0x00C36400};
+    static const char *const names[] = {"NFS", "Lustre", "GPFS", "CephFS"};
+    kiln_store *store = open_store("local", 0), *copy;
+    for (size_t i = 0; i < KILN_COUNT(kinds); i++) {
+        const char *folder = test_path(names[i]);
+        pretended_file_system = kinds[i];
+        expect_ok(kiln_store_backup(store, folder, &test_error));
+        expect_error(kiln_store_open(folder, KILN_STORE_DURABLE, 0, &copy, &test_error),
+                     KILN_ERR_INPUT, names[i]);
+        expect_ok(kiln_store_open(folder, KILN_STORE_READ_ONLY, 0, &copy, &test_error));
+        kiln_store_destroy(copy);
+        pretended_file_system = 0;
+    }
+    kiln_store_destroy(store);
 }
 
 TEST(the_ballast_can_be_given_up_once_and_taken_again)
@@ -174,6 +240,8 @@ int main(void)
         cmocka_unit_test(a_store_has_one_writer),
         cmocka_unit_test(a_newer_format_is_refused_untouched),
         cmocka_unit_test(a_network_file_system_is_refused_untouched),
+        cmocka_unit_test(a_reader_keeps_its_snapshot_while_writers_write_come_and_go),
+        cmocka_unit_test(a_backup_may_lie_where_a_live_store_may_not),
         cmocka_unit_test(the_ballast_can_be_given_up_once_and_taken_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
