@@ -173,11 +173,6 @@ static const kiln_job *find_unverified_weights(const candidates *found)
     return last;
 }
 
-static const char *standing_of(const kiln_job *job)
-{
-    return job->record.verdict[0] ? job->record.verdict : kiln_job_state_names[job->record.state];
-}
-
 static kiln_status choose(const kiln_registered_model *model, const candidates *found,
                           const json_t *flags, kiln_job **holder, kiln_error *err)
 {
@@ -188,7 +183,7 @@ static kiln_status choose(const kiln_registered_model *model, const candidates *
     if (!model->holders.count)
         return kiln_fail(err, KILN_ERR_NOT_FOUND,
                          "'%s' has no verified version; its last job is %s (%s)", model->name,
-                         last->record.id.text, standing_of(last));
+                         last->record.id.text, kiln_job_standing(last));
     if (!found->kind_count)
         return kiln_fail(err, KILN_ERR_NOT_FOUND,
                          "no version of '%s' fits these flags; see 'kiln models'", model->name);
@@ -202,7 +197,7 @@ static kiln_status choose(const kiln_registered_model *model, const candidates *
                          "'%s' has newer weights with no verified version%s: job %s (%s). Name "
                          "%s@%" PRIu32 " for the older ones, or set the alias 'default'",
                          model->name, has_flags(flags) ? " that fits these flags" : "",
-                         newer->record.id.text, standing_of(newer), model->name,
+                         newer->record.id.text, kiln_job_standing(newer), model->name,
                          newest->record.version);
     if (!share_weights(found->latest, newest))
         return kiln_fail(err, KILN_ERR_USAGE,

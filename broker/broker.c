@@ -53,6 +53,8 @@ static kiln_status start(kiln_broker *b, const kiln_broker_config *config, kiln_
         KILN_TRY(kiln_monitor_create(config->http, b->state.queue, &b->figures, &b->monitor, err));
     b->blob_thread = kiln_blob_thread_create(b->state.store->blobs, b->has_answers);
     b->collector = kiln_collector_create(b->state.store, &b->state.pins, b->has_answers);
+    if (config->page || config->page_certificate_path || config->page_key_path)
+        KILN_TRY(kiln_page_create(config, &b->state.page, err));
     kiln_log(b->log, "broker_started",
              json_pack("{so sI}", "store", kiln_printable_string(config->store), "jobs",
                        (json_int_t)b->state.queue->jobs.count));
@@ -82,6 +84,7 @@ void kiln_broker_destroy(kiln_broker *b)
 {
     if (!b)
         return;
+    kiln_page_destroy(b->state.page);
     kiln_monitor_destroy(b->monitor);
     kiln_collector_destroy(b->collector);
     kiln_blob_thread_destroy(b->blob_thread);

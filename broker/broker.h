@@ -18,6 +18,8 @@ typedef struct {
     const char *key_path, *client_keys_path, *worker_keys_path; /* For CURVE: all or none. */
     const char *operator_keys_path;                             /* With those, or NULL. */
     const char *http;                                           /* Or NULL. */
+    const char *page;                                           /* Or NULL. */
+    const char *page_certificate_path, *page_key_path;          /* For TLS: both or neither. */
     kiln_log_format log;
 } kiln_broker_config;
 

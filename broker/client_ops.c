@@ -172,12 +172,14 @@ static kiln_status list(kiln_broker_state *state, kiln_request *request, kiln_er
     uint64_t before = kiln_field_count(request->fields, "before");
     uint64_t limit = kiln_field_count(request->fields, "limit");
     limit = limit && limit < KILN_MAX_PAGE_ROWS ? limit : KILN_MAX_PAGE_ROWS;
+    bool only_finished = kiln_field_flag(request->fields, "finished");
 
     json_t *rows = json_array();
     for (size_t i = state->queue->jobs.count; i-- > 0 && json_array_size(rows) < limit;) {
         const kiln_job *job = state->queue->jobs.items[i];
         if ((!before || job->record.sequence < before) &&
-            (wanted < 0 || job->record.state == wanted))
+            (wanted < 0 || job->record.state == wanted) &&
+            (!only_finished || kiln_job_is_finished(job)))
             json_array_append_new(rows, describe_job(state, job));
     }
     request->reply = json_pack("{so}", "jobs", rows);

@@ -97,6 +97,12 @@ static inline void kiln_jobs_remove(kiln_jobs *jobs, const kiln_job *job)
 
 extern const char *const kiln_job_state_names[];
 
+/* Its verdict, or else its state. */
+static inline const char *kiln_job_standing(const kiln_job *job)
+{
+    return job->record.verdict[0] ? job->record.verdict : kiln_job_state_names[job->record.state];
+}
+
 static inline bool kiln_job_is_finished(const kiln_job *job)
 {
     return job->record.state >= KILN_JOB_DONE;

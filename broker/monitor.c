@@ -1,22 +1,16 @@
 #include "broker/monitor.h"
 
 #include <inttypes.h>
-#include <microhttpd.h>
-#include <netdb.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
+#include "broker/http.h"
 #include "common/clock.h"
 
-enum { STUCK_MS = 15000, OPEN_CONNECTIONS = 128 };
+enum { STUCK_MS = 15000 };
 
 struct kiln_monitor {
-    struct MHD_Daemon *daemon;
-    int connections[OPEN_CONNECTIONS]; /* Their descriptors, oldest first. */
-    size_t connection_count;
-
+    kiln_http *http;
     pthread_mutex_t lock; /* Guards the rest. */
     kiln_buffer metrics;
     uint64_t published_ms;
@@ -52,79 +46,15 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     return result;
 }
 
-static void forget_connection(kiln_monitor *m, size_t index)
-{
-    memmove(m->connections + index, m->connections + index + 1,
-            (--m->connection_count - index) * sizeof *m->connections);
-}
-
-/* A new connection takes the place of the oldest, so that idle ones never keep a probe out. */
-static void follow_connection(void *context, struct MHD_Connection *connection, void **unused,
-                              enum MHD_ConnectionNotificationCode event)
-{
-    (void)unused;
-    kiln_monitor *m = context;
-    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    for (size_t i = m->connection_count; i-- > 0;)
-        if (m->connections[i] == fd)
-            forget_connection(m, i);
-    if (event != MHD_CONNECTION_NOTIFY_STARTED)
-        return;
-    if (m->connection_count == OPEN_CONNECTIONS) {
-        shutdown(m->connections[0], SHUT_RDWR);
-        forget_connection(m, 0);
-    }
-    m->connections[m->connection_count++] = fd;
-}
-
-static bool has_ipv6(void)
-{
-    int fd = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    return fd >= 0 && close(fd) == 0;
-}
-
-/* A name with addresses of both kinds, such as localhost, gives its IPv4 one. */
-static struct addrinfo *resolve(const char *address)
-{
-    const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : address;
-    int bracket = address[0] == '[' && colon && colon - address >= 2;
-    char *host = colon
-                     ? kiln_format("%.*s", (int)(colon - address) - 2 * bracket, address + bracket)
-                     : kiln_strdup("127.0.0.1");
-    const char *name = strcmp(host, "*") != 0 ? host : has_ipv6() ? "::" : "0.0.0.0";
-    struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM}, *found = NULL;
-    long number = strtol(port, NULL, 10);
-    static const int families[] = {AF_INET, AF_INET6};
-    for (size_t i = 0; !found && number > 0 && number <= UINT16_MAX && i < KILN_COUNT(families);
-         i++) {
-        hints.ai_family = families[i];
-        if (getaddrinfo(name, port, &hints, &found) != 0)
-            found = NULL;
-    }
-    free(host);
-    return found;
-}
-
 kiln_status kiln_monitor_create(const char *address, const kiln_queue *queue,
                                 const kiln_broker_figures *figures, kiln_monitor **monitor,
                                 kiln_error *err)
 {
-    struct addrinfo *where = resolve(address);
-    if (!where)
-        return kiln_fail(err, KILN_ERR_USAGE, "--http takes PORT or HOST:PORT, not '%s'", address);
     kiln_monitor *m = *monitor = kiln_alloc(1, sizeof *m);
     pthread_mutex_init(&m->lock, NULL);
     kiln_monitor_publish(m, queue, figures);
-    unsigned flags = MHD_USE_AUTO_INTERNAL_THREAD;
-    if (where->ai_family == AF_INET6)
-        flags |= address[0] == '*' ? MHD_USE_DUAL_STACK : MHD_USE_IPv6;
-    m->daemon = MHD_start_daemon(flags, 0, NULL, NULL, answer, m, MHD_OPTION_SOCK_ADDR,
-                                 where->ai_addr, MHD_OPTION_CONNECTION_LIMIT, 2U * OPEN_CONNECTIONS,
-                                 MHD_OPTION_NOTIFY_CONNECTION, follow_connection, m,
-                                 MHD_OPTION_CONNECTION_TIMEOUT, 10U, MHD_OPTION_END);
-    kiln_status status =
-        m->daemon ? KILN_OK : kiln_fail_errno(err, KILN_ERR_IO, "cannot serve HTTP at %s", address);
-    freeaddrinfo(where);
+    kiln_http_config http = {.flag = "http", .address = address, .answer = answer, .context = m};
+    kiln_status status = kiln_http_create(&http, &m->http, err);
     if (status != KILN_OK) {
         kiln_monitor_destroy(m);
         *monitor = NULL;
@@ -136,8 +66,7 @@ void kiln_monitor_destroy(kiln_monitor *monitor)
 {
     if (!monitor)
         return;
-    if (monitor->daemon)
-        MHD_stop_daemon(monitor->daemon);
+    kiln_http_destroy(monitor->http);
     kiln_buffer_free(&monitor->metrics);
     free(monitor);
 }

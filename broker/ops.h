@@ -2,6 +2,7 @@
 #ifndef KILN_BROKER_OPS_H
 #define KILN_BROKER_OPS_H
 
+#include "broker/page.h"
 #include "broker/pins.h"
 #include "broker/request.h"
 #include "protocol/log.h"
@@ -11,6 +12,7 @@ typedef struct {
     kiln_queue *queue;
     kiln_pins pins;
     kiln_requests requests; /* Those that are not yet answered, oldest first. */
+    kiln_page *page;        /* Or NULL. */
     json_t *events;         /* Pairs of a name and fields, to log once they are committed. */
 } kiln_broker_state;
 

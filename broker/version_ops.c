@@ -1,4 +1,4 @@
-/* The ops on versions and aliases. */
+/* The ops on versions and aliases, and the way in to the page that shows them. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,6 +6,8 @@
 #include "broker/ops.h"
 #include "broker/references.h"
 #include "broker/summary.h"
+
+enum { MAX_LINK_S = 30 * 24 * 3600 };
 
 static json_t *list_aliases(const kiln_job *holder)
 {
@@ -133,6 +135,24 @@ static void note_in_job_log(kiln_broker_state *state, const kiln_registered_mode
     kiln_buffer_free(&line);
 }
 
+/* By number or alias, with or without the name before it; or by a job's whole id. */
+static kiln_status find_target(const kiln_queue *queue, const kiln_registered_model *model,
+                               const char *text, kiln_job **target, kiln_error *err)
+{
+    size_t length = strlen(model->name);
+    if (strncmp(text, model->name, length) == 0 && text[length] == '@')
+        text += length + 1;
+    if (!(*target = kiln_map_get(&queue->jobs_by_id, text)))
+        return kiln_reference_find_version(model, text, target, err);
+    if ((*target)->model != model)
+        return kiln_fail(err, KILN_ERR_USAGE, "job %s is of '%s', not of '%s'", text,
+                         (*target)->model->name, model->name);
+    if (!(*target)->record.version)
+        return kiln_fail(err, KILN_ERR_USAGE, "job %s (%s) is not verified, so it has no version",
+                         text, kiln_job_standing(*target));
+    return KILN_OK;
+}
+
 static kiln_status set_alias(kiln_broker_state *state, kiln_request *request, kiln_error *err)
 {
     const json_t *fields = request->fields;
@@ -143,7 +163,7 @@ static kiln_status set_alias(kiln_broker_state *state, kiln_request *request, ki
     KILN_TRY(kiln_reference_find_model(state->queue, kiln_field_text(fields, "name"), &model, err));
     KILN_TRY(check_right(request, model, err));
     if (!kiln_field_flag(fields, "delete"))
-        KILN_TRY(kiln_reference_find_version(model, kiln_field_text(fields, "to"), &holder, err));
+        KILN_TRY(find_target(state->queue, model, kiln_field_text(fields, "to"), &holder, err));
 
     kiln_alias alias = {.version = holder ? holder->record.version : 0,
                         .mover = request->sender,
@@ -164,9 +184,28 @@ static kiln_status set_alias(kiln_broker_state *state, kiln_request *request, ki
     return KILN_OK;
 }
 
+static kiln_status grant_link(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    uint64_t seconds = kiln_field_count(request->fields, "seconds");
+    if (!state->page)
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "this broker serves no page; start 'kiln broker' with --page PORT");
+    if (!seconds || seconds > MAX_LINK_S)
+        return kiln_fail(err, KILN_ERR_USAGE, "a link lasts from 1 to %d seconds", MAX_LINK_S);
+    char *link;
+    KILN_TRY(kiln_page_grant(state->page, 1000 * seconds, &link, err));
+    request->reply = json_pack("{so sI}", "link", kiln_printable_string(link), "expires_ms",
+                               (json_int_t)(state->queue->unix_ms + 1000 * seconds));
+    free(link);
+    kiln_broker_note(state, "page_link", request,
+                     json_pack("{sI}", "seconds", (json_int_t)seconds));
+    return KILN_OK;
+}
+
 const kiln_broker_op kiln_version_ops[] = {
     {"models", KILN_ROLE_CLIENT, false, models},
     {"aliases", KILN_ROLE_CLIENT, false, aliases},
     {"alias", KILN_ROLE_CLIENT, true, set_alias},
+    {"page", KILN_ROLE_CLIENT, false, grant_link},
     {0},
 };

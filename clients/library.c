@@ -173,3 +173,23 @@ kiln_result kiln_client_cancel(kiln_client *client, const char *job)
 {
     return result_of(kiln_call(client->connection, "cancel", name_job(job), NULL, &client->error));
 }
+
+kiln_result kiln_client_find(kiln_client *client, const char *reference, kiln_job_id *job,
+                             unsigned *version)
+{
+    json_t *fields = name_job(reference), *view = NULL;
+    json_object_set_new(fields, "by_name", json_true());
+    kiln_status status = kiln_call(client->connection, "job", fields, &view, &client->error);
+    snprintf(job->text, sizeof job->text, "%s", kiln_field_text(view, "job"));
+    *version = (unsigned)kiln_field_count(view, "version");
+    json_decref(view);
+    return result_of(status);
+}
+
+kiln_result kiln_client_alias(kiln_client *client, const char *name, const char *alias,
+                              unsigned version)
+{
+    json_t *fields = json_pack("{so so so}", "name", kiln_printable_string(name), "alias",
+                               kiln_printable_string(alias), "to", json_sprintf("%u", version));
+    return result_of(kiln_call(client->connection, "alias", fields, NULL, &client->error));
+}

@@ -10,7 +10,7 @@ enum { GAP = 2 };
 
 static const char *text_of(const json_t *cell)
 {
-    return json_is_string(cell) ? json_string_value(cell) : "";
+    return json_is_string(cell) ? json_string_value(cell) : kiln_member_text(cell, "text");
 }
 
 /* Appends the cell, and returns the columns that it takes on a terminal. */
@@ -53,6 +53,18 @@ void kiln_grid_text(const json_t *grid, kiln_buffer *text)
         freelocale(utf8);
 }
 
+static void append_html_cell(const json_t *cell, kiln_buffer *html)
+{
+    const char *link = kiln_member_text(cell, "link");
+    if (*link) {
+        kiln_buffer_printf(html, "<a href='");
+        kiln_html_text(html, link);
+        kiln_buffer_printf(html, "'>");
+    }
+    kiln_html_text(html, text_of(cell));
+    kiln_buffer_printf(html, "%s", *link ? "</a>" : "");
+}
+
 void kiln_grid_html(const json_t *grid, const char *id, kiln_buffer *html)
 {
     const json_t *row, *cell;
@@ -61,7 +73,7 @@ void kiln_grid_html(const json_t *grid, const char *id, kiln_buffer *html)
         kiln_buffer_printf(html, "\n<tr>");
         KILN_EACH_ITEM (cell, row) {
             kiln_buffer_printf(html, row_index ? "<td class=prose>" : "<th>");
-            kiln_html_text(html, text_of(cell));
+            append_html_cell(cell, html);
         }
     }
     kiln_buffer_printf(html, "</table></div>\n");

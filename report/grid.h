@@ -1,5 +1,5 @@
 /* Tables of text. A grid is a JSON list of rows, headings first, and each row is a list of strings.
- * The text may be anyone's. */
+ * The text may be anyone's. A cell may also be {"text", "link"}, where the URL is ours. */
 #ifndef KILN_REPORT_GRID_H
 #define KILN_REPORT_GRID_H
 

@@ -1,5 +1,6 @@
 #include "clients/cli/delivery.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -92,6 +93,12 @@ void kiln_delivery_print(const kiln_outputs *outputs, const json_t *view, const 
 {
     kiln_buffer text = {0};
     kiln_render_summary(saved->report, &text);
+    if (kiln_field_count(view, "version")) {
+        kiln_buffer_printf(&text, "  %-8s ", "version");
+        kiln_buffer_append_printable(&text, kiln_field_text(view, "name"));
+        kiln_buffer_printf(&text, "@%" PRIu64 "%s\n", kiln_field_count(view, "version"),
+                           kiln_field_flag(view, "earlier_verifier") ? " (earlier verifier)" : "");
+    }
     if (kiln_field_flag(view, "cached"))
         kiln_buffer_printf(&text, "  %-8s from the cache; --no-cache does the work again\n",
                            "result");

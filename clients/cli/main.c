@@ -19,6 +19,9 @@
     ROW(fetch) \
     ROW(report) \
     ROW(compare) \
+    ROW(models) \
+    ROW(alias) \
+    ROW(page) \
     ROW(list) \
     ROW(status) \
     ROW(logs) \

@@ -3,22 +3,24 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 #include "clients/cli/service.h"
+#include "report/versions.h"
 
 enum { DEFAULT_ROWS = 50 };
 
 static void print_job(const json_t *job)
 {
-    time_t submitted = (time_t)(kiln_field_count(job, "submitted_ms") / 1000);
-    struct tm local;
-    char when[32];
-    strftime(when, sizeof when, "%F %R", localtime_r(&submitted, &local));
     const char *verdict = kiln_field_text(job, "verdict"), *stage = kiln_field_text(job, "stage");
     printf("%-16s  %-9s  %-11s  %s  %s", kiln_field_text(job, "job"),
            *verdict ? verdict : kiln_field_text(job, "state"), kiln_field_text(job, "precision"),
-           when, kiln_field_text(job, "name"));
+           kiln_date(job, "submitted_ms").text, kiln_field_text(job, "name"));
+    if (kiln_field_count(job, "version"))
+        printf("@%" PRIu64, kiln_field_count(job, "version"));
+    if (*kiln_field_text(job, "submitter"))
+        printf("  by %s", kiln_person(job, "submitter").text);
+    if (kiln_field_flag(job, "earlier_verifier"))
+        printf("  (earlier verifier)");
     if (*stage)
         printf("  (%s, %.0f%%)", stage, 100 * json_number_value(json_object_get(job, "fraction")));
     printf("%s\n", kiln_field_flag(job, "cached") ? "  (cached)" : "");

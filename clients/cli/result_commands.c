@@ -18,13 +18,30 @@ static kiln_status wait_for_job(kiln_connection *connection, const kiln_argument
     return status;
 }
 
+/* The flags that choose among a name's versions have the meaning that they have for a job. */
 static kiln_status look_up(kiln_connection *connection, const kiln_arguments *arguments,
                            json_t **view, kiln_error *err)
 {
+    static const char *const names[] = {"precision", "max-error", "metric", "target"};
+    kiln_job_options options = kiln_job_options_default();
+    for (size_t i = 0; i < KILN_COUNT(names); i++) {
+        const char *value = kiln_argument(arguments, names[i]);
+        if (value && !*value)
+            return kiln_fail(err, KILN_ERR_USAGE, "--%s needs a value", names[i]);
+    }
     const char *precision = kiln_argument(arguments, "precision");
+    const char *budget = kiln_argument(arguments, "max-error");
+    KILN_TRY(precision ? kiln_job_options_set(&options, "precision", precision, err) : KILN_OK);
+    KILN_TRY(budget ? kiln_job_options_set(&options, "max-error", budget, err) : KILN_OK);
+
+    const char *metric = kiln_argument(arguments, "metric");
+    const char *target = kiln_argument(arguments, "target");
     json_t *fields =
-        json_pack("{so sb so}", "job", kiln_printable_string(arguments->operands.items[0]),
-                  "by_name", true, "precision", kiln_printable_string(precision ? precision : ""));
+        json_pack("{so sb ss* so* so* so*}", "job",
+                  kiln_printable_string(arguments->operands.items[0]), "by_name", true, "precision",
+                  precision, "max_error", budget ? json_real(options.max_error) : NULL, "metric",
+                  metric ? kiln_printable_string(metric) : NULL, "target",
+                  target ? kiln_printable_string(target) : NULL);
     return kiln_job_look_up(connection, fields, view, err);
 }
 
@@ -32,19 +49,6 @@ static bool names_its_id(const char *operand, const json_t *view)
 {
     return strncmp(kiln_field_text(view, "job"), operand, strlen(operand)) == 0 &&
            strcmp(kiln_field_text(view, "name"), operand) != 0;
-}
-
-/* The flag chooses among a name's results. With a job's id, it can only be true or false. */
-static kiln_status check_precision(const kiln_arguments *arguments, const json_t *view,
-                                   kiln_error *err)
-{
-    const char *wanted = kiln_argument(arguments, "precision");
-    const char *precision = kiln_field_text(view, "precision");
-    if (wanted && names_its_id(arguments->operands.items[0], view) &&
-        strcmp(wanted, precision) != 0)
-        return kiln_fail(err, KILN_ERR_USAGE, "job %s is %s, not %s", kiln_field_text(view, "job"),
-                         precision, wanted);
-    return KILN_OK;
 }
 
 static kiln_status fetch_job(kiln_connection *connection, const kiln_arguments *arguments,
@@ -62,9 +66,7 @@ static kiln_status fetch_job(kiln_connection *connection, const kiln_arguments *
         kiln_outputs_set_default(&outputs, KILN_OUTPUT_MODEL, NULL, kiln_field_text(view, "name"),
                                  kiln_field_text(view, "precision"));
 
-    kiln_status status = check_precision(arguments, view, err);
-    if (status == KILN_OK)
-        status = kiln_deliver_aloud(connection, view, &outputs, exit_status, err);
+    kiln_status status = kiln_deliver_aloud(connection, view, &outputs, exit_status, err);
     kiln_outputs_free(&outputs);
     json_decref(view);
     return status;
@@ -86,9 +88,8 @@ static kiln_status report_job(kiln_connection *connection, const kiln_arguments 
     KILN_TRY(look_up(connection, arguments, &view, err));
     kiln_outputs outputs = kiln_outputs_read(arguments, NULL);
     kiln_saved saved = {0};
-    kiln_status status = check_precision(arguments, view, err);
-    if (status == KILN_OK &&
-        (status = kiln_outputs_save(&outputs, connection, view, &saved, err)) == KILN_OK)
+    kiln_status status = kiln_outputs_save(&outputs, connection, view, &saved, err);
+    if (status == KILN_OK)
         print_report(arguments, &outputs, view, &saved);
     if (status == KILN_OK && outputs.paths[KILN_OUTPUT_RECIPE] && !saved.has_model) {
         kiln_command_tell("no recipe is written, since the job is %s",
@@ -103,7 +104,8 @@ static kiln_status report_job(kiln_connection *connection, const kiln_arguments 
 
 static kiln_status report_file(const kiln_arguments *arguments, const char *path, kiln_error *err)
 {
-    static const char *const job_flags[] = {"save-recipe", "precision", "allow-unproven"};
+    static const char *const job_flags[] = {"save-recipe", "precision", "target",
+                                            "metric",      "max-error", "allow-unproven"};
     for (size_t i = 0; i < KILN_COUNT(job_flags); i++)
         if (kiln_argument(arguments, job_flags[i]))
             return kiln_fail(err, KILN_ERR_USAGE, "--%s needs a job, not a report's file",
@@ -155,7 +157,10 @@ static const kiln_flag wait_flags[] = {
 };
 
 static const kiln_flag name_flags[] = {
-    {"precision", "NAME", "With a model's name: take its newest result of this precision", 0},
+    {"precision", "NAME", "Take only a version of this precision", 0},
+    {"target", "NAME", "Take only a version for this target", 0},
+    {"metric", "SPEC", "Take only a version that was judged by this measure", 0},
+    {"max-error", "X", "Take only a version with this budget", 0},
     KILN_ALLOW_UNPROVEN_FLAG,
     {0},
 };
@@ -173,11 +178,12 @@ const kiln_command kiln_wait_command = {
 
 const kiln_command kiln_fetch_command = {
     .name = "fetch",
-    .operands = "JOB|NAME",
+    .operands = "NAME@VERSION|NAME@ALIAS|NAME|JOB",
     .least_operands = 1,
     .most_operands = 1,
-    .summary = "Save a job's results, or a model's newest verified ones",
-    .examples = "kiln fetch 3fa9 -o model.int8.onnx --report report.json\n"
+    .summary = "Save a version of a model, or a job's results",
+    .examples = "kiln fetch reranker@production -o reranker.onnx\n"
+                "kiln fetch 3fa9 -o model.int8.onnx --report report.json\n"
                 "kiln fetch resnet50 --precision fp16\n",
     .flags = {kiln_model_output_flags, kiln_report_output_flags, name_flags, kiln_service_flags},
     .run = run_fetch,
@@ -185,7 +191,7 @@ const kiln_command kiln_fetch_command = {
 
 const kiln_command kiln_report_command = {
     .name = "report",
-    .operands = "JOB|NAME|REPORT.json",
+    .operands = "NAME@VERSION|NAME@ALIAS|NAME|JOB|REPORT.json",
     .least_operands = 1,
     .most_operands = 1,
     .summary = "Show a report as a summary, as JSON or as a page",

@@ -40,6 +40,9 @@ static kiln_status read_broker_config(const kiln_arguments *arguments, kiln_brok
     config->worker_keys_path = kiln_argument(arguments, "workers");
     config->operator_keys_path = kiln_argument(arguments, "operators");
     config->http = kiln_argument(arguments, "http");
+    config->page = kiln_argument(arguments, "page");
+    config->page_certificate_path = kiln_argument(arguments, "page-cert");
+    config->page_key_path = kiln_argument(arguments, "page-key");
     int lease_s = 0;
     KILN_TRY(kiln_argument_int(arguments, "lease", 1, 86400, &lease_s, err));
     config->lease_ms = 1000 * lease_s;
@@ -184,6 +187,9 @@ static const kiln_flag broker_flags[] = {
     {"lease", "SECONDS", "How long a silent worker keeps its job (default: 30)", 0},
     {"attempts", "N", "How often a job is tried before it fails (default: 3)", 0},
     {"http", "[HOST:]PORT", "Serve /metrics and /health (default host: 127.0.0.1)", 0},
+    {"page", "[HOST:]PORT", "Serve a read-only page to those with a link from 'kiln page'", 0},
+    {"page-cert", "FILE", "The page's TLS certificate, in PEM. It needs one beyond loopback", 0},
+    {"page-key", "FILE", "That certificate's key, in PEM", 0},
     {0},
 };
 

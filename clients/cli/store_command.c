@@ -83,6 +83,9 @@ static kiln_status remove_matching(kiln_connection *connection, json_t *fields, 
         status = kiln_call(connection, "remove", json_incref(fields), &reply, err);
         count = json_array_size(json_object_get(reply, "removed"));
         json_array_extend(removed, json_object_get(reply, "removed"));
+        if (count < KILN_MAX_PAGE_ROWS && kiln_field_count(reply, "kept"))
+            kiln_command_tell("kept %zu jobs that an alias names, or that are not yours",
+                              (size_t)kiln_field_count(reply, "kept"));
         json_decref(reply);
     }
     json_decref(fields);

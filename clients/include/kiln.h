@@ -58,6 +58,15 @@ KILN_API kiln_result kiln_client_fetch(kiln_client *client, const char *job, con
 
 KILN_API kiln_result kiln_client_cancel(kiln_client *client, const char *job);
 
+/* Finds the job of NAME@VERSION, NAME@ALIAS, a name that is not in doubt, or a job's id. `version`
+ * becomes its number, or 0 if it is not verified. */
+KILN_API kiln_result kiln_client_find(kiln_client *client, const char *reference, kiln_job_id *job,
+                                      unsigned *version);
+
+/* Points a model's alias at one of its versions. A version of 0 is refused, like any it lacks. */
+KILN_API kiln_result kiln_client_alias(kiln_client *client, const char *name, const char *alias,
+                                       unsigned version);
+
 #ifdef __cplusplus
 }
 #endif

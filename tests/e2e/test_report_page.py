@@ -2,33 +2,12 @@
 
 import json
 import re
-import shutil
-import subprocess
 from html import escape
-from html.parser import HTMLParser
 
 import pytest
 from support import kiln
+from support.browser import HOSTILE, Page, browse
 from support.graphs import Graph, random_feeds
-
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-HOSTILE = "<img src=x onerror=alert(1)>'\"&</table></svg>"
-
-
-class Page(HTMLParser):
-    """The tags of a document, and the text that follows each element with an id."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.texts, self.current = [], {}, None
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.current = dict(attributes).get("id", self.current)
-
-    def handle_data(self, data):
-        self.texts[self.current] = self.texts.get(self.current, "") + data
 
 
 @pytest.fixture(scope="module")
@@ -61,19 +40,9 @@ def test_the_page_is_whole_and_stands_alone(job):
     assert not re.search(r"https?://|url\(|\bnan\b", page.read_text())
 
 
-def browse(page, folder):
-    """The document once the browser has loaded it."""
-    if not BROWSER:
-        pytest.skip("neither Chromium nor Chrome is installed")
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    headless = ["--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={folder}"]
-    command = [BROWSER, *headless, *offline, "--dump-dom", page.as_uri()]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-
-
 def test_a_browser_builds_the_same_page(job, tmp_path):
     page, report = job
-    check(browse(page, tmp_path), report)
+    check(browse(page.as_uri(), tmp_path), report)
 
 
 MEASURE = """<p id=sizes></p><script>onload = () => sizes.textContent = JSON.stringify(
@@ -88,7 +57,7 @@ def test_it_fits_a_phone_and_a_desk(job, tmp_path):
         f'<iframe width={width} srcdoc="{escape(job[0].read_text())}"></iframe>' for width in (360, 1200)
     ]
     (tmp_path / "frames.html").write_text("".join(frames) + MEASURE)
-    sizes = Page(browse(tmp_path / "frames.html", tmp_path)).texts["sizes"]
+    sizes = Page(browse((tmp_path / "frames.html").as_uri(), tmp_path)).texts["sizes"]
     phone, desk = json.JSONDecoder().raw_decode(sizes)[0]
     assert phone["overflow"] == desk["overflow"] == 0
     assert all(chart["width"] > 300 for chart in phone["charts"] + desk["charts"])

@@ -18,6 +18,7 @@ from .inputs import Samples, model_files, model_name, sample_files
 from .options import Option, follow_recipe, option_texts
 from .outputs import MODEL, REPORT, check_output, save_model
 from .provider import open_session
+from .versions import list_versions, move_alias
 
 UPLOAD_TRIES = 3
 
@@ -31,6 +32,12 @@ class Job:
     def status(self) -> Message:
         """The broker's description of it: state, stage, verdict and so on."""
         return self.connection.call("job", job=self.id)[0]
+
+    @property
+    def version(self) -> int | None:
+        """Its number under its name, once it is verified."""
+        version: int | None = self.status().get("version")
+        return version
 
     def cancel(self) -> None:
         self.connection.call("cancel", job=self.id)
@@ -75,6 +82,8 @@ class Job:
             raise KilnError(Status.NOT_FOUND, judgement)
         if is_unproven:
             warnings.warn(judgement, stacklevel=2)
+        if self.status().get("earlier_verifier"):
+            warnings.warn(f"job {self.id} was judged by an earlier verifier; submit it again", stacklevel=2)
         save_model(self.connection, self.id, files, Path(path))
         return Path(path)
 
@@ -113,9 +122,48 @@ class Client:
     def status(self) -> Message:
         return self.connection.call("status")[0]
 
-    def job(self, id_or_name: str) -> Job:
-        """By its id or the start of that, or the newest verified job of a model's name."""
-        return Job(self.connection, self.connection.call("job", job=id_or_name, by_name=True)[0]["job"])
+    def job(
+        self,
+        id_or_name: str,
+        *,
+        precision: str | None = None,
+        target: str | None = None,
+        metric: str | None = None,
+        max_error: float | None = None,
+    ) -> Job:
+        """By "NAME@VERSION", "NAME@ALIAS", a name that is not in doubt, or its id or the start of that.
+
+        The keywords choose among a name's versions, as the flags of `kiln fetch` do.
+        """
+        budget = None if max_error is None else float(max_error)
+        flags = {"precision": precision, "target": target, "metric": metric, "max_error": budget}
+        view, _ = self.connection.call("job", b"", job=id_or_name, by_name=True, **flags)
+        return Job(self.connection, view["job"])
+
+    def fetch(self, reference: str, path: StrPath, **choices: Any) -> Job:
+        """`job` and `Job.fetch` in one call. The job's `version` says which one was written."""
+        job = self.job(reference, **choices)
+        job.fetch(path)
+        return job
+
+    def models(self, name: str | None = None) -> list[Message]:
+        """What `kiln models --json` prints: every version, by name and then newest first."""
+        return list_versions(self.connection, name)
+
+    def alias(self, reference: str, version: int | str | Job) -> Message:
+        """Points "NAME@ALIAS" at a version, given by number, by another alias or by its job."""
+        return move_alias(
+            self.connection, reference, to=version.id if isinstance(version, Job) else str(version)
+        )
+
+    def delete_alias(self, reference: str) -> Message:
+        """The answer's "previous" is 0 if there was no such alias."""
+        return move_alias(self.connection, reference, delete=True)
+
+    def aliases(self, name: str) -> list[Message]:
+        """Each with its version, and who set it when."""
+        aliases: list[Message] = self.connection.call("aliases", name=name)[0]["aliases"]
+        return aliases
 
     def compare(self, a: Job | StrPath, b: Job | StrPath) -> Message:
         """What `kiln compare --json` prints. Each is a job, a version such as "net@3", or a report's file."""
