@@ -4,6 +4,9 @@
 #include "passes/schemes/scheme.h"
 #include "verify/timing.h"
 
+/* The held-out samples give other probes, so those of the search must pass with room to spare. */
+static const double probe_allowance = 0.85 * KILN_PROBE_ALLOWANCE;
+
 static const double least_timing_s = 0.5, most_timing_s = 3;
 
 typedef struct {
@@ -41,26 +44,48 @@ static void summarise(const kiln_score *score, double budget, kiln_plan_score *s
         summary->worst[i] = worst->worst[i].sample;
 }
 
+static kiln_status run_probes(const kiln_plan_evaluator_setup *setup, kiln_session *session,
+                              kiln_score_request request, kiln_plan_score *summary, kiln_error *err)
+{
+    kiln_probe_score worst;
+    if (request.probing == KILN_PROBE_NONE ||
+        (request.probing == KILN_PROBE_IF_WITHIN_BUDGET && !(summary->bound <= setup->budget)))
+        return KILN_OK;
+    KILN_TRY(request.probing == KILN_PROBE_ONE
+                 ? kiln_probes_score_one(setup->probes, request.probe, session, &worst, err)
+                 : kiln_probes_score(setup->probes, session, &worst, err));
+    summary->probe.index = worst.index, summary->probe.name = worst.name;
+    summary->probe.error = worst.error / probe_allowance;
+    summary->probe.l2 = worst.l2 / probe_allowance;
+    return KILN_OK;
+}
+
 static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *plan,
                               kiln_score_request request, kiln_plan_score *summary, kiln_error *err)
 {
     runner *r = (runner *)evaluator;
     const kiln_plan_evaluator_setup *setup = &r->setup;
     kiln_model *model;
+    kiln_session *session = NULL;
     kiln_score score = {0};
     bool is_rounded = false;
     kiln_status status = lower(r, plan, &model, err);
-    summary->shares = kiln_lowered_shares(setup->fused, model, setup->stats);
+    *summary = (kiln_plan_score){.shares = kiln_lowered_shares(setup->fused, model, setup->stats)};
     if (summary->shares.weight_bytes < 0.5) /* Two sessions of nearly all fp32 may not fit. */
         close_baseline(r);
     if (status == KILN_OK && kiln_plan_needs_rounded_run(plan, setup->machine->device))
         status = kiln_model_make_rounding_explicit(model, &is_rounded, err);
     if (status == KILN_OK)
-        status = kiln_judge_score_model(setup->judge, model,
-                                        is_rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
-                                        setup->machine, request.samples, &score, err);
+        status = kiln_session_open_model(model,
+                                         is_rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
+                                         setup->machine, &session, err);
+    if (status == KILN_OK)
+        status = kiln_judge_score(setup->judge, session, request.samples, &score, err);
     summarise(&score, setup->budget, summary);
+    if (status == KILN_OK)
+        status = run_probes(setup, session, request, summary, err);
     kiln_score_free(&score);
+    kiln_session_destroy(session);
     kiln_model_destroy(model);
     return status;
 }

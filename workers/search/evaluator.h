@@ -4,7 +4,7 @@
 
 #include "passes/lower.h"
 #include "passes/work.h"
-#include "verify/judge.h"
+#include "verify/probes.h"
 
 typedef enum {
     KILN_PROBE_NONE,
@@ -31,7 +31,7 @@ typedef struct {
      * beyond the budget, so that they compare with the samples'. */
     struct {
         size_t index;
-        char name[96];
+        const char *name;
         double error, l2;
     } probe;
 } kiln_plan_score;
@@ -56,6 +56,7 @@ typedef struct {
     kiln_weight_cache *cache;
     kiln_judge *judge;
     kiln_samples *samples;
+    const kiln_probes *probes; /* Of the tuning samples. May be NULL. */
     const kiln_machine *machine;
     double budget;
 } kiln_plan_evaluator_setup;

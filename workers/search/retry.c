@@ -52,7 +52,7 @@ static void replace_if(bool is_better, kiln_tuner *kept, kiln_tuner *rival)
 /* This time a plan's error is that of the samples and the probes together. */
 static kiln_status pass_probes(kiln_tuner *t, kiln_scheme_set all, kiln_error *err)
 {
-    const char *probe = kiln_arena_strdup(t->result->arena, t->chosen.score.probe.name);
+    const char *probe = t->chosen.score.probe.name;
     const kiln_scheme_set sets[] = {all, t->layers.schemes};
     kiln_tuner_log(t, "that plan fails the probe '%s'", probe);
     kiln_tuner best = {0}, next;

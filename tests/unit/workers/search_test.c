@@ -74,7 +74,7 @@ static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *p
     if (b->probe_error && request.probing &&
         (request.probing != KILN_PROBE_IF_WITHIN_BUDGET || score->bound <= budget)) {
         score->probe.error = score->probe.l2 = sum_over(plan, b->probe_error, 2);
-        strcpy(score->probe.name, "louder");
+        score->probe.name = "louder";
     }
     score->shares.macs = sum_over(plan, share_lowered, 1);
     return KILN_OK;
