@@ -7,7 +7,7 @@
 
 struct kiln_weight_cache {
     kiln_arena *arena;
-    kiln_map codes;
+    kiln_map values;
 };
 
 kiln_weight_cache *kiln_weight_cache_create(void)
@@ -21,24 +21,24 @@ void kiln_weight_cache_destroy(kiln_weight_cache *cache)
 {
     if (!cache)
         return;
-    kiln_map_free(&cache->codes);
+    kiln_map_free(&cache->values);
     kiln_arena_destroy(cache->arena);
     free(cache);
 }
 
 bool kiln_weight_cache_get(const kiln_weight_cache *cache, const char *key, size_t count,
-                           int8_t *codes)
+                           int8_t *values)
 {
-    const int8_t *known = cache ? kiln_map_get(&cache->codes, key) : NULL;
+    const int8_t *known = cache ? kiln_map_get(&cache->values, key) : NULL;
     if (known)
-        memcpy(codes, known, count);
+        memcpy(values, known, count);
     return known != NULL;
 }
 
 void kiln_weight_cache_put(kiln_weight_cache *cache, const char *key, size_t count,
-                           const int8_t *codes)
+                           const int8_t *values)
 {
     if (cache)
-        kiln_map_put(&cache->codes, kiln_arena_strdup(cache->arena, key),
-                     kiln_arena_copy(cache->arena, codes, count, 1));
+        kiln_map_put(&cache->values, kiln_arena_strdup(cache->arena, key),
+                     kiln_arena_copy(cache->arena, values, count, 1));
 }

@@ -1,15 +1,16 @@
-/* Every fp32 value keeps its name and its readers: a node that now gives codes is followed by the
- * DQ that restores its value, and that DQ dies once all readers have taken the codes instead. */
+/* Every fp32 value keeps its name and its readers: a node that now gives uint8 is followed by the
+ * DQ that restores its value, and that DQ dies once all readers have taken the quantised values
+ * instead. */
 #include "passes/conv/chain.h"
 
 #include "passes/conv/patches.h"
 #include "passes/conv/quantised.h"
 #include "passes/conv/trained.h"
 
-/* An fp32 value that can also be had as codes. */
+/* An fp32 value that can also be had as uint8. */
 typedef struct {
-    kiln_quantised codes;
-    bool is_source; /* The codes come first, and the fp32 value is restored from them. */
+    kiln_quantised q;
+    bool is_source; /* The quantised values come first, and the fp32 value is restored from them. */
     kiln_calibration calibration;
 } twin;
 
@@ -19,7 +20,7 @@ typedef struct {
     const kiln_stats *stats;
     kiln_arena *arena;
     kiln_map convs;     /* The names of the nodes that become QuantConv. */
-    kiln_map wanted;    /* The names of the values whose codes would reach one. */
+    kiln_map wanted;    /* The names of the values whose quantised values would reach one. */
     kiln_map twins;     /* By the name of the fp32 value. */
     kiln_map constants; /* For kiln_constant_share. */
 } chains;
@@ -54,7 +55,7 @@ static kiln_link link_of(const chains *c, const kiln_node *node)
     return kiln_plan_keeps(c->plan, node->name) ? KILN_LINK_NONE : kiln_link_of(node);
 }
 
-/* How many of the node's inputs, from the first on, it would rather have as codes. */
+/* How many of the node's inputs, from the first on, it would rather have as uint8. */
 static size_t inputs_wanted(const chains *c, const kiln_node *node)
 {
     if (kiln_map_get(&c->convs, node->name))
@@ -71,29 +72,29 @@ static size_t inputs_wanted(const chains *c, const kiln_node *node)
     }
 }
 
-/* The codes that the convolution `node` reads. */
-static kiln_quantised input_codes(chains *c, kiln_node *node, const kiln_conv_layer *layer,
-                                  const kiln_choice *choice)
+/* The quantised values that the convolution `node` reads. */
+static kiln_quantised quantised_input(chains *c, kiln_node *node, const kiln_conv_layer *layer,
+                                      const kiln_choice *choice)
 {
     kiln_value *x = layer->x;
     const twin *known = twin_of(c, x);
     if (known && (known->is_source || choice->smoothing <= 0))
-        return known->codes;
+        return known->q;
     if (kiln_trained_is_chainable(x->producer, "DequantizeLinear"))
         return kiln_quantised_of_trained(x->producer, node->graph);
 
     const kiln_tensor_stats *seen = kiln_stats_find(c->stats, x->name);
     kiln_range range = seen->ranges[choice->calibration];
-    kiln_quantised codes = kiln_quantised_on_grid(node->graph, kiln_grid_unsigned(range));
-    codes.gains = kiln_transform_equalise(c->arena, seen, range, &layer->filter, choice->smoothing);
-    kiln_value *real = codes.gains ? kiln_scale_channels(node, x, layer->op.conv.rank,
-                                                         seen->channel_count, codes.gains, true)
-                                   : x;
-    codes.value = kiln_quantised_quantise(&codes, real, node->graph, node);
+    kiln_quantised q = kiln_quantised_on_grid(node->graph, kiln_grid_unsigned(range));
+    q.gains = kiln_transform_equalise(c->arena, seen, range, &layer->filter, choice->smoothing);
+    kiln_value *real = q.gains ? kiln_scale_channels(node, x, layer->op.conv.rank,
+                                                     seen->channel_count, q.gains, true)
+                               : x;
+    q.value = kiln_emit_quantise(&q, real, node->graph, node);
     /* Made in a subgraph, they would be out of the reach of x's other readers. */
-    if (!codes.gains && node->graph == x->graph)
-        add_twin(c, x, (twin){codes, false, choice->calibration});
-    return codes;
+    if (!q.gains && node->graph == x->graph)
+        add_twin(c, x, (twin){q, false, choice->calibration});
+    return q;
 }
 
 /* A convolution's output can have gains if one convolution takes them, or if the chain ends. */
@@ -111,14 +112,15 @@ static const float *output_gains(chains *c, const kiln_value *y, kiln_range rang
                                    kiln_plan_choice(c->plan, reader->name)->smoothing);
 }
 
-/* Computes `value` from its codes, before `before`. Gains, if any, are those of `layer`. */
+/* Computes `value` from its quantised values, before `before`. Gains, if any, are those of `layer`.
+ */
 static void restore(chains *c, kiln_value *value, twin source, const kiln_conv_layer *layer,
                     kiln_node *before)
 {
-    kiln_value *real = kiln_quantised_dequantise(&source.codes, before);
-    if (source.codes.gains)
+    kiln_value *real = kiln_emit_dequantise(&source.q, before);
+    if (source.q.gains)
         real = kiln_scale_channels(before, real, layer->op.conv.rank, layer->filter.outputs,
-                                   source.codes.gains, false);
+                                   source.q.gains, false);
     kiln_node_set_output(real->producer, 0, value);
     add_twin(c, value, source);
 }
@@ -129,7 +131,7 @@ static void lower_conv(chains *c, kiln_node *node)
     kiln_conv_layer layer;
     kiln_conv_layer_read(node, &layer);
     kiln_activated result = kiln_activated_output(node);
-    kiln_quantised x = input_codes(c, node, &layer, choice), y;
+    kiln_quantised x = quantised_input(c, node, &layer, choice), y;
 
     kiln_node *reader = kiln_value_only_user(result.value);
     if (kiln_trained_is_chainable(reader, "QuantizeLinear")) {
@@ -175,24 +177,24 @@ static kiln_value *renew_output(kiln_node *node, kiln_dtype dtype)
 static void lower_selection(chains *c, kiln_node *node)
 {
     const twin *x = twin_of(c, kiln_node_input(node, 0));
-    if (!x || !x->is_source || x->codes.gains)
+    if (!x || !x->is_source || x->q.gains)
         return;
     kiln_value *value = kiln_node_output(node, 0);
     twin y = *x;
-    kiln_node_set_input(node, 0, x->codes.value);
-    y.codes.value = renew_output(node, KILN_UINT8);
+    kiln_node_set_input(node, 0, x->q.value);
+    y.q.value = renew_output(node, KILN_UINT8);
     kiln_node *mark = kiln_node_mark_after(node);
     restore(c, value, y, NULL, mark);
     kiln_node_remove(mark);
 }
 
-/* The first input that comes from codes, if all can be had as codes. */
+/* The first input that comes from uint8, if all can be had as uint8. */
 static const twin *leading_input(const chains *c, const kiln_node *node)
 {
     const twin *first = NULL;
     KILN_EACH (input, node->inputs) {
         const twin *x = twin_of(c, *input);
-        if (!x || x->codes.gains)
+        if (!x || x->q.gains)
             return NULL;
         if (!first && x->is_source)
             first = x;
@@ -210,14 +212,14 @@ static void lower_computation(chains *c, kiln_node *node)
         return;
     for (size_t slot = 0; slot < node->inputs.count; slot++) {
         const twin *x = twin_of(c, node->inputs.items[slot]);
-        kiln_node_set_input(node, slot, kiln_quantised_dequantise(&x->codes, node));
+        kiln_node_set_input(node, slot, kiln_emit_dequantise(&x->q, node));
     }
     kiln_activated_remove(node, &result);
 
     kiln_grid grid = kiln_grid_unsigned(seen->ranges[leader->calibration]);
     kiln_quantised y = kiln_quantised_on_grid(node->graph, grid);
     kiln_node *mark = kiln_node_mark_after(node);
-    y.value = kiln_quantised_quantise(&y, renew_output(node, KILN_FLOAT32), node->graph, mark);
+    y.value = kiln_emit_quantise(&y, renew_output(node, KILN_FLOAT32), node->graph, mark);
     kiln_quantised_clip(&y, result.bounds, mark);
     restore(c, result.value, (twin){y, true, leader->calibration}, NULL, mark);
     kiln_node_remove(mark);

@@ -7,7 +7,7 @@
 /* Lowers the convolutions whose choice is static int8. It leaves dead nodes behind. */
 void kiln_lower_conv_chains(const kiln_lowering *lowering);
 
-/* Stores a pretrained layer's weight as codes, and makes the layer a QuantConv if its trained
+/* Stores a pretrained layer's weight as uint8, and makes the layer a QuantConv if its trained
  * scales describe one. `constants` is as for kiln_constant_share. */
 void kiln_lower_pretrained_conv(kiln_node *node, kiln_map *constants);
 

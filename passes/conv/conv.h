@@ -2,8 +2,9 @@
  *
  * A choice of int8 makes a Conv a PatchConv if its scaling is ROW_AFFINE and the layer fits, and
  * otherwise a QuantConv. Both heed `full_range`, `correct_bias`, `smoothing` and `compensate`, and
- * the second `calibration`. With the scaling TENSOR it makes an IntConv. So does any ConvTranspose,
- * and a choice of int16, int31 or int_with_ll. */
+ * the second `calibration`. With the scaling TENSOR it makes an IntConv. So does a choice of int16,
+ * int31 or int_with_ll, and any ConvTranspose, which under ROW scales each item of a batch alone.
+ */
 #ifndef KILN_PASSES_CONV_CONV_H
 #define KILN_PASSES_CONV_CONV_H
 

@@ -44,7 +44,8 @@ void kiln_activated_remove(const kiln_node *node, const kiln_activated *result);
 
 typedef enum {
     KILN_LINK_NONE,
-    KILN_LINK_SELECTS,  /* Picks among the codes of its first input: MaxPool, nearest Resize. */
+    KILN_LINK_SELECTS,  /* Picks among the quantised values of its first input: MaxPool, nearest
+                           Resize. */
     KILN_LINK_COMPUTES, /* Needs a grid of its own: Add, Concat, average pooling. */
 } kiln_link;
 

@@ -10,8 +10,8 @@ static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer,
 {
     kiln_precision mode = choice->precision;
     const kiln_matrix *f = &layer->filter;
-    kiln_tensor codes = kiln_tensor_like(layer->shape, kiln_conv_code_dtype(mode), NULL);
-    codes.data = kiln_alloc(kiln_tensor_size_bytes(&codes), 1);
+    kiln_tensor values = kiln_tensor_like(layer->shape, kiln_conv_code_dtype(mode), NULL);
+    values.data = kiln_alloc(kiln_tensor_size_bytes(&values), 1);
     float *peaks = kiln_alloc(f->outputs, sizeof *peaks);
     for (size_t m = 0; m < f->outputs; m++) {
         float absmax = kiln_matrix_absmax(f, m);
@@ -19,7 +19,7 @@ static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer,
         for (size_t i = 0; i < f->inputs; i++) {
             size_t first = kiln_matrix_offset(f, m, i);
             for (size_t k = first; k < first + f->taps; k++)
-                kiln_tensor_set(&codes, k, kiln_conv_quantise(mode, f->data[k], peaks[m]));
+                kiln_tensor_set(&values, k, kiln_conv_quantise(mode, f->data[k], peaks[m]));
         }
     }
 
@@ -28,10 +28,10 @@ static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer,
         [KILN_INT_CONV_BIAS] = layer->bias,
     };
     inputs[KILN_INT_CONV_WEIGHT] =
-        kiln_constant_share(constants, layer->weight, kiln_dtype_name(codes.dtype), codes);
+        kiln_constant_share(constants, layer->weight, kiln_dtype_name(values.dtype), values);
     inputs[KILN_INT_CONV_WEIGHT_MAX] = kiln_constant_share(
         constants, layer->weight, "max", kiln_vector_of(KILN_FLOAT32, f->outputs, peaks));
-    free(codes.data);
+    free(values.data);
     free(peaks);
 
     kiln_op_spec op = layer->op;

@@ -5,7 +5,7 @@
 #include "passes/conv/quantised.h"
 #include "passes/linear/operand.h"
 
-/* Copies the trained codes, less their zero points. Returns why a QuantConv cannot take them. */
+/* Copies the trained values, less their zero points. Returns why a QuantConv cannot take them. */
 static const char *read_weights(const kiln_conv_layer *layer, float x_scale,
                                 kiln_int8_weight *weights)
 {
@@ -16,19 +16,19 @@ static const char *read_weights(const kiln_conv_layer *layer, float x_scale,
 
     kiln_operand bias;
     bool has_bias = layer->bias && kiln_operand_match(layer->bias, &bias);
-    const kiln_tensor *codes = kiln_trained_constant(layer->weight);
+    const kiln_tensor *values = kiln_trained_constant(layer->weight);
     size_t count = layer->filter.inputs * layer->filter.taps;
     for (size_t m = 0; m < layer->filter.outputs; m++) {
-        int zero = kiln_affine_zero(&affine, codes, m * count);
-        weights->scales[m] = kiln_affine_scale(&affine, codes, m * count);
+        int zero = kiln_affine_zero(&affine, values, m * count);
+        weights->scales[m] = kiln_affine_scale(&affine, values, m * count);
         weights->bias[m] = has_bias ? kiln_operand_get(&bias, m) : 0;
         double largest_sum = fabs((double)weights->bias[m] / x_scale / weights->scales[m]);
         for (size_t i = m * count; i < (m + 1) * count; i++) {
-            int code = (int)kiln_tensor_get_int(codes, i) - zero;
-            if (code < INT8_MIN || code > INT8_MAX)
+            int steps = (int)kiln_tensor_get_int(values, i) - zero;
+            if (steps < INT8_MIN || steps > INT8_MAX)
                 return "its trained weights are not symmetric";
-            weights->values[i] = (int8_t)code;
-            largest_sum += abs(code) * UINT8_MAX;
+            weights->values[i] = (int8_t)steps;
+            largest_sum += abs(steps) * UINT8_MAX;
         }
         if (!(largest_sum < INT32_MAX))
             return "its sums could overflow int32 at the trained scales";
@@ -82,9 +82,9 @@ void kiln_lower_pretrained_conv(kiln_node *node, kiln_map *constants)
     kiln_conv_layer layer;
     if (!kiln_conv_layer_read(node, &layer))
         return;
-    kiln_trained_store_codes(layer.weight);
+    kiln_trained_store_quantised(layer.weight);
     if (layer.bias && !layer.bias->constant)
-        kiln_trained_store_codes(layer.bias);
+        kiln_trained_store_quantised(layer.bias);
     const char *obstacle = try_to_fuse(node, &layer, constants);
     if (obstacle)
         kiln_model_note(node->graph->model, KILN_CONV_PASS, node,

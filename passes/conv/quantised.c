@@ -12,10 +12,10 @@ static kiln_value *byte_constant(kiln_graph *graph, const char *hint, int value)
 
 kiln_quantised kiln_quantised_on_grid(kiln_graph *graph, kiln_grid grid)
 {
-    kiln_quantised codes = {.grid = grid};
-    codes.scale = kiln_constant_float(graph, "scale", grid.scale);
-    codes.zero = byte_constant(graph, "zero", grid.zero);
-    return codes;
+    kiln_quantised q = {.grid = grid};
+    q.scale = kiln_constant_float(graph, "scale", grid.scale);
+    q.zero = byte_constant(graph, "zero", grid.zero);
+    return q;
 }
 
 kiln_quantised kiln_quantised_of_trained(kiln_node *node, kiln_graph *graph)
@@ -24,39 +24,39 @@ kiln_quantised kiln_quantised_of_trained(kiln_node *node, kiln_graph *graph)
     const kiln_value *zero = kiln_node_input(node, 2);
     kiln_grid grid = {(float)kiln_tensor_get(kiln_node_input(node, 1)->constant, 0),
                       zero ? (int)kiln_tensor_get_int(zero->constant, 0) : 0};
-    kiln_quantised codes = kiln_quantised_on_grid(graph, grid);
-    codes.value =
+    kiln_quantised q = kiln_quantised_on_grid(graph, grid);
+    q.value =
         kiln_node_is(node, "QuantizeLinear") ? kiln_node_output(node, 0) : kiln_node_input(node, 0);
-    return codes;
+    return q;
 }
 
-kiln_value *kiln_quantised_quantise(const kiln_quantised *codes, kiln_value *real,
-                                    kiln_graph *graph, kiln_node *before)
+kiln_value *kiln_emit_quantise(const kiln_quantised *q, kiln_value *real, kiln_graph *graph,
+                               kiln_node *before)
 {
     return kiln_node_emit(graph, before, "QuantizeLinear", KILN_UINT8, 3,
-                          (kiln_value *[]){real, codes->scale, codes->zero});
+                          (kiln_value *[]){real, q->scale, q->zero});
 }
 
-kiln_value *kiln_quantised_dequantise(const kiln_quantised *codes, kiln_node *before)
+kiln_value *kiln_emit_dequantise(const kiln_quantised *q, kiln_node *before)
 {
     return kiln_node_emit(before->graph, before, "DequantizeLinear", KILN_FLOAT32, 3,
-                          (kiln_value *[]){codes->value, codes->scale, codes->zero});
+                          (kiln_value *[]){q->value, q->scale, q->zero});
 }
 
-static int code_of(kiln_grid grid, float real)
+static int quantise_scalar(kiln_grid grid, float real)
 {
     return (int)fminf(fmaxf(rintf(real / grid.scale) + (float)grid.zero, 0), UINT8_MAX);
 }
 
-void kiln_quantised_clip(kiln_quantised *codes, kiln_range bounds, kiln_node *before)
+void kiln_quantised_clip(kiln_quantised *q, kiln_range bounds, kiln_node *before)
 {
-    int low = code_of(codes->grid, bounds.min), high = code_of(codes->grid, bounds.max);
+    int low = quantise_scalar(q->grid, bounds.min), high = quantise_scalar(q->grid, bounds.max);
     if (low == 0 && high == UINT8_MAX)
         return;
-    kiln_value *inputs[3] = {codes->value};
+    kiln_value *inputs[3] = {q->value};
     inputs[1] = byte_constant(before->graph, "low", low);
     inputs[2] = byte_constant(before->graph, "high", high);
-    codes->value = kiln_node_emit(before->graph, before, "Clip", KILN_UINT8, 3, inputs);
+    q->value = kiln_node_emit(before->graph, before, "Clip", KILN_UINT8, 3, inputs);
 }
 
 void kiln_become_quant_conv(kiln_node *node, const kiln_conv_layer *layer,

@@ -19,7 +19,7 @@ static bool scales_are_usable(const kiln_value *scale)
     return count > 0;
 }
 
-static kiln_dtype code_dtype(const kiln_node *node)
+static kiln_dtype quantised_dtype(const kiln_node *node)
 {
     const kiln_value *zero = kiln_node_input(node, 2), *x = kiln_node_input(node, 0);
     if (zero)
@@ -42,7 +42,7 @@ bool kiln_affine_read(const kiln_node *node, const char *op_type, kiln_affine *a
                  kiln_tensor_count(zero->constant) != kiln_tensor_count(scale->constant)))
         return false;
     *affine = (kiln_affine){
-        .dtype = code_dtype(node),
+        .dtype = quantised_dtype(node),
         .scale = scale->constant,
         .zero = zero ? zero->constant : NULL,
         .axis = kiln_node_int(node, "axis", 1),
@@ -106,11 +106,11 @@ int kiln_affine_zero(const kiln_affine *affine, const kiln_tensor *tensor, size_
                         : 0;
 }
 
-int kiln_affine_code(const kiln_affine *affine, const kiln_tensor *tensor, size_t index)
+int kiln_affine_quantise(const kiln_affine *affine, const kiln_tensor *tensor, size_t index)
 {
     float steps = ((const float *)tensor->data)[index] / kiln_affine_scale(affine, tensor, index);
-    float code = rintf(steps) + (float)kiln_affine_zero(affine, tensor, index);
-    return (int)fminf(fmaxf(code, (float)affine->least), (float)affine->greatest);
+    float whole = rintf(steps) + (float)kiln_affine_zero(affine, tensor, index);
+    return (int)fminf(fmaxf(whole, (float)affine->least), (float)affine->greatest);
 }
 
 const kiln_tensor *kiln_trained_constant(const kiln_value *value)
@@ -118,34 +118,35 @@ const kiln_tensor *kiln_trained_constant(const kiln_value *value)
     kiln_affine up, down;
     if (!value || !kiln_affine_read(value->producer, DEQUANTISE, &up))
         return NULL;
-    const kiln_value *codes = kiln_node_input(value->producer, 0);
-    if (codes->constant)
-        return codes->constant->dtype == up.dtype && fits(&up, codes->constant) ? codes->constant
-                                                                                : NULL;
-    const kiln_value *real = kiln_affine_read_quantiser(codes, &down);
-    if (!real || down.dtype != up.dtype || codes->is_graph_output)
+    const kiln_value *quantised = kiln_node_input(value->producer, 0);
+    if (quantised->constant)
+        return quantised->constant->dtype == up.dtype && fits(&up, quantised->constant)
+                   ? quantised->constant
+                   : NULL;
+    const kiln_value *real = kiln_affine_read_quantiser(quantised, &down);
+    if (!real || down.dtype != up.dtype || quantised->is_graph_output)
         return NULL;
     return kiln_is_float_constant(real) && fits(&up, real->constant) && fits(&down, real->constant)
                ? real->constant
                : NULL;
 }
 
-void kiln_trained_store_codes(kiln_value *value)
+void kiln_trained_store_quantised(kiln_value *value)
 {
-    kiln_value *codes = kiln_node_input(value->producer, 0);
+    kiln_value *quantised = kiln_node_input(value->producer, 0);
     kiln_affine affine;
-    const kiln_value *source = kiln_affine_read_quantiser(codes, &affine);
+    const kiln_value *source = kiln_affine_read_quantiser(quantised, &affine);
     if (!source)
         return;
     const kiln_tensor *real = source->constant;
-    kiln_value *stored =
-        kiln_constant_create(codes->graph, codes->name, affine.dtype, real->rank, real->dims, NULL);
+    kiln_value *stored = kiln_constant_create(quantised->graph, quantised->name, affine.dtype,
+                                              real->rank, real->dims, NULL);
     for (size_t i = 0, count = kiln_tensor_count(real); i < count; i++)
-        ((uint8_t *)stored->constant->data)[i] = (uint8_t)kiln_affine_code(&affine, real, i);
-    kiln_value_replace_uses(codes, stored);
+        ((uint8_t *)stored->constant->data)[i] = (uint8_t)kiln_affine_quantise(&affine, real, i);
+    kiln_value_replace_uses(quantised, stored);
 }
 
-static kiln_value *codes_of(const kiln_node *node)
+static kiln_value *quantised_of(const kiln_node *node)
 {
     return kiln_node_is(node, QUANTISE) ? kiln_node_output(node, 0) : kiln_node_input(node, 0);
 }
@@ -163,10 +164,10 @@ bool kiln_trained_is_chainable(const kiln_node *node, const char *op_type)
         return false;
     if (affine.dtype == KILN_UINT8)
         return true;
-    const kiln_value *codes = codes_of(node);
-    if (codes->is_graph_output || !is_scalar_byte_op(codes->producer, QUANTISE, &affine))
+    const kiln_value *quantised = quantised_of(node);
+    if (quantised->is_graph_output || !is_scalar_byte_op(quantised->producer, QUANTISE, &affine))
         return false;
-    KILN_EACH (use, codes->uses)
+    KILN_EACH (use, quantised->uses)
         if (use->slot != 0 || !is_scalar_byte_op(use->node, DEQUANTISE, &affine))
             return false;
     return true;
@@ -184,17 +185,17 @@ static void shift_zero(kiln_node *node)
 
 void kiln_trained_make_unsigned(kiln_node *node)
 {
-    if (code_dtype(node) == KILN_UINT8)
+    if (quantised_dtype(node) == KILN_UINT8)
         return;
-    kiln_value *old = codes_of(node), *codes = kiln_value_create(old->graph, old->name);
+    kiln_value *old = quantised_of(node), *quantised = kiln_value_create(old->graph, old->name);
     kiln_node *quantise = old->producer;
-    kiln_value_set_type(codes, KILN_UINT8, old->type.rank, old->type.dims);
+    kiln_value_set_type(quantised, KILN_UINT8, old->type.rank, old->type.dims);
     KILN_EACH (use, old->uses)
         shift_zero(use->node);
     shift_zero(quantise);
     kiln_node_remove_attribute(quantise, "output_dtype");
-    kiln_node_set_output(quantise, 0, codes);
-    kiln_value_replace_uses(old, codes);
+    kiln_node_set_output(quantise, 0, quantised);
+    kiln_value_replace_uses(old, quantised);
 }
 
 /* The runtime removes these, or moves a DQ down across them. */

@@ -4,9 +4,10 @@
 
 #include "passes/graph.h"
 
-/* What a Q or DQ node does: real = (code − zero) · scale, for the whole tensor or along an axis. */
+/* What a Q or DQ node does: real = (quantised − zero) · scale, for the whole tensor or along an
+ * axis. */
 typedef struct {
-    kiln_dtype dtype; /* Of the codes. */
+    kiln_dtype dtype; /* Of the quantised values. */
     const kiln_tensor *scale;
     const kiln_tensor *zero; /* NULL for zero. */
     int64_t axis;
@@ -23,19 +24,21 @@ kiln_value *kiln_affine_read_quantiser(const kiln_value *quantised, kiln_affine 
 float kiln_affine_scale(const kiln_affine *affine, const kiln_tensor *tensor, size_t index);
 int kiln_affine_zero(const kiln_affine *affine, const kiln_tensor *tensor, size_t index);
 
-/* The 8-bit code that a Q gives for that element of an fp32 `tensor`. */
-int kiln_affine_code(const kiln_affine *affine, const kiln_tensor *tensor, size_t index);
+/* The 8-bit value that a Q gives for that element of an fp32 `tensor`. */
+int kiln_affine_quantise(const kiln_affine *affine, const kiln_tensor *tensor, size_t index);
 
 /* The constant behind `value` if that is DQ(integers) or DQ(Q(fp32)), and otherwise NULL. */
 const kiln_tensor *kiln_trained_constant(const kiln_value *value);
 
-/* Replaces the Q of such a value, if it has one, by its codes. */
-void kiln_trained_store_codes(kiln_value *value);
+/* Replaces the Q of such a value, if it has one, by its quantised values. */
+void kiln_trained_store_quantised(kiln_value *value);
 
-/* Is `node` that op, Q or DQ, with one scale, and are its codes uint8 or can they be made so? */
+/* Is `node` that op, Q or DQ, with one scale, and are its quantised values uint8 or can they be
+ * made so? */
 bool kiln_trained_is_chainable(const kiln_node *node, const char *op_type);
 
-/* Makes the codes of such a node uint8, along with the zero points of all that touch them. */
+/* Makes the quantised values of such a node uint8, along with the zero points of all that touch
+ * them. */
 void kiln_trained_make_unsigned(kiln_node *node);
 
 /* ONNX Runtime's integer AveragePool refuses `dilations`, and is not trusted with `ceil_mode`. */

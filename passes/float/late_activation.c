@@ -1,6 +1,6 @@
 /* Between two fp8 layers with a 16-bit tensor, the activation moves from the first to the second.
  *
- * A GPU's library cannot apply it inside a product that has row scales, so it would cost a pass
+ * A GPU's library cannot apply it inside a GEMM that has row scales, so it would cost a pass
  * over the widest tensor of the model. The second layer reads that tensor anyway, to quantise it.
  */
 #include "passes/float/float.h"

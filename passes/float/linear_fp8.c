@@ -17,12 +17,12 @@
 typedef struct {
     const kiln_value *weight;
     kiln_granularity granularity;
-    kiln_value *codes, *scales;
-} coded_weight;
+    kiln_value *values, *scales;
+} fp8_weight;
 
 typedef struct {
     const kiln_lowering *lowering;
-    KILN_VECTOR(coded_weight) coded;
+    KILN_VECTOR(fp8_weight) made;
 } fp8_pass;
 
 /* Block scales go with each other. Anything that e4m3 does not have means a scale for each row. */
@@ -55,7 +55,7 @@ static bool choose_coding(const kiln_node *node, kiln_granularity granularity, k
                               coding);
 }
 
-static bool can_be_coded(const kiln_node *node)
+static bool fits_fp8(const kiln_node *node)
 {
     kiln_coding coding;
     if (!choose_coding(node, KILN_GRANULARITY_TENSOR, &coding))
@@ -80,17 +80,17 @@ static const kiln_choice *fp8_choice(const fp8_pass *pass, const kiln_node *node
                                                                                      : NULL;
 }
 
-static const coded_weight *find_coded(fp8_pass *pass, const kiln_node *node,
-                                      kiln_granularity granularity)
+static const fp8_weight *find_weight(fp8_pass *pass, const kiln_node *node,
+                                     kiln_granularity granularity)
 {
-    KILN_EACH (coded, pass->coded)
-        if (coded->weight == weight_of(node) && coded->granularity == granularity)
-            return coded;
+    KILN_EACH (made, pass->made)
+        if (made->weight == weight_of(node) && made->granularity == granularity)
+            return made;
     return NULL;
 }
 
 /* Adds the two constants for `node`'s weight, zeroed. */
-static coded_weight add_coded(fp8_pass *pass, const kiln_node *node, kiln_granularity granularity)
+static fp8_weight add_weight(fp8_pass *pass, const kiln_node *node, kiln_granularity granularity)
 {
     const kiln_value *weight = weight_of(node);
     const int64_t *dims = weight->constant->dims;
@@ -99,12 +99,12 @@ static coded_weight add_coded(fp8_pass *pass, const kiln_node *node, kiln_granul
         granularity == KILN_GRANULARITY_BLOCK ? 2 : granularity == KILN_GRANULARITY_CHANNEL;
     for (int axis = 0; scales.rank == 2 && axis < 2; axis++)
         scales.dims[axis] = KILN_CEIL_DIV(dims[axis], KILN_SCALE_BLOCK);
-    coded_weight coded = {.weight = weight, .granularity = granularity};
-    coded.codes = kiln_constant_derive(weight, "e4m3",
+    fp8_weight made = {.weight = weight, .granularity = granularity};
+    made.values = kiln_constant_derive(weight, "e4m3",
                                        kiln_tensor_like(weight->constant, KILN_FLOAT8_E4M3, NULL));
-    coded.scales = kiln_constant_derive(weight, "scale", scales);
-    KILN_PUSH(pass->coded, coded);
-    return coded;
+    made.scales = kiln_constant_derive(weight, "scale", scales);
+    KILN_PUSH(pass->made, made);
+    return made;
 }
 
 static bool is_fellow_expert(fp8_pass *pass, const kiln_node *first, const kiln_node *other)
@@ -113,19 +113,19 @@ static bool is_fellow_expert(fp8_pass *pass, const kiln_node *first, const kiln_
     return choice && granularity_of(choice) == KILN_GRANULARITY_BLOCK &&
            kiln_is_float_constant(weight_of(other)) &&
            kiln_tensor_same_shape(weight_of(first)->constant, weight_of(other)->constant) &&
-           !find_coded(pass, other, KILN_GRANULARITY_BLOCK) && can_be_coded(other);
+           !find_weight(pass, other, KILN_GRANULARITY_BLOCK) && fits_fp8(other);
 }
 
 /* Quantises `node`'s weight in one stack with those of the equal-shaped layers that read the same
  * input. Each keeps a constant of its own, which is what a kernel packs. */
-static void code_experts(fp8_pass *pass, const kiln_node *node)
+static void quantise_experts(fp8_pass *pass, const kiln_node *node)
 {
-    size_t first = pass->coded.count;
+    size_t first = pass->made.count;
     KILN_VECTOR(const void *) matrices = {0};
     KILN_EACH (use, kiln_node_input(node, KILN_LINEAR_X)->uses)
         if (use->slot == KILN_LINEAR_X && is_fellow_expert(pass, node, use->node))
             KILN_PUSH(matrices,
-                      add_coded(pass, use->node, KILN_GRANULARITY_BLOCK).weight->constant->data);
+                      add_weight(pass, use->node, KILN_GRANULARITY_BLOCK).weight->constant->data);
     if (!matrices.count)
         return;
 
@@ -135,44 +135,44 @@ static void code_experts(fp8_pass *pass, const kiln_node *node)
                         .rows = (size_t)dims[0],
                         .columns = (size_t)dims[1],
                         .dtype = KILN_FLOAT32};
-    size_t code_count = stack.rows * stack.columns;
+    size_t value_count = stack.rows * stack.columns;
     size_t scale_count = kiln_stack_scale_count(&stack) / stack.count;
-    uint8_t *codes = kiln_alloc(stack.count, code_count);
+    uint8_t *values = kiln_alloc(stack.count, value_count);
     float *scales = kiln_alloc(stack.count * scale_count, sizeof *scales);
-    kiln_stack_quant(&stack, codes, scales);
+    kiln_stack_quant(&stack, values, scales);
     for (size_t i = 0; i < stack.count; i++) {
-        const coded_weight *coded = &pass->coded.items[first + i];
-        memcpy(coded->codes->constant->data, codes + i * code_count, code_count);
-        memcpy(coded->scales->constant->data, scales + i * scale_count,
+        const fp8_weight *made = &pass->made.items[first + i];
+        memcpy(made->values->constant->data, values + i * value_count, value_count);
+        memcpy(made->scales->constant->data, scales + i * scale_count,
                scale_count * sizeof *scales);
     }
     free(scales);
-    free(codes);
+    free(values);
     free(matrices.items);
 }
 
-static void code_alone(fp8_pass *pass, const kiln_node *node, kiln_granularity granularity)
+static void quantise_alone(fp8_pass *pass, const kiln_node *node, kiln_granularity granularity)
 {
     kiln_coding coding;
     if (!choose_coding(node, granularity, &coding))
         return;
-    coded_weight coded = add_coded(pass, node, granularity);
-    kiln_coding_encode(&coding, coded.weight->constant, coded.codes->constant->data);
-    memcpy(coded.scales->constant->data, coding.scales, coding.channel_count * sizeof(float));
+    fp8_weight made = add_weight(pass, node, granularity);
+    kiln_coding_encode(&coding, made.weight->constant, made.values->constant->data);
+    memcpy(made.scales->constant->data, coding.scales, coding.channel_count * sizeof(float));
     free(coding.scales);
 }
 
-/* NULL if the weight cannot be coded. */
-static const coded_weight *code_weight(fp8_pass *pass, const kiln_node *node,
-                                       kiln_granularity granularity)
+/* NULL if the weight cannot be quantised. */
+static const fp8_weight *quantise_weight(fp8_pass *pass, const kiln_node *node,
+                                         kiln_granularity granularity)
 {
-    if (!find_coded(pass, node, granularity)) {
+    if (!find_weight(pass, node, granularity)) {
         if (granularity == KILN_GRANULARITY_BLOCK)
-            code_experts(pass, node);
+            quantise_experts(pass, node);
         else
-            code_alone(pass, node, granularity);
+            quantise_alone(pass, node, granularity);
     }
-    return find_coded(pass, node, granularity);
+    return find_weight(pass, node, granularity);
 }
 
 /* Returns why the layer is left as it was, or NULL. */
@@ -197,11 +197,11 @@ static const char *lower_layer(fp8_pass *pass, kiln_node *node, const kiln_choic
         inputs[KILN_LINEAR_X_SCALE] =
             kiln_constant_float(node->graph, "x_scale", static_scale(x, choice));
     }
-    const coded_weight *coded = code_weight(pass, node, spec.linear.weight_granularity);
-    if (!coded)
+    const fp8_weight *made = quantise_weight(pass, node, spec.linear.weight_granularity);
+    if (!made)
         return "its weight is empty or holds values that fp8 would clamp";
-    inputs[KILN_LINEAR_WEIGHT] = coded->codes;
-    inputs[KILN_LINEAR_WEIGHT_SCALE] = coded->scales;
+    inputs[KILN_LINEAR_WEIGHT] = made->values;
+    inputs[KILN_LINEAR_WEIGHT_SCALE] = made->scales;
     kiln_node_become_fused(node, &spec, inputs);
     kiln_lowering_record(pass->lowering, node,
                          (kiln_choice){KILN_PRECISION_FP8, .scaling = spec.linear.scaling,
@@ -219,7 +219,7 @@ kiln_status kiln_lower_linear_fp8(const kiln_lowering *lowering, kiln_error *err
         if (reason)
             kiln_model_note(lowering->model, PASS, node, "%s", reason);
     }
-    free(pass.coded.items);
+    free(pass.made.items);
     kiln_model_prune(lowering->model);
     return kiln_model_check(lowering->model, err);
 }
@@ -243,7 +243,7 @@ static void find_row_misses(const float *row, size_t width, kiln_scaling scaling
 }
 
 /* Pushes a few observed rows through a few columns. Independent roundings add in squares, while
- * the product itself may cancel or pile up, which is what sets one layer apart from another. */
+ * the GEMM itself may cancel or pile up, which is what sets one layer apart from another. */
 static double error_on_rows(const kiln_tensor *weight, const kiln_tensor_stats *x,
                             const kiln_choice *choice, double weight_error)
 {

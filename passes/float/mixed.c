@@ -55,15 +55,9 @@ static kiln_value *narrow_source(const kiln_value *value, kiln_dtype dtype)
     return source && source->type.dtype == dtype ? source : NULL;
 }
 
-static uint16_t narrow_bits(float value, kiln_dtype dtype)
-{
-    return dtype == KILN_FLOAT16 ? kiln_fp16_from_float(value) : kiln_bf16_from_float(value);
-}
-
 static float round_to(float value, kiln_dtype dtype)
 {
-    uint16_t bits = narrow_bits(value, dtype);
-    return dtype == KILN_FLOAT16 ? kiln_fp16_to_float(bits) : kiln_bf16_to_float(bits);
+    return kiln_coding_neighbours(dtype, 1, value).nearest;
 }
 
 /* Is that input only ever a term, or a factor of a term, in a long sum? A few of its elements may
@@ -134,11 +128,6 @@ static bool range_fits(mixed_pass *pass, const kiln_node *node, const kiln_value
 /* Notes the reason if not. */
 static bool can_narrow(mixed_pass *pass, const kiln_node *node, kiln_dtype dtype)
 {
-    const kiln_sensitivity *why = kiln_map_get(&pass->sensitive, node->name);
-    if (why && why->need >= KILN_NEEDS_FP32_TENSORS) {
-        kiln_model_note(pass->model, PASS, node, "%s", why->reason);
-        return false;
-    }
     for (size_t slot = 0; slot < node->outputs.count; slot++)
         if (kiln_mixed_narrows_output(node, slot) &&
             !range_fits(pass, node, node->outputs.items[slot], dtype))
@@ -151,17 +140,20 @@ static bool can_narrow(mixed_pass *pass, const kiln_node *node, kiln_dtype dtype
                               : range_fits(pass, node, input, dtype)))
             return false;
     }
-    return true;
+    if (kiln_need_of(&pass->sensitive, node) < KILN_NEEDS_FP32_TENSORS)
+        return true;
+    const kiln_sensitivity *why = kiln_map_get(&pass->sensitive, node->name);
+    kiln_model_note(pass->model, PASS, node, "%s", why->reason);
+    return false;
 }
 
 static kiln_value *narrow_constant(const kiln_value *value, kiln_dtype dtype)
 {
-    const kiln_tensor *wide = value->constant;
-    kiln_value *narrow =
-        kiln_constant_derive(value, kiln_dtype_name(dtype), kiln_tensor_like(wide, dtype, NULL));
-    uint16_t *bits = narrow->constant->data;
-    for (size_t i = 0, count = kiln_tensor_count(wide); i < count; i++)
-        bits[i] = narrow_bits(((const float *)wide->data)[i], dtype);
+    kiln_value *narrow = kiln_constant_derive(value, kiln_dtype_name(dtype),
+                                              kiln_tensor_like(value->constant, dtype, NULL));
+    const kiln_coding unscaled = {
+        .dtype = dtype, .channel_count = 1, kiln_tensor_count(value->constant), &(float){1}};
+    kiln_coding_encode(&unscaled, value->constant, narrow->constant->data);
     return narrow;
 }
 
@@ -180,7 +172,7 @@ static kiln_value *narrow_value(mixed_pass *pass, kiln_value *value, kiln_dtype 
 }
 
 /* The bias stays fp32, but takes values that `dtype` holds: only then can a GPU's library add it
- * inside the product. That costs no more than the rounding of the result does. */
+ * inside the GEMM. That costs no more than the rounding of the result does. */
 static void round_bias(kiln_node *node, kiln_dtype dtype)
 {
     const kiln_value *bias = kiln_node_input(node, KILN_LINEAR_BIAS);
@@ -256,7 +248,7 @@ static bool reads_narrow(const kiln_node *node, kiln_dtype dtype, bool is_suppor
 }
 
 /* A layer's own choice decides for it, except that a table's reader is an ordinary op, and that a
- * quantised product can take and give any float type. */
+ * quantised GEMM can take and give any float type. */
 static bool may_follow(const mixed_pass *pass, const kiln_node *node, const kiln_map *decided)
 {
     const kiln_choice *choice = kiln_plan_choice(pass->plan, node->name);

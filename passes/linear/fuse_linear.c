@@ -24,18 +24,18 @@ static kiln_node *followed_by(const kiln_value *value, const char *op_type)
     return kiln_node_is(user, op_type) && user->graph == value->graph ? user : NULL;
 }
 
-/* Is `value` a constant row or scalar, whose sum with the product keeps the product's shape? */
-static bool match_bias(kiln_value *value, int product_rank, layer *l)
+/* Is `value` a constant row or scalar, whose sum with the GEMM keeps the GEMM's shape? */
+static bool match_bias(kiln_value *value, int gemm_rank, layer *l)
 {
     if (!kiln_operand_match(value, &l->bias) || l->bias.transposed)
         return false;
     const kiln_tensor *bias = l->bias.source;
     size_t count = kiln_tensor_count(bias);
-    return bias->rank <= KILN_MAX(product_rank, 1) &&
+    return bias->rank <= KILN_MAX(gemm_rank, 1) &&
            (count == 1 || (count == (size_t)l->width && bias->dims[bias->rank - 1] == l->width));
 }
 
-static bool match_product(kiln_match *m, kiln_node *node, layer *l)
+static bool match_gemm(kiln_match *m, kiln_node *node, layer *l)
 {
     bool is_gemm = kiln_node_is(node, "Gemm");
     kiln_value *weight = kiln_node_input(node, 1), *addend = kiln_node_input(node, 2);
@@ -158,8 +158,7 @@ static void take_over(kiln_node *node, kiln_value *value)
 static bool fuse(kiln_match *m, kiln_node *node)
 {
     layer l = {.spec = {.dtype = KILN_FLOAT32, .weight_dtype = KILN_FLOAT32}};
-    if (!(kiln_node_is(node, "MatMul") || kiln_node_is(node, "Gemm")) ||
-        !match_product(m, node, &l))
+    if (!(kiln_node_is(node, "MatMul") || kiln_node_is(node, "Gemm")) || !match_gemm(m, node, &l))
         return false;
     take_bias(&l);
     take_activation(&l);

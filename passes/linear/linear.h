@@ -23,7 +23,7 @@ void kiln_retie_weights(kiln_model *model);
 void kiln_linear_request_stats(const kiln_model *model, kiln_stats *stats);
 
 /* Is the weight of the Linear `node` read by others too, transposed or not? It can then not be
- * smoothed, rotated or compensated, since those depend on one layer's input. */
+ * smoothed, rotated or rounded by GPTQ, since those depend on one layer's input. */
 bool kiln_linear_shares_weight(const kiln_node *node);
 
 /* The relative L2 error that an int8 `choice` is expected to add at the layer's own output. It

@@ -21,16 +21,16 @@ static bool fuse(kiln_match *m, kiln_node *node)
         !kiln_node_is_fused(norm, KILN_FAMILY_NORM) || norm->graph != node->graph)
         return false;
 
-    kiln_dtype codes = spec->weight_dtype == KILN_INT8 ? KILN_UINT8 : KILN_FLOAT8_E4M3;
+    kiln_dtype dtype = spec->weight_dtype == KILN_INT8 ? KILN_UINT8 : KILN_FLOAT8_E4M3;
     kiln_value *smooth = kiln_node_input(node, KILN_LINEAR_SMOOTH);
     kiln_norm_spec *norm_spec = &norm->fused->norm;
     if (!norm_spec->quantised_dtype) {
-        norm_spec->quantised_dtype = codes;
+        norm_spec->quantised_dtype = dtype;
         norm_spec->has_smooth = smooth != NULL;
         kiln_node_set_input(norm, KILN_NORM_SMOOTH, smooth);
-        add_output(norm, KILN_NORM_Q, "codes", codes);
+        add_output(norm, KILN_NORM_Q, "codes", dtype);
         add_output(norm, KILN_NORM_Q_SCALE, "step", KILN_FLOAT32);
-    } else if (norm_spec->quantised_dtype != codes ||
+    } else if (norm_spec->quantised_dtype != dtype ||
                kiln_node_input(norm, KILN_NORM_SMOOTH) != smooth) {
         return false;
     }

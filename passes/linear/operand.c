@@ -31,9 +31,9 @@ float kiln_operand_get(const kiln_operand *operand, size_t index)
     const kiln_tensor *source = operand->source;
     if (!operand->up.scale)
         return ((const float *)source->data)[index];
-    double code = operand->down.scale ? kiln_affine_code(&operand->down, source, index)
-                                      : kiln_tensor_get(source, index);
-    return (float)(code - kiln_affine_zero(&operand->up, source, index)) *
+    double steps = operand->down.scale ? kiln_affine_quantise(&operand->down, source, index)
+                                       : kiln_tensor_get(source, index);
+    return (float)(steps - kiln_affine_zero(&operand->up, source, index)) *
            kiln_affine_scale(&operand->up, source, index);
 }
 

@@ -182,7 +182,7 @@ static void flatten(flattening *f, kiln_node *node)
         if (kiln_layer_matrix(node, &p)) {
             lower_layer(f, node, &p, *choice);
         } else if (kiln_trained_constant(kiln_node_input(node, 1))) {
-            kiln_trained_store_codes(kiln_node_input(node, 1));
+            kiln_trained_store_quantised(kiln_node_input(node, 1));
             kiln_lowering_record(
                 f->lowering, node,
                 (kiln_choice){KILN_PRECISION_INT8, .scaling = KILN_SCALING_STATIC});

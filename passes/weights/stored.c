@@ -5,8 +5,8 @@
 #include "kernels/quantise/coding.h"
 
 /* Tied weights are recognised by their values, since fusion has by now given each layer a copy in
- * its own layout. Codes serve if they are about as close as new ones would be. int8's allowance is
- * for those of QuantLinear, which may use only seven bits. */
+ * its own layout. Stored values serve if they are about as close as new ones would be. int8's
+ * allowance is for those of QuantLinear, which may use only seven bits. */
 #define SHARING_ALLOWANCE 1.25
 #define INT8_SHARING_ALLOWANCE 2.5
 
@@ -18,7 +18,7 @@ void kiln_stored_find(const kiln_model *model, kiln_stored_list *known)
             continue;
         kiln_stored stored = {kiln_node_input(node, KILN_LINEAR_WEIGHT),
                               kiln_node_input(node, KILN_LINEAR_WEIGHT_SCALE), 1};
-        if (stored.codes->constant && stored.codes->graph == model->graph &&
+        if (stored.values->constant && stored.values->graph == model->graph &&
             node->fused->linear.weight_granularity == KILN_GRANULARITY_CHANNEL &&
             (!stored.scales || (stored.scales->constant && stored.scales->graph == model->graph)))
             KILN_PUSH(*known, stored);
@@ -36,38 +36,39 @@ static double sum_of_squares(const kiln_tensor *weight)
 
 static bool has_shape_of(const kiln_stored *stored, const kiln_tensor *weight, bool transposed)
 {
-    const kiln_tensor *codes = stored->codes->constant;
-    return codes->rank == 2 && weight->rank == 2 && codes->dims[transposed] == weight->dims[0] &&
-           codes->dims[!transposed] == weight->dims[1];
+    const kiln_tensor *values = stored->values->constant;
+    return values->rank == 2 && weight->rank == 2 && values->dims[transposed] == weight->dims[0] &&
+           values->dims[!transposed] == weight->dims[1];
 }
 
 /* Is the squared distance between the two matrices at most `limit`? Strangers are told early. */
 static bool is_within(const kiln_stored *stored, const kiln_tensor *weight, bool transposed,
                       double limit)
 {
-    const kiln_tensor *codes = stored->codes->constant;
+    const kiln_tensor *values = stored->values->constant;
     const float *w = weight->data, *scales = stored->scales ? stored->scales->constant->data : NULL;
-    size_t rows = (size_t)codes->dims[0], columns = (size_t)codes->dims[1];
+    size_t rows = (size_t)values->dims[0], columns = (size_t)values->dims[1];
     double distance = 0;
     for (size_t i = 0; i < rows && distance <= limit; i++)
         for (size_t j = 0; j < columns; j++) {
             size_t channel = stored->axis == 0 ? i : stored->axis == 1 ? j : 0;
-            double miss = kiln_tensor_get(codes, i * columns + j) * (scales ? scales[channel] : 1) -
-                          w[transposed ? j * rows + i : i * columns + j];
+            double miss =
+                kiln_tensor_get(values, i * columns + j) * (scales ? scales[channel] : 1) -
+                w[transposed ? j * rows + i : i * columns + j];
             distance += miss * miss;
         }
     return distance <= limit;
 }
 
-/* Rows or channels that are tiny beside the rest weigh nothing in a distance, so codes without
- * scales cannot stand in for ones that need them. */
+/* Rows or channels that are tiny beside the rest weigh nothing in a distance, so quantised values
+ * without scales cannot stand in for ones that need them. */
 static const kiln_stored *find_twin(kiln_stored_list *known, const kiln_tensor *weight,
                                     const kiln_coding *coding, bool *transposed)
 {
     double allowance = coding->dtype == KILN_INT8 ? INT8_SHARING_ALLOWANCE : SHARING_ALLOWANCE;
     double limit = -1;
     KILN_EACH (stored, *known) {
-        if (stored->codes->constant->dtype != coding->dtype ||
+        if (stored->values->constant->dtype != coding->dtype ||
             (coding->is_scaled && !stored->scales))
             continue;
         for (int flip = 0; flip < 2; flip++) {
@@ -102,29 +103,29 @@ static kiln_value *create_scales(const kiln_value *weight, int axis, const float
     return create_constant(weight, "scale", KILN_FLOAT32, rank, dims, scales);
 }
 
-static void note_flushed(const kiln_value *weight, const kiln_tensor *codes)
+static void note_flushed(const kiln_value *weight, const kiln_tensor *values)
 {
     const float *w = weight->constant->data;
-    const uint16_t *bits = codes->data;
+    const uint16_t *bits = values->data;
     size_t flushed = 0;
-    for (size_t i = 0, count = kiln_tensor_count(codes); i < count; i++)
+    for (size_t i = 0, count = kiln_tensor_count(values); i < count; i++)
         flushed += !(bits[i] & 0x7FFF) && w[i] != 0;
     if (flushed)
         kiln_model_note(
             weight->graph->model, KILN_WEIGHTS_PASS, weight->uses.items[0].node,
             "'%s' loses %zu of its values, far smaller than their neighbours, to zero in %s",
-            weight->name, flushed, kiln_dtype_name(codes->dtype));
+            weight->name, flushed, kiln_dtype_name(values->dtype));
 }
 
 static kiln_stored create_stored(const kiln_value *weight, const kiln_coding *coding)
 {
     const kiln_tensor *w = weight->constant;
     kiln_stored stored = {.axis = coding->axis};
-    stored.codes = create_constant(weight, kiln_dtype_name(coding->dtype), coding->dtype, w->rank,
-                                   w->dims, NULL);
-    kiln_coding_encode(coding, w, stored.codes->constant->data);
+    stored.values = create_constant(weight, kiln_dtype_name(coding->dtype), coding->dtype, w->rank,
+                                    w->dims, NULL);
+    kiln_coding_encode(coding, w, stored.values->constant->data);
     if (coding->dtype == KILN_FLOAT16 || coding->dtype == KILN_BFLOAT16)
-        note_flushed(weight, stored.codes->constant);
+        note_flushed(weight, stored.values->constant);
     if (coding->is_scaled)
         stored.scales = create_scales(weight, coding->axis, coding->scales);
     return stored;
@@ -139,9 +140,9 @@ static kiln_value *emit_cast(kiln_node *before, kiln_value *value, kiln_dtype dt
 
 static kiln_stored emit_transposed(kiln_stored stored, const kiln_value *weight, kiln_node *front)
 {
-    stored.codes = kiln_node_emit(front->graph, front, "Transpose", stored.codes->type.dtype, 1,
-                                  &stored.codes);
-    kiln_node_set_ints(stored.codes->producer, "perm", 2, (int64_t[]){1, 0});
+    stored.values = kiln_node_emit(front->graph, front, "Transpose", stored.values->type.dtype, 1,
+                                   &stored.values);
+    kiln_node_set_ints(stored.values->producer, "perm", 2, (int64_t[]){1, 0});
     if (stored.scales && stored.axis != KILN_WHOLE_TENSOR) {
         stored.axis = !stored.axis;
         stored.scales = create_scales(weight, stored.axis, stored.scales->constant->data);
@@ -149,9 +150,9 @@ static kiln_stored emit_transposed(kiln_stored stored, const kiln_value *weight,
     return stored;
 }
 
-static kiln_value *emit_widened(kiln_node *before, kiln_value *codes, kiln_value *scales)
+static kiln_value *emit_widened(kiln_node *before, kiln_value *values, kiln_value *scales)
 {
-    kiln_value *real = emit_cast(before, codes, KILN_FLOAT32);
+    kiln_value *real = emit_cast(before, values, KILN_FLOAT32);
     if (!scales)
         return real;
     return kiln_node_emit(before->graph, before, "Mul", KILN_FLOAT32, 2,
@@ -171,8 +172,8 @@ static void widen_after_lookup(kiln_node *gather, const kiln_stored *stored)
     kiln_value *result = kiln_node_output(gather, 0), *scales = stored->scales;
     kiln_value *rows =
         kiln_value_create(graph, kiln_arena_format(graph->model->arena, "%s_codes", result->name));
-    kiln_value_set_type(rows, stored->codes->type.dtype, result->type.rank, result->type.dims);
-    kiln_node_set_input(gather, 0, stored->codes);
+    kiln_value_set_type(rows, stored->values->type.dtype, result->type.rank, result->type.dims);
+    kiln_node_set_input(gather, 0, stored->values);
     kiln_node_set_output(gather, 0, rows);
 
     if (scales && stored->axis == 0)
@@ -187,14 +188,14 @@ static void redirect_readers(kiln_value *weight, kiln_stored stored, bool transp
                              kiln_node *front)
 {
     /* Gather does not take fp8, and fp16 holds every fp8 number. */
-    kiln_value *codes = stored.codes;
-    if (codes->type.dtype == KILN_FLOAT8_E4M3)
-        stored.codes = emit_cast(front, codes, KILN_FLOAT16);
+    kiln_value *values = stored.values;
+    if (values->type.dtype == KILN_FLOAT8_E4M3)
+        stored.values = emit_cast(front, values, KILN_FLOAT16);
     if (transposed) {
         stored = emit_transposed(stored, weight, front);
-        codes = stored.codes;
+        values = stored.values;
     }
-    kiln_value *whole = emit_widened(front, codes, stored.scales);
+    kiln_value *whole = emit_widened(front, values, stored.scales);
     kiln_value_set_type(whole, KILN_FLOAT32, weight->type.rank, weight->type.dims);
     while (weight->uses.count) {
         kiln_use use = weight->uses.items[0];

@@ -7,7 +7,7 @@
 #include "passes/weights/stored.h"
 
 enum {
-    LEAST_CHANNEL_SIZE = 4, /* Below this, a channel's scale outweighs its codes. */
+    LEAST_CHANNEL_SIZE = 4, /* Below this, a channel's scale outweighs its quantised values. */
     LEAST_SECOND_WEIGHT = 1024,
 };
 
