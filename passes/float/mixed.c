@@ -57,7 +57,8 @@ static kiln_value *narrow_source(const kiln_value *value, kiln_dtype dtype)
 
 static float round_to(float value, kiln_dtype dtype)
 {
-    return kiln_coding_neighbours(dtype, 1, value).nearest;
+    return dtype == KILN_FLOAT16 ? kiln_fp16_to_float(kiln_fp16_from_float(value))
+                                 : kiln_bf16_to_float(kiln_bf16_from_float(value));
 }
 
 /* Is that input only ever a term, or a factor of a term, in a long sum? A few of its elements may

@@ -5,6 +5,10 @@
 /* Clipping the top third of a peak costs about what rounding does. */
 static const double tolerated_overshoot = 1.5, max_headroom = 64;
 
+/* A range that clips the samples already would clip far more of an input that is a little larger.
+ */
+static const float clipping_headroom = 1.25F;
+
 /* Peaks are taken to be log-normal, and one input in a thousand may exceed the estimate. The factor
  * follows Student's t, since the spread is known from few samples. */
 static float headroom_of(const kiln_tensor_stats *t)
@@ -25,8 +29,11 @@ void kiln_ranges_leave_headroom(const kiln_model *model, kiln_stats *stats)
         float factor = headroom_of(t);
         if (!isfinite(factor * t->ranges[0].min) || !isfinite(factor * t->ranges[0].max))
             continue;
-        for (size_t i = 0; i < KILN_CALIBRATION_COUNT; i++)
-            t->ranges[i].min *= factor, t->ranges[i].max *= factor;
+        const kiln_range extremes = t->ranges[KILN_CALIBRATION_MINMAX];
+        for (kiln_range *r = t->ranges; r < t->ranges + KILN_CALIBRATION_COUNT; r++) {
+            r->min = factor * fmaxf(fminf(clipping_headroom * r->min, r->min), extremes.min);
+            r->max = factor * fminf(fmaxf(clipping_headroom * r->max, r->max), extremes.max);
+        }
         for (size_t c = 0; c < t->channel_count; c++)
             t->channel_min[c] *= factor, t->channel_max[c] *= factor;
     }

@@ -121,6 +121,7 @@ static kiln_tensor_stats *seen(kiln_stats *stats, const char *name, double devia
     t->call_count = t->peak_count = 16;
     t->log_peak_deviation = deviation;
     t->ranges[0].max = (float)exp(1.8 * deviation); /* About the largest of 16. */
+    t->ranges[KILN_CALIBRATION_MSE].max = t->ranges[0].max / 2;
     return t;
 }
 
@@ -136,6 +137,7 @@ TEST(only_peaks_that_vary_get_headroom_and_a_pooled_range_is_open)
     const kiln_tensor_stats *mean = seen(stats, "mean", 0);
     kiln_ranges_leave_headroom(model, stats);
     assert_true(x->ranges[0].max == (float)exp(0.18));
+    assert_float_equal(x->ranges[KILN_CALIBRATION_MSE].max, 0.625 * exp(0.18), 1e-6);
     assert_true(image->ranges[0].max > exp(3.1) && image->ranges[0].max < exp(4));
     assert_true(mean->has_open_range && !image->has_open_range && !x->has_open_range);
     kiln_stats_destroy(stats);
