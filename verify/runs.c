@@ -61,12 +61,14 @@ static kiln_status note_kernels(trial *t, const kiln_session *session, kiln_repo
     return KILN_OK;
 }
 
-/* Each probe's row is that of its worst run. */
+/* Each probe's row is that of its worst run, or of the first that fails it. */
 static kiln_status score_probes(trial *t, const char *run, kiln_session *session, kiln_error *err)
 {
     kiln_verification *result = t->result;
     for (size_t i = 0; i < kiln_probes_count(t->verifier->probes); i++) {
         kiln_probe_score score;
+        if (i < result->probes.count && !result->probes.items[i].passed)
+            continue;
         KILN_TRY(kiln_probes_score_one(t->verifier->probes, i, session, &score, err));
         kiln_report_probe row = {score.name, run, kiln_arena_strdup(result->arena, score.reason),
                                  score.passed, score.error};

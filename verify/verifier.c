@@ -55,10 +55,9 @@ kiln_status kiln_verify(const kiln_verifier *verifier, const kiln_verify_request
                         kiln_verification *result, kiln_error *err)
 {
     KILN_TRY(kiln_verify_runs(verifier, request->path, result, err));
-    if (result->verdict < request->timed_from)
+    if (result->verdict == KILN_REJECTED ||
+        (request->wants_timing && !request->wants_timing(request->context, result)))
         return KILN_OK;
-    if (request->before_timing)
-        request->before_timing(request->context);
     if (time_file(verifier, request, result, err) == KILN_OK)
         return KILN_OK;
     if (request->speedup_in_question > 0)

@@ -21,13 +21,13 @@ typedef struct {
 
 typedef struct {
     const char *path;
-    kiln_verdict timed_from; /* A file with a worse verdict is not timed. */
 
     /* Timing goes on until it is clear on which side of this the speed-up lies. With 0 nothing
      * depends on the timing, and a failure of it is only advice. */
     double speedup_in_question;
 
-    void (*before_timing)(void *context); /* May be NULL. */
+    /* Is asked before a file that was not rejected is timed. NULL says yes. */
+    bool (*wants_timing)(void *context, const kiln_verification *result);
     void *context;
 } kiln_verify_request;
 

@@ -120,8 +120,7 @@ static kiln_status judge(comparison *c, kiln_error *err)
                                           "floating-point type than the original's. It was judged "
                                           "by name and through casts, as callers must use it.");
     }
-    kiln_verify_request request = {.path = adapted_path ? adapted_path : c->converted.path,
-                                   .timed_from = KILN_UNPROVEN};
+    kiln_verify_request request = {.path = adapted_path ? adapted_path : c->converted.path};
     kiln_verification *found = &c->report->verification;
     kiln_status status = kiln_verify(&c->verifier, &request, found, err);
     free(adapted_path);

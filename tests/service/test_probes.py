@@ -62,7 +62,7 @@ SIZE_FAULTS = {
     "one sample alone": (ROWS, draw(x=(4, WIDTH)), lambda g: g.Less(size(g, 0), 2), "x:[4..16,64]"),
     "shortest length, 1": (STEPS, draw(x=(1, 12, WIDTH)), lambda g: g.Less(size(g, 1), 2), "x:[1..4,12.."),
     "longer length": (STEPS, draw(x=(1, 12, WIDTH)), lambda g: g.Greater(size(g, 1), 47), "x:[1..4,1..12,"),
-    "smaller images, 8x8": (IMAGE, draw(x=(1, 3, 32, 32)), lambda g: g.Less(size(g, 2), 9), "3,16..96,16.."),
+    "smaller images, 8x8": (IMAGE, draw(x=(1, 3, 32, 32)), lambda g: g.Less(size(g, 2), 9), "3,17..96,17.."),
     "larger images": (IMAGE, draw(x=(1, 3, 32, 32)), lambda g: g.Greater(size(g, 3), 32), "3,8..32,8..32]"),
 }
 VALUE_FAULTS = {

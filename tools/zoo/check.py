@@ -13,6 +13,7 @@ import onnx
 from support import kiln
 from support.graphs import load_feeds
 from support.table import Table
+from zoo import sizes
 from zoo.catalogue import CACHE, MODELS, SAMPLE_COUNTS, fetch
 
 BUDGETS = {"int8": 0.05, "fp8": 0.10, "fp16": 0.01, "bf16": 0.03, "int16": 0.01, "fp32": 1e-4}
@@ -20,17 +21,21 @@ BUDGETS = {"int8": 0.05, "fp8": 0.10, "fp16": 0.01, "bf16": 0.03, "int16": 0.01,
 # The error on a few dozen other samples scatters around the one that was verified.
 SCATTER = 1.25
 
+# At other batch sizes and lengths, a verdict promises this many times the budget.
+OTHER_SIZES = 2
+
 
 def fresh_errors(original, converted, feeds):
-    """On stock ONNX Runtime, and through the provider."""
+    """On stock ONNX Runtime and through the provider; and the worse of the two at each other size."""
     reference = kiln.stock_session(original)
     want = [reference.run(None, feed) for feed in feeds]
-    sessions = (open_session(converted) for open_session in (kiln.stock_session, kiln.provider_session))
-    return [kiln.worst_error([session.run(None, feed) for feed in feeds], want) for session in sessions]
+    sessions = [open_session(converted) for open_session in (kiln.stock_session, kiln.provider_session)]
+    errors = [kiln.worst_error([session.run(None, feed) for feed in feeds], want) for session in sessions]
+    return errors, sizes.errors(reference, sessions, feeds)
 
 
 def judge(name, result, budget):
-    """Returns the errors on fresh samples, if a model was handed out, and the faults found."""
+    """Returns the errors on fresh samples and at other sizes, if a model was handed out, and the faults."""
     if result.status not in (0, 1) or not result.report:
         return [], [f"exit status {result.status}: {result.stderr.strip()[-400:]}"]
     if result.output.exists() != (result.status == 0):
@@ -46,12 +51,17 @@ def judge(name, result, budget):
         faults.append(f"{fused} of {blocks} attention blocks are fused")
     try:
         onnx.checker.check_model(result.output, full_check=True)
-        errors = fresh_errors(folder / "model.onnx", result.output, load_feeds(folder / "fresh"))
+        errors, by_size = fresh_errors(folder / "model.onnx", result.output, load_feeds(folder / "fresh"))
     except Exception as error:  # ONNX Runtime's errors have no narrower base class.
         return [], [*faults, f"invalid file: {error}"]
     if not all(error <= budget * SCATTER for error in errors):
         faults.append(f"{result.verdict} within {budget}, but the fresh samples' error is {max(errors):.3g}")
-    return errors, faults
+    faults += [
+        f"{result.verdict} within {budget}, but the error on {label} is {error:.3g}"
+        for label, error in by_size.items()
+        if not error <= budget * OTHER_SIZES
+    ]
+    return errors + ([max(by_size.values())] if by_size else []), faults
 
 
 def convert(name, precision, budget, sample_count, scratch, *others):
@@ -93,7 +103,7 @@ def main():
     reports.mkdir(exist_ok=True)
 
     columns = {"model": 15, "precision": 0, "verdict": 8, "MACs": 0, "bytes": 0, "attention": 0, "speed": 0}
-    table = Table(columns | {"error": 8, "fresh: stock, provider": 0, "seconds": 0})
+    table = Table(columns | {"error": 8, "fresh: stock, provider, other sizes": 0, "seconds": 0})
     notes, failed = [], False
     for name in options.models:
         for precision in options.precisions:

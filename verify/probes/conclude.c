@@ -117,7 +117,7 @@ static void withhold_verdict(const kiln_probes *probes, size_t failed, const cha
         kiln_buffer_printf(&text, "has an error of %.3g, over twice the budget", row->error);
     else
         kiln_buffer_printf(&text, "fails: %s", row->reason);
-    kiln_buffer_printf(&text, ". Add %s", probes->list.items[failed].lacking);
+    kiln_buffer_printf(&text, ". %s", probes->list.items[failed].remedy);
     if (narrower_sizes) {
         kiln_buffer_printf(&text, ", or narrow the claim to the sizes that you will serve, as in "
                                   "--input-shapes ");

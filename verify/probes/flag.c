@@ -55,7 +55,8 @@ void kiln_probe_flags(kiln_probe_maker *maker)
             maker,
             (kiln_probe){
                 .name = kiln_arena_format(arena, "the other value of the flag '%s'", input->name),
-                .lacking = kiln_arena_format(arena, "samples with each value of '%s'", input->name),
+                .remedy =
+                    kiln_arena_format(arena, "Add samples with each value of '%s'", input->name),
                 .shows = kiln_arena_format(arena, "either value of '%s'", input->name),
                 .edit = flip,
                 .input = input,

@@ -24,43 +24,53 @@ static kiln_status resize(const kiln_probe *probe, const kiln_drive *drive, kiln
     return KILN_OK;
 }
 
-/* `factor` times the smallest or the largest sample's, in multiples of `step`; or, with `to_end`,
- * as far as --input-shapes says. */
-static image_size scale(const kiln_survey *survey, double factor, int64_t step, bool to_end)
+/* How a side is rounded, in the order of trying. An odd one shows how pooling and padding round. */
+typedef enum { ODD, EXACT, COARSE, ROUNDING_COUNT } rounding;
+
+typedef struct {
+    double factor; /* Of the smallest sample's sides if under 1, and otherwise of the largest's. */
+    rounding first_rounding;
+    bool reaches_end; /* Of a range that --input-shapes gives. */
+} scaling;
+
+static image_size scale(const kiln_survey *survey, scaling by, rounding rounded)
 {
     image_size size = {0};
+    bool shrinks = by.factor < 1;
     for (size_t i = 0; i < survey->axis_count; i++) {
         const kiln_axis *axis = &survey->axes[i];
         if (axis->kind != KILN_AXIS_IMAGE)
             continue;
-        int64_t side =
-            (int64_t)(factor * (double)(factor < 1 ? axis->seen.least : axis->seen.most));
-        side = KILN_ROUND_UP(KILN_MAX(side, (int64_t)LEAST_SIDE), step);
-        if (axis->is_stated && to_end)
-            side = factor < 1 ? axis->allowed.least : axis->allowed.most;
+        int64_t seen = shrinks ? axis->seen.least : axis->seen.most;
+        int64_t side = KILN_MAX((int64_t)(by.factor * (double)seen), (int64_t)LEAST_SIDE);
+        if (axis->is_stated && by.reaches_end)
+            side = shrinks ? axis->allowed.least : axis->allowed.most;
+        else if (rounded != EXACT)
+            side = rounded == ODD ? side | 1 : KILN_ROUND_UP(side, COARSEST_STEP);
         size.sides[i] = kiln_axis_clamp(axis, side);
     }
     return size;
 }
 
-static bool is_new(const kiln_probe_maker *maker, const image_size *size)
+static bool is_worth_offering(const kiln_probe_maker *maker, const image_size *size)
 {
     const kiln_survey *survey = maker->survey;
     bool is_beyond = false;
-    double pixels = 1;
-    for (size_t i = 0; i < survey->axis_count; i++) {
-        const kiln_axis *axis = &survey->axes[i];
-        int64_t side = size->sides[i];
-        is_beyond |= side && (side < axis->seen.least || side > axis->seen.most);
-        pixels *=
-            side && axis->input == survey->axes[survey->axis_count - 1].input ? (double)side : 1;
-        if (side > MAX_PIXELS)
+    KILN_EACH (input, survey->inputs) {
+        double pixels = 1;
+        for (int i = 0; i < input->rank; i++) {
+            const kiln_axis *axis = input->axes[i];
+            int64_t side = axis ? size->sides[axis - survey->axes] : 0;
+            is_beyond |= side && (side < axis->seen.least || side > axis->seen.most);
+            pixels *= side ? (double)side : 1;
+        }
+        if (pixels > MAX_PIXELS)
             return false;
     }
     KILN_EACH (probe, maker->probes->list)
         if (probe->edit == resize && memcmp(probe->details, size, sizeof *size) == 0)
             return false;
-    return is_beyond && pixels <= MAX_PIXELS;
+    return is_beyond;
 }
 
 static bool offer_size(kiln_probe_maker *maker, const image_size *size, const char *which,
@@ -75,31 +85,33 @@ static bool offer_size(kiln_probe_maker *maker, const image_size *size, const ch
     return kiln_probe_offer(
         maker, (kiln_probe){
                    .name = kiln_arena_format(arena, "%s images, %s", which, sides),
-                   .lacking = kiln_arena_format(arena, "samples with images of about %s", sides),
+                   .remedy = kiln_arena_format(arena, "Add samples with images of about %s", sides),
                    .edit = resize,
                    .details = kiln_arena_copy(arena, size, 1, sizeof *size),
                    .sources = kiln_sample_set_first(maker->probes->part, source_count),
                });
 }
 
-static void offer_scaled(kiln_probe_maker *maker, double factor, bool to_end, size_t source_count)
+static void offer_scaled(kiln_probe_maker *maker, scaling by)
 {
-    for (int64_t step = 1; step <= COARSEST_STEP; step *= COARSEST_STEP) {
-        image_size size = scale(maker->survey, factor, step, to_end);
-        if (!is_new(maker, &size) ||
-            offer_size(maker, &size, factor < 1 ? "smaller" : "larger", source_count))
+    for (rounding rounded = by.first_rounding; rounded < ROUNDING_COUNT; rounded++) {
+        image_size size = scale(maker->survey, by, rounded);
+        if (is_worth_offering(maker, &size) &&
+            (by.factor < 1 ? offer_size(maker, &size, "smaller", 0)
+                           : offer_size(maker, &size, "larger", 1)))
             return;
     }
 }
 
 void kiln_probe_smaller_images(kiln_probe_maker *maker)
 {
-    offer_scaled(maker, 0.5, false, 0);
-    offer_scaled(maker, 0.25, true, 0);
+    offer_scaled(maker, (scaling){0.5, ODD, false});
+    offer_scaled(maker, (scaling){0.25, EXACT, true});
 }
 
 void kiln_probe_larger_images(kiln_probe_maker *maker)
 {
     enum { AMPLE_ALLOWANCE = 16 };
-    offer_scaled(maker, maker->cost.allowance >= AMPLE_ALLOWANCE ? 3 : 1.5, true, 1);
+    double factor = maker->cost.allowance >= AMPLE_ALLOWANCE ? 3 : 1.5;
+    offer_scaled(maker, (scaling){factor, EXACT, true});
 }

@@ -50,8 +50,8 @@ static bool offer_length(kiln_probe_maker *maker, const kiln_axis *axis, int64_t
         maker,
         (kiln_probe){
             .name = kiln_arena_format(arena, "%s length, %" PRId64 " in '%s'", which, size, name),
-            .lacking = kiln_arena_format(arena, "samples where '%s' has a length near %" PRId64,
-                                         name, size),
+            .remedy = kiln_arena_format(arena, "Add samples where '%s' has a length near %" PRId64,
+                                        name, size),
             .edit = resize,
             .axis = axis,
             .size = size,
@@ -157,7 +157,7 @@ void kiln_probe_padding(kiln_probe_maker *maker)
                 maker,
                 (kiln_probe){
                     .name = kiln_arena_format(arena, "%s, by '%s'", padding, axis->mask->name),
-                    .lacking = kiln_arena_format(arena, "samples with %s", padding),
+                    .remedy = kiln_arena_format(arena, "Add samples with %s", padding),
                     .shows = padding,
                     .edit = pad,
                     .axis = axis,

@@ -2,8 +2,7 @@
 #include "verify/probes/probe.h"
 #include "verify/quantile.h"
 
-/* An input with fewer elements is a setting, such as a speed or a size. */
-enum { LEAST_ELEMENTS = 16, MAX_FEATURES = 4096, MAX_SURVEYED = 64, MAX_INPUTS = 2 };
+enum { SILENT_FRACTION = 4, MAX_FEATURES = 4096, MAX_SURVEYED = 64, MAX_INPUTS = 2 };
 
 /* The loud probe lies this many standard deviations up the samples' log levels, but between these
  * multiples of the loudest. */
@@ -16,24 +15,13 @@ typedef struct {
     double ceiling;    /* Of the magnitudes. */
 } level;
 
-static double peak_of(const kiln_sighting *seen)
-{
-    return fmax(seen->high, -seen->low);
-}
-
-static bool has_level(const kiln_surveyed_input *input)
-{
-    return input->role == KILN_INPUT_DATA && kiln_dtype_is_float(input->dtype) &&
-           input->least_count >= LEAST_ELEMENTS && !input->is_whole &&
-           isfinite(input->high - input->low);
-}
-
 /* Pixels and clipped or normalised signals come up against one limit again and again. */
 static bool has_open_range(const kiln_survey *survey, const kiln_surveyed_input *input)
 {
     size_t near_limit = 0;
     KILN_EACH (sample, survey->all)
-        near_limit += peak_of(&input->sightings[*sample]) > 0.99 * fmax(input->high, -input->low);
+        near_limit +=
+            kiln_sighting_peak(&input->sightings[*sample]) > 0.99 * fmax(input->high, -input->low);
     return near_limit < KILN_MAX(survey->all.count / 4, 3);
 }
 
@@ -108,7 +96,8 @@ static kiln_status amplify(const kiln_probe *probe, const kiln_drive *drive, kil
 {
     const level *l = probe->details;
     kiln_tensor *tensor = kiln_edit_tensor(feed, probe->input);
-    double rms = rms_about(l, tensor), peak = peak_of(&probe->input->sightings[drive->sample]);
+    double rms = rms_about(l, tensor),
+           peak = kiln_sighting_peak(&probe->input->sightings[drive->sample]);
     if (rms == 0)
         return kiln_fail(err, KILN_ERR_INPUT, "the sample is silent");
     double gain = fmin(l->target_rms / rms, l->ceiling / peak);
@@ -125,7 +114,8 @@ static const size_t *find_loudest(kiln_sample_set part, const kiln_surveyed_inpu
 {
     const size_t *loudest = part.items;
     KILN_EACH (sample, part)
-        if (peak_of(&input->sightings[*sample]) > peak_of(&input->sightings[*loudest]))
+        if (kiln_sighting_peak(&input->sightings[*sample]) >
+            kiln_sighting_peak(&input->sightings[*loudest]))
             loudest = sample;
     return loudest;
 }
@@ -135,15 +125,15 @@ void kiln_probe_louder(kiln_probe_maker *maker)
     const kiln_survey *survey = maker->survey;
     size_t count = 0;
     KILN_EACH (input, survey->inputs) {
-        if (!has_level(input) || !has_open_range(survey, input) || count++ >= MAX_INPUTS)
+        if (!kiln_input_has_level(input) || !has_open_range(survey, input) || count++ >= MAX_INPUTS)
             continue;
         kiln_probe_offer(
             maker, (kiln_probe){
                        .name = kiln_arena_format(survey->arena, "louder '%s'", input->name),
-                       .lacking = kiln_arena_format(survey->arena,
-                                                    "samples where '%s' has the largest values "
-                                                    "that it will ever have",
-                                                    input->name),
+                       .remedy = kiln_arena_format(survey->arena,
+                                                   "Add samples where '%s' has the largest values "
+                                                   "that it will ever have",
+                                                   input->name),
                        .shows = "louder inputs",
                        .edit = amplify,
                        .input = input,
@@ -172,7 +162,7 @@ static kiln_status silence(const kiln_probe *probe, const kiln_drive *drive, kil
     (void)drive, (void)err;
     kiln_tensor *tensor = kiln_edit_tensor(feed, probe->input);
     int axis = (int)probe->size;
-    kiln_tensor_fill_span(tensor, axis, tensor->dims[axis] - tensor->dims[axis] / 4,
+    kiln_tensor_fill_span(tensor, axis, tensor->dims[axis] - tensor->dims[axis] / SILENT_FRACTION,
                           tensor->dims[axis], 0);
     return KILN_OK;
 }
@@ -190,9 +180,11 @@ void kiln_probe_silence(kiln_probe_maker *maker)
 {
     const kiln_survey *survey = maker->survey;
     KILN_EACH (input, survey->inputs) {
-        if (!has_level(input))
+        if (!kiln_input_has_level(input))
             continue;
         int axis = find_axis_to_silence(survey, input);
+        if (input->sightings[maker->probes->part.items[0]].dims[axis] < SILENT_FRACTION)
+            continue;
         bool is_clip = input->axes[axis] && input->axes[axis]->kind == KILN_AXIS_LENGTH;
         const level *l =
             is_clip || has_open_range(survey, input) ? survey_level(maker, input) : NULL;
@@ -201,8 +193,8 @@ void kiln_probe_silence(kiln_probe_maker *maker)
         kiln_probe_offer(
             maker, (kiln_probe){
                        .name = kiln_arena_format(survey->arena, "partly silent '%s'", input->name),
-                       .lacking = kiln_arena_format(
-                           survey->arena, "samples where part of '%s' is zero", input->name),
+                       .remedy = kiln_arena_format(
+                           survey->arena, "Add samples where part of '%s' is zero", input->name),
                        .shows = "partly silent inputs",
                        .edit = silence,
                        .input = input,

@@ -12,8 +12,8 @@ typedef struct kiln_probe kiln_probe;
 
 struct kiln_probe {
     const char *name;
-    const char *lacking; /* What to add if it fails, such as "samples with padding". */
-    const char *shows;   /* For the line on what is covered, unless sizes say it; or NULL. */
+    const char *remedy; /* If it fails, such as "Add samples with padding". */
+    const char *shows;  /* For the line on what is covered, unless sizes say it; or NULL. */
 
     /* Turns the feed of `drive->sample` into that of the next run. KILN_ERR_INPUT if it cannot. */
     kiln_status (*edit)(const kiln_probe *probe, const kiln_drive *drive, kiln_feed *feed,

@@ -231,10 +231,8 @@ void kiln_probe_stream(kiln_probe_maker *maker)
     kiln_probe_offer(
         maker, (kiln_probe){
                    .name = kiln_arena_format(arena, "%s, with '%s' fed back", stream, state),
-                   .lacking = kiln_arena_format(arena,
-                                                "samples of '%s' from late in a stream, and keep "
-                                                "the layers that update it with --keep-nodes",
-                                                state),
+                   .remedy = kiln_arena_format(
+                       arena, "Keep the layers that update '%s' in fp32, with --keep-nodes", state),
                    .shows = stream,
                    .edit = feed_back,
                    .details = kiln_arena_copy(arena, &pairs, 1, sizeof pairs),

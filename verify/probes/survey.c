@@ -5,6 +5,9 @@
 /* Steps of a signal have fewer channels than this. */
 enum { LEAST_FEATURES = 8 };
 
+/* Settings have fewer elements than this. */
+enum { LEAST_ELEMENTS = 16 };
+
 bool kiln_mentions(const char *text, const char *const *words)
 {
     for (; text && *words; words++)
@@ -19,6 +22,13 @@ const kiln_surveyed_input *kiln_survey_input(const kiln_survey *survey, const ch
         if (strcmp(input->name, name) == 0)
             return input;
     return NULL;
+}
+
+bool kiln_input_has_level(const kiln_surveyed_input *input)
+{
+    return input->role == KILN_INPUT_DATA && kiln_dtype_is_float(input->dtype) &&
+           input->least_count >= LEAST_ELEMENTS && !input->is_whole &&
+           isfinite(input->high - input->low);
 }
 
 bool kiln_input_is_signal(const kiln_survey *survey, const kiln_surveyed_input *input)

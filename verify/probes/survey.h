@@ -82,6 +82,14 @@ static inline int64_t kiln_axis_clamp(const kiln_axis *axis, int64_t size)
     return KILN_MIN(KILN_MAX(size, axis->allowed.least), axis->allowed.most);
 }
 
+static inline double kiln_sighting_peak(const kiln_sighting *seen)
+{
+    return fmax(seen->high, -seen->low);
+}
+
+/* Could it be louder or quieter? Not if it is a setting, such as a speed, or holds counts. */
+bool kiln_input_has_level(const kiln_surveyed_input *input);
+
 /* Does it hold a waveform or pixels, where a step is far less than a token or a frame? */
 bool kiln_input_is_signal(const kiln_survey *survey, const kiln_surveyed_input *input);
 

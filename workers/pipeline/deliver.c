@@ -1,5 +1,6 @@
 #include "workers/pipeline/deliver.h"
 
+#include <math.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -74,9 +75,30 @@ static bool passes_checker(const kiln_delivery_input *in, kiln_converted *result
     return false;
 }
 
-static void enter_timing(void *progress)
+/* The safest plan has about half the error, and removes no doubt about the samples themselves. */
+static bool is_beyond_safer_plans(const kiln_delivery_input *in, const kiln_verification *found)
 {
-    kiln_progress_enter(progress, "time", 0.9);
+    KILN_EACH (probe, found->probes)
+        if (isfinite(probe->error) &&
+            probe->error > 3 * KILN_PROBE_ALLOWANCE * in->settings->budget)
+            return true;
+    return kiln_judge_doubt(in->verifier->judge) != NULL;
+}
+
+typedef struct {
+    const kiln_delivery_input *in;
+    bool settles_for_unproven;
+    bool is_final; /* No other plan will be tried, so this one is timed. */
+} attempt;
+
+static bool decide_if_final(void *context, const kiln_verification *found)
+{
+    attempt *a = context;
+    a->is_final = found->verdict == KILN_VERIFIED || a->settles_for_unproven ||
+                  is_beyond_safer_plans(a->in, found);
+    if (a->is_final)
+        kiln_progress_enter(a->in->progress, "time", 0.9);
+    return a->is_final;
 }
 
 static kiln_gain gain_of(const kiln_delivery_input *in, const kiln_converted *result)
@@ -85,9 +107,9 @@ static kiln_gain gain_of(const kiln_delivery_input *in, const kiln_converted *re
                        result->shares, in->verifier->original->size_bytes, result->size_bytes};
 }
 
-static kiln_status try_plan(const kiln_delivery_input *in, size_t index, kiln_verdict timed_from,
-                            kiln_converted *result, kiln_error *err)
+static kiln_status try_plan(attempt *a, size_t index, kiln_converted *result, kiln_error *err)
 {
+    const kiln_delivery_input *in = a->in;
     kiln_converted_free(result, false);
     result->plan_index = index;
     result->verification = kiln_verification_start(in->arena);
@@ -96,8 +118,8 @@ static kiln_status try_plan(const kiln_delivery_input *in, size_t index, kiln_ve
 
     kiln_progress_enter(in->progress, "verify", 0.8);
     kiln_gain gain = gain_of(in, result);
-    kiln_verify_request request = {result->path, timed_from, kiln_gain_speedup_in_question(&gain),
-                                   enter_timing, in->progress};
+    kiln_verify_request request = {result->path, kiln_gain_speedup_in_question(&gain),
+                                   decide_if_final, a};
     if (passes_checker(in, result))
         KILN_TRY(kiln_verify(in->verifier, &request, &result->verification, err));
     kiln_progress_log(in->progress, "plan %zu of %zu: %s", index + 1,
@@ -108,21 +130,18 @@ static kiln_status try_plan(const kiln_delivery_input *in, size_t index, kiln_ve
 static kiln_status find_best_plan(const kiln_delivery_input *in, kiln_converted *result,
                                   kiln_error *err)
 {
-    /* No plan removes a doubt about the samples themselves. */
-    kiln_verdict best_possible =
-        kiln_judge_doubt(in->verifier->judge) ? KILN_UNPROVEN : KILN_VERIFIED;
     size_t count = in->plans->proposal.plan_count, first_unproven = count;
     for (size_t i = 0; i < count; i++) {
-        bool is_last_hope = i + 1 == count && first_unproven == count;
-        kiln_verdict enough = is_last_hope ? KILN_UNPROVEN : best_possible;
-        KILN_TRY(try_plan(in, i, enough, result, err));
-        if (result->verification.verdict >= enough)
+        attempt a = {in, .settles_for_unproven = i + 1 == count && first_unproven == count};
+        KILN_TRY(try_plan(&a, i, result, err));
+        if (a.is_final)
             return KILN_OK;
         if (result->verification.verdict == KILN_UNPROVEN)
             first_unproven = KILN_MIN(first_unproven, i);
     }
-    return first_unproven < count ? try_plan(in, first_unproven, KILN_UNPROVEN, result, err)
-                                  : KILN_OK;
+    if (first_unproven == count)
+        return KILN_OK;
+    return try_plan(&(attempt){in, .settles_for_unproven = true}, first_unproven, result, err);
 }
 
 kiln_status kiln_deliver_plans(const kiln_delivery_input *input, kiln_converted *result,

@@ -28,12 +28,8 @@ static void describe_layers(const kiln_converted *result, const kiln_model *fuse
     kiln_layers_find(fused, &layers);
     for (size_t i = 0; i < layers.count; i++) {
         const kiln_node *node = layers.items[i].node;
-        const kiln_choice *choice = kiln_plan_choice(plans->proposal.plans[result->plan_index],
-                                                     node->name),
-                          fp32 = {0};
-        bool was_lowered =
-            kiln_node_is_lowered(kiln_map_get(&result->model->node_names, node->name));
-        if (!choice || (choice->scaling && !was_lowered))
+        const kiln_choice *choice = kiln_plan_choice(result->applied, node->name), fp32 = {0};
+        if (!choice)
             choice = &fp32;
         kiln_buffer method = {0};
         kiln_choice_describe(choice, &method);
