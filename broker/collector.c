@@ -156,10 +156,10 @@ void kiln_collector_give(kiln_collector *c, kiln_request *request)
 static void end_run(kiln_collector *c, kiln_requests *answered)
 {
     kiln_pins_end_sweep(c->pins);
+    tally told = {c->earlier.blobs + c->freed.blobs, c->earlier.bytes + c->freed.bytes};
     KILN_EACH (request, c->served) {
         (*request)->reply =
-            json_pack("{sI sI}", "blobs", (json_int_t)(c->earlier.blobs + c->freed.blobs), "bytes",
-                      (json_int_t)(c->earlier.bytes + c->freed.bytes));
+            json_pack("{sI sI}", "blobs", (json_int_t)told.blobs, "bytes", (json_int_t)told.bytes);
         if (c->failure.status != KILN_OK)
             kiln_request_refuse(*request, &c->failure);
         KILN_PUSH(*answered, *request);

@@ -161,12 +161,15 @@ static json_t *list_workers(const json_t *status)
     const json_t *worker;
     KILN_EACH_ITEM (worker, json_object_get(status, "workers")) {
         const char *job = kiln_field_text(worker, "job");
+        const char *sickness = kiln_field_text(worker, "sick");
+        char *state = *sickness ? kiln_format("sick: %s", sickness) : kiln_strdup("idle");
         double memory_bytes = kiln_member_number(worker, "memory_mib") * 0x1p20;
-        json_array_append_new(grid, json_pack("[sssss]", kiln_field_text(worker, "worker"),
-                                              kiln_field_text(worker, "description"),
-                                              kiln_field_text(worker, "device"),
-                                              kiln_quantity(memory_bytes, "B").text,
-                                              *job ? job : "idle"));
+        json_array_append_new(grid,
+                              json_pack("[sssss]", kiln_field_text(worker, "worker"),
+                                        kiln_field_text(worker, "description"),
+                                        kiln_field_text(worker, "device"),
+                                        kiln_quantity(memory_bytes, "B").text, *job ? job : state));
+        free(state);
     }
     return grid;
 }

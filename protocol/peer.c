@@ -75,12 +75,18 @@ static int find_socket(const address *own, const address *other, struct inet_dia
     return error;
 }
 
-static kiln_peer identify_over_tcp(const address *here, const address *there)
+static kiln_peer identify_over_tcp(int fd, const address *here, const address *there)
 {
     struct inet_diag_msg found = {0};
     int error = find_socket(there, here, &found);
     if (error && error != ENOENT)
         return (kiln_peer){.kind = KILN_PEER_UNKNOWN, .error = error};
+
+    /* A kernel without the module finds no socket at all, not even ours while it is connected. */
+    address still;
+    if (error && find_socket(here, there, &found) == ENOENT &&
+        getpeername(fd, &still.any, &(socklen_t){sizeof still}) == 0)
+        return (kiln_peer){.kind = KILN_PEER_UNKNOWN, .error = EOPNOTSUPP};
 
     /* Failing the connection, the kernel gives whatever listens at that port. */
     if (error || found.idiag_state == TCP_LISTEN)
@@ -98,7 +104,7 @@ kiln_peer kiln_peer_identify(int fd)
         getpeername(fd, &there.any, &(socklen_t){sizeof there}) != 0)
         return (kiln_peer){.kind = KILN_PEER_GONE};
     if (here.any.sa_family != AF_UNIX)
-        return identify_over_tcp(&here, &there);
+        return identify_over_tcp(fd, &here, &there);
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &(socklen_t){sizeof credentials}))
         return (kiln_peer){.kind = KILN_PEER_UNKNOWN, .error = errno};
     return (kiln_peer){.kind = KILN_PEER_LOCAL, .user = credentials.uid};

@@ -86,8 +86,6 @@ static kiln_status move_files(kiln_arena *arena, const char *partial, const char
                      : kiln_fail_errno(err, KILN_ERR_IO, "cannot write %s", folder);
     for (size_t i = KILN_COUNT(names); status != KILN_OK && i-- > 0;)
         unlink(kiln_arena_format(arena, "%s/%s", folder, names[i]));
-    kiln_error shared; /* Some file systems have no modes, or give every file to one user. */
-    kiln_store_folder_make_private(folder, &shared);
     return status;
 }
 
@@ -110,6 +108,9 @@ static kiln_status back_up(kiln_store *store, kiln_arena *arena, const char *fol
                          : kiln_fail_errno(err, KILN_ERR_IO, "cannot write %s", folder);
         kiln_folder_remove(partial);
     }
+    kiln_error shared; /* Some file systems have no modes, or give every file to one user. */
+    if (status == KILN_OK)
+        kiln_store_folder_make_private(folder, &shared);
     if (lock >= 0)
         close(lock);
     return status;

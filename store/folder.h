@@ -20,7 +20,7 @@ kiln_status kiln_store_folder_create(const char *folder, kiln_error *err);
 
 /* Closes the store's files to other users, and the folder too unless it holds something else.
  * Refuses a folder that another user could have prepared. */
-kiln_status kiln_store_folder_make_private(const char *folder, kiln_error *err);
+kiln_status kiln_store_folder_make_private(const char *path, kiln_error *err);
 
 /* A store is whole once it has a format file, which is written last. `is_stamped` says whether it
  * has. This refuses one that has lost a database, and what an interrupted copy left. */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -44,6 +45,10 @@ static kiln_status write_format(const char *folder, long format, kiln_error *err
     kiln_buffer text = {0};
     kiln_buffer_printf(&text, FORMAT_PREFIX "%ld\n", format);
     kiln_status status = kiln_file_write(path, kiln_buffer_bytes(&text), err);
+    struct stat owner; /* Root may be writing it for the store's user. */
+    if (status == KILN_OK && stat(folder, &owner) == 0 &&
+        (geteuid() != 0 || lchown(path, owner.st_uid, owner.st_gid) == 0))
+        chmod(path, 0600);
     kiln_buffer_free(&text);
     free(path);
     return status;

@@ -9,7 +9,6 @@
 #include "broker/broker.h"
 #include "clients/cli/service.h"
 #include "clients/cli/signals.h"
-#include "common/files.h"
 #include "protocol/keys.h"
 #include "protocol/options.h"
 #include "workers/job_folder.h"
@@ -57,7 +56,7 @@ static void explain_bus_error(int number)
     static const char text[] = "kiln: a file of the store was cut short, or its disk cannot be "
                                "read; run 'kiln store check'\n";
     (void)number;
-    kiln_write_all(STDERR_FILENO, text, sizeof text - 1);
+    (void)!write(STDERR_FILENO, text, sizeof text - 1);
     _exit(KILN_EXIT_FAILURE);
 }
 

@@ -45,6 +45,14 @@ def test_a_damaged_file_is_a_clear_error_and_is_left_as_it_is(cluster):
             assert content == ((store / name).exists() and (store / name).read_bytes())
 
 
+def test_a_store_that_is_cut_short_under_its_broker_is_named(cluster):
+    cluster.serve()
+    job = cluster.submit("succeed")
+    os.truncate(cluster.store / "queue.mdb", 0)
+    cluster.start("logs", job.id)
+    assert cluster.broker.wait(60) == 3 and "was cut short" in cluster.read_log()
+
+
 def test_an_interrupted_backup_never_passes_for_a_store(cluster, tmp_path):
     cluster.serve()
     cluster.submit("succeed", model=write_model(tmp_path / "large.onnx", 2 << 20))
@@ -65,7 +73,7 @@ def test_an_interrupted_backup_never_passes_for_a_store(cluster, tmp_path):
 
 
 def test_a_sidecar_with_the_brokers_pid_backs_up_a_read_only_mount(cluster):
-    apart = ("unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount")
+    apart = ("unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc")
     if subprocess.run([*apart, "mount", "--bind", "-r", cluster.folder, cluster.folder]).returncode:
         pytest.skip("there are no pid and mount namespaces")
     cluster.serve(prefix=apart)

@@ -8,7 +8,7 @@ from support.cluster import kill
 
 
 def open_to_others(folder):
-    paths = [folder, *folder.glob("*.mdb*"), *folder.glob("run")]
+    paths = [folder, *folder.iterdir()]
     return [path.name for path in paths if path.stat().st_mode & 0o077]
 
 
@@ -32,9 +32,10 @@ def test_a_folder_that_holds_other_things_keeps_its_mode(cluster, tmp_path):
     cluster.store.mkdir()
     cluster.store.chmod(0o755)
     (cluster.store / "notes.txt").touch()
+    (cluster.store / "notes.txt").chmod(0o644)
     cluster.serve()
     assert stat.S_IMODE(cluster.store.stat().st_mode) == 0o755
-    assert open_to_others(cluster.store) == ["shared"]
+    assert open_to_others(cluster.store) == ["shared", "notes.txt"]
 
 
 def test_nothing_of_a_removed_job_remains_after_gc(running):

@@ -99,14 +99,15 @@ class _Channel:
         self._endpoint, self._has_keys = endpoint, keys is not None
         self.is_trusted = self.has_ended = self._has_shaken_hands = False
         self._fd = -1
-        self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        self.socket.linger, self.socket.reconnect_ivl, self.socket.ipv6 = 0, NEVER_MS, "[" in endpoint
+        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        socket.linger, socket.reconnect_ivl, socket.ipv6 = 0, NEVER_MS, "[" in endpoint
         if keys:
-            self.socket.curve_secretkey, self.socket.curve_serverkey = keys
-            self.socket.curve_publickey = zmq.curve_public(keys[0])
+            socket.curve_secretkey, socket.curve_serverkey = keys
+            socket.curve_publickey = zmq.curve_public(keys[0])
         kinds = zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED
         kinds |= zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-        self.events = self.socket.get_monitor_socket(kinds, f"inproc://kiln-{secrets.token_hex(8)}")
+        events = socket.get_monitor_socket(kinds, f"inproc://kiln-{secrets.token_hex(8)}")
+        self.socket, self.events = socket, events
         self._folders: list[int] = []
         self.close = weakref.finalize(self, _release, self.socket, self.events, self._folders)
         try:
