@@ -156,6 +156,8 @@ def test_a_converted_model_follows_the_formula(mode, tmp_path, monkeypatch):
         parameters.append((weight, bias * (i % 2)))
         x = g.input(f"x{i}", layer.x)
         g.output(g.op(layer.op, x, weight, *[bias] * (i % 2), **layer.attributes), layer.y)
+    # A result must gain something, and these layers' weights are smaller than their bodies.
+    g.output(g.Mul(g.input("gain", [1]), g.weight(256, 256)), [256, 256])
     feeds = random_feeds(g.model(), 32)
     options = ("--scaling", "tensor") if mode == "int8" else ()
     result = kiln.convert(tmp_path, g.model(), feeds, "--precision", mode, "--goal", "size", *options)
@@ -168,12 +170,12 @@ def test_a_converted_model_follows_the_formula(mode, tmp_path, monkeypatch):
     for isa, threads in (("", 1), ("", 3), ("portable", 2)):
         monkeypatch.setenv("KILN_CPU_ISA", isa)
         got = kiln.provider_session(result.output, kiln.session_options(threads)).run(None, feed)
-        for a, b in zip(got, want, strict=True):
+        for a, b in zip(got[:-1], want, strict=True):
             np.testing.assert_array_equal(a, b)
 
     # The other two bodies sum in fp32.
     tolerance = 0 if mode in ("int8", "int_with_ll") else 1e-6
-    for a, b in zip(kiln.stock_session(result.output).run(None, feed), want, strict=True):
+    for a, b in zip(kiln.stock_session(result.output).run(None, feed)[:-1], want, strict=True):
         assert kiln.relative_l2(a, b) <= tolerance
 
 
