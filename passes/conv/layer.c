@@ -131,7 +131,9 @@ bool kiln_layer_matrix(const kiln_node *node, kiln_matrix *w)
     if (kiln_conv_layer_read(node, &layer))
         *w = layer.filter;
     else if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR) &&
-             kiln_is_float_constant(kiln_node_input(node, KILN_LINEAR_WEIGHT)))
+             kiln_is_float_constant(kiln_node_input(node, KILN_LINEAR_WEIGHT)) &&
+             (!node->fused->linear.has_bias ||
+              kiln_is_float_constant(kiln_node_input(node, KILN_LINEAR_BIAS))))
         *w = kiln_matrix_of_linear(node);
     else
         return false;

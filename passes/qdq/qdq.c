@@ -1,8 +1,5 @@
 /* Q/DQ pairs go where TensorRT wants them: on both operands of each GEMM, and on the shortcut
  * of a residual Add. Everything is symmetric int8. */
-#include "passes/qdq/qdq.h"
-
-#include "passes/conv/conv.h"
 #include "passes/conv/layer.h"
 #include "passes/conv/trained.h"
 #include "passes/lower.h"
@@ -16,15 +13,6 @@ typedef struct {
     kiln_map lowered;   /* The names of the nodes whose operands were rounded here. */
     kiln_map constants; /* For kiln_constant_share. */
 } flattening;
-
-void kiln_qdq_request_stats(const kiln_model *model, kiln_stats *stats)
-{
-    kiln_conv_request_stats(model, KILN_PRECISION_INT8, stats);
-    KILN_EACH_NODE (node, model)
-        if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
-            kiln_stats_request(stats, kiln_node_input(node, KILN_LINEAR_X)->name,
-                               KILN_OBSERVE_HISTOGRAM | KILN_OBSERVE_CHANNELS, -1);
-}
 
 static kiln_value *emit_pair(kiln_node *before, kiln_value *x, float scale)
 {

@@ -1,12 +1,12 @@
 /* A layer stays a standard op, between static Q/DQ pairs that other runtimes fuse. */
+#include "passes/conv/conv.h"
 #include "passes/linear/linear.h"
-#include "passes/qdq/qdq.h"
 #include "passes/schemes/int8.h"
 
 static void request_stats(const kiln_model *model, kiln_stats *stats)
 {
     kiln_linear_request_stats(model, stats);
-    kiln_qdq_request_stats(model, stats);
+    kiln_conv_request_stats(model, KILN_PRECISION_INT8, stats);
 }
 
 /* What smoothing or GPTQ costs and gains on another runtime is unknown, so each must be asked for.

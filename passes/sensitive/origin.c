@@ -7,6 +7,8 @@
 /* A constant this small guards a division or a logarithm, and one this large masks. */
 static const double greatest_guard = 1e-4, least_mask = 1e4;
 
+enum { MAX_STEPS_TO_POLE = 4 };
+
 typedef enum {
     ORDINARY,
     FLAG,     /* Zeros and ones. */
@@ -62,6 +64,20 @@ static bool has_guard_as_bias(const kiln_node *node)
         if (w.bias[m] != w.bias[0])
             return false;
     return w.bias[0] > 0 && w.bias[0] <= greatest_guard;
+}
+
+/* A small constant that meets no division or logarithm is only a small bias. */
+static bool feeds_a_pole(const kiln_value *value, int steps_left)
+{
+    for (size_t i = 0; value && steps_left && i < value->uses.count; i++) {
+        const kiln_use *use = &value->uses.items[i];
+        if (kiln_node_is_among(use->node, "Log Pow Reciprocal Sqrt") ||
+            (kiln_node_is(use->node, "Div") && use->slot == 1) ||
+            (kiln_node_is_among(use->node, KILN_MOVING_OPS) &&
+             feeds_a_pole(kiln_node_output(use->node, 0), steps_left - 1)))
+            return true;
+    }
+    return false;
 }
 
 static bool pools_open_axes(const kiln_node *node)
@@ -130,15 +146,17 @@ static origin source_of(const kiln_node *node, const kiln_stats *stats)
     }
     if (kiln_node_is(node, "Range") ||
         (kiln_node_is(node, "ConstantOfShape") && fill && fill->tensor &&
-         fabs(kiln_tensor_get(fill->tensor, 0)) >= least_mask))
+         kiln_tensor_count(fill->tensor) && fabs(kiln_tensor_get(fill->tensor, 0)) >= least_mask))
         return COUNT;
     if (stats && kiln_node_is(node, "If") && has_unreached_branch(node, stats))
         return UNREACHED;
     if (kiln_node_is_among(node, "Mul Pad Where") &&
         has_scalar_within(node, nextafter(least_mask, 0), INFINITY))
         return kiln_node_is(node, "Mul") ? COUNT : MIXED;
-    if (has_guard_as_bias(node) || (kiln_node_is_among(node, "Add Clip Max Sum Where") &&
-                                    has_scalar_within(node, 0, greatest_guard)))
+    bool has_guard =
+        has_guard_as_bias(node) || (kiln_node_is_among(node, "Add Clip Max Sum Where") &&
+                                    has_scalar_within(node, 0, greatest_guard));
+    if (has_guard && feeds_a_pole(kiln_node_output(node, 0), MAX_STEPS_TO_POLE))
         return GUARDED;
     return pools_open_axes(node) ? POOLED : ORDINARY;
 }

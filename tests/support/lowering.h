@@ -4,8 +4,8 @@
 
 #include "calibration/observe.h"
 #include "passes/conv/conv.h"
+#include "passes/linear/linear.h"
 #include "passes/lower.h"
-#include "passes/qdq/qdq.h"
 #include "support/passes.h"
 
 /* A model, its statistics and plan, and what lowering made of them. */
@@ -21,9 +21,8 @@ static inline trial prepare(kiln_model *source, kiln_choice choice, bool flat)
                kiln_plan_create(choice.precision)};
     t.plan->flat_qdq = flat;
     if (flat)
-        kiln_qdq_request_stats(t.model, t.stats);
-    else
-        kiln_conv_request_stats(t.model, choice.precision, t.stats);
+        kiln_linear_request_stats(t.model, t.stats);
+    kiln_conv_request_stats(t.model, choice.precision, t.stats);
 
     kiln_samples *samples;
     kiln_samples_source generated = {.model = t.model, .scratch = test_folder()};

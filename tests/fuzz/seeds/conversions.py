@@ -4,7 +4,9 @@ import json
 import tempfile
 from pathlib import Path
 
+import onnx
 from support import kiln
+from support.graphs import random_feeds
 
 OPTIONS = {
     "int8": ["--scaling", "static", "--smooth", "on", "--correct-bias", "on"],
@@ -15,15 +17,27 @@ OPTIONS = {
 
 
 def convert(model):
-    models, recipes = [], []
+    models, recipes, feeds = [], [], random_feeds(onnx.load(model), 24)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "saved.json")
-        common = ["--goal", "size", "--max-error", "1", "--threads", "1", "--save-recipe", path]
+        common = [
+            "--goal",
+            "size",
+            "--max-error",
+            "1",
+            "--allow-unproven",
+            "--threads",
+            "1",
+            "--save-recipe",
+            path,
+        ]
         for name, options in OPTIONS.items():
-            done = kiln.convert(folder, model, None, *common, *options, name=name)
+            done = kiln.convert(folder, model, feeds, *common, *options, name=name)
             assert done.status == 0, done.stderr
             models.append((f"good-{name}", done.output.read_bytes()))
             recipes.append((f"good-{name}", json.dumps(json.loads(path.read_text())).encode()))
+    first_format = json.loads(recipes[0][1]) | {"kiln_recipe": 1, "tensors": []}
+    recipes.append(("good-format-1", json.dumps(first_format).encode()))
     return models, [*recipes, ("bad-cut", recipes[0][1][:-9])]
 
 

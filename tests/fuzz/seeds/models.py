@@ -76,7 +76,7 @@ def small_network():
     g = Graph(opset=21)
     x = g.Relu(g.Conv(g.input("x", ["n", 2, 4, 4]), g.weight(16, 2, 3, 3), g.weight(16), pads=[1] * 4))
     x = g.Reshape(g.Add(g.Conv(x, g.weight(16, 16, 1, 1)), x), [0, 16, 16])
-    g.output(g.linear(g.gelu(g.linear(g.layer_norm(x, 16), 16, 16)), 16, 16), ["n", 16, 16])
+    g.output(g.linear(g.gelu(g.linear(g.layer_norm(x, 16), 16, 16)), 16, 256), ["n", 16, 256])
     return g.model()
 
 

@@ -69,7 +69,7 @@ TEST(a_guard_reaches_its_division)
 {
     expect_needs("g (float[n, 32] x) => (float[n, 32] y) <float least = {1e-12}> {"
                  "  size = Abs (x)  guarded = Max (size, least)  root = Sqrt (guarded)"
-                 "  unit = Div (x, root)  y = Relu (unit) }",
+                 "  unit = Div (x, root)  y = Add (unit, least) }",
                  NULL,
                  NEEDS({"size", KILN_NEEDS_NOTHING}, {"unit", KILN_NEEDS_FP32_TENSORS},
                        {"y", KILN_NEEDS_NOTHING}));
