@@ -167,7 +167,12 @@ static kiln_status run_stages(pipeline *p, kiln_error *err)
         return KILN_OK;
     KILN_TRY(fuse(p, err));
     KILN_TRY(plan(p, err));
-    return p->plans.proposal.plan_count ? deliver(p, err) : KILN_OK;
+    if (p->plans.proposal.plan_count)
+        KILN_TRY(deliver(p, err));
+    if (p->report->verification.verdict == KILN_REJECTED &&
+        !p->report->verification.converted.run_count)
+        kiln_blame_optimiser(p->source.model, &p->verifier, p->report);
+    return KILN_OK;
 }
 
 static kiln_status write_report(pipeline *p, kiln_error *err)

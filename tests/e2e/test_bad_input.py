@@ -51,7 +51,10 @@ def test_verify_names_the_model_that_crashes_the_runtime(tmp_path, order):
     sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":handle_sigfpe=0"
     environment = os.environ | {"TMPDIR": str(scratch), "ASAN_OPTIONS": sanitizer}
     done = subprocess.run(
-        [kiln.KILN, "verify", *paths[::order]], env=environment, capture_output=True, text=True
+        [kiln.KILN, "verify", *paths[::order], "--allow-unproven"],
+        env=environment,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 2, done.stderr
     assert "crashing.onnx on ONNX Runtime crashed" in done.stderr
@@ -183,7 +186,7 @@ def test_external_data_outside_the_folder(tmp_path, holder, location):
         pytest.param({"x": ROWS[:, :63]}, "63", id="width"),
         pytest.param({"x": ROWS.reshape(48, 2, 2, 16)}, "'x'", id="rank"),
         pytest.param({"x": ROWS.astype(str)}, "float32", id="type"),
-        pytest.param({"x": ROWS * np.nan}, "NaN; remove", id="nan"),
+        pytest.param({"x": ROWS * np.nan}, "NaN, which reaches the output", id="nan"),
         pytest.param({"x": ROWS.astype(object)}, "pickled.*save plain", id="objects"),
         pytest.param({f"arr_{i}": row for i, row in enumerate(ROWS)}, "both be 'x'; stack", id="unstacked"),
         pytest.param({"x": ROWS[:0]}, "no samples|empty", id="none"),

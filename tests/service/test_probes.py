@@ -178,6 +178,15 @@ def test_what_the_original_refuses_or_never_meets_is_not_probed(tmp_path):
     assert names(run(tmp_path, pair({"x": [1, 3, 16, 16]}), pixels)) == []
 
 
+def test_no_probe_makes_the_runtime_divide_by_zero(tmp_path):
+    def scale_by_window(g):
+        windows = g.Div(size(g, 1), 4)
+        return g.Mul("x", g.Cast(g.Div(size(g, 1), windows), to=TensorProto.FLOAT))
+
+    result = run(tmp_path, pair(STEPS, body=scale_by_window), draw(x=(1, 12, WIDTH)))
+    assert result.verdict == "verified" and "x:[1..4,12..4096,64]" in result.report["covers"]
+
+
 def test_a_model_that_does_not_run_on_a_probe_fails_it(tmp_path):
     original, _ = pair(ROWS)
     _, frozen = pair(ROWS, body=lambda g: g.Tanh(g.Reshape("x", [1, WIDTH])))

@@ -64,3 +64,12 @@ def test_the_reference_is_not_bent_by_the_optimiser(tmp_path):
     faithful = model(lambda g, x: g.Concat(zeros, x, zeros, axis=2))
     result = verify(tmp_path, original, faithful, random_feeds(original, 16))
     assert result.verdict == "verified" and result.report["error"] == 0
+
+
+def test_a_model_that_the_optimiser_breaks_is_told_so(tmp_path):
+    g = Graph()
+    padded = g.Pad(g.linear(g.input("x", [1, 4, 64]), 64, 64), [0, 0, 1, 0, 0, 1])
+    g.output(g.MaxPool(padded, kernel_shape=[2]), [1, 4, 65], name="y")
+    done = kiln.convert(tmp_path, g.model(), random_feeds(g.model(), 32), "--goal", "size")
+    assert done.verdict == "rejected" and "when it optimises it" in done.report["reason"]
+    assert "--max-error" not in done.stdout

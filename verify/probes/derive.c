@@ -2,10 +2,16 @@
 #include "verify/judge/state.h"
 #include "verify/probes/probe.h"
 
-static kiln_probe_kind *const kinds[] = {
-    kiln_probe_batch,          kiln_probe_alone,         kiln_probe_shortest, kiln_probe_longer,
-    kiln_probe_smaller_images, kiln_probe_larger_images, kiln_probe_padding,  kiln_probe_flags,
-    kiln_probe_louder,         kiln_probe_silence,       kiln_probe_stream,
+static const struct {
+    kiln_probe_kind *offer_probes;
+    bool shrinks; /* An axis, to under the samples' sizes. */
+} kinds[] = {
+    {kiln_probe_batch, false},         {kiln_probe_alone, true},
+    {kiln_probe_shortest, true},       {kiln_probe_longer, false},
+    {kiln_probe_smaller_images, true}, {kiln_probe_larger_images, false},
+    {kiln_probe_padding, false},       {kiln_probe_flags, false},
+    {kiln_probe_louder, false},        {kiln_probe_silence, false},
+    {kiln_probe_stream, false},
 };
 
 static size_t count_runs(const kiln_driver *driver, size_t sample)
@@ -116,8 +122,10 @@ static kiln_status derive_part(kiln_probe_maker *maker, kiln_sample_set part, ki
     **probes = (kiln_probes){
         .survey = maker->survey, .part = part, .judge = setup->judge, .budget = setup->budget};
     KILN_TRY(kiln_spool_create(setup->scratch, &(*probes)->reference, maker->err));
+    bool may_shrink = kiln_probe_may_shrink(setup->original->model);
     for (size_t i = 0; i < KILN_COUNT(kinds) && !maker->has_failed; i++)
-        kinds[i](maker);
+        if (may_shrink || !kinds[i].shrinks)
+            kinds[i].offer_probes(maker);
     return maker->has_failed ? maker->err->status : KILN_OK;
 }
 

@@ -57,6 +57,9 @@ typedef struct {
 
 kiln_probe_cost kiln_probe_cost_estimate(const kiln_model *model, const kiln_survey *survey);
 
+/* Is it safe to run the model on sizes under the samples'? */
+bool kiln_probe_may_shrink(const kiln_model *model);
+
 typedef struct {
     const kiln_probe_setup *setup;
     const kiln_survey *survey;

@@ -19,6 +19,20 @@ static char *explain_difference(const kiln_judge *judge, const kiln_score *score
                        score->reason);
 }
 
+static kiln_status score_briefly(const kiln_model *model, kiln_executor executor,
+                                 const kiln_verifier *verifier, kiln_score *score, kiln_error *err)
+{
+    kiln_sample_set few = kiln_sample_set_first(kiln_samples_describe(verifier->samples)->tuning,
+                                                REPAIR_CHECK_SAMPLES);
+    return kiln_judge_score_model(verifier->judge, model, executor, verifier->machine, few, score,
+                                  err);
+}
+
+static bool differs(const kiln_score *score, double budget)
+{
+    return !score->passed && !(score->l2 <= budget);
+}
+
 kiln_status kiln_repair_and_check(kiln_model *model, const kiln_verifier *verifier, double budget,
                                   kiln_progress *progress, char **fault, kiln_error *err)
 {
@@ -29,17 +43,32 @@ kiln_status kiln_repair_and_check(kiln_model *model, const kiln_verifier *verifi
 
     kiln_progress_enter(progress, "check", 0.22);
     kiln_score score = {0};
-    kiln_sample_set few = kiln_sample_set_first(kiln_samples_describe(verifier->samples)->tuning,
-                                                REPAIR_CHECK_SAMPLES);
-    kiln_status status = kiln_judge_score_model(verifier->judge, model, KILN_EXECUTOR_REFERENCE,
-                                                verifier->machine, few, &score, err);
+    kiln_status status = score_briefly(model, KILN_EXECUTOR_REFERENCE, verifier, &score, err);
     if (status == KILN_ERR_RUNTIME)
         kiln_fail_within(
             err, "the original runs but its repaired graph does not, which is a fault of Kiln's");
-    if (status == KILN_OK && !score.passed && !(score.l2 <= budget))
+    if (status == KILN_OK && differs(&score, budget))
         *fault = explain_difference(verifier->judge, &score);
     kiln_score_free(&score);
     return status;
+}
+
+void kiln_blame_optimiser(const kiln_model *repaired, const kiln_verifier *verifier,
+                          kiln_report *report)
+{
+    kiln_score score = {0};
+    kiln_error fault;
+    kiln_status status = score_briefly(repaired, KILN_EXECUTOR_STOCK, verifier, &score, &fault);
+    if (status == KILN_ERR_RUNTIME || (status == KILN_OK && differs(&score, report->budget))) {
+        report->advice.count = 0;
+        kiln_report_reject(report,
+                           "ONNX Runtime %s breaks this model when it optimises it, even in fp32: "
+                           "%s. No result would be right where it is run, so export that part in "
+                           "another way.",
+                           kiln_runtime_version(),
+                           status == KILN_OK ? score.reason : fault.message);
+    }
+    kiln_score_free(&score);
 }
 
 kiln_status kiln_prepare(const kiln_model *repaired, const kiln_settings *settings,

@@ -18,6 +18,11 @@ typedef struct {
 kiln_status kiln_repair_and_check(kiln_model *model, const kiln_verifier *verifier, double budget,
                                   kiln_progress *progress, char **fault, kiln_error *err);
 
+/* For a job that was rejected: says so if the runtime's optimiser breaks the model even in fp32,
+ * in place of any advice about budgets. */
+void kiln_blame_optimiser(const kiln_model *repaired, const kiln_verifier *verifier,
+                          kiln_report *report);
+
 /* Fuses a clone of `repaired`. Free the result, even after a failure. */
 kiln_status kiln_prepare(const kiln_model *repaired, const kiln_settings *settings,
                          kiln_prepared *prepared, kiln_error *err);
