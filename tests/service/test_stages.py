@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from support import kiln
 from support.graphs import Graph, mlp, random_feeds
 from support.verify import verify
@@ -67,9 +68,11 @@ def test_the_reference_is_not_bent_by_the_optimiser(tmp_path):
 
 
 def test_a_model_that_the_optimiser_breaks_is_told_so(tmp_path):
-    g = Graph()
-    padded = g.Pad(g.linear(g.input("x", [1, 4, 64]), 64, 64), [0, 0, 1, 0, 0, 1])
-    g.output(g.MaxPool(padded, kernel_shape=[2]), [1, 4, 65], name="y")
+    """The optimiser drops a Relu before a QuantizeLinear, though fp8 holds negative numbers."""
+    g = Graph(opset=21)
+    g.initializers.append(helper.make_tensor("zero", TensorProto.FLOAT8E4M3FN, [], [0.0]))
+    rounded = g.QuantizeLinear(g.Relu(g.linear(g.input("x", [4, 64]), 64, 64)), 0.05, "zero")
+    g.output(g.DequantizeLinear(rounded, 0.05, "zero"), [4, 64], name="y")
     done = kiln.convert(tmp_path, g.model(), random_feeds(g.model(), 32), "--goal", "size")
     assert done.verdict == "rejected" and "when it optimises it" in done.report["reason"]
     assert "--max-error" not in done.stdout
