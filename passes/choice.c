@@ -1,6 +1,6 @@
 #include "passes/choice.h"
 
-#define FIELD(key, type, member) .name = key, KILN_CHOICE_##type, offsetof(kiln_choice, member)
+#define FIELD(key, type, member) .name = (key), KILN_CHOICE_##type, offsetof(kiln_choice, member)
 
 static bool is_static(const kiln_choice *choice)
 {

@@ -94,6 +94,7 @@ def test_keep_nodes_is_obeyed_beside_a_layer_edited_to_fp16(recipe, tmp_path):
         ({}, {}, ("--smooth", "off"), "--smooth does not go with --recipe"),
         ({}, {}, ("--metric", "top1"), "needs --max-error"),
         ({"kept": ["layer9"]}, {}, (), "kept node 'layer9', which the model lacks"),
+        ({"precision": "fp16"}, {}, (), "is fp16, but its layers are int8"),
         ({"kept": "layer0"}, {}, (), "'kept' must be a list"),
         ({"max_error": "0.1"}, {}, (), "'max_error' must be a number"),
         ({}, {"smoothing": True}, (), "'smoothing' must be a number"),

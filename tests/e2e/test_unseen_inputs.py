@@ -54,3 +54,16 @@ def test_a_trained_range_narrowed_by_a_clip_is_kept_exactly(tmp_path):
     done = kiln.convert(tmp_path, g.model(), random_feeds(g.model(), 32), *INT8)
     assert done.report["ops"] == {"QuantLinear": 1}
     assert done.error < 1e-5
+
+
+def test_a_static_range_leaves_room_for_a_larger_input(tmp_path):
+    g = Graph()
+    g.output(g.linear(g.input("x", ["batch", 64]), 64, 64), ["batch", 64], name="y")
+    model = g.model()
+    gains = np.exp(np.random.default_rng(0).standard_normal(32)).astype("f4")
+    feeds = [{"x": feed["x"] * gain} for feed, gain in zip(random_feeds(model, 32), gains, strict=True)]
+    options = ("--max-error", 0.3, "--calibration", "minmax", "--smooth", "off")
+    done = kiln.convert(tmp_path, model, feeds, "--goal", "size", *options)
+    assert done.report["ops"] == {"QuantLinear": 1}
+    larger = [{"x": feed["x"] * 2 * gains.max()} for feed in random_feeds(model, 8, seed=3)]
+    assert kiln.session_error(kiln.stock_session(done.output), kiln.stock_session(model), larger) < 0.03

@@ -159,6 +159,25 @@ static kiln_status check_rotations(const kiln_model *fused, const kiln_plan *pla
     return KILN_OK;
 }
 
+/* The job's precision names the result, so it must be that of some layer. Any job may be left with
+ * fp16 alone. */
+static kiln_status check_precision(const kiln_recipe *recipe, kiln_error *err)
+{
+    kiln_precision other = KILN_PRECISION_FP32;
+    KILN_EACH (entry, recipe->plan->entries) {
+        kiln_precision own = entry->choice.precision;
+        if (own != KILN_PRECISION_FP32 && own == recipe->precision)
+            return KILN_OK;
+        if (own != KILN_PRECISION_FP32 && own != KILN_PRECISION_FP16)
+            other = own;
+    }
+    if (other == KILN_PRECISION_FP32)
+        return KILN_OK;
+    return kiln_fail(err, KILN_ERR_INPUT,
+                     "the recipe's 'precision' is %s, but its layers are %s; make them agree",
+                     kiln_precision_names[recipe->precision], kiln_precision_names[other]);
+}
+
 static const char *last_note_on(const kiln_model *model, const char *layer)
 {
     const char *reason = "that does not suit this layer, or the rest of its choice";
@@ -232,6 +251,7 @@ kiln_status kiln_replay_plan(const kiln_planning *planning, kiln_recipe *recipe,
     *plans = (kiln_plans){.proposal = {recipe->precision, 1, .plans = {plan}},
                           .cache = kiln_weight_cache_create()};
     KILN_TRY(complete_plan(planning->prepared, plan, err));
+    KILN_TRY(check_precision(recipe, err));
     KILN_TRY(check_rotations(fused, plan, err));
     bool is_first_format = recipe->version == 1, is_retrained = !has_same_weights(recipe, report);
     if (is_first_format && !planning->options->metric)
