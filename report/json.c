@@ -123,6 +123,11 @@ static json_t *describe_latency(const kiln_report *report)
         SET(json, "stock_p95_ms", kiln_json_number(found->stock.p95_ms));
         SET(json, "stock_speedup", kiln_json_number(found->stock.speedup));
     }
+    if (found->over_fp16.run_count) {
+        double speedup = found->over_fp16.speedup;
+        SET(json, "fp16_ms", kiln_json_number(found->converted.median_ms * speedup));
+        SET(json, "speedup_over_fp16", kiln_json_number(speedup));
+    }
     SET(json, "rounds", json_integer((json_int_t)found->converted.run_count));
     SET(json, "noisy", json_boolean(found->fp32.noisy || found->converted.noisy));
     return json;

@@ -54,7 +54,8 @@ typedef struct {
     const char *placement; /* Of a GPU's fused run, as JSON; or NULL. */
 
     kiln_latency fp32, converted;
-    kiln_latency stock; /* The result without Kiln's provider. */
+    kiln_latency stock;     /* The result without Kiln's provider. */
+    kiln_latency over_fp16; /* On a GPU: the result again, with fused fp16 as the baseline. */
 } kiln_verification;
 
 /* A rejection, since nothing was verified. */

@@ -84,9 +84,10 @@ bool kiln_device_declines(kiln_device device, kiln_family family)
            library->declines(kiln_op_family_of(family)->name);
 }
 
-kiln_status kiln_device_self_check(kiln_device device, int index, kiln_error *err)
+kiln_status kiln_device_self_check(kiln_device device, int index,
+                                   char paths[KILN_DEVICE_DESCRIPTION_BYTES], kiln_error *err)
 {
     const kiln_provider_library *library;
     KILN_TRY(kiln_provider_library_load(device, &library, err));
-    return library->self_check(index, err);
+    return library->self_check(index, paths, err);
 }

@@ -36,8 +36,10 @@ typedef struct {
 kiln_status kiln_device_probe(kiln_device device, int index, kiln_device_info *info,
                               kiln_error *err);
 
-/* Checks every kernel of the device against its scalar reference. */
-kiln_status kiln_device_self_check(kiln_device device, int index, kiln_error *err);
+/* Checks every kernel of the device against its scalar reference, and says which paths ran. This
+ * process then holds the device. */
+kiln_status kiln_device_self_check(kiln_device device, int index,
+                                   char paths[KILN_DEVICE_DESCRIPTION_BYTES], kiln_error *err);
 
 /* Does the provider leave this family to the runtime here? False if it cannot be loaded. */
 bool kiln_device_declines(kiln_device device, kiln_family family);

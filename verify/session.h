@@ -18,6 +18,7 @@ typedef struct {
     int threads;
     const char *tuning_path; /* The GPU's choices: read if it exists, and added to. May be NULL. */
     int autotune;
+    const char *profile_path; /* For the times of the GPU's kernels. May be NULL. */
 } kiln_machine;
 
 /* Named tensors for one run. The arena owns it all. */

@@ -68,6 +68,15 @@ static kiln_status read_typical_sample(kiln_samples *samples, kiln_feed *feed, k
     return kiln_samples_read(samples, set.items[typical], feed, err);
 }
 
+kiln_status kiln_time_run(kiln_session *session, const kiln_feed *feed, double *elapsed_ms,
+                          kiln_error *err)
+{
+    uint64_t start_ns = kiln_monotonic_ns();
+    KILN_TRY(kiln_session_run(session, feed, err));
+    *elapsed_ms = (double)(kiln_monotonic_ns() - start_ns + 1) / 1e6;
+    return KILN_OK;
+}
+
 typedef double round_times[MAX_ROUNDS];
 
 /* Each round starts with another session, so that none always follows the same neighbour. */
@@ -76,9 +85,7 @@ static kiln_status run_round(kiln_session *const *sessions, size_t count, const 
 {
     for (size_t i = 0; i < count; i++) {
         size_t turn = (i + round) % count;
-        uint64_t start_ns = kiln_monotonic_ns();
-        KILN_TRY(kiln_session_run(sessions[turn], feed, err));
-        times_ms[turn][round] = (double)(kiln_monotonic_ns() - start_ns + 1) / 1e6;
+        KILN_TRY(kiln_time_run(sessions[turn], feed, &times_ms[turn][round], err));
     }
     return KILN_OK;
 }
@@ -155,14 +162,6 @@ static kiln_status run_rounds(kiln_session *const *sessions, size_t count, const
             KILN_TRY(run_round(sessions, count, feed, *rounds, times_ms, err));
     }
     return KILN_OK;
-}
-
-kiln_status kiln_time_sessions(kiln_session *const *sessions, size_t count, kiln_samples *samples,
-                               const kiln_machine *machine, double limit_s, kiln_latency *latencies,
-                               kiln_error *err)
-{
-    return kiln_time_contest(sessions, count, samples, machine, (kiln_contest){limit_s, limit_s, 0},
-                             latencies, err);
 }
 
 kiln_status kiln_time_contest(kiln_session *const *sessions, size_t count, kiln_samples *samples,

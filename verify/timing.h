@@ -5,20 +5,18 @@
 #include "report/verification.h"
 #include "verify/samples.h"
 
-/* Warms the sessions up, then runs them in turn on one tuning sample of typical size, for about
- * `limit_s` in all but for at least three rounds. The first is the baseline. `latencies` has room
- * for `count`. */
-kiln_status kiln_time_sessions(kiln_session *const *sessions, size_t count, kiln_samples *samples,
-                               const kiln_machine *machine, double limit_s, kiln_latency *latencies,
-                               kiln_error *err);
+kiln_status kiln_time_run(kiln_session *session, const kiln_feed *feed, double *elapsed_ms,
+                          kiln_error *err);
 
 typedef struct {
     double least_s, most_s;
     double threshold; /* A speed-up; 0 if none is in question. */
 } kiln_contest;
 
-/* The same, but it goes on until the interval of the second session's speed-up decides how that
- * compares with the threshold, or until `most_s` is up. */
+/* Warms the sessions up, then runs them in turn on one tuning sample of typical size, for `least_s`
+ * and at least three rounds. The first is the baseline. It goes on until the interval of the second
+ * one's speed-up decides how that compares with the threshold, or until `most_s` is up. `latencies`
+ * has room for `count`. */
 kiln_status kiln_time_contest(kiln_session *const *sessions, size_t count, kiln_samples *samples,
                               const kiln_machine *machine, kiln_contest contest,
                               kiln_latency *latencies, kiln_error *err);

@@ -32,6 +32,21 @@ static kiln_status open_sessions(const kiln_verifier *v, const char *path, bool 
     return KILN_OK;
 }
 
+/* The result's session has chosen its algorithms by now. */
+static kiln_status time_beside_fp16(const kiln_verifier *v, const kiln_model *fp16,
+                                    kiln_contest contest, kiln_session **sessions,
+                                    kiln_verification *result, kiln_error *err)
+{
+    kiln_latency latencies[STOCK];
+    kiln_session_destroy(sessions[BASELINE]);
+    sessions[BASELINE] = NULL;
+    KILN_TRY(kiln_session_open_model(fp16, KILN_EXECUTOR_PROVIDER, v->machine, &sessions[BASELINE],
+                                     err));
+    KILN_TRY(kiln_time_contest(sessions, STOCK, v->samples, v->machine, contest, latencies, err));
+    result->over_fp16 = latencies[CONVERTED];
+    return KILN_OK;
+}
+
 static kiln_status time_file(const kiln_verifier *v, const kiln_verify_request *request,
                              kiln_verification *result, kiln_error *err)
 {
@@ -46,6 +61,8 @@ static kiln_status time_file(const kiln_verifier *v, const kiln_verify_request *
     result->fp32 = latencies[BASELINE];
     result->converted = latencies[CONVERTED];
     result->stock = latencies[has_provider ? STOCK : CONVERTED];
+    if (status == KILN_OK && request->fp16)
+        status = time_beside_fp16(v, request->fp16, contest, sessions, result, err);
     for (size_t i = 0; i < SESSION_COUNT; i++)
         kiln_session_destroy(sessions[i]);
     return status;

@@ -26,6 +26,8 @@ typedef struct {
      * depends on the timing, and a failure of it is only advice. */
     double speedup_in_question;
 
+    const kiln_model *fp16; /* If not NULL, the file is timed beside this model too. */
+
     /* Is asked before a file that was not rejected is timed. NULL says yes. */
     bool (*wants_timing)(void *context, const kiln_verification *result);
     void *context;

@@ -6,18 +6,30 @@
 #include "common/files.h"
 #include "common/sha256.h"
 #include "common/verifier.h"
-#include "verify/device.h"
+#include "workers/gpu_check.h"
 
-kiln_device kiln_host_best_device(void)
+static kiln_status examine_device(kiln_device kind, int index, kiln_device_info *device,
+                                  kiln_error *err)
+{
+    char paths[KILN_DEVICE_DESCRIPTION_BYTES];
+    KILN_TRY(kiln_device_probe(kind, index, device, err));
+    if (kind == KILN_DEVICE_CUDA && kiln_gpu_check_in_child(index, paths, err) != KILN_OK)
+        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "%s fails its self-check: %s", device->name,
+                         err->message);
+    return KILN_OK;
+}
+
+kiln_status kiln_host_choose_device(kiln_device *device, kiln_error *err)
 {
     /* Loading cuBLASLt is slow, so first see whether there is a driver, native or under WSL. */
     kiln_device_info info;
-    kiln_error absent;
-    bool has_driver = access("/proc/driver/nvidia", F_OK) == 0 ||
-                      access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
-    return has_driver && kiln_device_probe(KILN_DEVICE_CUDA, 0, &info, &absent) == KILN_OK
-               ? KILN_DEVICE_CUDA
-               : KILN_DEVICE_CPU;
+    *device = KILN_DEVICE_CPU;
+    if (access("/proc/driver/nvidia", F_OK) != 0 && access("/dev/nvidiactl", F_OK) != 0 &&
+        access("/dev/dxg", F_OK) != 0)
+        return KILN_OK;
+    KILN_TRY(examine_device(KILN_DEVICE_CUDA, 0, &info, err));
+    *device = KILN_DEVICE_CUDA;
+    return KILN_OK;
 }
 
 /* Feeds `hash` a program's GNU build id, or all of it if it has none. */
@@ -64,23 +76,12 @@ static kiln_id identify_platform(const kiln_worker_config *config, const kiln_de
     return platform;
 }
 
-static kiln_status examine_device(const kiln_worker_config *config, kiln_device_info *device,
-                                  kiln_error *err)
-{
-    KILN_TRY(kiln_device_probe(config->device, config->device_index, device, err));
-    if (config->device == KILN_DEVICE_CUDA &&
-        kiln_device_self_check(config->device, config->device_index, err) != KILN_OK)
-        return kiln_fail(err, KILN_ERR_UNAVAILABLE, "%s fails its self-check: %s", device->name,
-                         err->message);
-    return KILN_OK;
-}
-
 kiln_status kiln_host_check_device(const kiln_worker_config *config, kiln_error *err)
 {
     kiln_device_info device;
     char *path = kiln_device_provider_path(config->device); /* Each job loads it afresh. */
     kiln_status status = config->runner || access(path, R_OK) == 0
-                             ? examine_device(config, &device, err)
+                             ? examine_device(config->device, config->device_index, &device, err)
                              : kiln_fail_errno(err, KILN_ERR_UNAVAILABLE, "cannot load %s", path);
     free(path);
     return status;
@@ -90,7 +91,7 @@ kiln_status kiln_host_profile(const kiln_worker_config *config, json_t **profile
 {
     kiln_device_info device = {.name = "CPU"};
     if (config->device == KILN_DEVICE_CUDA || !config->is_fleeting)
-        KILN_TRY(examine_device(config, &device, err));
+        KILN_TRY(examine_device(config->device, config->device_index, &device, err));
 
     json_t *precisions = json_array();
     for (int i = 0; i < KILN_PRECISION_COUNT; i++)

@@ -4,8 +4,9 @@
 
 #include "workers/worker.h"
 
-/* CUDA if a card is there and its provider loads, and otherwise the CPU. */
-kiln_device kiln_host_best_device(void);
+/* For --device any: CUDA if card 0 passes its self-check, and otherwise the CPU. Where a driver is
+ * there and the CPU is chosen all the same, it fails with the reason. */
+kiln_status kiln_host_choose_device(kiln_device *device, kiln_error *err);
 
 /* KILN_ERR_UNAVAILABLE if the worker's device or its provider is missing, or computes wrongly. */
 kiln_status kiln_host_check_device(const kiln_worker_config *config, kiln_error *err);

@@ -32,6 +32,7 @@
     ROW(doctor) \
     ROW(keygen) \
     ROW(run_job) \
+    ROW(check_gpu) \
     ROW(describe) \
     /* End of the table. */
 // clang-format on

@@ -43,6 +43,8 @@ struct kiln_service {
     bool has_broker_thread;
     kiln_latch stop_broker, stop_workers;
     local_worker workers[KILN_DEVICE_ANY];
+    bool has_chosen_device;
+    kiln_device chosen_device; /* For --device any. */
 };
 
 const char *kiln_argument_or_variable(const kiln_arguments *arguments, const char *flag,
@@ -218,6 +220,16 @@ static kiln_status start_worker(kiln_service *service, kiln_device device, kiln_
     return kiln_fail(err, KILN_ERR_IO, "cannot start the worker's thread");
 }
 
+static kiln_device choose_device(kiln_service *service)
+{
+    kiln_error reason;
+    if (!service->has_chosen_device &&
+        kiln_host_choose_device(&service->chosen_device, &reason) != KILN_OK)
+        kiln_command_tell("using the CPU: %s", reason.message);
+    service->has_chosen_device = true;
+    return service->chosen_device;
+}
+
 kiln_status kiln_service_attach(kiln_service *service, kiln_device device, json_t *fields,
                                 kiln_error *err)
 {
@@ -225,7 +237,7 @@ kiln_status kiln_service_attach(kiln_service *service, kiln_device device, json_
     if (!kiln_service_is_local(service))
         return KILN_OK;
     if (device == KILN_DEVICE_ANY)
-        device = kiln_host_best_device();
+        device = choose_device(service);
     if (!service->workers[device].worker)
         KILN_TRY(start_worker(service, device, err));
     json_object_set_new(fields, "owner", json_string(service->workers[device].id.text));

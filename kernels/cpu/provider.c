@@ -40,10 +40,11 @@ static kiln_status probe(int index, char description[KILN_DEVICE_DESCRIPTION_BYT
     return KILN_OK;
 }
 
-static kiln_status self_check(int index, kiln_error *err)
+static kiln_status self_check(int index, char paths[KILN_DEVICE_DESCRIPTION_BYTES], kiln_error *err)
 {
     const kiln_cpu_isa *isa;
     KILN_TRY(select_isa(index, &isa, err));
+    snprintf(paths, KILN_DEVICE_DESCRIPTION_BYTES, "the %s kernels", isa->name);
     return kiln_cpu_check(isa, SELF_CHECK_CASES, err);
 }
 

@@ -59,8 +59,11 @@ KILN_EXPORT kiln_status kiln_provider_probe(int index,
                                             char description[KILN_DEVICE_DESCRIPTION_BYTES],
                                             kiln_error *err);
 
-/* Runs the device's kernels on small inputs and compares them with the references. */
-KILN_EXPORT kiln_status kiln_provider_self_check(int index, kiln_error *err);
+/* Runs the device's kernels on small inputs and compares them with the references. If they
+ * pass, `paths` says which ones ran. */
+KILN_EXPORT kiln_status kiln_provider_self_check(int index,
+                                                 char paths[KILN_DEVICE_DESCRIPTION_BYTES],
+                                                 kiln_error *err);
 
 /* The CUDA provider only. Says how this thread's last run went, as a JSON object to be freed, or
  * returns NULL if there was none:

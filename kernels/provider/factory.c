@@ -25,9 +25,10 @@ kiln_status kiln_provider_probe(int index, char description[KILN_DEVICE_DESCRIPT
     return kiln_this_provider.probe(index, description, err);
 }
 
-kiln_status kiln_provider_self_check(int index, kiln_error *err)
+kiln_status kiln_provider_self_check(int index, char paths[KILN_DEVICE_DESCRIPTION_BYTES],
+                                     kiln_error *err)
 {
-    return kiln_this_provider.self_check(index, err);
+    return kiln_this_provider.self_check(index, paths, err);
 }
 
 void *kiln_provider_session(const OrtEp *ep)

@@ -19,7 +19,8 @@ typedef struct {
     /* As in exports.h. Devices are numbered from 0, without gaps. */
     kiln_status (*probe)(int index, char description[KILN_DEVICE_DESCRIPTION_BYTES],
                          kiln_error *err);
-    kiln_status (*self_check)(int index, kiln_error *err);
+    kiln_status (*self_check)(int index, char paths[KILN_DEVICE_DESCRIPTION_BYTES],
+                              kiln_error *err);
 
     /* What one session's nodes share. It outlives them. */
     kiln_status (*open)(int index, const OrtSessionOptions *options, void **session,

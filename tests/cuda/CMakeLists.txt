@@ -56,8 +56,26 @@ set_target_properties(kiln_cuda_faulty PROPERTIES
   OUTPUT_NAME kiln_cuda LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/faulty)
 add_dependencies(tests kiln_cuda_faulty)
 
-kiln_cuda_test(cuda_emulated_provider cuda-emulated ${KILN_PYTHON} -m pytest tests/cuda)
+# The command and the bundle's programs, for whole jobs on the emulator.
+function(kiln_untimed_program name source)
+  add_executable(emulated_${name} EXCLUDE_FROM_ALL ${source} untimed.c)
+  target_link_libraries(emulated_${name} PRIVATE ${ARGN})
+  target_link_options(emulated_${name} PRIVATE
+    LINKER:--wrap=dlsym,--wrap=access,--wrap=kiln_time_run,--wrap=kiln_time_contest)
+  set_target_properties(emulated_${name} PROPERTIES
+    OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/emulated)
+  add_dependencies(tests emulated_${name})
+endfunction()
+kiln_untimed_program(kiln ${PROJECT_SOURCE_DIR}/clients/cli/main.c kiln_commands)
+kiln_untimed_program(bundle_timer ${PROJECT_SOURCE_DIR}/tools/gpu_bundle/timer.c kiln_verify)
+
+file(GLOB python_tests CONFIGURE_DEPENDS test_*.py)
+foreach(source ${python_tests})
+  string(REGEX REPLACE ".*/test_(.*)\\.py$" "cuda_emulated_\\1" name ${source})
+  kiln_cuda_test(${name} cuda-emulated ${KILN_PYTHON} -m pytest ${source})
+endforeach()
 
 # For a real card. Without one, it is skipped.
 kiln_cuda_program(cuda_hardware hardware.c kiln_cuda_device)
 kiln_cuda_test(cuda_hardware cuda cuda_hardware check)
+kiln_cuda_program(cuda_hardware_emulated hardware.c kiln_cuda_emulator)

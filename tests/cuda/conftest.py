@@ -19,7 +19,14 @@ class State(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             *("architecture", "memory_bytes", "launch_error"),
-            *("has_no_algorithms", "has_wrong_gemms", "extra_cards", "allocated_bytes", "allocations"),
+            *(
+                "has_no_algorithms",
+                "has_wrong_gemms",
+                "has_clock",
+                "extra_cards",
+                "allocated_bytes",
+                "allocations",
+            ),
             *(
                 "launches",
                 "gemms",
@@ -42,6 +49,7 @@ class EmulatedGpu:
         self.library.kiln_provider_last_run.restype = ctypes.c_char_p
         self.library.kiln_provider_calls.restype = ctypes.c_uint64
         self.state = State.in_dll(self.library, "kiln_emulated")
+        self.state.has_clock = 1
 
     def register(self):
         ort.register_execution_provider_library("KilnEmulated", str(LIBRARY))

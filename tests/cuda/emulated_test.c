@@ -267,6 +267,7 @@ static int64_t multiply_once(void)
 TEST(tuning_finds_the_fastest_and_keeps_it_for_that_card)
 {
     const char *path = test_path("tuning.json");
+    kiln_emulated.has_clock = true;
     begin(90, 5);
     assert_int_equal(multiply_once(), (EMULATED_ALGORITHMS - 1) * (1 + 5) + 1);
     assert_int_equal(multiply_once(), 1);

@@ -1,6 +1,8 @@
 /* Breaks the emulated card, as $KILN_EMULATED_FAULT says:
  *
- *     wrong     products are wrong during the self-check
+ *     wrong     GEMMs are wrong during the self-check
+ *     refuses   cuBLASLt has no algorithms during the self-check
+ *     crash     the self-check aborts
  *     memory    outside the self-check, there is no memory
  *
  * In every case, no kernel starts outside the self-check. */
@@ -40,6 +42,9 @@ kiln_status wrapped_check(int index, int count, kiln_check_listener *on_failure,
 {
     kiln_emulated = sound;
     kiln_emulated.has_wrong_gemms = has_fault("wrong");
+    kiln_emulated.has_no_algorithms = has_fault("refuses");
+    if (has_fault("crash"))
+        abort();
     kiln_status status = real_check(index, count, on_failure, paths, err);
     break_card();
     return status;

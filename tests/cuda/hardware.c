@@ -1,5 +1,6 @@
-/* For a real card. `check` runs the kernel tests; `stack` times stack_transpose_quant against a
- * copy, and prints one line of JSON. Exits with 77, which CTest shows as a skip, without a card. */
+/* For a real card. `check [ROUNDS]` runs the kernel tests; `stack` times stack_transpose_quant
+ * against a copy, and prints one line of JSON. Exits with 77, which CTest shows as a skip, without
+ * a card. */
 #include <stdio.h>
 
 #include <cuda_runtime_api.h>
@@ -9,7 +10,7 @@
 #include "kernels/cuda/device/kernels.h"
 #include "kernels/cuda/runtime/gpu.h"
 
-enum { SKIPPED = 77, COUNT = 8, ROWS = 7168, COLUMNS = 2048, WARM_UPS = 3, RUNS = 20 };
+enum { SKIPPED = 77, COUNT = 8, ROWS = 7168, COLUMNS = 2048, WARM_UPS = 3, RUNS = 25, ROUNDS = 30 };
 
 typedef struct {
     kiln_work work;
@@ -79,23 +80,41 @@ static kiln_status time_stack(kiln_gpu *gpu, kiln_error *err)
     return kiln_work_end(&b.work, err);
 }
 
+static void print_failure(const kiln_error *failure)
+{
+    printf("%s\n", failure->message);
+    fflush(stdout); /* The next kind may crash. */
+}
+
+static kiln_status check(long rounds, kiln_error *err)
+{
+    kiln_buffer paths = {0};
+    kiln_status status =
+        kiln_cuda_check(0, (int)rounds * KILN_CUDA_CHECK_ROUND, print_failure, &paths, err);
+    if (status == KILN_OK)
+        printf("%s\n", kiln_buffer_text(&paths));
+    kiln_buffer_free(&paths);
+    return status;
+}
+
 int main(int argc, char **argv)
 {
-    bool checks = argc == 2 && strcmp(argv[1], "check") == 0;
-    if (!checks && (argc != 2 || strcmp(argv[1], "stack") != 0)) {
-        fprintf(stderr, "usage: %s check|stack\n", argv[0]);
+    bool checks = (argc == 2 || argc == 3) && strcmp(argv[1], "check") == 0;
+    long rounds = argc == 3 ? strtol(argv[2], NULL, 10) : ROUNDS;
+    if (checks ? rounds < 1 || rounds > 1000 : argc != 2 || strcmp(argv[1], "stack") != 0) {
+        fprintf(stderr, "usage: %s check [ROUNDS] | stack\n", argv[0]);
         return 2;
     }
     kiln_gpu *gpu = NULL;
     kiln_error err;
-    kiln_status status = kiln_gpu_open(0, &gpu, &err);
-    if (status == KILN_OK)
-        status = checks
-                     ? kiln_cuda_check(0, 30 * KILN_CUDA_CHECK_ROUND, NULL, &(kiln_buffer){0}, &err)
-                     : time_stack(gpu, &err);
+    if (kiln_gpu_open(0, &gpu, &err) != KILN_OK) {
+        fprintf(stderr, "%s%s\n", err.status == KILN_ERR_UNAVAILABLE ? "skipped: " : "",
+                err.message);
+        return err.status == KILN_ERR_UNAVAILABLE ? SKIPPED : 1;
+    }
+    kiln_status status = checks ? check(rounds, &err) : time_stack(gpu, &err);
     kiln_gpu_close(gpu);
-    if (status == KILN_OK)
-        return 0;
-    fprintf(stderr, "%s%s\n", status == KILN_ERR_UNAVAILABLE ? "skipped: " : "", err.message);
-    return status == KILN_ERR_UNAVAILABLE ? SKIPPED : 1;
+    if (status != KILN_OK)
+        fprintf(stderr, "%s\n", err.message);
+    return status != KILN_OK;
 }

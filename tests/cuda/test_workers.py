@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -37,12 +38,61 @@ def test_without_a_card_cuda_is_refused_and_any_uses_the_cpu(tmp_path):
     assert "cuda  unavailable: no GPU" in doctor.stdout and "any uses the CPU" in doctor.stdout
 
 
-def test_a_wrong_kernel_keeps_the_worker_out(cluster):
-    said = cluster.kiln("worker", "--device", "cuda", env=faulty("wrong"), status=3)
-    assert "emulated GPU" in said and "fails its self-check" in said and "Linear" in said
+SICK_CARDS = [
+    ("wrong", "of the Linear check"),
+    ("refuses", "refuses every float32 GEMM"),
+    ("crash", "crashed"),
+]
+
+
+@pytest.mark.parametrize(("fault", "cause"), SICK_CARDS)
+def test_a_card_that_fails_its_self_check_keeps_the_worker_out(cluster, fault, cause):
+    said = cluster.kiln("worker", "--device", "cuda", env=faulty(fault), status=3)
+    assert "emulated GPU" in said and "fails its self-check" in said and cause in said
     assert cluster.json("status")["workers"] == []
+
+
+def test_the_doctor_names_a_wrong_kernel(cluster):
     shown = cluster.kiln("doctor", env=faulty("wrong"), status=3)
     assert "cuda:0  emulated GPU (sm_90" in shown and "of the Linear check" in shown
+    assert "any uses the CPU" in shown
+
+
+def run_untimed(folder, provider, *arguments, **variables):
+    """The test build of kiln, with `provider` as its CUDA provider."""
+    (folder / "lib").mkdir(exist_ok=True)
+    for name, path in {"cpu": kiln.CPU_PROVIDER, "cuda": kiln.BUILD / "tests" / provider}.items():
+        if not (folder / "lib" / f"libkiln_{name}.so").exists():
+            (folder / "lib" / f"libkiln_{name}.so").symlink_to(path)
+    model = graphs.mlp((32, 64, 32))
+    files = graphs.save_model(model, folder / "mlp.onnx"), "-o", folder / "out.onnx"
+    samples = graphs.save_feeds(graphs.random_feeds(model, 32), folder / "samples")
+    command = [kiln.BUILD / "tests/emulated/kiln", "convert", *files, "--samples", samples, *arguments]
+    environment = os.environ | {"KILN_PROVIDER_DIR": str(folder / "lib")} | variables
+    done = subprocess.run(
+        [*command, "--report", folder / "r.json"], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads((folder / "r.json").read_text()), done.stderr
+
+
+def test_any_device_is_the_cpu_if_the_card_fails_its_self_check(tmp_path):
+    report, said = run_untimed(
+        tmp_path, "faulty/libkiln_cuda.so", "--goal", "size", KILN_EMULATED_FAULT="crash"
+    )
+    assert report["verdict"] == "verified" and "placement" not in report
+    assert "using the CPU" in said and "fails its self-check: it crashed" in said
+
+
+def test_a_whole_job_runs_on_a_card_in_exclusive_process_mode_and_is_not_timed(tmp_path):
+    exclusive = {"KILN_EMULATED_EXCLUSIVE": str(tmp_path / "card.lock")}
+    report, _ = run_untimed(tmp_path, "libkiln_cuda_emulated.so", "--goal", "size", **exclusive)
+    (fused,) = (run for run in report["runs"] if run["name"] == "fused")
+    assert report["verdict"] == "verified" and "emulated GPU" in json.dumps(report["hardware"])
+    assert fused["kernel_calls"] == fused["expected_kernel_calls"] > 0 and 0 < fused["error"] < 0.05
+    assert report["placement"]["host_ops"] == {} and (tmp_path / "card.lock").exists()
+    assert not [value for value in report["latency"].values() if isinstance(value, int | float)]
+    assert not [plan for plan in report["plans"] if plan["ms"]]
 
 
 @pytest.mark.parametrize(

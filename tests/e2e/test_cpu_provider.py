@@ -45,7 +45,7 @@ def test_it_links_only_the_c_library():
 
 def test_it_describes_and_checks_itself(monkeypatch):
     library, text, error = ctypes.CDLL(str(kiln.CPU_PROVIDER)), ctypes.create_string_buffer(256), Error()
-    assert library.kiln_provider_self_check(0, ctypes.byref(error)) == 0, error.message
+    assert library.kiln_provider_self_check(0, text, ctypes.byref(error)) == 0, error.message
     assert library.kiln_provider_probe(1, text, ctypes.byref(error)) != 0
     monkeypatch.setenv("KILN_CPU_ISA", "portable")
     assert library.kiln_provider_probe(0, text, ctypes.byref(error)) == 0

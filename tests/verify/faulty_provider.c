@@ -30,9 +30,10 @@ static kiln_status probe(int index, char description[KILN_DEVICE_DESCRIPTION_BYT
     return index ? kiln_fail(err, KILN_ERR_UNAVAILABLE, "there is only device 0") : KILN_OK;
 }
 
-static kiln_status self_check(int index, kiln_error *err)
+static kiln_status self_check(int index, char paths[KILN_DEVICE_DESCRIPTION_BYTES], kiln_error *err)
 {
     (void)index, (void)err;
+    paths[0] = '\0';
     return KILN_OK;
 }
 

@@ -45,9 +45,13 @@ kiln_status kiln_provider_attach(OrtSessionOptions *options, const kiln_machine 
     KILN_TRY(find_runtime_device(machine, &device, err));
     char autotune[16];
     snprintf(autotune, sizeof autotune, "%d", machine->autotune);
-    const char *keys[] = {KILN_OPTION_AUTOTUNE, KILN_OPTION_TUNING};
-    const char *values[] = {autotune, machine->tuning_path};
-    KILN_RUNTIME_TRY(SessionOptionsAppendExecutionProvider_V2(
-        options, kiln_runtime_env, &device, 1, keys, values, machine->tuning_path ? 2 : 1));
+    const char *keys[3] = {KILN_OPTION_AUTOTUNE}, *values[3] = {autotune};
+    size_t count = 1;
+    if (machine->tuning_path)
+        keys[count] = KILN_OPTION_TUNING, values[count++] = machine->tuning_path;
+    if (machine->profile_path)
+        keys[count] = KILN_OPTION_PROFILE, values[count++] = machine->profile_path;
+    KILN_RUNTIME_TRY(SessionOptionsAppendExecutionProvider_V2(options, kiln_runtime_env, &device, 1,
+                                                              keys, values, count));
     return KILN_OK;
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "passes/onnx.h"
+#include "passes/schemes/scheme.h"
 #include "workers/convert.h"
 #include "workers/pipeline/gain.h"
 
@@ -107,6 +108,35 @@ static kiln_gain gain_of(const kiln_delivery_input *in, const kiln_converted *re
                        result->shares, in->verifier->original->size_bytes, result->size_bytes};
 }
 
+/* What a GPU's user would run otherwise is fused fp16. It is only timed, never judged. */
+static kiln_status lower_to_fp16(const kiln_delivery_input *in, kiln_model **model, kiln_error *err)
+{
+    const kiln_plans *plans = in->plans;
+    kiln_precision precision = plans->proposal.precision;
+    if (in->verifier->machine->device != KILN_DEVICE_CUDA || precision == KILN_PRECISION_FP16 ||
+        precision == KILN_PRECISION_FP32)
+        return KILN_OK;
+    kiln_plan *plan = kiln_plan_of_half_baseline(in->prepared->fused, in->prepared->blank_plan);
+    *model = kiln_model_clone(in->prepared->fused);
+    kiln_status status =
+        kiln_lower(&(kiln_lowering){*model, plan, plans->stats, plans->cache, NULL}, err);
+    kiln_plan_destroy(plan);
+    return status;
+}
+
+static kiln_status verify(attempt *a, kiln_converted *result, kiln_error *err)
+{
+    kiln_model *fp16 = NULL;
+    kiln_gain gain = gain_of(a->in, result);
+    kiln_status status = lower_to_fp16(a->in, &fp16, err);
+    kiln_verify_request request = {result->path, kiln_gain_speedup_in_question(&gain), fp16,
+                                   decide_if_final, a};
+    if (status == KILN_OK)
+        status = kiln_verify(a->in->verifier, &request, &result->verification, err);
+    kiln_model_destroy(fp16);
+    return status;
+}
+
 static kiln_status try_plan(attempt *a, size_t index, kiln_converted *result, kiln_error *err)
 {
     const kiln_delivery_input *in = a->in;
@@ -117,11 +147,8 @@ static kiln_status try_plan(attempt *a, size_t index, kiln_converted *result, ki
     KILN_TRY(write_files(in, result, err));
 
     kiln_progress_enter(in->progress, "verify", 0.8);
-    kiln_gain gain = gain_of(in, result);
-    kiln_verify_request request = {result->path, kiln_gain_speedup_in_question(&gain),
-                                   decide_if_final, a};
     if (passes_checker(in, result))
-        KILN_TRY(kiln_verify(in->verifier, &request, &result->verification, err));
+        KILN_TRY(verify(a, result, err));
     kiln_progress_log(in->progress, "plan %zu of %zu: %s", index + 1,
                       in->plans->proposal.plan_count, result->verification.reason);
     return KILN_OK;

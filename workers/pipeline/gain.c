@@ -60,6 +60,13 @@ void kiln_gain_judge(const kiln_gain *gain, kiln_verification *verification)
             "In %s the model is within budget, but runs at only %.2f times the speed of fp32 on "
             "this device. Keep fp32, or use --goal size to have it anyway.",
             precision, speedup);
+    else if (gain->for_speed && verification->over_fp16.run_count &&
+             kiln_latency_compare(&verification->over_fp16, 1) != KILN_FASTER)
+        kiln_verification_decide(
+            verification, KILN_REJECTED,
+            "In %s the model is within budget, but does not beat fp16 on this device: it has %.2f "
+            "times that speed. Use --precision fp16, or --goal size to have it anyway.",
+            precision, verification->over_fp16.speedup);
     else if (gain->for_speed && speed == KILN_TIE)
         kiln_verification_advise(verification, "The result is smaller, but on this device the "
                                                "timing cannot tell its speed from fp32's.");

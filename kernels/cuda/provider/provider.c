@@ -17,10 +17,11 @@ static kiln_status probe(int index, char description[KILN_DEVICE_DESCRIPTION_BYT
 }
 
 /* Enough cases to reach every kernel, and every kind of product. */
-static kiln_status self_check(int index, kiln_error *err)
+static kiln_status self_check(int index, char paths[KILN_DEVICE_DESCRIPTION_BYTES], kiln_error *err)
 {
     kiln_buffer text = {0};
     kiln_status status = kiln_cuda_check(index, KILN_CUDA_CHECK_ROUND, NULL, &text, err);
+    snprintf(paths, KILN_DEVICE_DESCRIPTION_BYTES, "%s", kiln_buffer_text(&text));
     kiln_buffer_free(&text);
     return status;
 }

@@ -4,7 +4,8 @@
  * It shows that results are right and that calls follow NVIDIA's documentation. It shows nothing of
  * speed, and its timers give made-up figures. A broken rule aborts the program with the reason.
  *
- * $KILN_EMULATED_SM chooses the architecture, 90 by default. */
+ * $KILN_EMULATED_SM chooses the architecture, 90 by default. $KILN_EMULATED_EXCLUSIVE names a lock
+ * file, and puts the card in exclusive-process mode. */
 #ifndef KILN_TESTS_CUDA_EMULATOR_EMULATOR_H
 #define KILN_TESTS_CUDA_EMULATOR_EMULATOR_H
 
@@ -20,6 +21,7 @@ typedef struct {
     int64_t memory_bytes;
     int64_t launch_error; /* What starting a kernel returns, as a cudaError_t. */
     int64_t has_no_algorithms, has_wrong_gemms;
+    int64_t has_clock;   /* For the tests of tuning. Without it, every timer reads 0. */
     int64_t extra_cards; /* They share the first one's memory. */
 
     int64_t allocated_bytes, allocations;

@@ -1,7 +1,9 @@
 /* The CUDA runtime: one card, its memory, and streams that finish each call at once. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 
 #include <cudaTypedefs.h>
@@ -172,10 +174,22 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
 
 static _Thread_local int current_device;
 
+/* A card in exclusive-process mode is the first process's until that ends. */
+static bool is_anothers(void)
+{
+    static int held = -1;
+    const char *path = getenv("KILN_EMULATED_EXCLUSIVE");
+    if (path && held < 0)
+        held = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    return path && flock(held, LOCK_EX | LOCK_NB) != 0;
+}
+
 cudaError_t cudaSetDevice(int device)
 {
     if (device < 0 || device > kiln_emulated.extra_cards)
         return cudaErrorInvalidDevice;
+    if (is_anothers())
+        return cudaErrorDevicesUnavailable;
     current_device = device;
     kiln_emulated.started_cards |= (int64_t)1 << device;
     return cudaSuccess;
@@ -267,6 +281,6 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
 
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
 {
-    *ms = (float)(end->clock_us - start->clock_us) / 1000;
+    *ms = kiln_emulated.has_clock ? (float)(end->clock_us - start->clock_us) / 1000 : 0;
     return cudaSuccess;
 }

@@ -201,7 +201,8 @@ TEST(timing_makes_three_rounds_at_least)
     for (int i = 0; i < 2; i++)
         expect_ok(kiln_session_open_model(model, KILN_EXECUTOR_STOCK, &one_thread, &sessions[i],
                                           &test_error));
-    expect_ok(kiln_time_sessions(sessions, 2, samples, &one_thread, -1, latencies, &test_error));
+    expect_ok(kiln_time_contest(sessions, 2, samples, &one_thread, (kiln_contest){-1, -1, 0},
+                                latencies, &test_error));
     assert_int_equal(latencies[1].run_count, 3);
     assert_true(latencies[1].median_ms > 0 && latencies[1].p95_ms >= latencies[1].median_ms);
     expect_near(latencies[0].speedup, 1, 0);

@@ -48,6 +48,29 @@ TEST(a_result_must_gain_and_a_tie_is_not_slower)
     kiln_arena_destroy(arena);
 }
 
+static kiln_verdict verdict_on_a_gpu(double over_fp16, bool for_speed, const char *reason)
+{
+    kiln_gain gain = {KILN_PRECISION_INT8, for_speed, {1, 1}, 400, 100};
+    kiln_arena *arena = kiln_arena_create();
+    kiln_verification found = kiln_verification_start(arena);
+    kiln_verification_decide(&found, KILN_VERIFIED, "Within budget.");
+    found.converted = (kiln_latency){25, 6, 5.9, 6.1, 1, 1, false};
+    found.over_fp16 =
+        (kiln_latency){25, over_fp16, over_fp16 - 0.02, over_fp16 + 0.02, 1, 1, false};
+    kiln_gain_judge(&gain, &found);
+    assert_non_null(strstr(found.reason, reason));
+    kiln_arena_destroy(arena);
+    return found.verdict;
+}
+
+TEST(on_a_gpu_eight_bits_must_beat_fp16_and_not_only_fp32)
+{
+    assert_int_equal(verdict_on_a_gpu(1.3, true, "Within"), KILN_VERIFIED);
+    assert_int_equal(verdict_on_a_gpu(1.0, true, "--precision fp16"), KILN_REJECTED);
+    assert_int_equal(verdict_on_a_gpu(0.8, true, "0.80 times"), KILN_REJECTED);
+    assert_int_equal(verdict_on_a_gpu(0.8, false, "Within"), KILN_VERIFIED);
+}
+
 TEST(timing_is_prolonged_only_where_speed_decides)
 {
     kiln_gain smaller = {KILN_PRECISION_INT8, false, {1, 1}, 1000, 300};
@@ -62,6 +85,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_result_must_gain_and_a_tie_is_not_slower),
+        cmocka_unit_test(on_a_gpu_eight_bits_must_beat_fp16_and_not_only_fp32),
         cmocka_unit_test(timing_is_prolonged_only_where_speed_decides),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
