@@ -62,7 +62,8 @@ static json_t *describe_job(const kiln_broker_state *state, const kiln_job *job)
                   "attempts", r->attempts, "sequence", COUNT(r->sequence), "revision",
                   COUNT(job->revision), "submitted_ms", COUNT(r->submitted_ms), "started_ms",
                   COUNT(r->started_ms), "finished_ms", COUNT(r->finished_ms));
-    kiln_identity_describe(&r->submitter, "submitter", view);
+    if (r->submitter.key.text[0])
+        kiln_identity_describe(&r->submitter, "submitter", view);
     json_t *more;
     if (r->state == KILN_JOB_QUEUED)
         more = json_pack("{sI}", "workers", COUNT(kiln_queue_count_fitting(state->queue, job)));

@@ -81,30 +81,67 @@ json_t *kiln_job_options_to_json(const kiln_job_options *options)
     return map;
 }
 
-/* A copy without the fields that say no more than their absence would. */
-static json_t *without_blanks(const json_t *map)
-{
-    json_t *copy = json_object(), *value;
+typedef struct {
     const char *name;
+    const json_t *value;
+} member;
+
+typedef KILN_VECTOR(member) members;
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const member *)a)->name, ((const member *)b)->name);
+}
+
+/* Those of a map's members that say more than their absence would. */
+static members members_of(const json_t *map)
+{
+    members found = {0};
+    const char *name;
+    json_t *value;
     json_object_foreach ((json_t *)map, name, value)
         if (!json_is_null(value) && !(json_is_string(value) && !json_string_length(value)))
-            json_object_set(copy, name, value);
-    return copy;
+            KILN_PUSH(found, (member){name, value});
+    return found;
+}
+
+/* Appends bytes that depend on the members and not on their order, and releases them. */
+static void append_members(members list, kiln_buffer *bytes)
+{
+    static const char mark = '\xC1'; /* No MessagePack value begins with it. */
+    if (list.count)
+        qsort(list.items, list.count, sizeof *list.items, by_name);
+    kiln_buffer_append(bytes, &mark, 1);
+    kiln_buffer_append(bytes, &list.count, sizeof list.count);
+    KILN_EACH (each, list) {
+        kiln_buffer_append(bytes, each->name, strlen(each->name) + 1);
+        if (json_is_object(each->value))
+            append_members(members_of(each->value), bytes);
+        else
+            kiln_message_pack(each->value, bytes);
+    }
+    free(list.items);
 }
 
 /* Every field counts, known or not. Even the name does, because the report carries it. */
 kiln_digest kiln_spec_key(const json_t *spec, const kiln_job_options *options)
 {
-    json_t *work = without_blanks(spec), *files = json_object(), *file;
+    members rest = members_of(spec), files = {0};
+    for (size_t i = rest.count; i-- > 0;)
+        if (!strcmp(rest.items[i].name, "files") || !strcmp(rest.items[i].name, "options"))
+            rest.items[i] = rest.items[--rest.count];
     size_t index;
+    json_t *file, *spelled = kiln_job_options_to_json(options);
     json_array_foreach (json_object_get(spec, "files"), index, file)
-        json_object_set_new(files, kiln_field_text(file, "path"), without_blanks(file));
-    json_object_set_new(work, "files", files);
-    json_object_set_new(work, "options", kiln_job_options_to_json(options));
-    char *text = json_dumps(work, JSON_COMPACT | JSON_SORT_KEYS);
-    kiln_digest key = kiln_sha256_bytes(text, strlen(text));
-    free(text);
-    json_decref(work);
+        KILN_PUSH(files, (member){kiln_field_text(file, "path"), file});
+
+    kiln_buffer bytes = {0};
+    append_members(rest, &bytes);
+    append_members(files, &bytes);
+    append_members(members_of(spelled), &bytes);
+    kiln_digest key = kiln_sha256_bytes(bytes.data, bytes.size_bytes);
+    kiln_buffer_free(&bytes);
+    json_decref(spelled);
     return key;
 }
 
