@@ -40,13 +40,15 @@ static bool has_flags(const json_t *flags)
            *kiln_field_text(flags, "metric") || json_is_number(json_object_get(flags, "max_error"));
 }
 
-static bool obeys_flags(const json_t *summary, const json_t *flags)
+/* A job that asked for "auto" goes by that as well as by the precision that it came to. */
+static bool obeys_flags(const kiln_job *job, const json_t *summary, const json_t *flags)
 {
     const char *precision = kiln_field_text(flags, "precision");
     const char *target = kiln_field_text(flags, "target");
     const char *metric = kiln_field_text(flags, "metric");
     const json_t *budget = json_object_get(flags, "max_error");
-    return (!*precision || has_text(summary, "precision", precision)) &&
+    bool is_auto = strcmp(precision, "auto") == 0 && strcmp(job->record.precision, "auto") == 0;
+    return (!*precision || is_auto || has_text(summary, "precision", precision)) &&
            (!*target || has_text(summary, "target", target)) &&
            (!*metric || has_text(summary, "measure", metric) ||
             has_text(summary, "metric", metric)) &&
@@ -220,7 +222,7 @@ kiln_status kiln_bare_name_resolve(kiln_store *store, const kiln_registered_mode
     candidates found = {0};
     for (size_t i = model->holders.count; i-- > 0 && !found.has_more_kinds;) {
         json_t *summary = kiln_summary_read(store, model->holders.items[i]);
-        if (obeys_flags(summary, flags))
+        if (obeys_flags(model->holders.items[i], summary, flags))
             consider(&found, model->holders.items[i], summary);
         json_decref(summary);
     }
@@ -238,7 +240,7 @@ kiln_status kiln_bare_name_check_flags(kiln_store *store, const kiln_job *job, c
         return KILN_OK;
     json_t *summary = job->record.version ? kiln_summary_read(store, job)
                                           : json_pack("{ss}", "precision", job->record.precision);
-    kiln_status status = obeys_flags(summary, flags) ? KILN_OK : KILN_ERR_USAGE;
+    kiln_status status = obeys_flags(job, summary, flags) ? KILN_OK : KILN_ERR_USAGE;
     kiln_buffer text = {0};
     if (job->record.version)
         append_version(&text, job, summary, ~1U);

@@ -83,7 +83,7 @@ static kiln_status gather_overview(kiln_connection *connection, json_t *fields, 
     bool is_large = kiln_field_count(page, "total") > DEFAULT_ROWS;
     json_decref(page);
     json_object_set_new(fields, "brief", json_boolean(is_large));
-    return gather(connection, fields, KILN_MAX_PAGE_ROWS, list, err);
+    return gather(connection, fields, DEFAULT_ROWS, list, err);
 }
 
 static void print_table(const listing *list, const json_t *fields)

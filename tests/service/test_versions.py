@@ -129,6 +129,13 @@ def test_a_name_with_unlike_versions_is_in_doubt(running, other, shown, flags):
     assert fetched(running, "net") == ("old", "net@1")
 
 
+def test_a_job_of_automatic_precision_goes_by_what_it_asked_for_and_what_it_got(running):
+    add(running, result("a", precision="fp16"), precision="auto")
+    add(running, result("b"))
+    for precision in ("auto", "fp16"):
+        assert fetched(running, "net", "--precision", precision) == ("a", "net@1")
+
+
 def test_newer_weights_without_a_version_put_a_name_in_doubt(running):
     add(running, result("a"))
     add(running, "reject")  # Of the same weights.

@@ -18,6 +18,6 @@ def move_alias(connection: Connection, reference: str, **fields: object) -> Mess
     name, at, alias = reference.rpartition("@")
     if not at:
         raise KilnError(Status.USAGE, f"an alias is given as NAME@ALIAS, not '{reference}'")
-    reply, _ = connection.call("alias", name=name, alias=alias, **fields)
+    reply, _ = connection.call("alias", b"", name=name, alias=alias, **fields)
     del reply["v"]
     return reply
