@@ -48,3 +48,16 @@ def test_an_unproven_model_needs_consent(library, tmp_path):
 
     _, job = library.submit(model, "samples", script, "allow-unproven", "true")
     assert library.call("wait", job) == 0
+
+
+def test_versions_and_aliases(library, tmp_path):
+    for content in "ab":
+        _, job = library.submit(
+            library.cluster.model, "samples", library.cluster.script(f"succeed {content}")
+        )
+        assert library.call("wait", job) == 0
+    found, version, out = ctypes.create_string_buffer(17), ctypes.c_uint(), tmp_path / "out.onnx"
+    assert library.call("find", b"relu", found, ctypes.byref(version)) == 0
+    assert (found.value, version.value) == (job, 2)
+    assert [library.call("alias", b"relu", b"live", number) for number in (1, 0, 3)] == [0, 2, 2]
+    assert library.call("fetch", b"relu@live", bytes(out), None) == 0 and out.read_text() == "a"

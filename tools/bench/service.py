@@ -1,4 +1,5 @@
-"""Measures the broker: durable submits, a deep queue, restart, upload, status latency and memory."""
+"""Measures the broker: durable submits, a deep queue, restart, upload, status latency and memory,
+and `kiln models` on a large store."""
 
 import argparse
 import hashlib
@@ -15,7 +16,7 @@ import numpy as np
 import zmq
 from kiln_client import Connection
 from kiln_client.connection import CHUNK_BYTES, describe
-from support.cluster import Cluster, kill, until
+from support.cluster import ROOT, Cluster, kill, until
 
 
 def connect(endpoint, keys=None):
@@ -147,15 +148,71 @@ def measure(cluster, job_count, worker_count, size_mib):
     show("broker's heap at its largest", max(heaps), "MB", "200")
 
 
+def make_versions(cluster, count, model_count, batch=64):
+    """Plays the workers too, which hand in a real report. Returns how many jobs ended a second."""
+    report = describe(ROOT / "tests/fixtures/store-2/report.json", "report.json")
+    model = describe(cluster.model, "model.onnx")
+    cluster.client.connection.upload(report, ROOT / "tests/fixtures/store-2/report.json")
+    cluster.client.connection.upload(model, cluster.model)
+    outcome = msgpack.packb({"verdict": "verified", "files": [report, model]})
+    profile = {"platform": "0" * 16, "device": "cpu", "precisions": ["int8"], "verifier": 2}
+    socket = connect(f"ipc://{cluster.store}/run/broker")
+
+    def replies(count):
+        found = [msgpack.unpackb(socket.recv_multipart()[0]) for _ in range(count)]
+        assert not any("error" in reply for reply in found), found
+        return found
+
+    began = time.perf_counter()
+    for first in range(0, count, batch):
+        workers = [f"{index:016x}" for index in range(min(batch, count - first))]
+        for index in range(first, first + len(workers)):
+            spec = {"name": f"model-{index % model_count}", "model": "model.onnx", "files": [model]}
+            send(socket, "submit", msgpack.packb(spec), job=secrets.token_hex(8))
+        replies(len(workers))
+        for worker in workers:
+            send(socket, "lease", worker=worker, **profile)
+        for worker, grant in zip(workers, replies(len(workers)), strict=True):
+            send(socket, "finish", outcome, worker=worker, lease=grant["lease"], **profile)
+        replies(len(workers))
+    socket.close()
+    return count / (time.perf_counter() - began)
+
+
+def time_command_ms(cluster, *words, repeats=5):
+    """The median, from the start of the process to its end."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        cluster.kiln(*words)
+        times.append(1000 * (time.perf_counter() - began))
+    return float(np.median(times))
+
+
+def measure_versions(cluster, count):
+    client, model_count = cluster.serve(), max(1, count // 100)
+    show("jobs submitted, leased and verified", make_versions(cluster, count, model_count), "/s", "none")
+    for index in range(model_count):
+        client.alias(f"model-{index}@production", 1)
+    assert client.connection.call("models", limit=1)[0]["total"] == count
+    for words in (("models",), ("models", "model-0"), ("models", "model-0", "--json"), ("report", "model-0")):
+        show(f"kiln {' '.join(words)}, on {count} versions", time_command_ms(cluster, *words), "ms", "200")
+    every = time_command_ms(cluster, "models", "--json", repeats=1)
+    show("kiln models --json, which prints them all", every, "ms", "none")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=100_000)
+    parser.add_argument("--versions", type=int, default=100_000)
     parser.add_argument("--workers", type=int, default=256)
     parser.add_argument("--upload-mib", type=int, default=2048)
     parser.add_argument("--folder", help="where to put the store: a real disk (default: $TMPDIR)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder, Cluster(folder) as cluster:
         measure(cluster, arguments.jobs, arguments.workers, arguments.upload_mib)
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder, Cluster(folder) as cluster:
+        measure_versions(cluster, arguments.versions)
 
 
 if __name__ == "__main__":
