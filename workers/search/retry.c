@@ -4,7 +4,7 @@
 /* With this share of the gain kept, a second set of schemes is not worth trying. */
 static const double ample_share = 0.9;
 
-/* With less of the boldest plan's arithmetic lowered, the schemes in reserve are tried. */
+/* With less of the multiply-adds lowered, the schemes in reserve are tried. */
 static const double poor_share = 0.5;
 
 static bool fails_a_probe(const kiln_tuner *t)
@@ -73,8 +73,7 @@ kiln_status kiln_tuner_retry(kiln_tuner *t, kiln_error *err)
     const kiln_search_input *in = t->input;
     kiln_scheme_set all =
         kiln_schemes_select(in->policy, t->precision, in->model, KILN_USE_IN_RESERVE);
-    if (all != t->layers.schemes && lowered_macs(t) < poor_share * t->boldest.score.shares.macs &&
-        !kiln_tuner_out_of_time(t)) {
+    if (all != t->layers.schemes && lowered_macs(t) < poor_share && !kiln_tuner_out_of_time(t)) {
         kiln_tuner next;
         kiln_status status = search_again(t, all, NULL, &next, err);
         replace_if(!next.accepts_unproven && kiln_tuner_gain(&next) > kiln_tuner_gain(t), t, &next);
