@@ -1,14 +1,11 @@
 #include "verify/timing.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <string.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include "common/clock.h"
 #include "verify/quantile.h"
+#include "verify/timing_lock.h"
 
 enum {
     MIN_ROUNDS = 3,
@@ -16,8 +13,6 @@ enum {
     ENOUGH_ROUNDS = 200,
     MAX_ROUNDS = 3200,
     SIZED_SAMPLES = 5,
-    LOCK_WAIT_MS = 30000,
-    LOCK_POLL_MS = 20
 };
 
 /* Times are noisy if their middle half spans more than this share of their median. */
@@ -26,27 +21,6 @@ enum {
 /* Two sessions of one model differ by up to this factor, however long they are timed: their memory
  * lies elsewhere. */
 #define TIE_FACTOR 1.03
-
-/* Returns a descriptor to close, or -1. The wait is bounded, so that a stopped worker cannot hold
- * up the others. The path is fixed because every job has a $TMPDIR of its own. */
-static int lock_device(const kiln_machine *machine, bool *contended)
-{
-    char *path = kiln_format("/tmp/kiln-timing-%s-%d.lock", kiln_device_names[machine->device],
-                             machine->device_index);
-    int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-    int fd = open(path, flags); /* In /tmp, O_CREAT is refused on another user's file. */
-    if (fd < 0)
-        fd = open(path, flags | O_CREAT, 0644);
-    free(path);
-
-    *contended = false;
-    uint64_t deadline_ms = kiln_monotonic_ms() + LOCK_WAIT_MS;
-    while (fd >= 0 && !*contended && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        usleep(LOCK_POLL_MS * 1000);
-        *contended = kiln_monotonic_ms() > deadline_ms;
-    }
-    return fd;
-}
 
 /* Of the first few tuning samples, the one of median size. */
 static kiln_status read_typical_sample(kiln_samples *samples, kiln_feed *feed, kiln_error *err)
@@ -171,18 +145,16 @@ kiln_status kiln_time_contest(kiln_session *const *sessions, size_t count, kiln_
     round_times *times_ms = kiln_alloc(count, sizeof *times_ms);
     kiln_feed feed = {0};
     size_t rounds = 0;
-    bool contended;
-    int lock = lock_device(machine, &contended);
+    kiln_timing_lock lock = kiln_timing_lock_take(machine, KILN_TIMING_PATIENCE_MS);
     kiln_status status = read_typical_sample(samples, &feed, err);
     if (status == KILN_OK)
         status = run_rounds(sessions, count, &feed, contest, times_ms, &rounds, err);
     for (size_t i = 0; i < count; i++) {
         latencies[i] =
             status == KILN_OK ? summarise(times_ms[i], times_ms[0], rounds) : (kiln_latency){0};
-        latencies[i].noisy |= contended;
+        latencies[i].noisy |= lock.is_contended;
     }
-    if (lock >= 0)
-        close(lock);
+    kiln_timing_lock_release(lock);
     kiln_feed_free(&feed);
     free(times_ms);
     return status;

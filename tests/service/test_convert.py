@@ -63,7 +63,7 @@ def test_a_conversion_dies_with_its_command(cluster, tmp_path, number):
 
 
 def test_timing_waits_for_the_device(cluster, samples):
-    path = Path("/tmp/kiln-timing-cpu-0.lock")
+    path = Path(f"/tmp/kiln-timing-{os.geteuid()}-cpu.lock")
 
     def is_waiting():
         assert command.poll() is None, "it was timed while the device was taken"
@@ -71,8 +71,8 @@ def test_timing_waits_for_the_device(cluster, samples):
             files = (each for child in children_of(command) for each in Path(f"/proc/{child}/fd").iterdir())
             return any(each.readlink() == path for each in files)
 
-    with open(os.open(path, os.O_RDONLY if path.exists() else os.O_CREAT, 0o644)) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
         command = cluster.start("convert", "net/model.onnx", *samples, *QUICK, env=LOCAL)
         until(is_waiting)
     assert "verified" in cluster.finish(command)

@@ -7,3 +7,10 @@ foreach(fault wrong absent)
   add_dependencies(tests ${fault}_provider)
 endforeach()
 target_compile_definitions(absent_provider PRIVATE KERNEL_IS_ABSENT)
+
+# It has the driver's name, so that the test finds it loaded. It is linked to nothing.
+add_library(fake_driver MODULE EXCLUDE_FROM_ALL fake_driver.c)
+target_link_options(fake_driver PRIVATE LINKER:-soname,libcuda.so.1)
+set_target_properties(fake_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(verify_timing_lock_test fake_driver)
+target_compile_definitions(verify_timing_lock_test PRIVATE FAKE_DRIVER="$<TARGET_FILE:fake_driver>")
