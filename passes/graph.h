@@ -44,7 +44,7 @@ struct kiln_value {
     bool is_graph_input, is_graph_output;
 
     /* An initialiser's data, never changed once filled. NULL for other values, and for initialisers
-     * that Kiln only carries along (strings, 4-bit types, sparse ones). */
+     * that Kiln only carries along (strings, 4-bit types, very sparse ones, inputs' defaults). */
     const kiln_tensor *constant;
 
     /* Of a linear layer's weight: the constant that it is a transposed copy of, and the scales of

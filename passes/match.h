@@ -36,6 +36,12 @@ bool kiln_node_is_among(const kiln_node *node, const char *op_types);
 /* The producer of `value` if it is that standard op, else NULL. `value` may be NULL. */
 kiln_node *kiln_produced_by(const kiln_value *value, const char *op_type);
 
+/* Does a node read it, or is it a graph output? `value` may be NULL. */
+static inline bool kiln_value_is_read(const kiln_value *value)
+{
+    return value && (value->uses.count || value->is_graph_output);
+}
+
 /* Is `value` read by one node of its own graph and by nothing else, so that a fusion may remove it?
  * Declines if not. */
 bool kiln_match_removable(kiln_match *m, const kiln_value *value);

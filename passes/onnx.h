@@ -35,6 +35,15 @@ kiln_status kiln_model_write(const kiln_model *model, const char *path, char **w
 /* Writes a sketch into the scratch folder. It is good while the model lasts. Free the path. */
 kiln_status kiln_model_write_sketch(const kiln_model *model, char **path, kiln_error *err);
 
+/* Makes a graph input that is an initialiser too a variable of its declared type. The initialiser
+ * is carried along as its default. */
+void kiln_input_unfreeze(kiln_value *input);
+
+/* Gives `value` the type of a graph input, and declares it with new names for the named axes. */
+void kiln_value_declare_own_axes(kiln_value *value, const kiln_value *input);
+
+int64_t kiln_model_ir_version(const kiln_model *model);
+
 /* The scratch folder that the model was read with. */
 const char *kiln_model_scratch(const kiln_model *model);
 

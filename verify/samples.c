@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "passes/onnx.h"
 #include "verify/samples/load.h"
 #include "verify/spool.h"
 
@@ -12,7 +13,8 @@ struct kiln_samples {
     kiln_samples_info info;
     kiln_spool *spool;
     size_t input_count;
-    size_t *order; /* The distinct samples, shuffled. */
+    kiln_feed defaults; /* Of the optional inputs that some sample feeds. */
+    size_t *order;      /* The distinct samples, shuffled. */
 };
 
 typedef struct {
@@ -25,6 +27,8 @@ typedef struct {
     kiln_sha256 *hash;
     KILN_VECTOR(sample_key) keys;
     uint64_t total_bytes;
+    kiln_model *model;
+    kiln_inputs optional;
 } intake;
 
 static void hash_tensor(kiln_sha256 *hash, const kiln_tensor *tensor)
@@ -35,6 +39,17 @@ static void hash_tensor(kiln_sha256 *hash, const kiln_tensor *tensor)
     kiln_sha256_update(hash, tensor->data, kiln_tensor_size_bytes(tensor));
 }
 
+static void unfreeze(kiln_value *input, kiln_feed *defaults)
+{
+    if (!input->constant)
+        return;
+    kiln_tensor *copy = &defaults->tensors[defaults->count];
+    *copy = *input->constant;
+    copy->data = kiln_arena_copy(defaults->arena, copy->data, kiln_tensor_size_bytes(copy), 1);
+    defaults->names[defaults->count++] = kiln_arena_strdup(defaults->arena, input->name);
+    kiln_input_unfreeze(input);
+}
+
 static kiln_status take(void *context, const kiln_feed *feed, kiln_error *err)
 {
     intake *in = context;
@@ -43,7 +58,12 @@ static kiln_status take(void *context, const kiln_feed *feed, kiln_error *err)
         in->total_bytes += kiln_tensor_size_bytes(&feed->tensors[i]);
         KILN_TRY(kiln_check_sample_limits(index + 1, (double)in->total_bytes, err));
         KILN_TRY(kiln_spool_add(in->samples->spool, index, feed->names[i], &feed->tensors[i], err));
-        if (i < in->samples->input_count)
+        bool is_optional = kiln_inputs_find(&in->optional, feed->names[i]);
+        if (is_optional) {
+            unfreeze(kiln_model_value(in->model, feed->names[i]), &in->samples->defaults);
+            kiln_sha256_update(in->hash, feed->names[i], strlen(feed->names[i]) + 1);
+        }
+        if (i < in->samples->input_count || is_optional)
             hash_tensor(in->hash, &feed->tensors[i]);
     }
     KILN_PUSH(in->keys, (sample_key){kiln_sha256_finish(in->hash), index});
@@ -114,7 +134,12 @@ static kiln_status gather(const kiln_samples_source *source, const kiln_inputs *
     in->samples->input_count = inputs->count;
     in->samples->info.generated = !source->path;
     KILN_TRY(kiln_spool_create(source->scratch, &in->samples->spool, err));
-    kiln_loader loader = {inputs, source->scratch, take, in};
+    kiln_feed *defaults = &in->samples->defaults;
+    *defaults = kiln_feed_create(source->model->graph->inputs.count);
+    defaults->count = 0;
+    in->model = source->model;
+    in->optional = kiln_inputs_list_optional(source->model, defaults->arena);
+    kiln_loader loader = {inputs, source->scratch, take, in, in->optional};
     KILN_TRY(source->path ? kiln_load_samples(&loader, source->path, err)
                           : generate(in, inputs, source, err));
     if (!in->keys.count)
@@ -146,6 +171,7 @@ void kiln_samples_destroy(kiln_samples *samples)
     if (!samples)
         return;
     kiln_spool_destroy(samples->spool);
+    kiln_feed_free(&samples->defaults);
     free(samples->order);
     free(samples);
 }
@@ -158,7 +184,22 @@ const kiln_samples_info *kiln_samples_describe(const kiln_samples *samples)
 kiln_status kiln_samples_read(kiln_samples *samples, size_t index, kiln_feed *feed, kiln_error *err)
 {
     KILN_TRY(kiln_spool_read(samples->spool, index, feed, err));
-    feed->count = samples->input_count;
+    const kiln_feed stored = *feed, *defaults = &samples->defaults;
+    size_t required = samples->input_count;
+    feed->count = required + defaults->count;
+    feed->names =
+        kiln_arena_grow(feed->arena, stored.names, required, feed->count, sizeof *feed->names);
+    feed->tensors =
+        kiln_arena_grow(feed->arena, stored.tensors, required, feed->count, sizeof *feed->tensors);
+    for (size_t i = 0; i < defaults->count; i++) {
+        const kiln_tensor *given = kiln_feed_find(&stored, defaults->names[i]);
+        kiln_tensor *tensor = &feed->tensors[required + i];
+        feed->names[required + i] = defaults->names[i];
+        *tensor = given ? *given : defaults->tensors[i];
+        if (!given)
+            tensor->data =
+                kiln_arena_copy(feed->arena, tensor->data, kiln_tensor_size_bytes(tensor), 1);
+    }
     return KILN_OK;
 }
 

@@ -16,8 +16,8 @@ typedef struct {
 } kiln_sample_set;
 
 typedef struct {
-    const kiln_model *model;  /* For its inputs. Not kept. */
-    const char *path;         /* A file or folder; NULL to generate inputs. */
+    kiln_model *model; /* Not kept. An input with a default is unfrozen if a sample feeds it. */
+    const char *path;  /* A file or folder; NULL to generate inputs. */
     const char *input_shapes; /* --input-shapes, or NULL. */
     const char *scratch;
     uint64_t seed;
@@ -40,7 +40,8 @@ void kiln_samples_destroy(kiln_samples *samples);
 
 const kiln_samples_info *kiln_samples_describe(const kiln_samples *samples);
 
-/* Release the feed with kiln_feed_free, even after a failure. */
+/* Every feed has the same inputs in the same order, with defaults where the sample has none.
+ * Release it with kiln_feed_free, even after a failure. */
 kiln_status kiln_samples_read(kiln_samples *samples, size_t index, kiln_feed *feed,
                               kiln_error *err);
 

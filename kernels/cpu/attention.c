@@ -1,4 +1,6 @@
 /* Attention in fp32. A task is one block of one head's queries. */
+#include <math.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "kernels/cpu/kernels.h"
@@ -11,6 +13,7 @@ typedef struct {
     const kiln_float_loops *loops;
     kiln_attention attention;
     size_t blocks; /* A head. */
+    atomic_bool has_nan;
 } job;
 
 static void attend_block(void *context, size_t task)
@@ -41,10 +44,11 @@ static void gather_head(void *context, size_t task)
 }
 
 /* Returns the end of the copy. */
-static float *gather(const kiln_call *call, const kiln_attention_shape *shape, size_t size,
+static float *gather(const kiln_call *call, const kiln_attention *a, size_t size,
                      const float **operand, kiln_attention_strides *strides, float *to)
 {
-    size_t heads = (size_t)call->spec->attention.kv_heads, head_size = shape->keys * size;
+    const kiln_attention_shape *shape = &a->shape;
+    size_t heads = (size_t)a->spec->kv_heads, head_size = shape->keys * size;
     gathering g = {*operand, *strides, heads, shape->keys, size, to};
     call->parallel_for(call, gather_head, &g, shape->batch * heads);
     *operand = to;
@@ -61,17 +65,42 @@ static kiln_status gather_keys_and_values(const kiln_call *call, kiln_attention 
     size_t rows = shape->batch * (size_t)a->spec->kv_heads * shape->keys;
     KILN_TRY(kiln_scratch_take(call->session, rows * (head_size + value_size) * sizeof(float),
                                scratch, err));
-    float *rest = gather(call, shape, head_size, &a->k, &shape->k, *scratch);
-    gather(call, shape, value_size, &a->v, &shape->v, rest);
+    float *rest = gather(call, a, head_size, &a->k, &shape->k, *scratch);
+    gather(call, a, value_size, &a->v, &shape->v, rest);
     return KILN_OK;
+}
+
+static void check_head(void *context, size_t task)
+{
+    job *j = context;
+    const kiln_attention *a = &j->attention;
+    size_t heads = (size_t)a->spec->kv_heads, size = (size_t)a->spec->value_size;
+    size_t rows = a->shape.v.row == size ? a->shape.keys : 1;
+    for (size_t key = 0; key < a->shape.keys; key += rows) {
+        float low, high;
+        const float *v =
+            a->v + kiln_attention_index(&a->shape.v, task / heads, task % heads, key, 0);
+        j->loops->patches->find_range(v, NULL, rows * size, &low, &high);
+        if (isnan(low))
+            j->has_nan = true;
+    }
+}
+
+/* A weight of zero does not hide a NaN or an infinity from the body's sum. */
+static bool values_are_finite(const kiln_call *call, job *j)
+{
+    call->parallel_for(call, check_head, j,
+                       j->attention.shape.batch * (size_t)j->attention.spec->kv_heads);
+    return !j->has_nan;
 }
 
 static kiln_status run(const kiln_call *call, kiln_error *err)
 {
     const kiln_tensor *inputs = call->inputs;
+    kiln_attention_spec spec = kiln_attention_spec_of(call->spec, inputs);
     job j = {
         .loops = ((kiln_cpu_session *)call->session)->isa->floats,
-        .attention = {.spec = &call->spec->attention,
+        .attention = {.spec = &spec,
                       .shape = kiln_attention_shape_of(call->spec, inputs),
                       .q = inputs[KILN_ATTENTION_Q].data,
                       .k = inputs[KILN_ATTENTION_K].data,
@@ -85,6 +114,8 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
     if (shape->queries >= LEAST_QUERIES_TO_GATHER && shape->keys &&
         shape->k.row > (size_t)j.attention.spec->head_size)
         KILN_TRY(gather_keys_and_values(call, &j.attention, &scratch, err));
+    j.attention.may_skip_hidden =
+        spec.causal && shape->queries > j.loops->attention_queries && values_are_finite(call, &j);
     j.blocks = KILN_CEIL_DIV(shape->queries, j.loops->attention_queries);
     call->parallel_for(call, attend_block, &j,
                        shape->batch * (size_t)j.attention.spec->heads * j.blocks);

@@ -42,6 +42,7 @@ typedef struct {
     const float *q, *k, *v, *mask;
     const uint8_t *keep;
     float *y;
+    bool may_skip_hidden; /* The keys that a causal mask hides from a whole block of queries. */
 } kiln_attention;
 
 typedef struct {

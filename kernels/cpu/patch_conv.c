@@ -244,8 +244,7 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
     kiln_status status = convolve(&j, err);
     if (status == KILN_OK) {
         kiln_cpu_broadcast_add(&apart, residual, y);
-        finish(&j, &(kiln_patch_block){y->data, kiln_tensor_rows(y), j.columns, 0, j.columns},
-               NULL);
+        finish(&j, &(kiln_patch_block){y->data, count / j.columns, j.columns, 0, j.columns}, NULL);
     }
     kiln_scratch_give_back(call->session, apart.data);
     return status;

@@ -5,8 +5,8 @@
  *     scores = scores + mask
  *
  * q, k, v and y have the type `dtype`; the mask and all arithmetic are fp32. `keep` and `mask` have
- * rank 4 at most and broadcast to [batch, heads, queries, keys]. Any batch dimension may be 1 and
- * broadcast. Query head h reads key and value head h / (heads / kv_heads). Past keys and values are
+ * rank 4 at most. They and q·kᵀ broadcast with one another to [batch, heads, queries, keys].
+ * Query head h reads key and value head h / (heads / kv_heads). Past keys and values are
  * joined to the new ones outside the op, since the model must hand the result out anyway. */
 #ifndef KILN_KERNELS_OPS_ATTENTION_H
 #define KILN_KERNELS_OPS_ATTENTION_H

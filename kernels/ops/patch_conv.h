@@ -3,8 +3,7 @@
  *     y = activation(conv(x) + bias + residual) · gain + shift
  *
  * x is [N, in..., C] and y is [N, out..., M]. The weight is [M, C / groups, kernel...], as for
- * ONNX's Conv. The residual has y's rank and channels, and broadcasts along the other axes as in
- * ONNX's Add.
+ * ONNX's Conv. The residual broadcasts as in ONNX's Add.
  *
  * The int8 forms multiply by W = weight · weight_scale, and quantise v = x · smooth, with its pads,
  * as KILN_SCALING_ROW_AFFINE does a row. A `rotation` mixes each pixel of v first, as it does a row

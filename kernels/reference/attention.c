@@ -22,6 +22,16 @@ static int64_t length_of(const kiln_tensor *tensor)
     return tensor->dims[tensor->rank - 2];
 }
 
+static int64_t heads_of(const kiln_tensor *tensor, operand o)
+{
+    return o.layout == KILN_LAYOUT_HEADS ? tensor->dims[1] : o.heads;
+}
+
+static bool is_grouped(const kiln_attention_spec *s, size_t slot)
+{
+    return slot != KILN_ATTENTION_Q && s->kv_heads != s->heads;
+}
+
 static kiln_status check_operand(const kiln_op_spec *spec, const kiln_tensor *inputs, size_t slot,
                                  kiln_error *err)
 {
@@ -29,7 +39,8 @@ static kiln_status check_operand(const kiln_op_spec *spec, const kiln_tensor *in
     const kiln_tensor *tensor = &inputs[slot];
     operand o = operand_of(&spec->attention, slot);
     if (o.layout == KILN_LAYOUT_HEADS) {
-        if (tensor->rank == 4 && tensor->dims[1] == o.heads && tensor->dims[3] == o.size)
+        if (tensor->rank == 4 && tensor->dims[3] == o.size &&
+            (tensor->dims[1] == o.heads || !is_grouped(&spec->attention, slot)))
             return KILN_OK;
         int64_t wanted[] = {-1, o.heads, -1, o.size};
         return kiln_fail_shape(spec, inputs, slot, kiln_dims_text(wanted, 4).text, err);
@@ -40,27 +51,37 @@ static kiln_status check_operand(const kiln_op_spec *spec, const kiln_tensor *in
     return kiln_fail_shape(spec, inputs, slot, kiln_dims_text(wanted, 3).text, err);
 }
 
-static bool has_slot(const kiln_attention_spec *s, size_t slot)
+/* Finds [batch, heads, queries, keys], along each of which any input may broadcast, as in the body.
+ * Returns the first input that does not fit, or KILN_ATTENTION_INPUT_COUNT. */
+static size_t find_scores(const kiln_attention_spec *s, const kiln_tensor *inputs,
+                          kiln_tensor *scores)
 {
-    return slot == KILN_ATTENTION_KEEP ? s->has_keep : slot != KILN_ATTENTION_MASK || s->has_mask;
-}
-
-/* The first batch dimension that is not 1. */
-static int64_t batch_of(const kiln_attention_spec *s, const kiln_tensor *inputs)
-{
-    for (size_t slot = 0; slot < KILN_ATTENTION_INPUT_COUNT; slot++) {
-        bool has_batch = slot <= KILN_ATTENTION_V || (has_slot(s, slot) && inputs[slot].rank == 4);
-        if (has_batch && inputs[slot].dims[0] != 1)
-            return inputs[slot].dims[0];
+    *scores = (kiln_tensor){.rank = 4, .dims = {1, 1, 1, 1}};
+    for (size_t slot = KILN_ATTENTION_Q; slot <= KILN_ATTENTION_V; slot++) {
+        const kiln_tensor *x = &inputs[slot];
+        kiln_tensor part = {.rank = 4, .dims = {x->dims[0], s->heads, 1, 1}};
+        if (!is_grouped(s, slot))
+            part.dims[1] = heads_of(x, operand_of(s, slot));
+        part.dims[slot == KILN_ATTENTION_Q ? 2 : 3] = length_of(x);
+        if (!kiln_broadcast_shape(scores, &part))
+            return slot;
     }
-    return 1;
+    if (s->has_keep &&
+        (!kiln_broadcast_shape(scores, &inputs[KILN_ATTENTION_KEEP]) || scores->rank > 4))
+        return KILN_ATTENTION_KEEP;
+    if (s->has_mask &&
+        (!kiln_broadcast_shape(scores, &inputs[KILN_ATTENTION_MASK]) || scores->rank > 4))
+        return KILN_ATTENTION_MASK;
+    return scores->dims[3] == length_of(&inputs[KILN_ATTENTION_V]) ? KILN_ATTENTION_INPUT_COUNT
+                                                                   : KILN_ATTENTION_V;
 }
 
-static kiln_tensor y_shape(const kiln_attention_spec *s, int64_t batch, int64_t queries)
+static kiln_tensor y_shape(const kiln_attention_spec *s, const kiln_tensor *scores)
 {
+    const int64_t *dims = scores->dims;
     if (s->y_layout == KILN_LAYOUT_HEADS)
-        return (kiln_tensor){s->dtype, 4, {batch, s->heads, queries, s->value_size}, NULL};
-    return (kiln_tensor){s->dtype, 3, {batch, queries, (int64_t)s->heads * s->value_size}, NULL};
+        return (kiln_tensor){s->dtype, 4, {dims[0], dims[1], dims[2], s->value_size}, NULL};
+    return (kiln_tensor){s->dtype, 3, {dims[0], dims[2], (int64_t)s->heads * s->value_size}, NULL};
 }
 
 kiln_status kiln_attention_resolve(const kiln_op_spec *spec, const kiln_tensor *inputs,
@@ -72,23 +93,31 @@ kiln_status kiln_attention_resolve(const kiln_op_spec *spec, const kiln_tensor *
     KILN_TRY(kiln_expect_dtype(spec, inputs, KILN_ATTENTION_KEEP, KILN_BOOL, err));
     KILN_TRY(kiln_expect_dtype(spec, inputs, KILN_ATTENTION_MASK, KILN_FLOAT32, err));
 
-    int64_t batch = batch_of(s, inputs), queries = length_of(&inputs[KILN_ATTENTION_Q]);
-    int64_t keys = length_of(&inputs[KILN_ATTENTION_K]);
-    if (length_of(&inputs[KILN_ATTENTION_V]) != keys)
-        return kiln_fail_shape(spec, inputs, KILN_ATTENTION_V, "the number of keys", err);
-    for (size_t slot = KILN_ATTENTION_Q; slot <= KILN_ATTENTION_V; slot++)
-        if (inputs[slot].dims[0] != 1 && inputs[slot].dims[0] != batch)
-            return kiln_fail_shape(spec, inputs, slot, "the other inputs' batch", err);
-
-    kiln_tensor scores = {.rank = 4, .dims = {batch, s->heads, queries, keys}};
-    for (size_t slot = KILN_ATTENTION_KEEP; slot <= KILN_ATTENTION_MASK; slot++) {
-        kiln_tensor both = scores;
-        if (has_slot(s, slot) &&
-            !(kiln_broadcast_shape(&both, &inputs[slot]) && kiln_tensor_same_shape(&both, &scores)))
-            return kiln_fail_shape(spec, inputs, slot, kiln_dims_text(scores.dims, 4).text, err);
-    }
-    outputs[0] = y_shape(s, batch, queries);
+    kiln_tensor scores;
+    size_t misfit = find_scores(s, inputs, &scores);
+    if (misfit < KILN_ATTENTION_INPUT_COUNT)
+        return kiln_fail_shape(spec, inputs, misfit, "the other inputs", err);
+    if (scores.dims[1] > KILN_ATTENTION_MAX_HEADS ||
+        (s->y_layout == KILN_LAYOUT_ROWS && scores.dims[1] != s->heads))
+        return kiln_fail(err, KILN_ERR_INPUT, "Attention has %d heads, and its inputs have %lld",
+                         s->heads, (long long)scores.dims[1]);
+    if (s->causal && length_of(&inputs[KILN_ATTENTION_K]) != scores.dims[3] &&
+        length_of(&inputs[KILN_ATTENTION_Q]) > 1)
+        return kiln_fail_shape(spec, inputs, KILN_ATTENTION_K, "a causal mask", err);
+    outputs[0] = y_shape(s, &scores);
     return KILN_OK;
+}
+
+kiln_attention_spec kiln_attention_spec_of(const kiln_op_spec *spec, const kiln_tensor *inputs)
+{
+    kiln_attention_spec s = spec->attention;
+    kiln_tensor scores;
+    find_scores(&s, inputs, &scores);
+    if (s.kv_heads == s.heads)
+        s.heads = s.kv_heads = (int)scores.dims[1];
+    /* One query sees every key, however many rows a mask makes of it. */
+    s.causal &= length_of(&inputs[KILN_ATTENTION_Q]) != 1;
+    return s;
 }
 
 /* For a tensor that broadcasts to four axes. */
@@ -106,25 +135,27 @@ static kiln_attention_strides broadcast_strides(const kiln_tensor *tensor)
 static kiln_attention_strides operand_strides(const kiln_tensor *tensor, operand o)
 {
     size_t length = (size_t)length_of(tensor), size = (size_t)o.size;
-    size_t width = (size_t)tensor->dims[tensor->rank - 1];
+    size_t width = (size_t)tensor->dims[tensor->rank - 1], heads = (size_t)heads_of(tensor, o);
     kiln_attention_strides strides =
         o.layout == KILN_LAYOUT_HEADS
-            ? (kiln_attention_strides){0, (size_t)o.heads * length * size, length * size, size, 1}
+            ? (kiln_attention_strides){0, heads * length * size, length * size, size, 1}
             : (kiln_attention_strides){(size_t)o.offset, length * width, size, width, 1};
-    if (tensor->dims[0] == 1)
-        strides.batch = 0;
+    strides.batch *= tensor->dims[0] != 1;
+    strides.head *= heads != 1;
+    strides.row *= length != 1;
     return strides;
 }
 
 kiln_attention_shape kiln_attention_shape_of(const kiln_op_spec *spec, const kiln_tensor *inputs)
 {
     const kiln_attention_spec *s = &spec->attention;
-    int64_t batch = batch_of(s, inputs), queries = length_of(&inputs[KILN_ATTENTION_Q]);
-    kiln_tensor y = y_shape(s, batch, queries);
+    kiln_tensor scores;
+    find_scores(s, inputs, &scores);
+    kiln_tensor y = y_shape(s, &scores);
     kiln_attention_shape shape = {
-        .batch = (size_t)batch,
-        .queries = (size_t)queries,
-        .keys = (size_t)length_of(&inputs[KILN_ATTENTION_K]),
+        .batch = (size_t)scores.dims[0],
+        .queries = (size_t)scores.dims[2],
+        .keys = (size_t)scores.dims[3],
         .q = operand_strides(&inputs[KILN_ATTENTION_Q], operand_of(s, KILN_ATTENTION_Q)),
         .k = operand_strides(&inputs[KILN_ATTENTION_K], operand_of(s, KILN_ATTENTION_K)),
         .v = operand_strides(&inputs[KILN_ATTENTION_V], operand_of(s, KILN_ATTENTION_V)),
@@ -197,7 +228,8 @@ void kiln_attention_reference(const kiln_op_spec *spec, const kiln_tensor *input
                               kiln_tensor *outputs)
 {
     kiln_attention_shape shape = kiln_attention_shape_of(spec, inputs);
-    row r = {.spec = &spec->attention, .shape = &shape, .inputs = inputs};
+    kiln_attention_spec own = kiln_attention_spec_of(spec, inputs);
+    row r = {.spec = &own, .shape = &shape, .inputs = inputs};
     double *weights = kiln_alloc(shape.keys, sizeof *weights);
     for (r.batch = 0; r.batch < shape.batch; r.batch++) {
         for (r.head = 0; r.head < (size_t)r.spec->heads; r.head++) {

@@ -20,6 +20,9 @@ kiln_status kiln_attention_resolve(const kiln_op_spec *spec, const kiln_tensor *
                                    kiln_tensor *outputs, kiln_error *err);
 kiln_attention_shape kiln_attention_shape_of(const kiln_op_spec *spec, const kiln_tensor *inputs);
 
+/* The spec that kernels follow for these inputs, which may broadcast to more heads or queries. */
+kiln_attention_spec kiln_attention_spec_of(const kiln_op_spec *spec, const kiln_tensor *inputs);
+
 /* Scores are rounded to fp32 before and after the mask is added: a mask of the lowest float then
  * swallows them, as it does in the body. */
 void kiln_attention_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,

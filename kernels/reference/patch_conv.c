@@ -62,9 +62,7 @@ kiln_status kiln_patch_conv_resolve(const kiln_op_spec *spec, const kiln_tensor 
 
     const kiln_tensor *residual = &inputs[KILN_PATCH_RESIDUAL];
     outputs[0] = shape.sums;
-    if (spec->patch.has_residual && (residual->rank != shape.sums.rank ||
-                                     residual->dims[residual->rank - 1] != shape.g.out_channels ||
-                                     !kiln_broadcast_shape(&outputs[0], residual)))
+    if (spec->patch.has_residual && !kiln_broadcast_shape(&outputs[0], residual))
         return kiln_fail_shape(spec, inputs, KILN_PATCH_RESIDUAL, "one that broadcasts with y",
                                err);
     return KILN_OK;

@@ -64,6 +64,48 @@ static void trace_operands(const kiln_match *m, kiln_attention *a)
     }
 }
 
+/* The Transpose that puts the result's queries before its heads, or NULL. */
+static kiln_node *find_swap(const kiln_attention *a)
+{
+    kiln_node *swap = kiln_read_only_by(kiln_node_output(a->mix, 0), "Transpose");
+    int perm[4];
+    return swap && kiln_transpose_perm(swap, 4, perm) && perm[0] == 0 && perm[1] == 2 &&
+                   perm[2] == 1
+               ? swap
+               : NULL;
+}
+
+/* Is the result joined into rows for the queries' own batch and length, of a width that only the
+ * likely number of heads gives? With any other number the original would then fail. */
+static bool join_fixes_heads(const kiln_match *m, const kiln_attention *a)
+{
+    const kiln_node *swap = find_swap(a);
+    const kiln_node *join = swap ? kiln_read_only_by(kiln_node_output(swap, 0), "Reshape") : NULL;
+    const kiln_value *rows = join ? kiln_node_output(join, 0) : NULL;
+    const kiln_node *next = kiln_read_only_by(rows, "MatMul");
+    const kiln_shape *out = kiln_match_shape(m, rows), *q = kiln_match_shape(m, a->queries);
+    int64_t width = next && kiln_node_input(next, 0) == rows
+                        ? kiln_shape_size(kiln_match_shape(m, kiln_node_input(next, 1)), -2)
+                        : kiln_shape_size(out, 2);
+    return out->rank == 3 && width == a->q.heads * a->v.size &&
+           kiln_term_equal(out->dims[0], q->dims[0]) && kiln_term_equal(out->dims[1], q->dims[2]);
+}
+
+static void settle_guesses(const kiln_match *m, kiln_attention *a)
+{
+    const kiln_value *operands[] = {a->queries, kiln_node_input(a->scores.product, 1),
+                                    kiln_node_input(a->mix, 1)};
+    bool are_alike = true, any_is_fixed = false;
+    for (size_t i = 0; i < KILN_COUNT(operands); i++) {
+        const kiln_shape *shape = kiln_match_shape(m, operands[i]);
+        are_alike &= kiln_term_equal(shape->dims[1], kiln_match_shape(m, a->queries)->dims[1]);
+        any_is_fixed |= kiln_shape_size(shape, 1) > 1;
+    }
+    if (are_alike && join_fixes_heads(m, a))
+        a->q.is_guess = a->k.is_guess = a->v.is_guess = false;
+    a->heads_may_vary = a->q.is_guess && !any_is_fixed;
+}
+
 static bool match_heads(kiln_match *m, kiln_attention *a)
 {
     kiln_value *q = kiln_node_input(a->scores.product, 0),
@@ -83,12 +125,15 @@ static bool match_heads(kiln_match *m, kiln_attention *a)
         a->scores.merged_heads = 0;
         trace_operands(m, a);
     }
+    if (a->q.is_guess)
+        settle_guesses(m, a);
     return true;
 }
 
 bool kiln_attention_describe(kiln_match *m, kiln_attention *a)
 {
-    if (a->q.heads < 1 || a->k.heads < 1 || a->q.size < 1 || a->k.size < 1 || a->v.size < 1)
+    if (a->q.heads < 1 || a->k.heads < 1 || a->q.size < 1 || a->k.size < 1 || a->v.size < 1 ||
+        (a->k.heads != a->q.heads && (a->k.is_guess || a->v.is_guess || a->heads_may_vary)))
         return kiln_decline(m, "the number or the size of the heads is not fixed");
     if (a->k.heads != a->v.heads || a->q.heads % a->k.heads)
         return kiln_decline(m, "the heads of q, k and v do not pair up");
@@ -132,12 +177,10 @@ static void take_reader(const kiln_attention *a)
 /* Makes the second product's node give rows, if the graph goes on to join the heads. */
 static kiln_layout take_joining(const kiln_match *m, const kiln_attention *a)
 {
-    kiln_node *swap = kiln_read_only_by(kiln_node_output(a->mix, 0), "Transpose");
-    int perm[4];
+    kiln_node *swap = find_swap(a);
     if (a->q.rank == 3)
         return KILN_LAYOUT_ROWS;
-    if (!swap || !kiln_transpose_perm(swap, 4, perm) || perm[0] != 0 || perm[1] != 2 ||
-        perm[2] != 1)
+    if (!swap || a->heads_may_vary)
         return KILN_LAYOUT_HEADS;
 
     kiln_node *join = kiln_read_only_by(kiln_node_output(swap, 0), "Reshape");

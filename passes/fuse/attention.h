@@ -11,6 +11,7 @@ typedef struct {
     int rank;
     int axes[4]; /* Where `value` has the batch, the heads (at rank 4), the length and the size. */
     int64_t heads, size;
+    bool is_guess; /* `heads` is only likely, so the op must get them as an axis. */
     double scale;
     bool in_rows; /* It is [batch, length, width] and `axes` no longer matters. */
     int64_t offset;
@@ -74,6 +75,7 @@ typedef struct {
     kiln_scores scores;
     kiln_heads q, k, v;
     kiln_value *queries; /* Where the tracing of q began. */
+    bool heads_may_vary; /* In the result. */
     kiln_node *mix;      /* The node that becomes the fused op: the second product. */
 } kiln_attention;
 

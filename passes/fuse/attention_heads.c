@@ -144,7 +144,8 @@ static bool undo_split(const kiln_match *m, kiln_heads *h, const kiln_value *spl
 {
     kiln_value *x = source(split, "Reshape");
     const kiln_shape *rows = kiln_match_shape(m, x);
-    if (rows->rank != 3 || !kiln_shapes_start_alike(rows, kiln_match_shape(m, split), 2))
+    if (h->is_guess || rows->rank != 3 ||
+        !kiln_shapes_start_alike(rows, kiln_match_shape(m, split), 2))
         return false;
     h->value = x;
     h->in_rows = true;
@@ -219,7 +220,8 @@ kiln_heads kiln_heads_trace(const kiln_match *m, kiln_value *value, unsigned fla
         h.axes[rank - 2] = rank - 1;
         h.axes[rank - 1] = rank - 2;
     }
-    h.heads = rank == 4 ? kiln_shape_size(shape, 1) : 1;
+    h.heads = rank == 4 ? kiln_shape_likely_size(m->context, shape, 1) : 1;
+    h.is_guess = rank == 4 && kiln_shape_size(shape, 1) < 0;
     h.size = kiln_shape_size(shape, h.axes[rank - 1]);
     if (h.heads > KILN_ATTENTION_MAX_HEADS || h.size > INT32_MAX)
         h.heads = h.size = -1;
@@ -231,7 +233,7 @@ kiln_heads kiln_heads_trace(const kiln_match *m, kiln_value *value, unsigned fla
 kiln_value *kiln_heads_emit(const kiln_heads *h, kiln_node *before, kiln_layout *layout)
 {
     kiln_graph *graph = before->graph;
-    bool flattens = !h->in_rows && h->rank == 4 && has_order(h, length_first);
+    bool flattens = !h->in_rows && !h->is_guess && h->rank == 4 && has_order(h, length_first);
     *layout = h->in_rows || flattens || h->rank == 3 ? KILN_LAYOUT_ROWS : KILN_LAYOUT_HEADS;
     if (h->in_rows || has_order(h, heads_first))
         return h->value;

@@ -7,11 +7,6 @@
 enum { MASK = 3, PAST_KEYS, PAST_VALUES, KEY_LENGTHS };
 enum { PRESENT_KEYS = 1, PRESENT_VALUES, SCORES };
 
-static bool is_read(const kiln_value *value)
-{
-    return value && (value->uses.count || value->is_graph_output);
-}
-
 static bool check_options(kiln_match *m, const kiln_node *node, int rank)
 {
     bool has_past = kiln_node_input(node, PAST_KEYS) && kiln_node_input(node, PAST_VALUES);
@@ -20,14 +15,15 @@ static bool check_options(kiln_match *m, const kiln_node *node, int rank)
         return kiln_decline(m, "it is not fp32");
     if (kiln_node_float(node, "softcap", 0) != 0 || kiln_node_input(node, KEY_LENGTHS))
         return kiln_decline(m, "it caps its scores or takes the keys' lengths");
-    if (is_read(kiln_node_output(node, SCORES)))
+    if (kiln_value_is_read(kiln_node_output(node, SCORES)))
         return kiln_decline(m, "its scores are used");
     for (size_t i = 0; i < 3; i++)
         if (kiln_match_shape(m, kiln_node_input(node, i))->rank != rank || rank < 3 || rank > 4)
             return kiln_decline(m, "q, k and v are not known to have 4 axes each, or 3");
     for (size_t i = 0; i < 2; i++)
-        if ((!has_past || rank != 4) && (kiln_node_input(node, PAST_KEYS + i) ||
-                                         is_read(kiln_node_output(node, PRESENT_KEYS + i))))
+        if ((!has_past || rank != 4) &&
+            (kiln_node_input(node, PAST_KEYS + i) ||
+             kiln_value_is_read(kiln_node_output(node, PRESENT_KEYS + i))))
             return kiln_decline(m, "its cache is not simply joined to its keys and values");
     return true;
 }

@@ -150,15 +150,15 @@ static void find_causal(const kiln_match *m, kiln_score_step *step, const kiln_s
     step->kind = KILN_STEP_CAUSAL;
 }
 
-/* The op takes masks that stretch to the scores, and none that stretch the scores. */
+/* The op has a fixed number of heads, so no mask may stretch a single one. */
 static bool check_mask(kiln_match *m, const kiln_value *mask, const kiln_shape *scores)
 {
     const kiln_shape *shape = kiln_match_shape(m, mask);
     if (shape->rank < 0 || shape->rank > scores->rank)
         return kiln_decline(m, "the mask '%s' may have more axes than the scores", mask->name);
-    for (int axis = -KILN_MIN(shape->rank, scores->rank - 1); axis < 0; axis++)
-        if (kiln_shape_size(scores, axis) == 1 && kiln_shape_size(shape, axis) > 1)
-            return kiln_decline(m, "the mask '%s' is larger than the scores", mask->name);
+    if (scores->rank == 4 && shape->rank >= 3 && kiln_shape_size(scores, 1) == 1 &&
+        kiln_shape_size(shape, -3) != 1)
+        return kiln_decline(m, "the mask '%s' may have more heads than the scores", mask->name);
     return true;
 }
 

@@ -18,7 +18,7 @@ static kiln_status fuse(kiln_model *model, bool standard_only, kiln_error *err)
 {
     if (model->opset < KILN_OP_MIN_OPSET)
         return KILN_OK;
-    kiln_shapes *shapes = kiln_shapes_create(model, true);
+    kiln_shapes *shapes = kiln_shapes_create(model);
     kiln_status status = kiln_rule_apply(&kiln_fuse_gelu, model, shapes, NULL, err);
     if (status == KILN_OK && !standard_only)
         status = fuse_kiln_ops(model, shapes, err);

@@ -84,11 +84,9 @@ static bool fuse_standard(kiln_match *m, kiln_node *node)
               .last = node};
     if (!is_last_axis(m, n.x, kiln_node_int(node, "axis", -1)))
         return kiln_decline(m, "it normalises more than the last axis");
-    for (size_t i = 1; i < node->outputs.count; i++) {
-        const kiln_value *extra = node->outputs.items[i];
-        if (extra && (extra->uses.count || extra->is_graph_output))
-            return kiln_decline(m, "its statistic '%s' is used", extra->name);
-    }
+    for (size_t i = 1; i < node->outputs.count; i++)
+        if (kiln_value_is_read(node->outputs.items[i]))
+            return kiln_decline(m, "its statistic '%s' is used", node->outputs.items[i]->name);
     if (!is_row_constant(m, n.gain, n.x) || (n.bias && !is_row_constant(m, n.bias, n.x)))
         return kiln_decline(m, "its gain and bias are not constant fp32 vectors");
     return rewrite(m, &n);
@@ -143,7 +141,9 @@ static kiln_value *take_constant(const kiln_match *m, norm *n, const char *op_ty
 {
     kiln_value *y = kiln_node_output(n->last, 0);
     kiln_node *next = kiln_read_only_by(y, op_type);
-    if (!next || !is_row_constant(m, kiln_other_operand(next, y), n->x))
+    /* A last axis of unknown size may be 1, and the constant would then stretch it. */
+    if (!next || kiln_shape_size(kiln_match_shape(m, n->x), -1) < 0 ||
+        !is_row_constant(m, kiln_other_operand(next, y), n->x))
         return NULL;
     n->last = next;
     return kiln_other_operand(next, y);
@@ -191,10 +191,14 @@ static bool fuse_residual(kiln_match *m, kiln_node *root)
     if (!add || !root->fused || root->fused->norm.has_residual || !kiln_value_only_user(sum) ||
         add->graph != root->graph)
         return false;
-    /* x is the operand that needs no broadcasting. */
+    /* The op allows any broadcast. x is the operand that seems to need none. */
     for (size_t slot = 0; slot < 2; slot++) {
         kiln_value *x = kiln_node_input(add, slot);
-        if (kiln_shapes_equal(kiln_match_shape(m, x), kiln_match_shape(m, sum))) {
+        const kiln_shape *shape = kiln_match_shape(m, x), *whole = kiln_match_shape(m, sum);
+        bool is_whole = shape->rank >= 0 && shape->rank == whole->rank;
+        for (int axis = 0; is_whole && axis < shape->rank; axis++)
+            is_whole = kiln_shape_size(shape, axis) != 1 || kiln_shape_size(whole, axis) == 1;
+        if (is_whole) {
             root->fused->norm.has_residual = true;
             kiln_node_set_input(root, KILN_NORM_X, x);
             kiln_node_set_input(root, KILN_NORM_RESIDUAL, kiln_node_input(add, !slot));

@@ -25,6 +25,16 @@ static const char *key_of(census *c, const char *domain, const char *name, const
 static kiln_status count_nodes(census *c, Onnx__NodeProto *const nodes[], size_t count, int level,
                                function *total, kiln_error *err);
 
+static kiln_status count_subgraphs(census *c, Onnx__AttributeProto *const attributes[],
+                                   size_t count, int level, function *total, kiln_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (attributes[i]->g)
+            KILN_TRY(count_nodes(c, attributes[i]->g->node, attributes[i]->g->n_node, level, total,
+                                 err));
+    return KILN_OK;
+}
+
 static kiln_status count_call(census *c, function *called, int level, kiln_error *err)
 {
     const Onnx__FunctionProto *proto = called->proto;
@@ -40,6 +50,8 @@ static kiln_status count_call(census *c, function *called, int level, kiln_error
     called->is_open = true;
     called->node_count = 1;
     KILN_TRY(count_nodes(c, proto->node, proto->n_node, level + 1, called, err));
+    KILN_TRY(count_subgraphs(c, proto->attribute_proto, proto->n_attribute_proto, level + 1, called,
+                             err));
     called->is_open = false;
     return KILN_OK;
 }
@@ -61,11 +73,7 @@ static kiln_status count_nodes(census *c, Onnx__NodeProto *const nodes[], size_t
                 err, KILN_ERR_LIMIT,
                 "with its functions inlined it has more than %d nodes; split the model",
                 KILN_MAX_NODES);
-        for (size_t j = 0; j < node->n_attribute; j++) {
-            const Onnx__GraphProto *graph = node->attribute[j]->g;
-            if (graph)
-                KILN_TRY(count_nodes(c, graph->node, graph->n_node, level, total, err));
-        }
+        KILN_TRY(count_subgraphs(c, node->attribute, node->n_attribute, level, total, err));
     }
     return KILN_OK;
 }

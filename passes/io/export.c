@@ -46,20 +46,19 @@ static Onnx__TensorProto *export_tensor(exporter *e, const kiln_tensor *tensor,
     return proto;
 }
 
-/* Some exporters write an unknown size as −1 or name all of them "?", which inference would take
- * at its word. */
-static Onnx__TensorShapeProto *shape_to_infer_from(exporter *e,
+/* The runtime holds only the main graph's inputs to their declared sizes, and no axis to its name.
+ * Any other size may be stale, so inference gets just the rank. */
+static Onnx__TensorShapeProto *shape_to_infer_from(exporter *e, const kiln_value *value,
                                                    const Onnx__TensorShapeProto *origin)
 {
     Onnx__TensorShapeProto *shape = message_like(e, &onnx__tensor_shape_proto__descriptor, origin);
     shape->dim = pointers(e, shape->n_dim);
     for (size_t i = 0; i < shape->n_dim; i++) {
         Onnx__TensorShapeProto__Dimension *dim = origin->dim[i];
-        bool is_vague =
-            dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM
-                ? strcmp(dim->dim_param, "?") == 0 || strcmp(dim->dim_param, "None") == 0
-                : dim->dim_value < 0;
-        shape->dim[i] = is_vague ? message_like(e, dim->base.descriptor, NULL) : dim;
+        bool holds = value->is_graph_input && !value->graph->owner &&
+                     dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE &&
+                     dim->dim_value >= 0;
+        shape->dim[i] = holds ? dim : message_like(e, dim->base.descriptor, NULL);
     }
     return shape;
 }
@@ -81,7 +80,7 @@ static Onnx__ValueInfoProto *export_info(exporter *e, const kiln_value *value, b
     if (!with_shape)
         tensor->shape = NULL;
     else if (tensor->shape && e->out->for_inference)
-        tensor->shape = shape_to_infer_from(e, tensor->shape);
+        tensor->shape = shape_to_infer_from(e, value, tensor->shape);
     info->type = message_like(e, &onnx__type_proto__descriptor, info->type);
     info->type->value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
     info->type->tensor_type = tensor;
@@ -209,6 +208,25 @@ static kiln_status export_node(exporter *e, const kiln_node *node, Onnx__GraphPr
     return KILN_OK;
 }
 
+static const char own_axes[] = "Its axes need not equal others that the inputs name alike.";
+
+void kiln_value_declare_own_axes(kiln_value *value, const kiln_value *input)
+{
+    exporter e = {.out = &(kiln_export){.for_inference = true},
+                  .arena = value->graph->model->arena};
+    Onnx__ValueInfoProto *info = export_info(&e, input, true);
+    for (int i = 0; i < input->type.rank; i++) {
+        Onnx__TensorShapeProto__Dimension *dim = info->type->tensor_type->shape->dim[i];
+        if (input->type.dims[i].symbol) {
+            dim->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
+            dim->dim_param = kiln_arena_format(e.arena, "%s.%d", value->name, i);
+        }
+    }
+    info->doc_string = (char *)own_axes;
+    value->info = info;
+    value->type = input->type;
+}
+
 /* An inner value's declaration is kept only if it says something that inference cannot. */
 static void export_inner_infos(exporter *e, const kiln_graph *graph, Onnx__GraphProto *proto)
 {
@@ -219,7 +237,11 @@ static void export_inner_infos(exporter *e, const kiln_graph *graph, Onnx__Graph
             const Onnx__ValueInfoProto *info = *output ? (*output)->info : NULL;
             if (info && !(*output)->is_graph_output &&
                 (is_foreign || info->doc_string || info->n_metadata_props))
-                KILN_ARENA_PUSH(e->arena, infos, export_info(e, *output, is_foreign));
+                KILN_ARENA_PUSH(
+                    e->arena, infos,
+                    export_info(e, *output,
+                                is_foreign ||
+                                    (info->doc_string && strcmp(info->doc_string, own_axes) == 0)));
         }
     }
     proto->n_value_info = infos.count;
@@ -245,6 +267,8 @@ static kiln_status export_graph(exporter *e, const kiln_graph *graph, Onnx__Grap
 
     proto->initializer = pointers(e, graph->initializers.count);
     KILN_EACH (value, graph->initializers) {
+        if (e->out->for_inference && (*value)->is_graph_input && !(*value)->constant)
+            continue;
         Onnx__TensorProto *tensor = export_tensor(e, (*value)->constant, (*value)->tensor);
         tensor->name = (char *)(*value)->name;
         proto->initializer[proto->n_initializer++] = tensor;

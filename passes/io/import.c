@@ -69,6 +69,12 @@ void kiln_import_type(kiln_value *value, const Onnx__ValueInfoProto *info)
     kiln_value_set_type(value, (kiln_dtype)type->elem_type, rank, dims);
 }
 
+void kiln_input_unfreeze(kiln_value *input)
+{
+    input->constant = NULL;
+    kiln_import_type(input, input->info);
+}
+
 /* The list that holds a tensor's elements when it has no raw data. */
 static void find_list(const Onnx__TensorProto *proto, const void **items, size_t *count,
                       size_t *item_bytes)
@@ -148,6 +154,48 @@ static kiln_status import_initializer(scope *s, const Onnx__TensorProto *proto, 
     return KILN_OK;
 }
 
+/* Sets `*dense` unless the tensor is better left sparse: tiny parts of it are set, or it is of a
+ * type that Kiln only carries along. */
+static kiln_status densify(kiln_model *model, const Onnx__SparseTensorProto *sparse,
+                           Onnx__TensorProto **dense, kiln_error *err)
+{
+    enum { MAX_GROWTH = 64 };
+    const kiln_tensor *values, *indices = NULL;
+    size_t count;
+    KILN_TRY(import_tensor(model, sparse->values, &values, err));
+    if (sparse->indices)
+        KILN_TRY(import_tensor(model, sparse->indices, &indices, err));
+    if (!values || !indices || kiln_dtype_is_float(indices->dtype) ||
+        !kiln_dims_checked_count(sparse->dims, sparse->n_dims, &count) ||
+        count / MAX_GROWTH > kiln_tensor_count(values))
+        return KILN_OK;
+
+    /* Each value has one flat index, or one for each axis. */
+    size_t axes = indices->rank == 2 ? sparse->n_dims : 1, size = kiln_dtype_size(values->dtype);
+    bool fits = kiln_tensor_count(indices) == kiln_tensor_count(values) * axes;
+    uint8_t *data = kiln_model_store(model, NULL, count * size);
+    for (size_t i = 0; fits && i < kiln_tensor_count(values); i++) {
+        size_t at = 0;
+        for (size_t axis = 0; axis < axes; axis++) {
+            size_t index = (size_t)kiln_tensor_get_int(indices, i * axes + axis);
+            size_t end = indices->rank == 2 ? (size_t)sparse->dims[axis] : count;
+            fits &= index < end;
+            at = at * end + index;
+        }
+        if (fits)
+            memcpy(data + at * size, (const uint8_t *)values->data + i * size, size);
+    }
+    if (!fits)
+        return kiln_fail(err, KILN_ERR_INPUT, "the indices of the sparse tensor '%s' do not fit it",
+                         text_of(sparse->values->name));
+    *dense = kiln_arena_copy(model->arena, sparse->values, 1, sizeof **dense);
+    (*dense)->n_dims = sparse->n_dims;
+    (*dense)->dims = sparse->dims;
+    (*dense)->has_raw_data = true;
+    (*dense)->raw_data = (ProtobufCBinaryData){count * size, data};
+    return KILN_OK;
+}
+
 /* Inputs and initialisers. */
 static kiln_status import_sources(scope *s, Onnx__GraphProto *proto, kiln_error *err)
 {
@@ -162,12 +210,22 @@ static kiln_status import_sources(scope *s, Onnx__GraphProto *proto, kiln_error 
     }
     for (size_t i = 0; i < proto->n_initializer; i++)
         KILN_TRY(import_initializer(s, proto->initializer[i], err));
+    size_t kept = 0;
     for (size_t i = 0; i < proto->n_sparse_initializer; i++) {
-        Onnx__TensorProto *values = proto->sparse_initializer[i]->values;
-        KILN_TRY(define(s, values ? values->name : NULL, &value, err));
-        values->name = (char *)value->name;
-        value->tensor = values;
+        Onnx__SparseTensorProto *sparse = proto->sparse_initializer[i];
+        Onnx__TensorProto *dense = NULL;
+        if (sparse->values)
+            KILN_TRY(densify(s->graph->model, sparse, &dense, err));
+        if (dense) {
+            KILN_TRY(import_initializer(s, dense, err));
+            continue;
+        }
+        KILN_TRY(define(s, sparse->values ? sparse->values->name : NULL, &value, err));
+        sparse->values->name = (char *)value->name;
+        value->tensor = sparse->values;
+        proto->sparse_initializer[kept++] = sparse;
     }
+    proto->n_sparse_initializer = kept;
     return KILN_OK;
 }
 

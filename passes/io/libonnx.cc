@@ -5,7 +5,9 @@
 #include <onnx/inliner/inliner.h>
 #include <onnx/shape_inference/implementation.h>
 
+#include <algorithm>
 #include <map>
+#include <set>
 #include <stdexcept>
 #include <unordered_map>
 
@@ -200,6 +202,83 @@ class OpsetConverter
     size_t serial_ = 0;
 };
 
+/* The runtime reads a function's body at the model's opsets, whatever the function imports. Only a
+ * body that makes no sense there is left for the inliner to convert. */
+void align_function_imports(onnx::ModelProto &model)
+{
+    std::map<std::string, int64_t> versions;
+    for (const auto &import : model.opset_import())
+        versions.emplace(import.domain(), import.version());
+    for (auto &function : *model.mutable_functions()) {
+        kiln_error ignored;
+        const bool fits = guarded(&ignored, [&] {
+                              verify_nodes(function.node(), model.opset_import());
+                          }) == KILN_OK;
+        for (auto &import : *function.mutable_opset_import())
+            if (fits || !import.domain().empty())
+                import.set_version(
+                    versions.emplace(import.domain(), import.version()).first->second);
+    }
+}
+
+/* The inliner knows nothing of a function's default attributes, so each call is made to spell them
+ * out. A call inside a function may pass on an attribute that only some callers give, so each set
+ * of given attributes gets its own copy of the function. */
+class DefaultSpeller
+{
+  public:
+    explicit DefaultSpeller(onnx::ModelProto &model) : model_(model)
+    {
+        for (auto &function : *model.mutable_functions())
+            originals_[{function.domain(), function.name(), function.overload()}] =
+                std::move(function);
+        model.clear_functions();
+    }
+
+    void spell(Nodes &nodes, const std::set<std::string> &given)
+    {
+        for (auto &node : nodes) {
+            auto &attributes = *node.mutable_attribute();
+            const auto is_unset = [&](const auto &attribute) {
+                return !attribute.ref_attr_name().empty() &&
+                       !given.count(attribute.ref_attr_name());
+            };
+            attributes.erase(std::remove_if(attributes.begin(), attributes.end(), is_unset),
+                             attributes.end());
+            const auto called = originals_.find({node.domain(), node.op_type(), node.overload()});
+            if (called != originals_.end())
+                spell_call(node, called->second);
+            for (auto &attribute : attributes)
+                if (attribute.has_g())
+                    spell(*attribute.mutable_g()->mutable_node(), given);
+        }
+    }
+
+  private:
+    void spell_call(onnx::NodeProto &call, const onnx::FunctionProto &function)
+    {
+        std::set<std::string> given;
+        for (const auto &attribute : call.attribute())
+            given.insert(attribute.name());
+        for (const auto &attribute : function.attribute_proto())
+            if (given.insert(attribute.name()).second)
+                *call.add_attribute() = attribute;
+        const auto [entry, is_new] =
+            overloads_.try_emplace({&function, given}, std::to_string(overloads_.size()));
+        call.set_overload(entry->second);
+        if (!is_new)
+            return;
+        onnx::FunctionProto copy = function;
+        copy.set_overload(entry->second);
+        spell(*copy.mutable_node(), given);
+        *model_.add_functions() = std::move(copy);
+    }
+
+    onnx::ModelProto &model_;
+    std::map<std::tuple<std::string, std::string, std::string>, onnx::FunctionProto> originals_;
+    std::map<std::pair<const onnx::FunctionProto *, std::set<std::string>>, std::string> overloads_;
+};
+
 } // namespace
 
 kiln_status kiln_libonnx_parse_model(const char *text, kiln_buffer *out, kiln_error *err)
@@ -221,26 +300,13 @@ kiln_status kiln_libonnx_infer_shapes(kiln_bytes model, kiln_buffer *out, kiln_e
     });
 }
 
-/* The inliner converts between versions of the standard domain only, and silently keeps a function
- * that differs from the model in another. A runtime reads such a body at the model's version. */
-static void align_function_imports(onnx::ModelProto &proto)
-{
-    std::map<std::string, int64_t> versions;
-    for (const auto &import : proto.opset_import())
-        versions.emplace(import.domain(), import.version());
-    for (auto &function : *proto.mutable_functions())
-        for (auto &import : *function.mutable_opset_import())
-            if (!import.domain().empty() && import.domain() != "ai.onnx")
-                import.set_version(
-                    versions.emplace(import.domain(), import.version()).first->second);
-}
-
 kiln_status kiln_libonnx_inline(kiln_bytes model, kiln_buffer *out, kiln_error *err)
 {
     return guarded(err, [&] {
         onnx::ModelProto proto = load(model);
         align_function_imports(proto);
         verify_nodes(proto.graph().node(), proto.opset_import());
+        DefaultSpeller(proto).spell(*proto.mutable_graph()->mutable_node(), {});
         onnx::inliner::InlineLocalFunctions(proto, true);
         if (proto.functions_size())
             throw std::runtime_error("cannot inline the function " + proto.functions(0).name());

@@ -70,7 +70,7 @@ typedef struct {
     const kiln_model *model;
     kiln_arena *arena; /* Holds the messages, which borrow from the model. */
 
-    /* Leaves out the declared shapes of outputs, which are often stale. */
+    /* Leaves out what need not hold in a run: most declared sizes, and the inputs' defaults. */
     bool for_inference;
 
     Onnx__ModelProto proto;

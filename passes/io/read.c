@@ -208,3 +208,8 @@ const char *kiln_model_scratch(const kiln_model *model)
 {
     return kiln_weights_folder(model->weights);
 }
+
+int64_t kiln_model_ir_version(const kiln_model *model)
+{
+    return model->origin->ir_version;
+}

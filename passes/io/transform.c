@@ -45,7 +45,7 @@ static void take_types(kiln_model *model, Onnx__ValueInfoProto *const infos[], s
 {
     for (size_t i = 0; i < count; i++) {
         kiln_value *value = infos[i]->name ? kiln_model_value(model, infos[i]->name) : NULL;
-        if (value && !value->constant)
+        if (value && !value->constant && (!value->is_graph_input || value->graph->owner))
             kiln_import_type(value, infos[i]);
     }
 }
@@ -89,6 +89,12 @@ static void restore_info(kiln_value *value, const kiln_model *old)
     const kiln_value *before = value ? kiln_model_value(old, value->name) : NULL;
     if (before && before->info)
         value->info = before->info;
+    if (before && before->is_graph_input)
+        value->type = before->type;
+    if (before && before->is_graph_input && before->tensor && !value->tensor) {
+        value->tensor = before->tensor;
+        KILN_ARENA_PUSH(old->arena, value->graph->initializers, value);
+    }
 }
 
 /* libonnx drops metadata and writes what it inferred into the interface. Both are put back. */
@@ -110,6 +116,9 @@ static void restore_declarations(kiln_model *model, const kiln_model *old)
             node->origin = before->origin;
         KILN_EACH (output, node->outputs)
             restore_info(*output, old);
+        KILN_EACH (attribute, node->attributes)
+            for (size_t i = 0; attribute->graph && i < attribute->graph->inputs.count; i++)
+                restore_info(attribute->graph->inputs.items[i], old);
     }
 }
 

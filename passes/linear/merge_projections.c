@@ -10,6 +10,7 @@ typedef struct {
     size_t count;
     size_t slots[OPERAND_COUNT];
     kiln_node *nodes[OPERAND_COUNT];
+    kiln_node *regrouping;             /* The first one's, or NULL. */
     int64_t starts[OPERAND_COUNT + 1]; /* The first column of each, then the total. */
 } projections;
 
@@ -18,12 +19,54 @@ static kiln_value *weight_of(const kiln_node *linear)
     return kiln_node_input(linear, KILN_LINEAR_WEIGHT);
 }
 
+/* Where the shapes cannot prove that splitting heads keeps the batch and length, that Reshape stays
+ * and another joins the heads again. If `value` comes from such a pair: the first. */
+static kiln_node *regrouping_of(const kiln_value *value)
+{
+    const kiln_node *join = kiln_produced_by(value, "Reshape");
+    kiln_node *split = join ? kiln_produced_by(kiln_node_input(join, 0), "Reshape") : NULL;
+    if (!split || !kiln_value_only_user(value) || !kiln_value_only_user(kiln_node_input(join, 0)))
+        return NULL;
+    const kiln_value *rows = kiln_node_input(split, 0);
+    const kiln_tensor *target = kiln_node_input(join, 1)->constant;
+    int64_t same_width[] = {0, 0, kiln_value_dim(rows, 2)};
+    bool fits = rows->type.rank == 3 && same_width[2] > 0 && split->graph == rows->graph &&
+                !kiln_node_int(join, "allowzero", 0) && target &&
+                kiln_tensor_size_bytes(target) == sizeof same_width &&
+                memcmp(target->data, same_width, sizeof same_width) == 0;
+    return fits ? split : NULL;
+}
+
+static bool regroup_alike(const kiln_node *a, const kiln_node *b)
+{
+    return a && b ? kiln_node_input(a, 1) == kiln_node_input(b, 1) &&
+                        kiln_node_int(a, "allowzero", 0) == kiln_node_int(b, "allowzero", 0)
+                  : a == b;
+}
+
+/* Makes `split` regroup rows of `width` columns, without splitting them. */
+static kiln_value *regroup(kiln_node *split, int64_t width)
+{
+    kiln_graph *graph = split->graph;
+    kiln_value *cut[] = {kiln_node_input(split, 1),
+                         kiln_constant_ints(graph, "first", 1, (int64_t[]){0}),
+                         kiln_constant_ints(graph, "end", 1, (int64_t[]){2})};
+    kiln_value *parts[] = {kiln_node_emit(graph, split, "Slice", KILN_INT64, 3, cut),
+                           kiln_constant_ints(graph, "width", 1, &width)};
+    kiln_value *target = kiln_node_emit(graph, split, "Concat", KILN_INT64, 2, parts);
+    kiln_node_set_int(target->producer, "axis", 0);
+    kiln_node_set_input(split, 1, target);
+    kiln_value_set_type(kiln_node_output(split, 0), KILN_FLOAT32, 3, NULL);
+    return kiln_node_output(split, 0);
+}
+
 /* The plain Linear that computes an operand of the Attention and nothing else, or NULL. */
 static kiln_node *projection(const kiln_node *attention, size_t slot)
 {
     const kiln_attention_spec *spec = &attention->fused->attention;
     const kiln_layout layouts[] = {spec->q_layout, spec->k_layout, spec->v_layout};
-    const kiln_value *value = kiln_node_input(attention, slot);
+    const kiln_node *split = regrouping_of(kiln_node_input(attention, slot));
+    const kiln_value *value = split ? kiln_node_input(split, 0) : kiln_node_input(attention, slot);
     kiln_node *node = value->producer;
     bool plain = kiln_node_is_fused(node, KILN_FAMILY_LINEAR) && node->graph == attention->graph &&
                  !node->fused->linear.activation && !node->fused->linear.has_residual;
@@ -35,11 +78,14 @@ static projections gather_like(const kiln_node *attention, const kiln_node *mode
     projections p = {0};
     for (size_t slot = 0; model && slot < OPERAND_COUNT; slot++) {
         kiln_node *node = projection(attention, slot);
+        kiln_node *split = regrouping_of(kiln_node_input(attention, slot));
         if (!node ||
+            !regroup_alike(split, regrouping_of(kiln_node_input(attention, KILN_ATTENTION_K))) ||
             kiln_node_input(node, KILN_LINEAR_X) != kiln_node_input(model, KILN_LINEAR_X) ||
             kiln_value_dim(weight_of(node), 0) != kiln_value_dim(weight_of(model), 0) ||
             !weight_of(node)->trained_scales != !weight_of(model)->trained_scales)
             continue;
+        p.regrouping = p.count ? p.regrouping : split;
         p.slots[p.count] = slot;
         p.nodes[p.count] = node;
         p.starts[p.count + 1] = p.starts[p.count] + kiln_value_dim(weight_of(node), 1);
@@ -114,6 +160,9 @@ static bool merge(kiln_match *m, kiln_node *attention)
                        {kiln_value_dim(packed, 1), NULL},
                        {p.starts[p.count], NULL}};
     kiln_value_set_type(packed, KILN_FLOAT32, 3, dims);
+    if (p.regrouping)
+        packed = regroup(p.regrouping, p.starts[p.count]);
+    kiln_node_set_input(attention, p.slots[0], packed);
 
     kiln_attention_spec *spec = &attention->fused->attention;
     int *offsets[] = {&spec->q_offset, &spec->k_offset, &spec->v_offset};

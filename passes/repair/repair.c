@@ -41,13 +41,52 @@ void kiln_model_each_graph(kiln_model *model, void (*visit)(kiln_graph *graph))
     }
 }
 
-static void drop_initializers_from_inputs(kiln_graph *graph)
+static size_t weight_elements(const kiln_tensor *tensor)
 {
-    KILN_EACH (value, graph->initializers) {
-        (*value)->is_graph_input = false;
+    return tensor && tensor->rank >= 2 ? kiln_tensor_count(tensor) : 0;
+}
+
+/* Exporters had to list every initialiser as an input until IR version 4, and some still do. */
+static bool lists_weights_as_inputs(const kiln_model *model)
+{
+    size_t listed = 0, others = 0;
+    KILN_EACH (value, model->graph->initializers)
+        *((*value)->is_graph_input ? &listed : &others) += weight_elements((*value)->constant);
+    KILN_EACH_NODE (node, model) {
+        KILN_EACH (attribute, node->attributes) {
+            others += weight_elements(attribute->tensor);
+            for (size_t i = 0; attribute->graph && i < attribute->graph->initializers.count; i++)
+                others += weight_elements(attribute->graph->initializers.items[i]->constant);
+        }
     }
+    return listed > others;
+}
+
+/* An input with a default may be fed, and so is no constant. But where that would leave no weight
+ * to lower, those that the caller has not unfrozen stop being inputs, and a feed of one fails. */
+static void settle_defaults(kiln_model *model)
+{
+    bool can_be_fed = kiln_model_ir_version(model) >= 4;
+    bool freezes = !can_be_fed || lists_weights_as_inputs(model);
+    size_t frozen = 0;
+    KILN_EACH (input, model->graph->inputs) {
+        if ((*input)->constant && !freezes)
+            kiln_input_unfreeze(*input);
+        frozen += (*input)->constant != NULL;
+        (*input)->is_graph_input = !(*input)->constant && (can_be_fed || !(*input)->tensor);
+    }
+    if (frozen && can_be_fed)
+        kiln_model_note(model, "repair", NULL,
+                        "the weights were listed as inputs, so the %zu initialisers that no sample "
+                        "feeds are now constants",
+                        frozen);
+}
+
+static void drop_constant_inputs(kiln_graph *graph)
+{
     size_t kept = 0;
     KILN_EACH (value, graph->inputs) {
+        (*value)->is_graph_input &= !graph->owner || !(*value)->tensor;
         if ((*value)->is_graph_input)
             graph->inputs.items[kept++] = *value;
     }
@@ -109,7 +148,7 @@ static bool is_idle_dropout(const kiln_node *node)
     const kiln_value *training = kiln_node_input(node, 2), *mask = kiln_node_output(node, 1);
     bool is_off = !training || (training->constant && kiln_tensor_count(training->constant) == 1 &&
                                 kiln_tensor_get(training->constant, 0) == 0);
-    return is_off && (!mask || (!mask->uses.count && !mask->is_graph_output));
+    return is_off && !kiln_value_is_read(mask);
 }
 
 static bool remove_copy(kiln_match *m, kiln_node *node)
@@ -138,21 +177,27 @@ static kiln_status fold_round(kiln_model *model, kiln_evaluator *evaluate, size_
 
 kiln_status kiln_repair(kiln_model *model, kiln_evaluator *evaluate, kiln_error *err)
 {
+    settle_defaults(model);
+    kiln_model_each_graph(model, drop_constant_inputs);
     KILN_TRY(kiln_model_inline_functions(model, err));
     KILN_TRY(kiln_model_check_operands(model, err));
-    kiln_model_each_graph(model, drop_initializers_from_inputs);
     forget_declared_types(model);
+    const kiln_graph *before = model->graph;
+    int64_t opset = model->opset;
     kiln_raise_opset(model);
     forget_declared_types(model);
     KILN_TRY(kiln_rule_apply(&lift_constants, model, NULL, NULL, err));
     name_nodes(model);
 
     KILN_TRY(kiln_model_infer_shapes(model, err));
+    if (kiln_restore_meaning(model, before, opset))
+        KILN_TRY(kiln_model_infer_shapes(model, err));
     for (size_t round = 0, count = 1; count && round < MAX_ROUNDS; round++) {
         count = 0;
         KILN_TRY(fold_round(model, evaluate, &count, err));
         if (count)
             KILN_TRY(kiln_model_infer_shapes(model, err));
     }
+    kiln_separate_streams(model);
     return kiln_rule_apply(&kiln_fold_channel_maps, model, NULL, NULL, err);
 }

@@ -14,9 +14,9 @@ typedef kiln_status kiln_evaluator(const char *path, kiln_evaluation_sink *sink,
                                    kiln_error *err);
 
 /* Inlines functions, raises the opset to KILN_OP_MIN_OPSET if it can, names every node, and folds
- * what is constant. Graph inputs and outputs stay as they are, but for initialisers listed among
- * the inputs. Values have their inferred types afterwards, and earlier pointers into the graph are
- * stale. */
+ * what is constant. Graph inputs and outputs stay as they are, but for weights listed among the
+ * inputs: call kiln_input_unfreeze first on those that will be fed. Values have their inferred
+ * types afterwards, and earlier pointers into the graph are stale. */
 kiln_status kiln_repair(kiln_model *model, kiln_evaluator *evaluate, kiln_error *err);
 
 #endif

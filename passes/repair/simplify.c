@@ -172,11 +172,9 @@ static bool simplify_reshape(kiln_match *m, kiln_node *node)
            unwrap_gemm(m, node) || fix_target(m, node);
 }
 
-static kiln_status apply(const kiln_rule *rule, kiln_model *model, bool trust_names, size_t *count,
-                         kiln_error *err)
+static kiln_status apply(const kiln_rule *rule, kiln_model *model, size_t *count, kiln_error *err)
 {
-    knowledge known = {.shapes = kiln_shapes_create(model, trust_names),
-                       .arena = kiln_arena_create()};
+    knowledge known = {.shapes = kiln_shapes_create(model), .arena = kiln_arena_create()};
     kiln_status status = kiln_rule_apply(rule, model, &known, count, err);
     kiln_shapes_destroy(known.shapes);
     kiln_map_free(&known.firsts);
@@ -188,6 +186,6 @@ kiln_status kiln_simplify_shapes(kiln_model *model, size_t *count, kiln_error *e
 {
     static const kiln_rule reshapes = {"repair", "Reshape", simplify_reshape};
     static const kiln_rule arithmetic = {"repair", NULL, simplify_arithmetic};
-    KILN_TRY(apply(&reshapes, model, true, count, err));
-    return apply(&arithmetic, model, false, count, err);
+    KILN_TRY(apply(&reshapes, model, count, err));
+    return apply(&arithmetic, model, count, err);
 }

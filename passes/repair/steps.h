@@ -8,6 +8,10 @@
 /* Raises the model to KILN_OP_MIN_OPSET, or notes why it cannot. */
 void kiln_raise_opset(kiln_model *model);
 
+/* Makes a raised model mean what its graph did `before`, at `opset`. Needs types, and returns
+ * whether they must be inferred again. */
+bool kiln_restore_meaning(kiln_model *model, const kiln_graph *before, int64_t opset);
+
 /* Replaces nodes that compute constants with initialisers. Needs types. */
 kiln_status kiln_fold_constants(kiln_model *model, kiln_evaluator *evaluate, size_t *count,
                                 kiln_error *err);
@@ -20,6 +24,9 @@ void kiln_merge_duplicates(kiln_model *model);
 
 /* Folds BatchNormalization and other maps by channel into the layer before them. */
 extern const kiln_rule kiln_fold_channel_maps;
+
+/* Keeps the runtime from taking two inputs' axes to be equal because their names are. */
+void kiln_separate_streams(kiln_model *model);
 
 /* Makes the readers of a node's first output read its first input. False for a graph output. */
 bool kiln_node_bypass(kiln_node *node);

@@ -153,10 +153,11 @@ static bool reshape(kiln_shape_step *s)
             open_count++;
         }
     }
-    if (open_count == 1 && x->rank >= 0) {
-        dims[open] = kiln_term_number(1);
-        dims[open] = kiln_term_divide(product(x->dims, 0, x->rank), product(dims, 0, s->out.rank));
-    }
+    if (open_count != 1 || x->rank < 0)
+        return true;
+    dims[open] = kiln_term_number(1);
+    dims[open] = kiln_term_quotient(&s->shapes->symbols, product(x->dims, 0, x->rank),
+                                    product(dims, 0, s->out.rank));
     return true;
 }
 
@@ -213,12 +214,15 @@ static bool concat(kiln_shape_step *s)
     if (!same(s) || !kiln_axis_resolve(&axis, s->out.rank))
         return false;
     kiln_term *dims = s->out.dims;
+    /* The parts agree along the other axes. What joins a cache knows more about those than it does.
+     */
+    bool follows_cache = kiln_node_input(s->node, 0)->is_graph_input;
     for (size_t slot = 1; slot < s->node->inputs.count; slot++) {
         for (int i = 0; i < s->out.rank; i++) {
             kiln_term dim = kiln_shape_dim(kiln_step_input(s, slot), i);
             if (i == axis)
                 dims[i] = kiln_term_add(&s->shapes->symbols, dims[i], dim);
-            else if (kiln_term_is_number(dim))
+            else if (kiln_term_is_number(dim) || (follows_cache && !kiln_term_is_number(dims[i])))
                 dims[i] = dim;
         }
     }
@@ -323,12 +327,13 @@ static const struct {
 } rules[] = {
     {"Abs BatchNormalization Cast CastLike Ceil Clip Cos CumSum DequantizeLinear Dropout Elu Erf "
      "Exp Floor Gelu GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization IsInf "
-     "IsNaN LayerNormalization LeakyRelu Log LogSoftmax Mish Neg Not PRelu QuantizeLinear "
+     "IsNaN LayerNormalization LeakyRelu Log LogSoftmax Mish Neg Not QuantizeLinear "
      "RMSNormalization Reciprocal Relu RotaryEmbedding Round ScatterElements ScatterND Selu "
      "Sigmoid "
      "Sign Sin Softmax Softplus Sqrt Swish Tanh Trilu",
      same},
-    {"Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub "
+    {"Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu "
+     "Sub "
      "Sum "
      "Where Xor",
      broadcast},

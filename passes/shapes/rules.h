@@ -7,7 +7,6 @@
 struct kiln_shapes {
     kiln_symbols symbols;
     kiln_map by_name;
-    bool trust_names;
 };
 
 /* A node's output that is being worked out. Its arrays have room for KILN_MAX_RANK entries. */

@@ -1,6 +1,5 @@
 #include "passes/shapes/shapes.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "passes/shapes/rules.h"
@@ -56,30 +55,13 @@ static const kiln_shape *record_constant(kiln_shapes *shapes, const kiln_value *
     return record(shapes, value, shape);
 }
 
-/* Exporters also write "?", "None" or any one word for every dimension that is dynamic. */
-static bool names_one_size(const kiln_type *type, int axis)
-{
-    const char *name = type->dims[axis].symbol;
-    if (!name || !isalpha((unsigned char)name[0]) || strcmp(name, "None") == 0)
-        return false;
-    for (int i = 0; i < type->rank; i++)
-        if (i != axis && type->dims[i].symbol && strcmp(type->dims[i].symbol, name) == 0)
-            return false;
-    return true;
-}
-
 static const kiln_shape *record_type(kiln_shapes *shapes, const kiln_value *value)
 {
     const kiln_type *type = &value->type;
-    bool is_fed = value->is_graph_input && !value->graph->owner;
     kiln_term dims[KILN_MAX_RANK] = {0};
     kiln_shape shape = {.rank = type->rank <= KILN_MAX_RANK ? type->rank : -1, .dims = dims};
-    for (int i = 0; i < shape.rank; i++) {
-        if (type->dims[i].size >= 0)
-            dims[i] = kiln_term_number(type->dims[i].size);
-        else if (is_fed && shapes->trust_names && names_one_size(type, i))
-            dims[i] = kiln_term_named(&shapes->symbols, type->dims[i].symbol);
-    }
+    for (int i = 0; i < shape.rank; i++)
+        dims[i] = kiln_term_number(type->dims[i].size);
     return record(shapes, value, shape);
 }
 
@@ -143,11 +125,10 @@ static void follow(kiln_shapes *shapes, const kiln_node *node, size_t slot)
     record(shapes, value, step.out);
 }
 
-kiln_shapes *kiln_shapes_create(const kiln_model *model, bool trust_names)
+kiln_shapes *kiln_shapes_create(const kiln_model *model)
 {
     kiln_shapes *shapes = kiln_alloc(1, sizeof *shapes);
     shapes->symbols.arena = kiln_arena_create();
-    shapes->trust_names = trust_names;
     KILN_EACH_NODE (node, model) {
         for (size_t slot = 0; slot < node->outputs.count; slot++)
             follow(shapes, node, slot);
@@ -175,6 +156,12 @@ int64_t kiln_shape_size(const kiln_shape *shape, int axis)
 {
     kiln_term dim = kiln_shape_dim(shape, axis);
     return kiln_term_is_number(dim) && dim.factor >= 0 ? dim.factor : -1;
+}
+
+int64_t kiln_shape_likely_size(const kiln_shapes *shapes, const kiln_shape *shape, int axis)
+{
+    const kiln_symbol *symbol = kiln_term_symbol(&shapes->symbols, kiln_shape_dim(shape, axis));
+    return symbol && symbol->likely > 1 ? symbol->likely : kiln_shape_size(shape, axis);
 }
 
 bool kiln_shapes_start_alike(const kiln_shape *a, const kiln_shape *b, int count)

@@ -20,10 +20,8 @@ typedef struct {
 
 typedef struct kiln_shapes kiln_shapes;
 
-/* With `trust_names`, the inputs' dimensions of one name are equal, as ONNX says. Some exports
- * break that and still run, so it may serve to understand a Reshape but never to compute a value.
- */
-kiln_shapes *kiln_shapes_create(const kiln_model *model, bool trust_names);
+/* The names of the inputs' axes count for nothing: the runtime lets two of one name differ. */
+kiln_shapes *kiln_shapes_create(const kiln_model *model);
 void kiln_shapes_destroy(kiln_shapes *shapes);
 
 /* Never NULL. It stays true through any rewriting that keeps the value's meaning. `value` may be
@@ -35,6 +33,9 @@ kiln_term kiln_shape_dim(const kiln_shape *shape, int axis);
 
 /* The same as a number, or −1. */
 int64_t kiln_shape_size(const kiln_shape *shape, int axis);
+
+/* Or else a guess: what a Reshape's −1 comes to if the dynamic axes on its two sides are equal. */
+int64_t kiln_shape_likely_size(const kiln_shapes *shapes, const kiln_shape *shape, int axis);
 
 /* Are both sure to have the same first `count` dimensions? */
 bool kiln_shapes_start_alike(const kiln_shape *a, const kiln_shape *b, int count);

@@ -82,7 +82,7 @@ kiln_term kiln_term_fresh(kiln_symbols *symbols, kiln_term bound)
     return (kiln_term){.known = true, .factor = 1, .symbols = {(uint32_t)symbols->list.count}};
 }
 
-kiln_term kiln_term_named(kiln_symbols *symbols, const char *name)
+static kiln_term named(kiln_symbols *symbols, const char *name)
 {
     kiln_term *term = kiln_map_get(&symbols->by_name, name);
     if (!term) {
@@ -104,8 +104,8 @@ static kiln_term symbol_for(kiln_symbols *symbols, char operation, kiln_term a, 
 {
     const char *x = kiln_term_text(symbols->arena, a), *y = kiln_term_text(symbols->arena, b);
     bool ordered = strcmp(x, y) < 0;
-    return kiln_term_named(symbols, kiln_arena_format(symbols->arena, "%s %c %s", ordered ? x : y,
-                                                      operation, ordered ? y : x));
+    return named(symbols, kiln_arena_format(symbols->arena, "%s %c %s", ordered ? x : y, operation,
+                                            ordered ? y : x));
 }
 
 kiln_term kiln_term_add(kiln_symbols *symbols, kiln_term a, kiln_term b)
@@ -129,8 +129,7 @@ kiln_term kiln_term_subtract(kiln_term a, kiln_term b)
     return with_factor(a, factor);
 }
 
-/* What is known of a term that is one symbol alone, or NULL. */
-static kiln_symbol *symbol_of(const kiln_symbols *symbols, kiln_term term)
+kiln_symbol *kiln_term_symbol(const kiln_symbols *symbols, kiln_term term)
 {
     bool alone = term.known && term.factor == 1 && term.symbols[0] && !term.symbols[1];
     return alone ? &symbols->list.items[term.symbols[0] - 1] : NULL;
@@ -139,7 +138,7 @@ static kiln_symbol *symbol_of(const kiln_symbols *symbols, kiln_term term)
 /* Is `a` what broadcasting it with `b` gives, whenever that succeeds? */
 static bool absorbs(const kiln_symbols *symbols, kiln_term a, kiln_term b)
 {
-    const kiln_symbol *x = symbol_of(symbols, a), *y = symbol_of(symbols, b);
+    const kiln_symbol *x = kiln_term_symbol(symbols, a), *y = kiln_term_symbol(symbols, b);
     return kiln_term_is(b, 1) || kiln_term_equal(a, b) ||
            (kiln_term_is_number(a) && a.factor != 1) ||
            (x && (kiln_term_equal(x->spans[0], b) || kiln_term_equal(x->spans[1], b))) ||
@@ -155,8 +154,23 @@ kiln_term kiln_term_broadcast(kiln_symbols *symbols, kiln_term a, kiln_term b)
     if (!a.known || !b.known)
         return unknown;
     kiln_term both = symbol_for(symbols, '|', a, b);
-    kiln_symbol *symbol = symbol_of(symbols, both);
+    kiln_symbol *symbol = kiln_term_symbol(symbols, both);
     symbol->spans[0] = a;
     symbol->spans[1] = b;
     return both;
+}
+
+kiln_term kiln_term_quotient(kiln_symbols *symbols, kiln_term a, kiln_term b)
+{
+    kiln_term exact = kiln_term_divide(a, b);
+    bool pairs_up = !exact.known && a.known && b.known && b.factor > 0 && a.factor % b.factor == 0;
+    for (int i = 0; i < KILN_TERM_MAX_SYMBOLS; i++)
+        pairs_up &= !a.symbols[i] == !b.symbols[i];
+    if (!pairs_up)
+        return exact;
+    kiln_arena *arena = symbols->arena;
+    kiln_term term = named(symbols, kiln_arena_format(arena, "%s / %s", kiln_term_text(arena, a),
+                                                      kiln_term_text(arena, b)));
+    kiln_term_symbol(symbols, term)->likely = a.factor / b.factor;
+    return term;
 }

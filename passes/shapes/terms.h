@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     kiln_term spans[2]; /* It is the broadcast of these. */
     kiln_term bound;    /* It is at most this. */
+    int64_t likely;     /* What its exporter meant it to be, or zero. */
 } kiln_symbol;
 
 /* Starts zeroed but for the arena. Free `by_name`. */
@@ -44,6 +45,10 @@ kiln_term kiln_term_multiply(kiln_term a, kiln_term b);
 /* Unknown unless `b` goes into `a` exactly. */
 kiln_term kiln_term_divide(kiln_term a, kiln_term b);
 
+/* For a `b` that is known to go into `a`. Where their symbols differ but pair up, as when a Reshape
+ * takes its batch and length from another input, it is a symbol with a `likely` value. */
+kiln_term kiln_term_quotient(kiln_symbols *symbols, kiln_term a, kiln_term b);
+
 kiln_term kiln_term_add(kiln_symbols *symbols, kiln_term a, kiln_term b);
 kiln_term kiln_term_subtract(kiln_term a, kiln_term b);
 kiln_term kiln_term_broadcast(kiln_symbols *symbols, kiln_term a, kiln_term b);
@@ -51,10 +56,10 @@ kiln_term kiln_term_broadcast(kiln_symbols *symbols, kiln_term a, kiln_term b);
 /* Two known terms are equal if their texts are. */
 const char *kiln_term_text(kiln_arena *arena, kiln_term term);
 
+/* What is known of a term that is one symbol alone, or NULL. */
+kiln_symbol *kiln_term_symbol(const kiln_symbols *symbols, kiln_term term);
+
 /* A new symbol, of at most `bound`, which may be unknown. */
 kiln_term kiln_term_fresh(kiln_symbols *symbols, kiln_term bound);
-
-/* The same name always gives the same symbol. */
-kiln_term kiln_term_named(kiln_symbols *symbols, const char *name);
 
 #endif

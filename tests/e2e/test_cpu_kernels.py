@@ -242,3 +242,30 @@ def test_a_nan_score_is_not_hidden(rng, queries):
     spoiled = np.isnan(op.on_provider()[0])
     assert spoiled[0, 1, :12].all() and spoiled[1, :, 36:].all()
     np.testing.assert_array_equal(spoiled, np.isnan(op.on_reference()[0]))
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize(
+    "q, k, keys, mask",
+    [
+        ((1, 2, 1), (1, 2, 5), 5, (3, 1, 40, 5)),
+        ((2, 1, 3), (2, 1, 5), 5, (4, 3, 5)),
+        ((1, 2, 1), (1, 2, 1), 6, (4, 6)),
+        ((2, 2, 3), (1, 1, 5), 5, (1,)),
+    ],
+)
+def test_attention_broadcasts_as_its_body_does(rng, q, k, keys, mask, causal):
+    shapes = {"q": (*q, 8), "k": (*k, 8), "v": (*k[:2], keys, 8), "mask": mask}
+    inputs = {name: normal(rng, *shape) for name, shape in shapes.items()}
+    layouts = {f"{name}_layout": "heads" for name in "qkvy"}
+    sizes = {"heads": q[1], "kv_heads": q[1], "head_size": 8, "value_size": 8}
+    assert_all_agree(Fused("Attention", inputs, scale=0.5, fill=-np.inf, causal=causal, **layouts, **sizes))
+
+
+def test_a_nan_among_hidden_values_reaches_every_query(rng):
+    inputs = {name: normal(rng, 1, 200, 8) for name in "qkv"}
+    inputs["v"][0, -1, 3] = np.nan
+    sizes = {"heads": 1, "kv_heads": 1, "head_size": 8, "value_size": 8}
+    op = Fused("Attention", inputs, scale=0.5, fill=-np.inf, causal=1, **sizes)
+    for (y,) in (op.on_body(), op.on_provider()):
+        assert (np.isnan(y) == (np.arange(8) == 3)).all()

@@ -222,6 +222,14 @@ def test_random_shape_arithmetic_keeps_its_meaning(fuse):
     assert sum(random_suite.check_layout(seed, fuse) for seed in range(60)) > 60
 
 
+def test_random_ops_of_every_opset_keep_their_meaning(fuse):
+    assert sum(random_suite.check_ops(seed, fuse) for seed in range(144)) > 300
+
+
+def test_random_attention_between_unlike_inputs_keeps_its_meaning(fuse):
+    assert sum(random_suite.check_attention(seed, fuse) for seed in range(30)) > 60
+
+
 @pytest.mark.parametrize("length", [3, "length"])
 def test_a_slice_that_reverses_is_kept(fuse, length):
     g = Graph()

@@ -22,7 +22,7 @@ static void set_up(void)
     expect_ok(kiln_folder_create(folder, 0700, &test_error));
 }
 
-static kiln_status load(const kiln_model *model, const char *path)
+static kiln_status load(kiln_model *model, const char *path)
 {
     kiln_samples_source source = {.model = model, .path = path, .scratch = test_folder()};
     kiln_samples *samples;

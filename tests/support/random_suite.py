@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import sys
 import tempfile
 
@@ -10,8 +11,10 @@ import onnx
 import onnxruntime as ort
 from support import kiln
 from support.fusion import Fuser, count_ops
+from support.random_attention import random_attention, random_attention_feeds
 from support.random_graphs import random_graph, random_graph_feeds
 from support.random_layouts import random_layout, random_layout_feeds
+from support.random_ops import random_ops, random_ops_feeds
 
 # Each precision's default budget.
 BUDGETS = {"fp32": 1e-4, "int8": 0.05, "fp8": 0.1, "fp16": 0.01, "bf16": 0.03, "int16": 0.01}
@@ -45,24 +48,40 @@ def check_fusion(seed, fuser):
     return set(count_ops(fused))
 
 
-def check_layout(seed, fuser):
-    """Returns how many feeds were compared: those that the graph runs on with no tensor empty."""
-    model, runs = random_layout(seed), []
-    try:
+def _compare(model, feeds, fuser, is_in_scope=lambda outputs: True, optimised=False):
+    """Returns how many feeds were compared: those that the original runs on."""
+    runs = []
+    with contextlib.suppress(Exception):  # The runtime's errors share no narrower base.
         reference = literal_session(model)
-    except ort.capi.onnxruntime_pybind11_state.Fail:
+        for feed in feeds:
+            with contextlib.suppress(Exception):
+                runs.append((feed, reference.run(None, feed)))
+    runs = [(feed, outputs) for feed, outputs in runs if is_in_scope(outputs)]
+    if not runs:
         return 0
-    for feed in random_layout_feeds(seed):
-        try:
-            runs.append((feed, reference.run(None, feed)))
-        except Exception:  # The runtime's errors share no narrower base.
-            continue
-    runs = [(feed, outputs) for feed, outputs in runs if outputs[-1] > 0]
-    repaired = literal_session(fuser(model)) if runs else None
-    for feed, outputs in runs:
-        for got, want in zip(repaired.run(None, feed), outputs, strict=True):
-            np.testing.assert_allclose(got, want, atol=1e-4, strict=True)
+    fused = fuser(model)
+    assert (fused.graph.input, fused.graph.output) == (model.graph.input, model.graph.output)
+    # With its optimiser on, the runtime folds some pools' shapes wrongly, in the original too.
+    checks = [(literal_session, None)] + [(kiln.stock_session, 1), (kiln.provider_session, 1)] * optimised
+    for open_session, count in checks:
+        session = open_session(fused)
+        for feed, outputs in runs:
+            for got, want in zip(session.run(None, feed)[:count], outputs[:count], strict=True):
+                np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)
     return len(runs)
+
+
+def check_layout(seed, fuser):
+    """A size of 0 in a Reshape means another thing, so only runs with no empty tensor count."""
+    return _compare(random_layout(seed), random_layout_feeds(seed), fuser, lambda outputs: outputs[-1] > 0)
+
+
+def check_ops(seed, fuser):
+    return _compare(random_ops(seed), random_ops_feeds(seed), fuser, optimised=True)
+
+
+def check_attention(seed, fuser):
+    return _compare(random_attention(seed), random_attention_feeds(seed), fuser, optimised=True)
 
 
 def check_conversion(seed):
@@ -85,6 +104,8 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--fusions", type=int, default=1000, help="graphs to repair and fuse")
     parser.add_argument("--layouts", type=int, default=1000, help="graphs of shape arithmetic to repair")
+    parser.add_argument("--ops", type=int, default=1000, help="chains of ops at old and new opsets")
+    parser.add_argument("--attentions", type=int, default=1000, help="attention between unlike inputs")
     parser.add_argument(
         "--conversions", type=int, default=180, help="graphs to convert, by turns of precision"
     )
@@ -96,6 +117,8 @@ def main():
             ("conversions", check_conversion),
             ("fusions", lambda seed: check_fusion(seed, fuser) and "passed"),
             ("layouts", lambda seed: "passed" if check_layout(seed, fuser) else "never ran"),
+            ("ops", lambda seed: "passed" if check_ops(seed, fuser) else "never ran"),
+            ("attentions", lambda seed: "passed" if check_attention(seed, fuser) else "never ran"),
         ):
             totals = collections.Counter()
             for seed in range(options.first_seed, options.first_seed + getattr(options, kind)):

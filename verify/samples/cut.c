@@ -16,14 +16,6 @@ typedef struct {
 
 typedef KILN_VECTOR(cut) cuts;
 
-static bool is_input(const kiln_inputs *inputs, const char *name)
-{
-    KILN_EACH (input, *inputs)
-        if (strcmp(input->value->name, name) == 0)
-            return true;
-    return false;
-}
-
 static bool is_unnamed(const kiln_array *array)
 {
     return !*array->name || strncmp(array->name, "arr_", 4) == 0;
@@ -180,29 +172,41 @@ static kiln_status cut_input(const kiln_input *input, int axis, bool whole, cut 
     return KILN_OK;
 }
 
-static kiln_status cut_inputs(const kiln_inputs *inputs, const kiln_arrays *arrays, bool whole,
-                              cuts *list, size_t *sample_count, kiln_error *err)
+static kiln_status add_cut(const kiln_inputs *inputs, const kiln_input *input,
+                           const kiln_array *array, bool whole, cuts *list, size_t *sample_count,
+                           kiln_error *err)
 {
-    const char *counted = NULL;
-    *sample_count = 1;
-    for (size_t i = 0; i < inputs->count; i++) {
-        cut next = {.name = inputs->items[i].value->name, .array = find_array(arrays, inputs, i)};
-        if (!next.array)
-            return fail_missing(arrays, inputs, next.name, err);
-        const kiln_input *input = &inputs->items[i];
-        KILN_TRY(cut_input(input, batch_axis(inputs, input), whole, &next, err));
-        KILN_PUSH(*list, next);
-        if (next.count == 1)
-            continue;
-        if (counted && next.count != *sample_count)
+    cut next = {.name = input->value->name, .array = array};
+    KILN_TRY(cut_input(input, batch_axis(inputs, input), whole, &next, err));
+    KILN_EACH (other, *list)
+        if (next.count != 1 && other->count != 1 && other->count != next.count)
             return kiln_fail(err, KILN_ERR_INPUT,
                              "'%s' holds %zu samples, but '%s' holds %zu; if the first axis is not "
                              "the batch, add one that is, or save one .npz for each sample",
-                             counted, *sample_count, next.name, next.count);
-        counted = next.name;
+                             other->name, other->count, next.name, next.count);
+    if (next.count != 1)
         *sample_count = next.count;
+    KILN_PUSH(*list, next);
+    return KILN_OK;
+}
+
+static kiln_status cut_inputs(const kiln_loader *loader, const kiln_arrays *arrays, bool whole,
+                              cuts *list, size_t *sample_count, kiln_error *err)
+{
+    const kiln_inputs *inputs = loader->inputs;
+    *sample_count = 1;
+    for (size_t i = 0; i < inputs->count; i++) {
+        const kiln_array *array = find_array(arrays, inputs, i);
+        if (!array)
+            return fail_missing(arrays, inputs, inputs->items[i].value->name, err);
+        KILN_TRY(add_cut(inputs, &inputs->items[i], array, whole, list, sample_count, err));
     }
-    return check_none_left_over(arrays, list, err);
+    KILN_TRY(check_none_left_over(arrays, list, err));
+    KILN_EACH (input, loader->optional)
+        KILN_EACH (array, arrays->list)
+            if (strcmp(array->name, input->value->name) == 0)
+                KILN_TRY(add_cut(inputs, input, array, whole, list, sample_count, err));
+    return KILN_OK;
 }
 
 kiln_status kiln_check_sample_limits(size_t count, double size_bytes, kiln_error *err)
@@ -223,12 +227,13 @@ static double sample_bytes(const cuts *list)
 }
 
 /* Other arrays of integers may be labels. They are kept if they divide as the samples do. */
-static void cut_extras(const kiln_inputs *inputs, const kiln_arrays *arrays, size_t sample_count,
+static void cut_extras(const kiln_loader *loader, const kiln_arrays *arrays, size_t sample_count,
                        cuts *list)
 {
     KILN_EACH (array, arrays->list) {
         cut next = {array->name, array, array->stored, sample_count, 0};
-        if (!*array->name || is_input(inputs, array->name) || !sample_count ||
+        if (!*array->name || kiln_inputs_find(loader->inputs, array->name) ||
+            kiln_inputs_find(&loader->optional, array->name) || !sample_count ||
             !kiln_dtype_size(next.piece.dtype) || kiln_dtype_is_float(next.piece.dtype))
             continue;
         if (sample_count > 1) {
@@ -287,11 +292,11 @@ kiln_status kiln_cut_samples(const kiln_loader *loader, const kiln_arrays *array
 {
     cuts list = {0};
     size_t count;
-    kiln_status status = cut_inputs(loader->inputs, arrays, whole, &list, &count, err);
+    kiln_status status = cut_inputs(loader, arrays, whole, &list, &count, err);
     if (status == KILN_OK)
         status = kiln_check_sample_limits(count, (double)count * sample_bytes(&list), err);
     if (status == KILN_OK)
-        cut_extras(loader->inputs, arrays, count, &list);
+        cut_extras(loader, arrays, count, &list);
     for (size_t i = 0; status == KILN_OK && i < count; i++) {
         status = take_sample(loader, &list, i, err);
         kiln_arrays_release_pages(arrays);

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "passes/onnx.h"
+
 bool kiln_input_accepts(const kiln_input *input, const kiln_tensor *tensor)
 {
     const kiln_tensor *form = &input->form;
@@ -125,4 +127,26 @@ kiln_status kiln_inputs_list(const kiln_model *model, const char *shapes, kiln_i
         KILN_PUSH(*inputs, input);
     }
     return shapes ? apply_shapes(inputs, shapes, err) : KILN_OK;
+}
+
+kiln_inputs kiln_inputs_list_optional(const kiln_model *model, kiln_arena *arena)
+{
+    kiln_inputs inputs = {0};
+    KILN_EACH (slot, model->graph->inputs) {
+        if (!(*slot)->constant)
+            continue;
+        kiln_value *value = kiln_arena_copy(arena, *slot, 1, sizeof *value);
+        kiln_input_unfreeze(value);
+        KILN_ARENA_PUSH(arena, inputs,
+                        (kiln_input){.value = value, .form = kiln_value_form(value)});
+    }
+    return inputs;
+}
+
+const kiln_input *kiln_inputs_find(const kiln_inputs *inputs, const char *name)
+{
+    KILN_EACH (input, *inputs)
+        if (strcmp(input->value->name, name) == 0)
+            return input;
+    return NULL;
 }

@@ -32,6 +32,12 @@ static inline bool kiln_input_has_default(const kiln_value *value)
 kiln_status kiln_inputs_list(const kiln_model *model, const char *shapes, kiln_inputs *inputs,
                              kiln_error *err);
 
+/* Lists those that have one, in their declared forms. All of it is in `arena`. */
+kiln_inputs kiln_inputs_list_optional(const kiln_model *model, kiln_arena *arena);
+
+/* NULL if there is none of that name. */
+const kiln_input *kiln_inputs_find(const kiln_inputs *inputs, const char *name);
+
 bool kiln_input_accepts(const kiln_input *input, const kiln_tensor *tensor);
 
 /* The first guess at the free dimensions that `model` runs with; or 0, if there is none. */

@@ -89,9 +89,10 @@ static kiln_status read_tensor(kiln_bytes content, kiln_arena *arena, kiln_array
 
 /* Reads input_0.pb, input_1.pb and so on. They go by position unless their names are the inputs'.
  */
-static kiln_status add_test_data(kiln_arrays *arrays, const kiln_inputs *inputs, const char *folder,
+static kiln_status add_test_data(kiln_arrays *arrays, const kiln_loader *loader, const char *folder,
                                  kiln_error *err)
 {
+    const kiln_inputs *inputs = loader->inputs;
     for (size_t i = 0;; i++) {
         const char *path = kiln_data_set_input(folder, i, arrays->arena);
         if (!path)
@@ -105,9 +106,8 @@ static kiln_status add_test_data(kiln_arrays *arrays, const kiln_inputs *inputs,
         if (!array.is_encoded && read_tensor(content, arrays->arena, &array, err) != KILN_OK)
             return kiln_fail_within(err, "%s", kiln_path_name(path));
 
-        bool is_named = false;
-        KILN_EACH (input, *inputs)
-            is_named |= strcmp(input->value->name, array.name) == 0;
+        bool is_named =
+            kiln_inputs_find(inputs, array.name) || kiln_inputs_find(&loader->optional, array.name);
         if (!is_named && i < inputs->count)
             array.name = inputs->items[i].value->name;
         KILN_ARENA_PUSH(arrays->arena, arrays->list, array);
@@ -117,7 +117,7 @@ static kiln_status add_test_data(kiln_arrays *arrays, const kiln_inputs *inputs,
 static kiln_status load_test_data(const kiln_loader *loader, const char *folder, kiln_error *err)
 {
     kiln_arrays arrays = kiln_arrays_create(loader->scratch);
-    kiln_status status = add_test_data(&arrays, loader->inputs, folder, err);
+    kiln_status status = add_test_data(&arrays, loader, folder, err);
     if (status == KILN_OK)
         status = kiln_cut_samples(loader, &arrays, true, err);
     kiln_arrays_free(&arrays);

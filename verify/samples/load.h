@@ -14,6 +14,8 @@ typedef struct {
     /* Gets each sample in turn: the inputs in the model's order, then any extra arrays. */
     kiln_status (*take)(void *context, const kiln_feed *feed, kiln_error *err);
     void *context;
+
+    kiln_inputs optional; /* Those with a default. A sample has them among its extra arrays. */
 } kiln_loader;
 
 /* Fails if this many samples or bytes are past the limits. */

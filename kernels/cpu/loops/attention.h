@@ -20,6 +20,7 @@ typedef struct {
     const uint8_t *keep;
     float *y;
     size_t queries;
+    bool may_skip_hidden;
     int64_t last_seen; /* The last key that causality lets the first query see. */
 } head_part;
 
@@ -165,7 +166,7 @@ static floats weigh(const head_part *h, size_t vector, size_t key, size_t count,
  * a row that has nothing else, or under a mask that lifts it. */
 static bool rest_is_hidden(const head_part *h, size_t key, size_t vectors, const softmax *state)
 {
-    if (!h->spec->causal || (int64_t)key < h->last_seen + (int64_t)h->queries)
+    if (!h->may_skip_hidden || (int64_t)key < h->last_seen + (int64_t)h->queries)
         return false;
     if (h->spec->fill == -INFINITY)
         return true;
@@ -304,6 +305,7 @@ static void attend(const kiln_attention *a, size_t batch, size_t head, size_t fi
         .q = a->q + kiln_attention_index(&shape->q, batch, head, first_query, 0),
         .y = a->y + kiln_attention_index(&shape->y, batch, head, first_query, 0),
         .queries = count,
+        .may_skip_hidden = a->may_skip_hidden,
         .last_seen = (int64_t)(first_query + shape->keys) - (int64_t)shape->queries,
     };
     if (shape->keys) {

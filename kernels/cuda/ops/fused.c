@@ -9,7 +9,7 @@ static void run_attention(kiln_work *work, kiln_cuda_constants *constants, const
                           const kiln_tensor *inputs, const kiln_tensor *y)
 {
     (void)constants;
-    kiln_attention_params params = {.spec = spec->attention,
+    kiln_attention_params params = {.spec = kiln_attention_spec_of(spec, inputs),
                                     .shape = kiln_attention_shape_of(spec, inputs),
                                     .q = inputs[KILN_ATTENTION_Q].data,
                                     .k = inputs[KILN_ATTENTION_K].data,

@@ -255,7 +255,8 @@ TEST(heads_must_be_fixed_and_masks_must_not_add_any)
         "s = MatMul (q, k) " MIX, "Attention", "not fixed");
     expect_declined("g (float[b,1,3,4] q, float[b,1,4,3] k, float[b,1,3,4] v, float[2,3,3] m) => "
                     "(float[b,2,3,4] y)",
-                    SCORE "s = Add (p, m) " MIX, "Attention", "larger than the scores");
+                    SCORE "s = Add (p, m) " MIX, "Attention",
+                    "may have more heads than the scores");
 }
 
 TEST(attention_fuses_inside_a_branch)

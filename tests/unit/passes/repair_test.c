@@ -60,6 +60,22 @@ TEST(initialisers_leave_the_inputs)
     assert_int_equal(after->opset, KILN_OP_MIN_OPSET);
 }
 
+TEST(a_default_that_can_be_fed_is_not_folded)
+{
+    expect_repair(OPSET(13) "g (float[n,2] x, float[2] k = {1, 2}) => (float[n,2] y) { m = Neg (k) "
+                            " y = Add (x, m) }",
+                  "Neg Add");
+    assert_int_equal(after->graph->inputs.count, 2);
+    assert_int_equal(after->graph->initializers.count, 1);
+}
+
+TEST(a_second_stream_gets_axes_of_its_own)
+{
+    expect_repair("g (float[n,4] a, float[n,4] b, float[4,4] w_) => (float[n,4] p, float[n,4] q) { "
+                  "p = MatMul (a, w_)  q = MatMul (b, w_) }",
+                  "Identity MatMul MatMul");
+}
+
 TEST(nodes_get_names_of_their_own)
 {
     expect_repair("g (float[n] x) => (float[n] y) {"
@@ -194,10 +210,11 @@ TEST(a_stale_inner_shape_is_not_believed)
 
 TEST(a_size_that_inference_gets_wrong_is_not_folded)
 {
-    expect_repair("g (float[1,1,2] x) => (float[3] y) {"
-                  " p = MaxPool <ceil_mode = 1, kernel_shape = [1], strides = [2]> (x)"
-                  " r = Softsign (p)  s = Shape (r)  y = Cast <to = 1> (s) }",
-                  "MaxPool Softsign Shape Cast");
+    before = test_model("g (float[1,1,2] x) => (float[3] y) {"
+                        " p = MaxPool <ceil_mode = 1, kernel_shape = [1], strides = [2]> (x)"
+                        " r = Softsign (p)  s = Shape (r)  y = Cast <to = 1> (s) }");
+    after = test_repaired(before);
+    expect_ops(after, "MaxPool Softsign Shape Cast");
 }
 
 TEST(a_gemm_over_flattened_rows_is_a_matmul)
@@ -280,8 +297,7 @@ TEST(old_resizing_keeps_its_meaning)
     expect_repair(RESIZE(10, "Resize", "nearest", "0.6, 0.8"), "Resize");
     assert_int_equal(after->opset, KILN_OP_MIN_OPSET);
 
-    expect_repair(RESIZE(10, "Resize", "nearest", "0.6, 1.7"), "Resize");
-    expect_note(after, "stays at opset 10");
+    expect_repair(RESIZE(10, "Resize", "nearest", "0.6, 1.7"), "Resize Resize");
 }
 
 TEST(old_softmax_and_hardmax_span_the_trailing_axes)
@@ -332,6 +348,8 @@ int main(void)
         CASE(outputs_keep_their_names),
         CASE(a_dropout_whose_mask_is_read_stays),
         CASE(initialisers_leave_the_inputs),
+        CASE(a_default_that_can_be_fed_is_not_folded),
+        CASE(a_second_stream_gets_axes_of_its_own),
         CASE(nodes_get_names_of_their_own),
         CASE(functions_are_inlined),
         CASE(weights_behind_casts_and_transposes_are_folded),
