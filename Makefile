@@ -12,7 +12,7 @@ CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAK
 
 .PHONY: install archive fixtures picture
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
-.PHONY: backend-suite random-suite
+.PHONY: backend-suite random-suite calibration
 .PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-service
 .PHONY: chaos fuzz test-threads cuda-bundle
 
@@ -83,6 +83,9 @@ zoo: all setup-zoo
 
 zoo-large: all
 	@$(PYTHON) -m zoo.large $(ARGS)
+
+calibration: all
+	@$(PYTHON) -m calibration.run $(ARGS)
 
 backend-suite random-suite: %-suite: all
 	@$(CMAKE) --build build --target fuse_driver

@@ -161,8 +161,12 @@ static void add_stages(kiln_buffer *html, const json_t *report)
 
 static const kiln_column output_columns[] = {
     {"Output", "name", KILN_CELL_PROSE},
+    {"Read as", "read_as", KILN_CELL_PLAIN},
     {"Measure", "measure", KILN_CELL_PLAIN},
     {"Error", "error", KILN_CELL_PLAIN},
+    {"Upper bound", "bound", KILN_CELL_PLAIN},
+    {"Answers changed, at most", "changed_answers_bound", KILN_CELL_PERCENT},
+    {"Small channels' error", "channel_error", KILN_CELL_PLAIN},
     {"Relative L2", "rel_l2", KILN_CELL_UNLESS_ERROR},
     {"Top-1 agreement", "top1_agreement", KILN_CELL_PERCENT},
     {"Agreement at 0.5", "threshold_agreement", KILN_CELL_PERCENT},

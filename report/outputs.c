@@ -17,6 +17,20 @@ static void set_estimate(json_t *object, const char *key, kiln_estimate estimate
     free(interval_key);
 }
 
+/* Sets KEY, KEY_bound and, if it was held to one, KEY_budget. */
+static void set_check(json_t *object, const char *key, kiln_check_score check)
+{
+    if (isnan(check.error))
+        return;
+    char *bound_key = kiln_format("%s_bound", key), *budget_key = kiln_format("%s_budget", key);
+    SET(object, key, kiln_json_number(check.error));
+    SET(object, bound_key, kiln_json_number(check.bound));
+    if (isfinite(check.budget))
+        SET(object, budget_key, kiln_json_number(check.budget));
+    free(bound_key);
+    free(budget_key);
+}
+
 json_t *kiln_report_output_to_json(const kiln_report_output *output)
 {
     const kiln_output_score *score = &output->score;
@@ -25,6 +39,12 @@ json_t *kiln_report_output_to_json(const kiln_report_output *output)
     set_estimate(json, "rel_l2", score->rel_l2);
     SET(json, "measure", kiln_json_text(score->measure));
     set_estimate(json, "error", score->error);
+    SET(json, "bound", kiln_json_number(score->bound));
+    SET(json, "read_as", kiln_json_text(score->reading));
+    set_check(json, "changed_answers", score->answers);
+    set_check(json, "channel_error", score->channels);
+    if (score->channels_name)
+        SET(json, "channels", kiln_json_text(score->channels_name));
     SET(json, "run", json_string(output->run));
     SET(json, "excused_ties", json_integer((json_int_t)score->excused_ties));
     set_estimate(json, "top1_agreement", score->top1_agreement);

@@ -12,14 +12,26 @@ typedef struct {
     double value, low, high;
 } kiln_estimate;
 
+/* One more thing that an output is held to. NaN if it does not apply. */
 typedef struct {
-    const char *name;    /* The judge owns these two. */
+    double error, bound;
+    double budget; /* Infinite if it is only shown. */
+} kiln_check_score;
+
+typedef struct {
+    const char *name;    /* The judge owns all the text. */
     const char *measure; /* "rel_l2", "agreement", or as --metric spells it. */
+    const char *reading; /* What it was taken to hold, such as "class logits". */
     kiln_estimate error; /* In that measure. 0 is perfect. */
+    double bound;        /* That error's upper confidence bound. */
     kiln_estimate rel_l2;
     size_t excused_ties;
 
-    /* For outputs that look like probabilities. */
+    kiln_check_score answers;  /* The share that changed, near-ties included. */
+    kiln_check_score channels; /* The worst of those with a scale of their own. */
+    const char *channels_name;
+
+    /* For class scores, and for outputs that look like probabilities. */
     kiln_estimate top1_agreement, threshold_agreement;
 
     size_t worst_count;

@@ -5,6 +5,37 @@
 
 enum { MAX_OUTPUTS = 6 };
 
+static void add_bound(const json_t *output, const char *key, kiln_buffer *text)
+{
+    double bound = kiln_member_number(output, key);
+    if (!isnan(bound))
+        kiln_buffer_printf(text, " (at most %s)", kiln_figure(bound).text);
+}
+
+/* What else it was held to, and why. */
+static void add_checks(const json_t *output, kiln_buffer *text)
+{
+    double changed = kiln_member_number(output, "changed_answers");
+    double budget = kiln_member_number(output, "changed_answers_budget");
+    double channel_error = kiln_member_number(output, "channel_error");
+    if (!isnan(changed)) {
+        kiln_buffer_printf(text, "  %-9s  read as ", "");
+        kiln_buffer_append_printable(text, kiln_member_text(output, "read_as"));
+        kiln_buffer_printf(text, ": %.1f%% of answers changed (at most %.1f%%", 100 * changed,
+                           100 * kiln_member_number(output, "changed_answers_bound"));
+        if (!isnan(budget))
+            kiln_buffer_printf(text, ", of %g%% allowed", 100 * budget);
+        kiln_buffer_printf(text, ")\n");
+    }
+    if (!isnan(channel_error)) {
+        kiln_buffer_printf(text, "  %-9s  ", "");
+        kiln_buffer_append_printable(text, kiln_member_text(output, "channels"));
+        kiln_buffer_printf(text, " alone: relative L2 %s", kiln_figure(channel_error).text);
+        add_bound(output, "channel_error_bound", text);
+        kiln_buffer_printf(text, "\n");
+    }
+}
+
 static void add_output(const json_t *output, kiln_buffer *text)
 {
     const char *measure = kiln_member_text(output, "measure");
@@ -17,17 +48,21 @@ static void add_output(const json_t *output, kiln_buffer *text)
         kiln_buffer_printf(text, ": not finite");
     } else if (!*measure || strcmp(measure, "rel_l2") == 0) {
         kiln_buffer_printf(text, ": relative L2 %s", kiln_figure(rel_l2).text);
+        add_bound(output, "bound", text);
         if (!isnan(top1))
             kiln_buffer_printf(text, ", top-1 agreement %.1f%%", 100 * top1);
     } else {
         kiln_buffer_printf(text, ": %s by ", kiln_figure(error).text);
         kiln_buffer_append_printable(text, measure);
-        if (strcmp(measure, "agreement") != 0)
+        add_bound(output, "bound", text);
+        if (strcmp(measure, "agreement") != 0 &&
+            strcmp(kiln_member_text(output, "read_as"), "detections") != 0)
             kiln_buffer_printf(text, ", relative L2 %s", kiln_figure(rel_l2).text);
     }
     if (ties > 0)
         kiln_buffer_printf(text, ", near-ties excused: %.0f", ties);
     kiln_buffer_printf(text, "\n");
+    add_checks(output, text);
 }
 
 static void add_outputs(const json_t *outputs, kiln_buffer *text)

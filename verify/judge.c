@@ -3,6 +3,9 @@
 #include "verify/judge/state.h"
 #include "verify/samples/inputs.h"
 
+/* The chance that an error over its budget is verified. */
+#define RISK 0.05
+
 static void list_ports(const kiln_model *model, kiln_arena *arena, kiln_ports *inputs,
                        kiln_ports *outputs)
 {
@@ -79,6 +82,8 @@ static kiln_status apply_metric_item(kiln_judge *judge, char *item, kiln_error *
         const kiln_port *port = &judge->outputs_declared.items[i];
         if ((!equals || strcmp(item, port->name) == 0) && suits(check.measure, port->form.dtype)) {
             judge->outputs.items[i].checks.items[0].check = check;
+            judge->outputs.items[i].is_covered = true;
+            judge->outputs.items[i].is_named = equals;
             applied = true;
         }
     }
@@ -94,21 +99,34 @@ static kiln_status apply_metric_item(kiln_judge *judge, char *item, kiln_error *
     return err->status;
 }
 
+static void list_outputs(kiln_judge *judge, const kiln_model *model)
+{
+    kiln_origin *origins = kiln_alloc(model->graph->outputs.count, sizeof *origins);
+    kiln_origins_find(model, origins);
+    for (size_t i = 0; i < model->graph->outputs.count; i++) {
+        const char *name = judge->outputs_declared.items[i].name;
+        kiln_judged_output output = {
+            .name = name,
+            .decision = kiln_decision_find(model->graph->outputs.items[i], judge->arena),
+            .profile = {name, origins[i]},
+        };
+        const char *scores = output.decision.scores;
+        if (scores && !kiln_model_value(model, scores)->is_graph_output)
+            output.exposed_name = kiln_arena_format(judge->arena, "kiln/scores/%zu", i);
+        KILN_ARENA_PUSH(judge->arena, output.checks,
+                        (kiln_judged_check){.check = kiln_check_default(&kiln_measure_l2),
+                                            .budget = judge->budget});
+        KILN_ARENA_PUSH(judge->arena, judge->outputs, output);
+    }
+    free(origins);
+}
+
 static kiln_status set_up(kiln_judge *judge, const kiln_judge_setup *setup, kiln_error *err)
 {
     list_ports(setup->model, judge->arena, &judge->inputs_declared, &judge->outputs_declared);
     if (!judge->outputs_declared.count)
         return kiln_fail(err, KILN_ERR_INPUT, "the model has no outputs, so nothing can be judged");
-    for (size_t i = 0; i < judge->outputs_declared.count; i++) {
-        kiln_judged_output output = {
-            .name = judge->outputs_declared.items[i].name,
-            .decision = kiln_decision_find(setup->model->graph->outputs.items[i], judge->arena),
-        };
-        output.profile.name = output.name;
-        KILN_ARENA_PUSH(judge->arena, output.checks,
-                        (kiln_judged_check){.check = kiln_check_default(&kiln_measure_l2)});
-        KILN_ARENA_PUSH(judge->arena, judge->outputs, output);
-    }
+    list_outputs(judge, setup->model);
     char *items = kiln_arena_strdup(judge->arena, setup->metric ? setup->metric : "");
     for (char *item; (item = strsep(&items, ","));)
         if (*(item += strspn(item, " ")))
@@ -125,6 +143,9 @@ kiln_status kiln_judge_create(const kiln_judge_setup *setup, kiln_judge **judge,
     created->samples = setup->samples;
     created->scratch = kiln_arena_strdup(created->arena, setup->scratch);
     created->budget = setup->budget;
+    created->risk = RISK / (double)KILN_MAX(setup->attempts, 1);
+    created->holds_answers = setup->holds_answers;
+    created->is_exact = setup->is_exact;
     kiln_status status = set_up(created, setup, err);
     if (status != KILN_OK)
         kiln_judge_destroy(created);

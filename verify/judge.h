@@ -8,6 +8,9 @@
 /* The share of the budget under which a heavy-tailed error leaves room for rarer samples. */
 #define KILN_HEAVY_TAIL_SHARE 0.25
 
+/* The share of their answers that class scores may change, where the user has set no budget. */
+#define KILN_CHANGED_ANSWERS_BUDGET 0.02
+
 typedef struct kiln_judge kiln_judge;
 
 typedef struct {
@@ -18,16 +21,23 @@ typedef struct {
     double budget;
     const char *scratch;
     int threads;
+
+    bool holds_answers; /* To that budget too. */
+    bool is_exact;      /* Nothing will be lowered, so no answer is expected to change. */
+    size_t attempts;    /* How many candidates may meet the held-out samples; 0 stands for 1. */
 } kiln_judge_setup;
 
 typedef struct {
-    /* The worst output's measure, raised to a tenth of the worst sample's where that rule applies.
-     * Infinite after a new NaN or a changed type. The budget holds if, and only if, error <=
-     * budget.
-     */
+    /* The worst of every output's checks, or a tenth of its worst sample where that rule applies.
+     * Infinite after a new NaN or a changed type. A check with a budget of its own is scaled to the
+     * job's, here and below, so `passed` means error <= budget. */
     double error;
 
-    /* What `error` is unlikely to exceed on other samples, as many as are held out. */
+    /* What these samples prove of the error on others like them, at 95% confidence over all the
+     * attempts. If that is over the budget, there is a doubt. */
+    double upper_bound;
+
+    /* From other samples than the held-out ones: what those are likely to prove. */
     double bound;
 
     /* The same, of only the outputs whose error comes from rare samples; or 0. It says less there:
@@ -37,12 +47,19 @@ typedef struct {
     /* The error that a handful of runs, such as a probe's, show beyond luck. */
     double evident;
 
-    /* The worst output's relative L2, whatever the metric: smooth, so good for ranking layers. */
-    double l2;
+    /* A relative L2, whatever the metric, that sees small channels and changed shapes too: smooth,
+     * so good for ranking layers. `bound` falls about as this to the power of `order`. */
+    double l2, order;
+
+    double changed; /* The sum of the shares of answers that changed, near-ties included. */
+
+    /* If not 0: the error is likely within the budget, and about so many samples would prove it. */
+    size_t samples_needed;
 
     bool passed;
     char reason[512]; /* Of the worst output, as a clause. */
-    char doubt[400];  /* What the measure hides of this candidate's error, as a clause; or "". */
+    char doubt[400];  /* Why passing does not prove this candidate, as a clause; or "". */
+    char looser[128]; /* The option under which `bound` would do, as a subject; or "". */
     KILN_VECTOR(kiln_output_score) outputs;
 } kiln_score;
 
@@ -55,10 +72,19 @@ void kiln_judge_destroy(kiln_judge *judge);
 kiln_status kiln_judge_score(kiln_judge *judge, kiln_session *session, kiln_sample_set set,
                              kiln_score *score, kiln_error *err);
 
-/* Opens a sketch of `model`, scores it and closes it. */
+/* An integer output hides the scores that its margins are in. This adds them to a candidate's
+ * outputs, after its own. */
+void kiln_judge_expose_scores(const kiln_judge *judge, kiln_model *model);
+
+/* Opens a sketch of `model` with those exposed, scores it and closes it. */
 kiln_status kiln_judge_score_model(kiln_judge *judge, const kiln_model *model,
                                    kiln_executor executor, const kiln_machine *machine,
                                    kiln_sample_set set, kiln_score *score, kiln_error *err);
+
+/* If counting left `score` unproven, runs `model` again with its scores exposed, and takes that
+ * score if no fewer answers change. */
+void kiln_judge_tighten(kiln_judge *judge, const kiln_model *model, kiln_executor executor,
+                        const kiln_machine *machine, kiln_sample_set set, kiln_score *score);
 void kiln_score_free(kiln_score *score);
 
 /* Compares outputs as they arrive, and keeps a few sums of each. */
@@ -77,8 +103,8 @@ kiln_status kiln_scorer_add(kiln_scorer *scorer, size_t sample, const kiln_feed 
 void kiln_scorer_finish(kiln_scorer *scorer, kiln_score *score);
 void kiln_scorer_destroy(kiln_scorer *scorer);
 
-/* Why passing would prove nothing (generated inputs, too few samples, a constant or random
- * reference), as a clause; or NULL. */
+/* Why passing would prove nothing (generated inputs, too few samples for the budget, a constant or
+ * random reference), as a clause; or NULL. */
 const char *kiln_judge_doubt(const kiln_judge *judge);
 
 /* Does the reference give different outputs from one run to the next? */

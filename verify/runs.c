@@ -97,27 +97,39 @@ static kiln_status score_session(trial *t, run_kind kind, kiln_session *session,
     return row.passed ? score_probes(t, run->name, session, err) : KILN_OK;
 }
 
-static kiln_status run_file(trial *t, run_kind kind, kiln_executor executor, kiln_error *err)
+/* Of the last run, once its session is closed. */
+static void tighten(trial *t, const kiln_model *model, kiln_executor executor)
+{
+    kiln_judge_tighten(t->verifier->judge, model, executor, t->verifier->machine, t->held_out,
+                       &t->runs[t->run_count - 1].score);
+}
+
+static kiln_status run_file(trial *t, run_kind kind, const kiln_model *model,
+                            kiln_executor executor, kiln_error *err)
 {
     kiln_session *session;
     KILN_TRY(kiln_session_open(t->path, executor, t->verifier->machine, &session, err));
     kiln_status status = score_session(t, kind, session, err);
     kiln_session_destroy(session);
+    if (status == KILN_OK)
+        tighten(t, model, executor);
     return status;
 }
 
-static kiln_status run_rounded(trial *t, kiln_model *model, kiln_error *err)
+static kiln_status run_rounded(trial *t, const kiln_model *model, kiln_error *err)
 {
-    bool needed;
-    kiln_session *session;
-    KILN_TRY(kiln_model_make_rounding_explicit(model, &needed, err));
-    if (!needed)
-        return KILN_OK;
-    KILN_TRY(
-        kiln_session_open_model(model, KILN_EXECUTOR_STOCK, t->verifier->machine, &session, err));
-    kiln_status status = score_session(t, ROUNDED, session, err);
+    bool needed = false;
+    kiln_session *session = NULL;
+    kiln_model *rounded = kiln_model_clone(model);
+    bool failed = kiln_model_make_rounding_explicit(rounded, &needed, err) ||
+                  (needed && (kiln_session_open_model(rounded, KILN_EXECUTOR_STOCK,
+                                                      t->verifier->machine, &session, err) ||
+                              score_session(t, ROUNDED, session, err)));
     kiln_session_destroy(session);
-    return status;
+    if (needed && !failed)
+        tighten(t, rounded, KILN_EXECUTOR_STOCK);
+    kiln_model_destroy(rounded);
+    return failed ? err->status : KILN_OK;
 }
 
 /* Does the provider have a part in running this model? A node that only claims to be ours counts:
@@ -149,11 +161,11 @@ static kiln_status make_runs(trial *t, kiln_model *model, kiln_error *err)
         return blame_file(t, "The model cannot replace the original", err);
     bool has_fused_run = plan_fused_run(t, model);
 
-    if (run_file(t, PORTABLE, KILN_EXECUTOR_STOCK, err) != KILN_OK)
+    if (run_file(t, PORTABLE, model, KILN_EXECUTOR_STOCK, err) != KILN_OK)
         return blame_file(t, "The model does not run on stock ONNX Runtime", err);
     if (run_rounded(t, model, err) != KILN_OK)
         return blame_file(t, "The model could not be run with its 16-bit tensors rounded", err);
-    if (has_fused_run && run_file(t, FUSED, KILN_EXECUTOR_PROVIDER, err) != KILN_OK)
+    if (has_fused_run && run_file(t, FUSED, model, KILN_EXECUTOR_PROVIDER, err) != KILN_OK)
         return kiln_fail_within(err, "the run through Kiln's provider failed");
     return KILN_OK;
 }

@@ -9,8 +9,13 @@
 
 enum { GENERATED_COUNT = 16, MIN_TUNING = 2 };
 
+/* Tuning takes the first 24, then up to half until it has 128, then up to a quarter until 256. */
+enum { FIRST_TUNING = 24, ENOUGH_TUNING = 128, MAX_TUNING = 256 };
+
 struct kiln_samples {
     kiln_samples_info info;
+    kiln_split split;
+    bool holds_out_all;
     kiln_spool *spool;
     size_t input_count;
     kiln_feed defaults; /* Of the optional inputs that some sample feeds. */
@@ -110,20 +115,31 @@ static void keep_distinct(intake *in)
     samples->info.digest = kiln_sha256_finish(in->hash);
 }
 
-static void split(kiln_samples *samples, uint64_t seed, bool hold_out_all)
+size_t kiln_samples_held_out_of(const kiln_samples *samples, size_t count)
 {
+    if (samples->holds_out_all)
+        return count;
+    if (count < KILN_MIN_HELD_OUT + MIN_TUNING)
+        return KILN_CEIL_DIV(count, 2);
+    size_t quarter = KILN_MAX(KILN_CEIL_DIV(count, 4), (size_t)KILN_MIN_HELD_OUT);
+    if (samples->split == KILN_SPLIT_QUARTER || count - quarter <= FIRST_TUNING)
+        return quarter;
+    size_t half = KILN_MIN(KILN_MAX(count / 2, (size_t)FIRST_TUNING), (size_t)ENOUGH_TUNING);
+    return count - KILN_MIN(KILN_MAX(half, count / 4), (size_t)MAX_TUNING);
+}
+
+static void split(kiln_samples *samples, const kiln_samples_source *source)
+{
+    samples->split = source->split;
+    samples->holds_out_all = source->hold_out_all;
     size_t count = samples->info.distinct_count, *order = samples->order;
-    kiln_random random = {seed};
+    kiln_random random = {source->seed};
     for (size_t i = count; i > 1; i--) {
         size_t other = kiln_random_below(&random, i), moved = order[other];
         order[other] = order[i - 1];
         order[i - 1] = moved;
     }
-    size_t held = count >= KILN_MIN_HELD_OUT + MIN_TUNING
-                      ? KILN_MAX(KILN_CEIL_DIV(count, 4), (size_t)KILN_MIN_HELD_OUT)
-                      : KILN_CEIL_DIV(count, 2);
-    if (hold_out_all)
-        held = count;
+    size_t held = kiln_samples_held_out_of(samples, count);
     samples->info.tuning = (kiln_sample_set){order, KILN_MAX(count - held, 1)};
     samples->info.held_out = (kiln_sample_set){order + count - held, held};
 }
@@ -145,7 +161,7 @@ static kiln_status gather(const kiln_samples_source *source, const kiln_inputs *
     if (!in->keys.count)
         return kiln_fail(err, KILN_ERR_INPUT, "there are no samples: the arrays are empty");
     keep_distinct(in);
-    split(in->samples, source->seed, source->hold_out_all);
+    split(in->samples, source);
     return KILN_OK;
 }
 

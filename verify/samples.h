@@ -7,6 +7,12 @@
 
 enum { KILN_MIN_HELD_OUT = 8 };
 
+/* How the samples are divided. A recipe keeps its rule, so that what tuned it is never held out. */
+typedef enum {
+    KILN_SPLIT_QUARTER = 1, /* A quarter is held out. */
+    KILN_SPLIT_REST = 2,    /* All that tuning does not need. */
+} kiln_split;
+
 typedef struct kiln_samples kiln_samples;
 
 /* Samples, by their place in the user's files. A part is shuffled, so any prefix is a fair one. */
@@ -22,6 +28,7 @@ typedef struct {
     const char *scratch;
     uint64_t seed;
     bool hold_out_all; /* Nothing will be tuned. */
+    kiln_split split;  /* 0 stands for the newest. */
 } kiln_samples_source;
 
 typedef struct {
@@ -48,6 +55,9 @@ kiln_status kiln_samples_read(kiln_samples *samples, size_t index, kiln_feed *fe
 /* A sample's part of an array that is no input, such as labels. Its data is in `arena`. */
 kiln_status kiln_samples_read_extra(kiln_samples *samples, size_t index, const char *name,
                                     kiln_arena *arena, kiln_tensor *tensor, kiln_error *err);
+
+/* How many would be held out, if there were `count` distinct ones. */
+size_t kiln_samples_held_out_of(const kiln_samples *samples, size_t count);
 
 static inline kiln_sample_set kiln_sample_set_first(kiln_sample_set set, size_t count)
 {

@@ -37,7 +37,8 @@ static kiln_status import(pipeline *p, kiln_error *err)
                                    .path = c->samples_path,
                                    .input_shapes = c->options.input_shapes,
                                    .scratch = c->scratch,
-                                   .seed = (uint64_t)p->settings.seed};
+                                   .seed = (uint64_t)p->settings.seed,
+                                   .split = (kiln_split)p->settings.split};
     p->verifier = (kiln_verifier){.machine = &p->machine,
                                   .scratch = c->scratch,
                                   .original = &p->source,
@@ -50,13 +51,18 @@ static kiln_status import(pipeline *p, kiln_error *err)
 static kiln_status run_reference(pipeline *p, kiln_error *err)
 {
     kiln_progress_enter(&p->progress, "reference", 0.05);
+    bool is_exact = p->settings.policy.precision == KILN_PRECISION_FP32;
     kiln_judge_setup setup = {.path = p->source.path,
                               .model = p->source.model,
                               .samples = p->verifier.samples,
                               .metric = p->conversion->options.metric,
                               .budget = p->settings.budget,
                               .scratch = p->conversion->scratch,
-                              .threads = p->machine.threads};
+                              .threads = p->machine.threads,
+                              .holds_answers = !p->conversion->options.metric &&
+                                               p->conversion->options.max_error < 0,
+                              .is_exact = is_exact,
+                              .attempts = p->recipe.plan || is_exact ? 1 : KILN_MAX_PLANS};
     return kiln_judge_create(&setup, &p->verifier.judge, err);
 }
 

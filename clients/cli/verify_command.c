@@ -85,7 +85,8 @@ static kiln_status run_reference(comparison *c, kiln_error *err)
                               .metric = c->options.metric,
                               .budget = c->report->budget,
                               .scratch = c->shield->scratch,
-                              .threads = c->machine.threads};
+                              .threads = c->machine.threads,
+                              .holds_answers = !c->options.metric && c->options.max_error < 0};
     return kiln_judge_create(&setup, &verifier->judge, err);
 }
 

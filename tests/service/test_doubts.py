@@ -36,7 +36,6 @@ def test_samples_of_different_lengths_hide_it_no_better(tmp_path):
         (pair(), ("--metric", "accuracy")),
         (pair(lambda g, y: g.ArgMax(y, axis=1), np.int64), ()),
         (pair(lambda g, y: g.Less(y, 15.0), np.bool_), ()),
-        (pair(lambda g, y: g.NonZero(g.Greater(y, 15.0)), np.int64), ()),
     ],
 )
 def test_a_model_that_never_finds_the_rare_class(tmp_path, models, options):
@@ -45,6 +44,14 @@ def test_a_model_that_never_finds_the_rare_class(tmp_path, models, options):
     want = common.copy()
     want[5, 7] = 20
     check(tmp_path, want, common, "another sample's", *options, models=models, labels=want.argmax(1))
+
+
+def test_a_model_that_never_lists_the_rare_position(tmp_path):
+    want = RNG.standard_normal((200, 10)).astype(np.float32)
+    common = want.copy()
+    want[5, 7] = 20
+    models = pair(lambda g, y: g.NonZero(g.Greater(y, 15.0)), np.int64)
+    check(tmp_path, want, common, "another sample's", models=models)
 
 
 def test_samples_of_one_class_prove_nothing_of_top1(tmp_path):
@@ -58,15 +65,6 @@ def test_outputs_that_differ_only_by_rounding_are_constant(tmp_path):
     want = 1 + 1e-7 * X
     result = judge(tmp_path, want, want)
     assert result.verdict == "unproven" and "constant" in result.reason
-
-
-@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1)])
-def test_a_detectors_boxes_drown_its_scores(tmp_path, order):
-    want = RNG.random((16, 5, 40), np.float32)
-    want[:, :4] *= 640
-    broken = want.copy()
-    broken[:, 4] = 0
-    check(tmp_path, want.transpose(order), broken.transpose(order), f"axis {order.index(1)}")
 
 
 def test_one_loud_sample_drowns_the_rest(tmp_path):

@@ -117,7 +117,8 @@ def swap_winner(lead):
 def test_only_near_ties_are_excused(tmp_path, finish, dtype, options):
     models = pair(finish, dtype)
     near = judge(tmp_path, *swap_winner(1e-3), *options, budget=0.001, models=models)
-    assert near.verdict == "verified" and near.output["excused_ties"] >= 1
+    assert near.verdict == "unproven" and near.output["excused_ties"] >= 1 and near.output["error"] == 0
+    assert near.output["bound"] > 0.001
     clear = judge(tmp_path, *swap_winner(2), *options, budget=0.001, models=models)
     assert clear.verdict == "rejected"
 

@@ -57,13 +57,13 @@ def verify(folder, original, converted, samples=None, *options, **run_options):
     return Verification(done.returncode, done.stdout, done.stderr, parsed, accepted)
 
 
-def pair(finish=lambda g, y: y, dtype=np.float32):
+def pair(finish=lambda g, y: y, dtype=np.float32, shape=None):
     """y = finish(want) and y = finish(got), so that the samples dictate both models' outputs."""
     models = []
     for side in ("want", "got"):
         g = Graph()
         for name in ("want", "got"):
-            g.input(name, None)
+            g.input(name, shape)
         g.output(g.Identity(finish(g, side)), None, dtype, name="y")
         models.append(g.model())
     return models

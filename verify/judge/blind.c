@@ -14,7 +14,7 @@ static bool trim_alike(const kiln_check *check, kiln_tensor *a, kiln_tensor *b)
 {
     size_t count = KILN_MIN(kiln_tensor_count(a), kiln_tensor_count(b));
     kiln_rows rows = {.width = 1, .stride = 1};
-    if (kiln_tensor_same_shape(a, b) || !count || check->labels)
+    if (kiln_tensor_same_shape(a, b) || !count || check->labels || check->measure->is_set)
         return false;
     if (check->measure->layout != KILN_READS_ELEMENTS) {
         rows = kiln_check_rows(check, a);
@@ -27,15 +27,15 @@ static bool trim_alike(const kiln_check *check, kiln_tensor *a, kiln_tensor *b)
 }
 
 static kiln_status tally_blindly(kiln_judge *judge, kiln_judged_output *output,
-                                 const kiln_evidence *seen, const kiln_feed records[2],
-                                 kiln_series *series, kiln_error *err)
+                                 const kiln_evidence *seen, kiln_series *series, kiln_error *err)
 {
-    kiln_output want = kiln_record_output(&records[0], output->name);
-    kiln_output got = kiln_record_output(&records[1], output->name);
+    kiln_output want = kiln_record_output(seen->want, output->name);
+    kiln_output got = kiln_record_output(seen->got, output->name);
     KILN_EACH (tensor, want)
         output->is_empty &= kiln_tensor_count(tensor) == 0;
 
     kiln_judged_check plain = output->checks.items[0];
+    plain.exposure = (kiln_moments){0};
     kiln_tensor a, b;
     if (want.count == 1 && got.count == 1) {
         a = *want.items;
@@ -60,11 +60,11 @@ static kiln_status tally_neighbours(kiln_judge *judge, size_t sample, size_t nex
 {
     kiln_evidence seen;
     kiln_feed records[2] = {0};
-    bool failed = kiln_evidence_open(judge, sample, &seen, err) ||
+    bool failed = kiln_evidence_open(judge, sample, &records[0], &records[1], &seen, err) ||
                   kiln_spool_read(judge->reference, sample, &records[0], err) ||
                   kiln_spool_read(judge->reference, next, &records[1], err);
     for (size_t i = 0; !failed && i < judge->outputs.count; i++)
-        failed = tally_blindly(judge, &judge->outputs.items[i], &seen, records, &series[i], err);
+        failed = tally_blindly(judge, &judge->outputs.items[i], &seen, &series[i], err);
     kiln_feed_free(&records[0]);
     kiln_feed_free(&records[1]);
     kiln_evidence_close(&seen);

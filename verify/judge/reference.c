@@ -184,6 +184,8 @@ static bool expose_decisions(kiln_judge *judge, kiln_model *model)
     graph->outputs.count = 0;
     KILN_EACH (output, judge->outputs) {
         const char *name = output->decision.scores;
+        if (!output->exposed_name)
+            continue;
         kiln_value *scores = name ? kiln_model_value(model, name) : NULL;
         if (!scores || !kiln_dtype_is_float(scores->type.dtype)) {
             output->decision.scores = NULL;
@@ -202,7 +204,7 @@ static kiln_status record_decisions(kiln_judge *judge, const kiln_judge_setup *s
 {
     bool any = false;
     KILN_EACH (output, judge->outputs)
-        any |= output->decision.scores != NULL;
+        any |= output->exposed_name != NULL;
     if (!any)
         return KILN_OK;
     kiln_error ignored; /* Scores of unknown type are left out, and so excuse nothing. */

@@ -1,22 +1,25 @@
-/* From the series of an output's checks to its part of the score, with the reasons. */
+/* From the series of every output's checks to a score, with the reasons. */
 #include <stdio.h>
 
-#include "verify/judge/tally.h"
-#include "verify/quantile.h"
+#include "verify/judge/bound.h"
+#include "verify/judge/outliers.h"
 
-enum { SAMPLE_ALLOWANCE = 10, TYPICAL_ALLOWANCE = 4, MANY_ELEMENTS = 64 };
+enum { TYPICAL_ALLOWANCE = 4 };
 
 /* The best constant answer has half the error of another sample's answer, or 0.71 of it in L2. */
 #define BLIND_SHARE 0.4
 
-/* Channels with this relative error have lost their meaning. */
-#define LOST_ERROR 0.5
+/* Where nothing can be proved, the search only keeps this far inside the budget. */
+#define UNPROVEN_HEADROOM 1.15
 
-/* Gaussian noise on a single number has a root mean square of 1.48 times its median. */
-#define HEAVY_TAIL_SPREAD 1.75
-
-/* A sample far smaller than the typical one is measured against this share of that. */
-#define SMALL_SHARE 0.01
+typedef struct {
+    const kiln_judge *judge;
+    kiln_score *score;
+    const kiln_series *least_proved; /* The check whose bound is the most of its budget. */
+    kiln_bound its_bound;
+    double answers_forecast; /* The most that a forecast passes the limit on changed answers by. */
+    double others_forecast, unfixable_forecast;
+} scoring;
 
 static const kiln_series *find_role(const kiln_series *main, kiln_role role)
 {
@@ -34,181 +37,246 @@ static kiln_estimate estimate_agreement(const kiln_series *s)
     return (kiln_estimate){1 - error.value, 1 - error.high, 1 - error.low};
 }
 
-static double entry_error(const kiln_series *s, const kiln_entry *entry)
+/* A check with a budget of its own counts as if that were the job's. */
+static double in_job_units(const scoring *sc, const kiln_series *s, double error)
 {
-    double floor = fmax(KILN_ABSOLUTE_FLOOR, SMALL_SHARE * s->output->typical_rms);
-    return kiln_tally_error(s->judged->check.measure, &entry->tally, floor);
+    return s->judged->budget == sc->judge->budget ? error
+                                                  : error / s->judged->budget * sc->judge->budget;
 }
 
-static void find_worst(const kiln_series *s, kiln_output_score *score)
+static bool limits_answers(const scoring *sc, const kiln_series *s)
 {
-    KILN_EACH (entry, s->entries) {
-        double error =
-            entry->new_non_finite ? INFINITY : fmax(entry_error(s, entry), entry->is_mismatch);
-        size_t at = score->worst_count;
-        score->worst_count = KILN_MIN(at + 1, (size_t)KILN_WORST_SAMPLES);
-        for (; at > 0 && error > score->worst[at - 1].error; at--)
-            if (at < KILN_WORST_SAMPLES)
-                score->worst[at] = score->worst[at - 1];
-        if (at < KILN_WORST_SAMPLES) {
-            score->worst[at].sample = entry->sample;
-            score->worst[at].error = error;
-        }
-    }
+    return s->judged->role == KILN_ROLE_ANSWERS || s->judged->budget != sc->judge->budget;
 }
 
-/* What one sample is held to. A different shape counts in the overall figure alone. */
-static double sample_error(const kiln_series *s, const kiln_entry *entry)
+static double share_changed(const kiln_series *s)
 {
-    return fmax(s->judged->check.measure->is_relative ? entry_error(s, entry) : 0,
-                entry->lost_mask);
+    kiln_tally sum = kiln_series_sum(s);
+    return sum.ratio.whole > 0 ? (sum.ratio.part + sum.forgiven) / sum.ratio.whole : 0;
 }
 
-/* Class probabilities move only where the model is unsure, and the samples may lack such a case. */
-static bool is_heavy_tailed(const kiln_series *s)
-{
-    const kiln_measure *measure = s->judged->check.measure;
-    if (!measure->is_relative)
-        return false;
-    if (find_role(s, KILN_ROLE_TOP1))
-        return true;
-    size_t count = s->entries.count;
-    double *errors = kiln_alloc(count, sizeof *errors), squares = 0;
-    for (size_t i = 0; i < count; i++) {
-        errors[i] = kiln_tally_error(measure, &s->entries.items[i].tally, s->output->typical_rms);
-        squares += errors[i] * errors[i];
-    }
-    double median = kiln_quantile(errors, count, 0.5);
-    free(errors);
-    return sqrt(squares / (double)count) > HEAVY_TAIL_SPREAD * median;
-}
-
-static void name_sample(size_t sample, kiln_buffer *reason)
-{
-    if (sample == KILN_NO_SAMPLE)
-        kiln_buffer_printf(reason, " on one input");
-    else
-        kiln_buffer_printf(reason, " on sample %zu", sample);
-}
-
-/* The one number to hold against the budget, and the words for it. */
-static double judge_output(const kiln_series *s, kiln_output_score *score, kiln_buffer *reason)
+/* Continues "output 'y' ". */
+static void describe(const scoring *sc, const kiln_series *s, double error, kiln_buffer *text)
 {
     const kiln_check *check = &s->judged->check;
-    const kiln_entry *outlier = s->entries.items;
-    size_t other_shapes = 0;
-    kiln_buffer_printf(reason, "output '%.200s' ", s->output->name);
-    KILN_EACH (entry, s->entries) {
-        other_shapes += entry->other_shape;
-        if (sample_error(s, entry) > sample_error(s, outlier))
-            outlier = entry;
-        if (entry->other_type || entry->new_non_finite) {
-            kiln_buffer_printf(reason, "has %s",
-                               entry->other_type ? "another type" : "a new NaN or infinity");
-            name_sample(entry->sample, reason);
-            score->error = score->rel_l2 = (kiln_estimate){INFINITY, INFINITY, INFINITY};
-            return INFINITY;
-        }
-    }
-    check->measure->describe(check, score->error.value, reason);
-    if (s->output->guessed_axis)
-        kiln_buffer_printf(reason, " along axis %d", s->output->guessed_axis);
-    if (other_shapes)
-        kiln_buffer_printf(reason, ", counting another shape on %zu of %zu samples", other_shapes,
-                           s->entries.count);
-    double outlier_error = sample_error(s, outlier);
-    if (outlier_error / SAMPLE_ALLOWANCE <= score->error.value)
-        return score->error.value;
-    if (outlier->lost_mask)
-        kiln_buffer_printf(reason, ", and loses a masked value");
+    if (limits_answers(sc, s))
+        kiln_buffer_printf(text, "changes %.2g%% of its answers", 100 * error);
     else
-        kiln_buffer_printf(reason, ", and of %.3g", outlier_error);
-    name_sample(outlier->sample, reason);
-    if (!outlier->lost_mask && outlier->sample != KILN_NO_SAMPLE)
-        kiln_buffer_printf(reason, ", where one sample may have ten times the budget");
-    return outlier_error / SAMPLE_ALLOWANCE;
+        check->measure->describe(check, error, text);
+    if (limits_answers(sc, s))
+        kiln_buffer_printf(text, ", where %g%% may change", 100 * s->judged->budget);
+    else if (s->judged->role == KILN_ROLE_CHANNELS)
+        kiln_buffer_printf(text, " in %s, which the larger ones would hide", check->name);
+    else if (s->output->guessed_axis)
+        kiln_buffer_printf(text, " along axis %d", s->output->guessed_axis);
 }
 
-/* Says so if this error could be within the budget while the output is of no use. */
-static void doubt_output(const kiln_series *s, double error, double budget, char *doubt,
-                         size_t size)
+/* The one number to hold against the job's budget, and the words for it. */
+static double judge_check(const scoring *sc, const kiln_series *s, kiln_buffer *reason)
+{
+    double error = kiln_series_error(s);
+    kiln_buffer_printf(reason, "output '%.200s' ", s->output->name);
+    if (kiln_series_is_broken(s, reason))
+        return INFINITY;
+    describe(sc, s, error, reason);
+    if (s->judged->role == KILN_ROLE_MAIN) {
+        size_t other_shapes = 0;
+        KILN_EACH (entry, s->entries)
+            other_shapes += entry->other_shape;
+        if (other_shapes)
+            kiln_buffer_printf(reason, ", counting another shape on %zu of %zu samples",
+                               other_shapes, s->entries.count);
+        error = kiln_series_limit_outlier(s, error, reason);
+    }
+    /* Changed answers stand as the job's error only where they fail it. */
+    if (error <= s->judged->budget && limits_answers(sc, s))
+        return s->judged->role == KILN_ROLE_MAIN ? error : 0;
+    return in_job_units(sc, s, error);
+}
+
+/* A figure that grows evenly with the noise, and sees whatever the check does. */
+static double smooth_error(const kiln_series *s, kiln_bound bound)
+{
+    const kiln_measure *measure = s->judged->check.measure;
+    kiln_shifts shifts = kiln_series_sum(s).shifts;
+    if (s->judged->role == KILN_ROLE_ANSWERS)
+        return 0;
+    if (measure->is_set && shifts.count > 0)
+        return fmax(sqrt(shifts.squares / shifts.count), kiln_series_evident(s));
+    if (measure->is_set || !s->output->profile.has_floats)
+        return bound.expected;
+    const kiln_series *l2 = s->judged->role == KILN_ROLE_MAIN ? find_role(s, KILN_ROLE_L2) : s;
+    return fmax(kiln_series_error(l2), sqrt(kiln_series_mismatch(s)));
+}
+
+static void add_forecast(scoring *sc, const kiln_series *s, double forecast)
+{
+    kiln_score *score = sc->score;
+    double scaled = in_job_units(sc, s, forecast);
+    if (scaled > score->bound) {
+        score->bound = scaled;
+        score->order = s->judged->check.measure->is_quadratic ? 2 : 1;
+    }
+    if (s->judged->role == KILN_ROLE_MAIN && kiln_series_is_heavy_tailed(s))
+        score->heavy_tail_bound = fmax(score->heavy_tail_bound, scaled);
+    if (limits_answers(sc, s) && forecast > s->judged->budget)
+        sc->answers_forecast = fmax(
+            sc->answers_forecast, forecast * (s->output->reading == KILN_READ_AS_SPAN_END ? 2 : 1));
+    if (s->judged->role != KILN_ROLE_ANSWERS)
+        sc->others_forecast = fmax(sc->others_forecast, forecast);
+}
+
+static void hold_check(scoring *sc, const kiln_series *s, kiln_bound bound)
+{
+    kiln_score *score = sc->score;
+    kiln_buffer reason = {0};
+    double error = judge_check(sc, s, &reason);
+    if (error > score->error || !*score->reason) {
+        score->error = error;
+        snprintf(score->reason, sizeof score->reason, "%s", reason.data);
+    }
+    kiln_buffer_free(&reason);
+
+    double upper = fmax(in_job_units(sc, s, bound.upper), error);
+    if (upper > score->upper_bound || !sc->least_proved) {
+        score->upper_bound = upper;
+        sc->least_proved = s;
+        sc->its_bound = bound;
+    }
+    double forecast = sc->judge->doubt ? UNPROVEN_HEADROOM * kiln_series_error(s) : bound.forecast;
+    add_forecast(sc, s,
+                 limits_answers(sc, s) && isfinite(error) ? forecast : fmax(forecast, error));
+    score->evident =
+        fmax(score->evident, isfinite(error) ? in_job_units(sc, s, kiln_series_evident(s)) : error);
+    score->l2 = fmax(score->l2, isfinite(error) ? smooth_error(s, bound) : error);
+    score->changed += s->judged->check.measure->is_share ? share_changed(s) : 0;
+}
+
+/* Says so if this error could be within the budget while the output is of no use. The search is
+ * to stay clear of that too. */
+static void doubt_output(scoring *sc, const kiln_series *s, double error)
 {
     const kiln_judged_output *output = s->output;
-    const kiln_series *small = find_role(s, KILN_ROLE_CHANNELS);
-    size_t poor_count = 0;
-    KILN_EACH (entry, s->entries)
-        poor_count += sample_error(s, entry) > TYPICAL_ALLOWANCE * budget;
-
-    if (!kiln_output_is_constant(output) && error > BLIND_SHARE * output->blind_error)
+    kiln_score *score = sc->score;
+    double budget = sc->judge->budget, most = BLIND_SHARE * output->blind_error;
+    if (!sc->judge->doubt && !kiln_output_is_constant(output))
+        sc->unfixable_forecast =
+            fmax(sc->unfixable_forecast, UNPROVEN_HEADROOM * budget * error / most);
+    if (*score->doubt)
+        return;
+    if (!kiln_output_is_constant(output) && error > most)
         snprintf(
-            doubt, size,
+            score->doubt, sizeof score->doubt,
             "output '%.100s' varies too little for that budget: another sample's answer would "
             "score %.3g, and the model scores %.3g; give more varied samples, or --max-error %.2g",
             output->name, output->blind_error, error, output->blind_error / 10);
-    else if (small && kiln_series_error(small) > LOST_ERROR)
-        snprintf(doubt, size,
-                 "output '%.100s' has small channels that its large ones hide: %zu along axis %d, "
-                 "whose own error is %.3g; lower --max-error, or make them an output of their own",
-                 output->name, small->judged->check.channels.count, small->judged->check.axis,
-                 kiln_series_error(small));
-    else if (!kiln_profile_is_probability(&output->profile) && 2 * poor_count >= s->entries.count)
-        snprintf(doubt, size,
+    else if (!kiln_profile_is_probability(&output->profile) &&
+             kiln_series_is_mostly_over(s, TYPICAL_ALLOWANCE * budget))
+        snprintf(score->doubt, sizeof score->doubt,
                  "output '%.100s' has %d times that error on half of the samples or more, which a "
                  "few with large values hide; lower --max-error",
                  output->name, TYPICAL_ALLOWANCE);
 }
 
-/* Many elements show an error on each run alone. A few, or a share, only all together. */
-static double evident_error(const kiln_series *s)
+static void report_check(const kiln_series *s, kiln_bound bound, kiln_output_score *added)
 {
-    const kiln_measure *measure = s->judged->check.measure;
-    kiln_tally sum = kiln_series_sum(s);
-    double count = (double)s->entries.count;
-    double error = kiln_share_low(kiln_series_mismatch(s), count);
-    if (measure->is_share)
-        return fmax(error, kiln_share_low(fmin(kiln_tally_error(measure, &sum, 0), 1), sum.count));
-    if (sum.count >= MANY_ELEMENTS * count && !kiln_profile_is_probability(&s->output->profile)) {
-        double floor = fmax(s->output->least_rms, SMALL_SHARE * s->output->typical_rms);
-        KILN_EACH (entry, s->entries)
-            error =
-                fmax(fmax(error, entry->lost_mask),
-                     kiln_tally_error(measure, &entry->tally, fmax(floor, KILN_ABSOLUTE_FLOOR)));
-        return error;
+    kiln_check_score figures = {kiln_series_error(s), bound.upper, s->judged->budget};
+    if (s->judged->role == KILN_ROLE_MAIN)
+        added->bound = bound.upper;
+    if (s->judged->role == KILN_ROLE_ANSWERS ||
+        (s->judged->role == KILN_ROLE_MAIN && s->output->reading == KILN_READ_AS_LABELS &&
+         !s->judged->check.labels)) {
+        figures.error = share_changed(s);
+        added->answers = figures;
     }
-    double pooled =
-        kiln_tally_error(measure, &sum, fmax(s->output->typical_rms, KILN_ABSOLUTE_FLOOR));
-    return fmax(error, pooled / (1 + 1.2 / sqrt(fmax(sum.count, 1))));
+    if (s->judged->role == KILN_ROLE_CHANNELS && !(bound.upper <= added->channels.bound)) {
+        added->channels = figures;
+        added->channels_name = s->judged->check.name;
+    }
 }
 
-void kiln_score_add_output(const kiln_judge *judge, const kiln_series *series, kiln_score *score)
+static void add_output(scoring *sc, const kiln_series *series)
 {
     const kiln_judged_output *output = series->output;
     kiln_output_score added = {
         .name = output->name,
         .measure = series->judged->check.name,
+        .reading = kiln_reading_names[output->reading],
         .error = kiln_series_estimate(series),
         .rel_l2 = kiln_series_estimate(find_role(series, KILN_ROLE_L2)),
         .excused_ties = (size_t)kiln_series_sum(series).excused,
         .top1_agreement = estimate_agreement(find_role(series, KILN_ROLE_TOP1)),
         .threshold_agreement = estimate_agreement(find_role(series, KILN_ROLE_THRESHOLD)),
+        .answers = {NAN, NAN, NAN},
+        .channels = {NAN, NAN, NAN},
     };
-    find_worst(series, &added);
-
-    kiln_buffer reason = {0};
-    double error = judge_output(series, &added, &reason);
-    if (error > score->error || !score->outputs.count) {
-        score->error = error;
-        snprintf(score->reason, sizeof score->reason, "%s", reason.data);
+    kiln_series_find_worst(series, &added);
+    for (const kiln_series *s = series; s < series + output->checks.count; s++) {
+        if (!kiln_check_is_bounded(s->judged))
+            continue;
+        kiln_bound bound = kiln_series_bound(sc->judge, s);
+        report_check(s, bound, &added);
+        if (isfinite(s->judged->budget))
+            hold_check(sc, s, bound);
     }
-    kiln_buffer_free(&reason);
-    if (!*score->doubt)
-        doubt_output(series, added.error.value, judge->budget, score->doubt, sizeof score->doubt);
+    kiln_buffer unused = {0};
+    if (kiln_series_is_broken(series, &unused)) {
+        added.error = added.rel_l2 = (kiln_estimate){INFINITY, INFINITY, INFINITY};
+        added.bound = INFINITY;
+    }
+    kiln_buffer_free(&unused);
+    doubt_output(sc, series, added.error.value);
+    KILN_PUSH(sc->score->outputs, added);
+}
 
-    double bound = kiln_series_bound(series, kiln_samples_describe(judge->samples)->held_out.count);
-    score->bound = fmax(score->bound, fmax(bound, error));
-    if (is_heavy_tailed(series))
-        score->heavy_tail_bound = fmax(score->heavy_tail_bound, fmax(bound, error));
-    score->evident = fmax(score->evident, isfinite(error) ? evident_error(series) : error);
-    score->l2 = fmax(score->l2, output->profile.has_floats ? added.rel_l2.value : error);
-    KILN_PUSH(score->outputs, added);
+static void doubt_bound(const scoring *sc)
+{
+    const kiln_series *s = sc->least_proved;
+    kiln_score *score = sc->score;
+    size_t needed = kiln_series_samples_needed(sc->judge, s);
+    bool is_likely_over = sc->its_bound.expected > s->judged->budget;
+    score->samples_needed = is_likely_over ? 0 : needed;
+    if (*score->doubt || score->upper_bound <= sc->judge->budget)
+        return;
+    kiln_buffer worst = {0};
+    describe(sc, s, sc->its_bound.upper, &worst);
+    snprintf(score->doubt, sizeof score->doubt,
+             "%zu held-out samples cannot rule out that output '%.100s' %.150s; %s %zu samples in "
+             "all to settle it",
+             s->entries.count, s->output->name, worst.data,
+             is_likely_over ? "it is likely over the budget, and would take about" : "give about",
+             needed);
+    kiln_buffer_free(&worst);
+}
+
+static void find_looser_budget(const scoring *sc)
+{
+    kiln_score *score = sc->score;
+    double budget = sc->judge->budget;
+    if (sc->unfixable_forecast > score->bound) {
+        score->bound = sc->unfixable_forecast;
+        return;
+    }
+    int length = snprintf(score->looser, sizeof score->looser, "--max-error %.2g",
+                          fmax(1.05 * sc->others_forecast, budget));
+    if (sc->answers_forecast > 0)
+        snprintf(score->looser + length, sizeof score->looser - (size_t)length,
+                 ", under which up to %.2g%% of the answers may change,",
+                 fmin(100 * sc->answers_forecast, 99));
+}
+
+kiln_score kiln_score_from(const kiln_judge *judge, const kiln_series *series)
+{
+    kiln_score score = {.order = 1};
+    scoring sc = {.judge = judge, .score = &score};
+    KILN_EACH (output, judge->outputs) {
+        if (series->entries.count)
+            add_output(&sc, series);
+        series += output->checks.count;
+    }
+    score.passed = score.error <= judge->budget && isfinite(score.error);
+    if (score.passed && sc.least_proved && fmax(score.upper_bound, score.bound) > judge->budget)
+        doubt_bound(&sc);
+    find_looser_budget(&sc);
+    return score;
 }

@@ -26,15 +26,14 @@ void kiln_scorer_destroy(kiln_scorer *scorer)
     free(scorer);
 }
 
-static kiln_status add_outputs(kiln_scorer *scorer, const kiln_evidence *seen,
-                               const kiln_feed *want, const kiln_feed *got, kiln_error *err)
+static kiln_status add_outputs(kiln_scorer *scorer, const kiln_evidence *seen, kiln_error *err)
 {
     const kiln_judge *judge = scorer->judge;
     kiln_series *series = scorer->series.items;
     KILN_EACH (output, judge->outputs) {
         kiln_pair shared;
-        kiln_output wanted = kiln_record_output(want, output->name);
-        kiln_output given = kiln_record_output(got, output->name);
+        kiln_output wanted = kiln_record_output(seen->want, output->name);
+        kiln_output given = kiln_record_output(seen->got, output->name);
         KILN_TRY(kiln_evidence_pair(judge, output, seen, &shared, err));
         kiln_series_add(series, output->checks.count, seen->sample, &shared, &wanted, &given,
                         judge->budget);
@@ -47,23 +46,16 @@ kiln_status kiln_scorer_add(kiln_scorer *scorer, size_t sample, const kiln_feed 
                             const kiln_feed *got, kiln_error *err)
 {
     kiln_evidence seen;
-    kiln_status status = kiln_evidence_open(scorer->judge, sample, &seen, err);
+    kiln_status status = kiln_evidence_open(scorer->judge, sample, want, got, &seen, err);
     if (status == KILN_OK)
-        status = add_outputs(scorer, &seen, want, got, err);
+        status = add_outputs(scorer, &seen, err);
     kiln_evidence_close(&seen);
     return status;
 }
 
 void kiln_scorer_finish(kiln_scorer *scorer, kiln_score *score)
 {
-    const kiln_series *series = scorer->series.items;
-    *score = (kiln_score){0};
-    KILN_EACH (output, scorer->judge->outputs) {
-        if (series->entries.count)
-            kiln_score_add_output(scorer->judge, series, score);
-        series += output->checks.count;
-    }
-    score->passed = score->error <= scorer->judge->budget && isfinite(score->error);
+    *score = kiln_score_from(scorer->judge, scorer->series.items);
     kiln_scorer_destroy(scorer);
 }
 

@@ -3,30 +3,60 @@
 #define KILN_VERIFY_JUDGE_STATE_H
 
 #include "verify/judge.h"
+#include "verify/judge/statistics.h"
 #include "verify/measures/measure.h"
 #include "verify/spool.h"
 
 typedef enum {
     KILN_ROLE_MAIN, /* The output's own measure. It comes first. */
     KILN_ROLE_L2,   /* Relative L2, whatever that measure. It comes second. */
-    KILN_ROLE_TOP1,
+    KILN_ROLE_TOP1, /* These two are only shown, as is the one before. */
     KILN_ROLE_THRESHOLD,
+    KILN_ROLE_ANSWERS,
     KILN_ROLE_CHANNELS,
 } kiln_role;
 
 typedef struct {
     kiln_check check;
     kiln_role role;
-    kiln_tally own; /* Of the reference against itself, over all the samples. */
+    double budget; /* Infinite if it is only shown. */
+
+    /* From the reference, over all the samples. */
+    kiln_tally own;        /* Against itself. */
+    kiln_moments own_size; /* That tally's whole, over its count. */
+    kiln_margin_windows windows;
+    kiln_moments exposure; /* Over the whole. Zero if it has no margins. */
 } kiln_judged_check;
+
+static inline bool kiln_check_is_bounded(const kiln_judged_check *judged)
+{
+    return judged->role == KILN_ROLE_MAIN || judged->role >= KILN_ROLE_ANSWERS;
+}
+
+/* From logits on, they are class scores. */
+typedef enum {
+    KILN_READ_AS_VALUES,
+    KILN_READ_AS_INTEGERS,
+    KILN_READ_AS_DETECTIONS,
+    KILN_READ_AS_LABELS,
+    KILN_READ_AS_LOGITS,
+    KILN_READ_AS_PROBABILITIES,
+    KILN_READ_AS_SIGMOIDS,
+    KILN_READ_AS_SPAN_END,
+} kiln_reading;
+
+extern const char *const kiln_reading_names[];
 
 typedef struct {
     const char *name;
     kiln_decision decision;
+    const char *exposed_name; /* For a candidate's scores behind that, unless they are an output. */
+    bool is_named, is_covered; /* By --metric: as OUTPUT=MEASURE, and in any way. */
     KILN_VECTOR(kiln_judged_check) checks;
 
     /* From the reference, over all the samples. */
     kiln_profile profile;
+    kiln_reading reading;
     double typical_rms, least_rms;
     int guessed_axis; /* Of the measure's rows, if another could have been meant; or 0. */
 
@@ -48,6 +78,8 @@ struct kiln_judge {
     kiln_samples *samples;
     const char *scratch;
     double budget;
+    double risk; /* Of one bound's being too low. */
+    bool holds_answers, is_exact;
 
     KILN_VECTOR(kiln_judged_output) outputs;
     kiln_ports inputs_declared, outputs_declared;
@@ -69,9 +101,16 @@ kiln_status kiln_judge_run_reference(kiln_judge *judge, const kiln_judge_setup *
 /* Reads the reference's outputs, to settle each one's checks and to set `doubt`. */
 kiln_status kiln_judge_survey(kiln_judge *judge, kiln_error *err);
 
-/* Settles an output's own measure from its profile, and adds the other checks that it gets. */
-kiln_status kiln_judge_choose_checks(kiln_judge *judge, kiln_judged_output *output,
-                                     kiln_error *err);
+/* Settles each output's own measure from the profiles, and adds the other checks that it gets. */
+kiln_status kiln_judge_choose_checks(kiln_judge *judge, kiln_error *err);
+
+/* What an output holds, and the axis of its classes. `has_scales` says that its channels differ in
+ * scale, as classes do not. */
+kiln_reading kiln_output_read(const kiln_judged_output *output, bool has_scales, int *axis);
+
+/* The least that one sample's root mean square counts as. A few numbers may be near zero by chance,
+ * and class scores mean the same at any size. */
+double kiln_sample_floor(const kiln_judged_output *output, double element_count);
 
 /* Sets each output's `blind_error` and `is_empty`, once its measure is settled. */
 kiln_status kiln_judge_score_blindly(kiln_judge *judge, kiln_error *err);

@@ -1,9 +1,10 @@
 #include "verify/judge/tally.h"
 
-kiln_status kiln_evidence_open(const kiln_judge *judge, size_t sample, kiln_evidence *seen,
-                               kiln_error *err)
+kiln_status kiln_evidence_open(const kiln_judge *judge, size_t sample, const kiln_feed *want,
+                               const kiln_feed *got, kiln_evidence *seen, kiln_error *err)
 {
-    *seen = (kiln_evidence){.sample = sample, .arena = kiln_arena_create()};
+    *seen =
+        (kiln_evidence){.sample = sample, .want = want, .got = got, .arena = kiln_arena_create()};
     return judge->decisions && sample != KILN_NO_SAMPLE
                ? kiln_spool_read(judge->decisions, sample, &seen->hidden, err)
                : KILN_OK;
@@ -15,11 +16,25 @@ void kiln_evidence_close(kiln_evidence *seen)
     kiln_arena_destroy(seen->arena);
 }
 
+static void find_scores(const kiln_judged_output *output, const kiln_evidence *seen,
+                        kiln_pair *pair)
+{
+    const char *name = output->decision.scores, *exposed = output->exposed_name;
+    pair->scores = kiln_feed_find(exposed ? &seen->hidden : seen->want, name);
+    const kiln_tensor *given = seen->got == seen->want
+                                   ? pair->scores
+                                   : kiln_feed_find(seen->got, exposed ? exposed : name);
+    if (pair->scores && given && kiln_tensor_same_shape(pair->scores, given))
+        pair->got_scores = given;
+}
+
 kiln_status kiln_evidence_pair(const kiln_judge *judge, const kiln_judged_output *output,
                                const kiln_evidence *seen, kiln_pair *pair, kiln_error *err)
 {
-    const char *scores = output->decision.scores, *name = kiln_main_check(output)->labels;
-    *pair = (kiln_pair){.scores = scores ? kiln_feed_find(&seen->hidden, scores) : NULL};
+    const char *name = kiln_main_check(output)->labels;
+    *pair = (kiln_pair){.want_outputs = seen->want, .got_outputs = seen->got};
+    if (output->decision.scores)
+        find_scores(output, seen, pair);
     if (!name || seen->sample == KILN_NO_SAMPLE)
         return KILN_OK;
     kiln_tensor *labels = kiln_arena_alloc(seen->arena, 1, sizeof *labels);
@@ -53,6 +68,17 @@ static void complete_pair(kiln_pair *pair, const kiln_tensor *got, double tolera
     }
 }
 
+static void add_pair(kiln_series *series, const kiln_pair *pair)
+{
+    const kiln_judged_check *judged = series->judged;
+    const kiln_measure *measure = judged->check.measure;
+    kiln_tally *tally = &series->entries.items[series->entries.count - 1].tally;
+    measure->tally(&judged->check, pair, tally);
+    if (judged->exposure.a > 0 && (pair->got || measure->is_set))
+        measure->margins(&judged->check, pair,
+                         &(kiln_margin_sink){&judged->windows, .shifts = &tally->shifts});
+}
+
 void kiln_series_add(kiln_series *series, size_t count, size_t sample, const kiln_pair *shared,
                      const kiln_output *want, const kiln_output *got, double tolerance)
 {
@@ -68,13 +94,12 @@ void kiln_series_add(kiln_series *series, size_t count, size_t sample, const kil
             faults.is_mismatch |= pair.sums.squares.part > 0; /* The keys of a map. */
             continue;
         }
-        for (kiln_series *s = series; s < series + count; s++) {
-            const kiln_check *check = &s->judged->check;
-            check->measure->tally(check, &pair, &s->entries.items[s->entries.count - 1].tally);
-        }
+        for (kiln_series *s = series; s < series + count; s++)
+            add_pair(s, &pair);
     }
 
     faults.lost_mask &= series->judged->check.measure->is_root;
+    faults.other_shape &= !series->judged->check.measure->is_set;
     faults.is_mismatch |= faults.other_shape || faults.lost_mask;
     faults.tally = series->entries.items[series->entries.count - 1].tally;
     series->entries.items[series->entries.count - 1] = faults;
@@ -87,6 +112,13 @@ void kiln_tally_add(kiln_tally *sum, const kiln_tally *tally)
     sum->count += tally->count;
     sum->excused += tally->excused;
     sum->correct += tally->correct;
+    sum->forgiven += tally->forgiven;
+    sum->gained += tally->gained;
+    sum->shifts.count += tally->shifts.count;
+    sum->shifts.sum += tally->shifts.sum;
+    sum->shifts.squares += tally->shifts.squares;
+    sum->shifts.near_count += tally->shifts.near_count;
+    sum->shifts.near_sum += tally->shifts.near_sum;
 }
 
 double kiln_tally_error(const kiln_measure *measure, const kiln_tally *tally, double floor)

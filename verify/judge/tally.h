@@ -19,16 +19,17 @@ typedef struct {
     KILN_VECTOR(kiln_entry) entries;
 } kiln_series;
 
-/* All that is known of one sample, but for its outputs. */
+/* All that is known of one sample. */
 typedef struct {
     size_t sample;
-    kiln_feed hidden; /* The scores behind the reference's decisions. */
+    const kiln_feed *want, *got; /* The two runs' outputs. */
+    kiln_feed hidden;            /* The scores behind the reference's decisions. */
     kiln_arena *arena;
 } kiln_evidence;
 
 /* Close it even after a failure. */
-kiln_status kiln_evidence_open(const kiln_judge *judge, size_t sample, kiln_evidence *seen,
-                               kiln_error *err);
+kiln_status kiln_evidence_open(const kiln_judge *judge, size_t sample, const kiln_feed *want,
+                               const kiln_feed *got, kiln_evidence *seen, kiln_error *err);
 void kiln_evidence_close(kiln_evidence *seen);
 
 /* A pair with what the evidence holds for this output, and no tensors yet. */
@@ -56,13 +57,10 @@ double kiln_series_error(const kiln_series *series);
 /* That figure with its confidence interval. */
 kiln_estimate kiln_series_estimate(const kiln_series *series);
 
-/* What that figure is unlikely to exceed on `held_out_count` other samples. */
-double kiln_series_bound(const kiln_series *series, size_t held_out_count);
+/* The error that its few runs show beyond luck. */
+double kiln_series_evident(const kiln_series *series);
 
-/* Wilson's lower 95% limit for a share of `count`. */
-double kiln_share_low(double share, double count);
-
-/* Adds an output to `score`, from the series of its checks. */
-void kiln_score_add_output(const kiln_judge *judge, const kiln_series *series, kiln_score *score);
+/* From the series of each output's checks in turn. */
+kiln_score kiln_score_from(const kiln_judge *judge, const kiln_series *series);
 
 #endif

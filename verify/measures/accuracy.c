@@ -25,10 +25,30 @@ static void tally(const kiln_check *check, const kiln_pair *pair, kiln_tally *ta
         bool was_right = wanted == label,
              is_right = pair->got && answer(pair->got, rows, i) == label;
         tally->ratio.part += was_right - is_right;
+        tally->gained += is_right && !was_right;
         tally->correct += was_right;
     }
+    tally->forgiven = tally->gained;
     tally->ratio.whole += (double)count;
     tally->count += (double)count;
+}
+
+/* Of the answers that change to or from their label, half are losses. */
+static void margins(const kiln_check *check, const kiln_pair *pair, const kiln_margin_sink *sink)
+{
+    size_t count = count_answers(check, pair->want);
+    if (!kiln_dtype_is_float(pair->want->dtype)) {
+        kiln_decision_margins(&check->decision, pair->scores, pair->got_scores, count, 0.5, sink);
+        return;
+    }
+    kiln_rows rows = kiln_check_rows(check, pair->want);
+    for (size_t row = 0; pair->labels && row < count; row++) {
+        uint64_t label = (uint64_t)kiln_tensor_get_int(pair->labels, row);
+        if (label < rows.width)
+            kiln_class_margin(check, pair, rows, row,
+                              (size_t[]){label, kiln_row_best(pair->want, rows, row, label)}, 0.5,
+                              sink);
+    }
 }
 
 static void describe(const kiln_check *check, double error, kiln_buffer *text)
@@ -74,5 +94,6 @@ const kiln_measure kiln_measure_accuracy = {
     .tally = tally,
     .describe = describe,
     .accept = accept,
+    .margins = margins,
     .doubt = doubt,
 };

@@ -43,6 +43,7 @@ const kiln_measure kiln_measure_cosine = {
     .syntax = "cosine[@AXIS]",
     .layout = KILN_READS_VECTORS,
     .suits_floats = true,
+    .is_quadratic = true,
     .constant_error = 1e-12,
     .tally = tally,
     .describe = describe,

@@ -16,10 +16,11 @@ static size_t decode(size_t *classes, size_t steps, size_t blank)
     return length;
 }
 
-static bool decode_alike(size_t *a, size_t *b, size_t steps, size_t blank)
+static bool decodes_to(size_t *classes, size_t steps, size_t blank, const size_t *line,
+                       size_t length)
 {
-    size_t length = decode(a, steps, blank);
-    return length == decode(b, steps, blank) && memcmp(a, b, length * sizeof *a) == 0;
+    return decode(classes, steps, blank) == length &&
+           memcmp(classes, line, length * sizeof *line) == 0;
 }
 
 static size_t steps_of(const kiln_tensor *tensor)
@@ -27,28 +28,55 @@ static size_t steps_of(const kiln_tensor *tensor)
     return tensor->rank > 1 ? (size_t)tensor->dims[tensor->rank - 2] : 1;
 }
 
-static bool same_line(const kiln_check *check, const kiln_pair *pair, kiln_rows rows, size_t first,
-                      kiln_tally *tally)
+static void tally_line(const kiln_check *check, const kiln_pair *pair, kiln_rows rows, size_t first,
+                       kiln_tally *tally)
 {
-    size_t steps = steps_of(pair->want);
-    size_t *wanted = kiln_alloc(2 * steps, sizeof *wanted), *chosen = wanted + steps;
-    for (size_t step = 0; step < steps; step++) {
-        wanted[step] = kiln_row_best(pair->want, rows, first + step, SIZE_MAX);
-        chosen[step] = kiln_forgiven_class(check, pair, rows, first + step, wanted[step], tally);
+    size_t steps = steps_of(pair->want), blank = (size_t)check->argument;
+    size_t *wanted = kiln_alloc(3 * steps, sizeof *wanted);
+    size_t *chosen = wanted + steps, *forgiven = chosen + steps;
+    for (size_t step = 0, row = first; step < steps; step++, row++) {
+        wanted[step] = kiln_row_best(pair->want, rows, row, SIZE_MAX);
+        chosen[step] = kiln_row_best(pair->got, rows, row, SIZE_MAX);
+        forgiven[step] = chosen[step] == wanted[step]
+                             ? wanted[step]
+                             : kiln_forgiven_class(check, pair, rows, row, wanted[step], tally);
     }
-    bool same = decode_alike(wanted, chosen, steps, (size_t)check->argument);
+    size_t length = decode(wanted, steps, blank);
+    bool is_wrong = !decodes_to(forgiven, steps, blank, wanted, length);
+    tally->ratio.part += is_wrong;
+    tally->forgiven += !is_wrong && !decodes_to(chosen, steps, blank, wanted, length);
     free(wanted);
-    return same;
 }
 
 static void tally(const kiln_check *check, const kiln_pair *pair, kiln_tally *tally)
 {
     kiln_rows rows = kiln_check_rows(check, pair->want);
     for (size_t row = 0; row < rows.count; row += steps_of(pair->want)) {
-        tally->ratio.part += !pair->got || !same_line(check, pair, rows, row, tally);
+        if (pair->got)
+            tally_line(check, pair, rows, row, tally);
+        else
+            tally->ratio.part++;
         tally->ratio.whole++;
         tally->count++;
     }
+}
+
+/* A step whose second class would only move a boundary between its neighbours is harmless. */
+static void margins(const kiln_check *check, const kiln_pair *pair, const kiln_margin_sink *sink)
+{
+    kiln_rows rows = kiln_check_rows(check, pair->want);
+    size_t steps = steps_of(pair->want), blank = (size_t)check->argument;
+    size_t (*best)[2] = kiln_alloc(rows.count, sizeof *best);
+    for (size_t row = 0; rows.width > 1 && row < rows.count; row++)
+        kiln_row_rank(pair->want, rows, row, false, best[row], 2);
+    for (size_t row = 0; row < rows.count; row++) {
+        size_t before = row % steps ? best[row - 1][0] : blank;
+        size_t after = (row + 1) % steps ? best[row + 1][0] : blank;
+        size_t line[] = {before, best[row][0], after}, other[] = {before, best[row][1], after};
+        if (!decodes_to(other, 3, blank, line, decode(line, 3, blank)))
+            kiln_class_margin(check, pair, rows, row, best[row], 1, sink);
+    }
+    free(best);
 }
 
 static kiln_status accept(const kiln_check *check, const char *output, const kiln_pair *pair,
@@ -68,5 +96,6 @@ const kiln_measure kiln_measure_ctc = {
     .tally = tally,
     .describe = kiln_describe_share,
     .accept = accept,
+    .margins = margins,
     .typical_lead = kiln_typical_class_lead,
 };

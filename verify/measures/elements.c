@@ -53,6 +53,23 @@ size_t kiln_row_best(const kiln_tensor *tensor, kiln_rows rows, size_t row, size
     return best;
 }
 
+void kiln_row_rank(const kiln_tensor *tensor, kiln_rows rows, size_t row, bool least_wins,
+                   size_t *columns, size_t count)
+{
+    double sign = least_wins ? -1 : 1;
+    size_t start = kiln_row_start(rows, row);
+    for (size_t i = 0; i < rows.width; i++) {
+        double score = sign * kiln_element(tensor, start + i * rows.stride);
+        size_t at = KILN_MIN(i, count);
+        for (; at && score > sign * kiln_element(tensor, start + columns[at - 1] * rows.stride);
+             at--)
+            if (at < count)
+                columns[at] = columns[at - 1];
+        if (at < count)
+            columns[at] = i;
+    }
+}
+
 double kiln_rows_typical_lead(const kiln_tensor *tensor, kiln_rows rows)
 {
     double *leads = kiln_alloc(rows.count, sizeof *leads);

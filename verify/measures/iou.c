@@ -33,5 +33,6 @@ const kiln_measure kiln_measure_iou = {
     .constant_error = 1e-6,
     .tally = tally,
     .describe = kiln_describe_share,
+    .margins = kiln_threshold_margins,
     .doubt = doubt,
 };

@@ -31,6 +31,24 @@ static void tally(const kiln_check *check, const kiln_pair *pair, kiln_tally *ta
     tally->count += (double)pair->sums.count;
 }
 
+/* A probability moves only where the model is unsure. Under a softmax, the best two move apart. */
+static void margins(const kiln_check *check, const kiln_pair *pair, const kiln_margin_sink *sink)
+{
+    if (check->link == KILN_LINK_LOGIT)
+        for (size_t i = 0, count = kiln_tensor_count(pair->want); i < count; i++)
+            kiln_margin_add_threshold(sink, check->link, 0.5, kiln_element(pair->want, i),
+                                      kiln_element(pair->got, i), 1);
+    kiln_rows rows = kiln_check_rows(check, pair->want);
+    for (size_t row = 0; check->link == KILN_LINK_LOG && rows.width > 1 && row < rows.count;
+         row++) {
+        size_t best[2];
+        kiln_row_rank(pair->want, rows, row, false, best, 2);
+        double both = kiln_row_element(pair->want, rows, row, best[0]) +
+                      kiln_row_element(pair->want, rows, row, best[1]);
+        kiln_class_margin(check, pair, rows, row, best, 2 * both * both, sink);
+    }
+}
+
 static void describe(const kiln_check *check, double error, kiln_buffer *text)
 {
     (void)check;
@@ -57,5 +75,6 @@ const kiln_measure kiln_measure_l2 = {
     .constant_error = 1e-6,
     .tally = tally,
     .describe = describe,
+    .margins = margins,
     .doubt = doubt,
 };

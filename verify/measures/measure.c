@@ -50,3 +50,24 @@ size_t kiln_forgiven_class(const kiln_check *check, const kiln_pair *pair, kiln_
     tally->excused++;
     return wanted;
 }
+
+void kiln_class_margin(const kiln_check *check, const kiln_pair *pair, kiln_rows rows, size_t row,
+                       const size_t columns[2], double weight, const kiln_margin_sink *sink)
+{
+    double want[2], got[2];
+    for (size_t i = 0; i < 2; i++) {
+        want[i] = kiln_row_element(pair->want, rows, row, columns[i]);
+        got[i] = kiln_row_element(pair->got, rows, row, columns[i]);
+    }
+    kiln_margin_add_lead(sink, check->link, want, got, weight);
+}
+
+void kiln_threshold_margins(const kiln_check *check, const kiln_pair *pair,
+                            const kiln_margin_sink *sink)
+{
+    bool is_inside = check->link != KILN_LINK_NONE && check->argument > 0 && check->argument < 1;
+    for (size_t i = 0, count = kiln_tensor_count(pair->want); i < count; i++)
+        kiln_margin_add_threshold(sink, is_inside ? KILN_LINK_LOGIT : KILN_LINK_NONE,
+                                  check->argument, kiln_element(pair->want, i),
+                                  kiln_element(pair->got, i), 1);
+}

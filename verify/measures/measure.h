@@ -5,7 +5,8 @@
 
 #include "common/buffer.h"
 #include "verify/measures/decision.h"
-#include "verify/measures/profile.h"
+#include "verify/measures/detections.h"
+#include "verify/measures/margins.h"
 
 typedef struct kiln_measure kiln_measure;
 
@@ -22,6 +23,9 @@ typedef struct {
     kiln_decision decision;       /* Behind an integer output. */
     double tie_margin;            /* Scores this close are a tie. */
     KILN_VECTOR(size_t) channels; /* Along `axis`: the only ones that it reads, if there are any. */
+    kiln_link link;
+    bool counts_elements; /* Integers that are found one by one, so that each is evidence. */
+    kiln_detections_layout detections;
 } kiln_check;
 
 /* One tensor of the reference, with the candidate's. */
@@ -31,14 +35,19 @@ typedef struct {
     kiln_l2_sums sums;         /* Of the two. */
     const kiln_tensor *labels; /* NULL for an input that is no sample. */
     const kiln_tensor *scores; /* Behind the reference's decision, or NULL. */
+    const kiln_tensor *got_scores; /* Behind the candidate's, of the same shape; or NULL. */
+    const kiln_feed *want_outputs, *got_outputs; /* All of the two runs'. */
 } kiln_pair;
 
 /* All that is kept of one sample under one check. */
 typedef struct {
     kiln_ratio ratio;
-    double count;   /* Of the elements in it. */
-    double excused; /* Answers that changed at a near-tie, and are not in the ratio. */
-    double correct; /* The reference's answers that match their labels. */
+    double count;    /* Of the elements or answers in it. */
+    double excused;  /* Answers that changed at a near-tie, and are not in the ratio. */
+    double correct;  /* The reference's answers that match their labels. */
+    double forgiven; /* What the ratio's part lacks: near-ties, and losses that gains cancel. */
+    double gained;   /* Those gains. */
+    kiln_shifts shifts;
 } kiln_tally;
 
 typedef enum {
@@ -64,6 +73,8 @@ struct kiln_measure {
     bool is_share;         /* Of answers or elements, each either right or wrong. */
     bool is_root;          /* The error is the root of the ratio. */
     bool is_relative;      /* To the reference's own size, so each sample is held to a limit too. */
+    bool is_set;           /* It reads whole runs, whose outputs may differ in order and length. */
+    bool is_quadratic;     /* The error grows as the square of the noise. */
     double constant_error; /* Outputs that differ by no more are the same but for rounding. */
 
     /* Adds a pair to its sample's tally. */
@@ -74,8 +85,16 @@ struct kiln_measure {
 
     /* The rest may be NULL. */
 
-    /* Fills in what depends on the output as a whole. */
-    void (*settle)(kiln_check *check, const kiln_profile *profile);
+    /* Fills in what depends on the outputs as a whole. False if it cannot read this one. */
+    bool (*settle)(kiln_check *check, const kiln_profile *profile, const kiln_profiles *outputs);
+
+    /* Once settled: should it judge this output where --metric names nothing? */
+    bool (*is_default)(const kiln_check *check, const kiln_profile *profile, bool has_own_budget);
+
+    /* Lists the decisions behind its figure, from which a rare error is bounded. Without it, a
+     * share is bounded by counting, and any other figure as a mean. `pair->got` is not NULL unless
+     * the measure reads sets. */
+    void (*margins)(const kiln_check *check, const kiln_pair *pair, const kiln_margin_sink *sink);
 
     /* Fails if it cannot judge this tensor of the reference. */
     kiln_status (*accept)(const kiln_check *check, const char *output, const kiln_pair *pair,
@@ -95,7 +114,7 @@ extern const kiln_measure *const kiln_measures[];
 
 extern const kiln_measure kiln_measure_l2, kiln_measure_agreement, kiln_measure_top_k,
     kiln_measure_cosine, kiln_measure_iou, kiln_measure_psnr, kiln_measure_accuracy,
-    kiln_measure_ctc;
+    kiln_measure_ctc, kiln_measure_boxes, kiln_measure_threshold;
 
 /* A measure with its default arguments. */
 kiln_check kiln_check_default(const kiln_measure *measure);
@@ -119,6 +138,14 @@ void kiln_describe_share(const kiln_check *check, double error, kiln_buffer *tex
 
 /* The median lead of a row's best class over its second. */
 double kiln_typical_class_lead(const kiln_check *check, const kiln_pair *pair);
+
+/* Lists the lead of one of a row's columns over another. */
+void kiln_class_margin(const kiln_check *check, const kiln_pair *pair, kiln_rows rows, size_t row,
+                       const size_t columns[2], double weight, const kiln_margin_sink *sink);
+
+/* Lists every element's distance from the check's argument. */
+void kiln_threshold_margins(const kiln_check *check, const kiln_pair *pair,
+                            const kiln_margin_sink *sink);
 
 /* The candidate's class for a row; or `wanted`, if the reference all but ties the two. */
 size_t kiln_forgiven_class(const kiln_check *check, const kiln_pair *pair, kiln_rows rows,

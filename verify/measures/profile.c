@@ -1,6 +1,27 @@
 #include "verify/measures/profile.h"
 
+#include <string.h>
+
 #include "verify/quantile.h"
+
+static const kiln_channel empty_channel = {
+    .low = INFINITY, .high = -INFINITY, .least_positive = INFINITY};
+
+static inline bool add_value(kiln_channel *channel, double value)
+{
+    if (isnan(value) || kiln_is_marker(value))
+        return false;
+    channel->low = KILN_MIN(channel->low, value);
+    channel->high = KILN_MAX(channel->high, value);
+    if (value > 0 && value < channel->least_positive)
+        channel->least_positive = value;
+    channel->sum += value;
+    channel->squares += value * value;
+    channel->count++;
+    channel->zero_count += value == 0;
+    channel->has_fractions = channel->has_fractions || value != floor(value);
+    return true;
+}
 
 static bool first_row_sums_to_one(const kiln_tensor *tensor, int axis)
 {
@@ -11,14 +32,14 @@ static bool first_row_sums_to_one(const kiln_tensor *tensor, int axis)
     return rows.width > 1 && fabs(sum - 1) < 0.01;
 }
 
-static void start_channels(kiln_channels *channels, const kiln_tensor *tensor, int axis,
-                           kiln_arena *arena)
+static kiln_channels start_channels(const kiln_tensor *tensor, int axis, kiln_arena *arena)
 {
-    channels->axis = axis;
-    channels->count = axis >= 0 && axis < tensor->rank ? (size_t)tensor->dims[axis] : 0;
-    channels->items = kiln_arena_alloc(arena, channels->count, sizeof *channels->items);
-    KILN_EACH (channel, *channels)
-        *channel = (kiln_channel){.low = INFINITY, .high = -INFINITY};
+    size_t count = axis >= 0 ? (size_t)tensor->dims[axis] : 0;
+    kiln_channels channels = {kiln_arena_alloc(arena, count, sizeof(kiln_channel)), count, axis,
+                              empty_channel};
+    KILN_EACH (channel, channels)
+        *channel = empty_channel;
+    return channels;
 }
 
 static void add_to_channels(kiln_channels *channels, const kiln_tensor *tensor, int rank)
@@ -27,60 +48,54 @@ static void add_to_channels(kiln_channels *channels, const kiln_tensor *tensor, 
     if (tensor->rank != rank || rows.width != channels->count)
         channels->count = 0;
     for (size_t row = 0; channels->count && row < rows.count; row++) {
+        double sum = 0, before[2] = {0};
         size_t at = kiln_row_start(rows, row);
         for (size_t i = 0; i < rows.width; i++, at += rows.stride) {
-            kiln_channel *channel = &channels->items[i];
             double value = kiln_element(tensor, at);
-            if (isnan(value) || kiln_is_marker(value))
-                continue;
-            channel->low = KILN_MIN(channel->low, value);
-            channel->high = KILN_MAX(channel->high, value);
-            channel->squares += value * value;
-            channel->count++;
-            channel->zero_count += value == 0;
-            channel->has_fractions = channel->has_fractions || value != floor(value);
+            sum += add_value(&channels->items[i], value) ? value : 0;
+            if (i >= 2 && before[i % 2] > value)
+                channels->items[i - 2].exceeds_next_but_one = true;
+            before[i % 2] = value;
         }
+        add_value(&channels->row_sums, sum);
     }
 }
 
-static void add_floats(kiln_profile *profile, const kiln_tensor *tensor, kiln_arena *arena)
+static void add_values(kiln_profile *profile, const kiln_tensor *tensor, kiln_arena *arena)
 {
-    size_t count = kiln_tensor_count(tensor), plain_count = 0;
-    double squares = 0;
-    for (size_t i = 0; i < count; i++) {
+    kiln_channel values = profile->values;
+    values.squares = 0;
+    for (size_t i = 0, count = kiln_tensor_count(tensor); i < count; i++) {
         double value = kiln_element(tensor, i);
-        profile->nan_count += isnan(value) != 0;
-        if (isnan(value) || kiln_is_marker(value))
-            continue;
-        profile->low = KILN_MIN(profile->low, value);
-        profile->high = KILN_MAX(profile->high, value);
-        squares += value * value;
-        plain_count++;
+        profile->nan_count += !add_value(&values, value) && isnan(value);
     }
-    if (plain_count)
-        KILN_ARENA_PUSH(arena, profile->rms, sqrt(squares / (double)plain_count));
-    for (int axis = 0; axis < tensor->rank; axis++)
-        if (!first_row_sums_to_one(tensor, axis))
-            profile->axes_not_summing_to_one |= 1U << axis;
-
-    if (!profile->float_count) {
-        profile->form.rank = tensor->rank;
-        start_channels(&profile->second_axis, tensor, tensor->rank > 2 ? 1 : -1, arena);
-        start_channels(&profile->last_axis, tensor, tensor->rank - 1, arena);
-    }
-    add_to_channels(&profile->second_axis, tensor, profile->form.rank);
-    add_to_channels(&profile->last_axis, tensor, profile->form.rank);
-    profile->float_count += count;
+    size_t added = values.count - profile->values.count;
+    if (added)
+        KILN_ARENA_PUSH(arena, profile->rms, sqrt(values.squares / (double)added));
+    values.squares += profile->values.squares;
+    profile->values = values;
 }
 
 void kiln_profile_add(kiln_profile *profile, const kiln_tensor *tensor, kiln_arena *arena)
 {
     bool is_float = kiln_dtype_is_float(tensor->dtype);
-    profile->has_floats |= is_float;
+    if (is_float && !profile->has_floats)
+        *profile = (kiln_profile){profile->name, profile->origin, .has_floats = true};
     if (!kiln_tensor_count(tensor) || is_float != profile->has_floats)
         return;
-    if (is_float)
-        add_floats(profile, tensor, arena);
+    if (!profile->element_count) {
+        profile->form.rank = tensor->rank;
+        profile->values = empty_channel;
+        profile->second_axis = start_channels(tensor, tensor->rank > 2 ? 1 : -1, arena);
+        profile->last_axis = start_channels(tensor, tensor->rank - 1, arena);
+    }
+    add_values(profile, tensor, arena);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (!first_row_sums_to_one(tensor, axis))
+            profile->axes_not_summing_to_one |= 1U << axis;
+    add_to_channels(&profile->second_axis, tensor, profile->form.rank);
+    add_to_channels(&profile->last_axis, tensor, profile->form.rank);
+    profile->element_count += kiln_tensor_count(tensor);
     profile->form = *tensor;
     profile->form.data = NULL;
 }
@@ -92,11 +107,31 @@ double kiln_profile_rms(const kiln_profile *profile, double share)
 
 bool kiln_profile_is_probability(const kiln_profile *profile)
 {
-    return profile->float_count && profile->low >= 0 && profile->high <= 1;
+    return profile->has_floats && profile->element_count && profile->values.low >= 0 &&
+           profile->values.high <= 1;
 }
 
 bool kiln_profile_sums_to_one(const kiln_profile *profile, int axis)
 {
     return kiln_profile_is_probability(profile) && axis >= 0 && axis < profile->form.rank &&
            !(profile->axes_not_summing_to_one >> axis & 1);
+}
+
+double kiln_channel_rms(const kiln_channel *channel)
+{
+    return channel->count ? sqrt(channel->squares / (double)channel->count) : 0;
+}
+
+double kiln_channel_variance(const kiln_channel *channel)
+{
+    double count = fmax((double)channel->count, 1), mean = channel->sum / count;
+    return fmax(channel->squares / count - mean * mean, 0);
+}
+
+bool kiln_name_has(const char *name, const char *const *words)
+{
+    for (; *words; words++)
+        if (strcasestr(name, *words))
+            return true;
+    return false;
 }

@@ -3,10 +3,12 @@
 
 #include "verify/measures/measure.h"
 
-static void settle(kiln_check *check, const kiln_profile *profile)
+static bool settle(kiln_check *check, const kiln_profile *profile, const kiln_profiles *outputs)
 {
+    (void)outputs;
     if (isnan(check->argument))
-        check->argument = fmax(profile->high, -profile->low);
+        check->argument = fmax(profile->values.high, -profile->values.low);
+    return true;
 }
 
 static void tally(const kiln_check *check, const kiln_pair *pair, kiln_tally *tally)

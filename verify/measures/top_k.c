@@ -19,8 +19,21 @@ static void tally(const kiln_check *check, const kiln_pair *pair, kiln_tally *ta
     kiln_rows rows = kiln_check_rows(check, pair->want);
     for (size_t row = 0; row < rows.count; row++)
         tally->ratio.part += !pair->got || !is_in_top(check, pair, rows, row, tally);
+    tally->forgiven = tally->excused;
     tally->ratio.whole += (double)rows.count;
     tally->count += (double)rows.count;
+}
+
+/* The best class leaves the best k once the class in place k + 1 has passed it. */
+static void margins(const kiln_check *check, const kiln_pair *pair, const kiln_margin_sink *sink)
+{
+    kiln_rows rows = kiln_check_rows(check, pair->want);
+    size_t k = (size_t)check->argument, *ranks = kiln_alloc(k + 1, sizeof *ranks);
+    for (size_t row = 0; rows.width > k && row < rows.count; row++) {
+        kiln_row_rank(pair->want, rows, row, false, ranks, k + 1);
+        kiln_class_margin(check, pair, rows, row, (size_t[]){ranks[0], ranks[k]}, 1, sink);
+    }
+    free(ranks);
 }
 
 static kiln_status accept(const kiln_check *check, const char *output, const kiln_pair *pair,
@@ -46,5 +59,6 @@ const kiln_measure kiln_measure_top_k = {
     .tally = tally,
     .describe = kiln_describe_share,
     .accept = accept,
+    .margins = margins,
     .typical_lead = kiln_typical_class_lead,
 };

@@ -42,6 +42,7 @@ kiln_status kiln_plans_search(const kiln_planning *p, kiln_plans *plans, kiln_er
                                        .cache = plans->cache,
                                        .judge = p->judge,
                                        .samples = p->samples,
+                                       .probes = p->probes,
                                        .machine = p->machine,
                                        .budget = p->settings->budget};
     kiln_search_input input = {.model = p->prepared->fused,
@@ -51,7 +52,6 @@ kiln_status kiln_plans_search(const kiln_planning *p, kiln_plans *plans, kiln_er
                                .tuning = kiln_samples_describe(p->samples)->tuning,
                                .evaluator = kiln_plan_evaluator_create(&setup),
                                .budget = p->settings->budget,
-                               .has_metric = p->options->metric != NULL,
                                .time_limit_s = p->options->time_limit_s,
                                .log = kiln_progress_update,
                                .log_context = p->progress};

@@ -1,5 +1,6 @@
 #include "workers/pipeline/settings.h"
 
+#include "verify/samples.h"
 #include "workers/search/policy.h"
 
 kiln_status kiln_settings_read(const kiln_job_options *options, const kiln_recipe *recipe,
@@ -10,7 +11,7 @@ kiln_status kiln_settings_read(const kiln_job_options *options, const kiln_recip
         kiln_policy_read(options, device, has_samples || recipe->stats, &settings->policy, err));
     settings->budget = kiln_precision_default_budget(options->precision);
     settings->seed = options->seed;
-    settings->split = 1;
+    settings->split = KILN_SPLIT_REST;
     if (recipe->plan) {
         settings->policy.fp16_activations = recipe->plan->precision == KILN_PRECISION_FP16;
         settings->budget = recipe->budget;

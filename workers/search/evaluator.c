@@ -1,5 +1,7 @@
 #include "workers/search/evaluator.h"
 
+#include <stdio.h>
+
 #include "passes/float/rounding.h"
 #include "passes/schemes/scheme.h"
 #include "verify/timing.h"
@@ -28,17 +30,17 @@ static kiln_status lower(const runner *r, const kiln_plan *plan, kiln_model **mo
     return kiln_lower(&(kiln_lowering){*model, plan, r->setup.stats, r->setup.cache, NULL}, err);
 }
 
-static void summarise(const kiln_score *score, double budget, kiln_plan_score *summary)
+static void summarise(const kiln_score *score, kiln_plan_score *summary)
 {
     summary->error = score->error, summary->bound = score->bound, summary->l2 = score->l2;
     summary->heavy_tail_bound = score->heavy_tail_bound;
+    summary->order = score->order, summary->samples_needed = score->samples_needed;
+    snprintf(summary->looser, sizeof summary->looser, "%s", score->looser);
     summary->is_doubtful = *score->doubt;
     const kiln_output_score *worst = score->outputs.items;
-    KILN_EACH (output, score->outputs) {
-        summary->is_doubtful |= output->error.high > budget;
+    KILN_EACH (output, score->outputs)
         if (output->error.value > worst->error.value)
             worst = output;
-    }
     summary->worst_count = worst ? worst->worst_count : 0;
     for (size_t i = 0; i < summary->worst_count; i++)
         summary->worst[i] = worst->worst[i].sample;
@@ -76,12 +78,14 @@ static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *p
     if (status == KILN_OK && kiln_plan_needs_rounded_run(plan, setup->machine->device))
         status = kiln_model_make_rounding_explicit(model, &is_rounded, err);
     if (status == KILN_OK)
+        kiln_judge_expose_scores(setup->judge, model);
+    if (status == KILN_OK)
         status = kiln_session_open_model(model,
                                          is_rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
                                          setup->machine, &session, err);
     if (status == KILN_OK)
         status = kiln_judge_score(setup->judge, session, request.samples, &score, err);
-    summarise(&score, setup->budget, summary);
+    summarise(&score, summary);
     if (status == KILN_OK)
         status = run_probes(setup, session, request, summary, err);
     kiln_score_free(&score);

@@ -21,8 +21,9 @@ typedef struct {
 
 /* verify/judge.h says what the first line's are. */
 typedef struct {
-    double error, bound, heavy_tail_bound, l2;
+    double error, bound, heavy_tail_bound, l2, order;
     size_t samples_needed;
+    char looser[128];
     bool is_doubtful; /* The measure hides something, or the samples are too few for the budget. */
     kiln_shares shares;
     size_t worst_count, worst[KILN_WORST_SAMPLES]; /* The samples with the most error. */

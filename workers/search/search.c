@@ -90,8 +90,9 @@ static void advise(const kiln_tuner *t, kiln_search_result *result)
     char speed[64] = "";
     if (isfinite(t->boldest.speedup))
         snprintf(speed, sizeof speed, ", at %.2f times the speed of fp32", t->boldest.speedup);
-    ADVISE(result, "--max-error %.2g would lower %.0f%% of the multiply-adds%s.",
-           boldest->bound * 1.05, 100 * boldest->shares.macs, speed);
+    if (*boldest->looser)
+        ADVISE(result, "%s would lower %.0f%% of the multiply-adds%s.", boldest->looser,
+               100 * boldest->shares.macs, speed);
     if (boldest->heavy_tail_bound > t->input->budget)
         ADVISE(result, "Rare samples cause most of the error. If only a decision matters, such as "
                        "the best class, --metric may let more be lowered.");

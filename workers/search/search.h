@@ -16,7 +16,6 @@ typedef struct {
     kiln_sample_set tuning;
     kiln_plan_evaluator *evaluator;
     double budget;
-    bool has_metric;
     double time_limit_s; /* 0 for none. */
 
     /* `stage` is "plan" or "search", `fraction` is of the whole job, and `line` may be NULL. */

@@ -198,8 +198,7 @@ static kiln_status try_without_promoting(kiln_tuner *t, kiln_error *err)
 static kiln_status promote(kiln_tuner *t, kiln_error *err)
 {
     const double budget = t->input->budget;
-    /* Disagreements and cosine distances fall about as the square of the L2 does. */
-    const double power = t->input->has_metric ? 0.5 : 1;
+    const double power = 1 / fmax(t->boldest.score.order, 1);
     kiln_trial last = t->boldest;
     size_t failing = 0;
     for (int i = 0; failing + 1 < t->chosen.position; i++) {

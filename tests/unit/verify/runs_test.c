@@ -22,6 +22,8 @@ static kiln_model *parse(const char *text)
     return model;
 }
 
+static kiln_split split; /* Of the samples that count_up opens. */
+
 /* Sample i is the row (i, −2i). */
 static kiln_samples *count_up(const kiln_model *model, size_t count, uint64_t seed)
 {
@@ -35,8 +37,11 @@ static kiln_samples *count_up(const kiln_model *model, size_t count, uint64_t se
     expect_ok(kiln_file_write(test_path("x.npy"), kiln_buffer_bytes(&file), &test_error));
     kiln_buffer_free(&file);
 
-    kiln_samples_source source = {
-        .model = model, .path = test_path("x.npy"), .scratch = test_folder(), .seed = seed};
+    kiln_samples_source source = {.model = model,
+                                  .path = test_path("x.npy"),
+                                  .scratch = test_folder(),
+                                  .seed = seed,
+                                  .split = split};
     kiln_samples *samples;
     expect_ok(kiln_samples_open(&source, &samples, &test_error));
     return samples;
@@ -46,13 +51,14 @@ static const char negate[] = HEADER "g (float[n, 2] x) => (float[n, 2] y) { [fli
 
 TEST(the_parts_are_disjoint_and_of_the_right_sizes)
 {
-    static const size_t sizes[][2] = {{2, 1}, {9, 5}, {10, 8}, {16, 8}, {32, 8}, {101, 26}};
+    static const size_t sizes[][2] = {{2, 1},   {9, 5},    {10, 8},    {16, 8},    {32, 8},
+                                      {40, 16}, {128, 64}, {512, 384}, {800, 600}, {2000, 1744}};
     kiln_model *model = parse(negate);
     for (size_t i = 0; i < KILN_COUNT(sizes); i++) {
         kiln_samples *samples = count_up(model, sizes[i][0], 0);
         const kiln_samples_info *info = kiln_samples_describe(samples);
         assert_int_equal(info->held_out.count, sizes[i][1]);
-        int seen[101] = {0};
+        int seen[2000] = {0};
         KILN_EACH (sample, info->tuning)
             seen[*sample]++;
         KILN_EACH (sample, info->held_out)
@@ -61,6 +67,23 @@ TEST(the_parts_are_disjoint_and_of_the_right_sizes)
             assert_int_equal(seen[sample], 1);
         kiln_samples_destroy(samples);
     }
+    kiln_model_destroy(model);
+}
+
+TEST(an_older_recipe_holds_out_none_of_the_samples_that_tuned_it)
+{
+    kiln_model *model = parse(negate);
+    kiln_samples *now = count_up(model, 101, 3);
+    split = KILN_SPLIT_QUARTER;
+    kiln_samples *then = count_up(model, 101, 3);
+    split = KILN_SPLIT_REST;
+    kiln_sample_set all = kiln_samples_describe(now)->held_out;
+    kiln_sample_set quarter = kiln_samples_describe(then)->held_out;
+    assert_int_equal(quarter.count, 26);
+    assert_int_equal(all.count, 51);
+    assert_memory_equal(quarter.items, all.items + 25, 26 * sizeof *all.items);
+    kiln_samples_destroy(now);
+    kiln_samples_destroy(then);
     kiln_model_destroy(model);
 }
 
@@ -172,8 +195,12 @@ TEST(the_bound_lies_above_the_error_and_tightens_with_samples)
     double margins[2];
     for (size_t i = 0; i < 2; i++) {
         kiln_samples *samples = count_up(model, i ? 320 : 32, 0);
-        kiln_judge_setup setup = {
-            test_path("negate.onnx"), model, samples, NULL, 0.05, test_folder(), 1};
+        kiln_judge_setup setup = {.path = test_path("negate.onnx"),
+                                  .model = model,
+                                  .samples = samples,
+                                  .budget = 0.05,
+                                  .scratch = test_folder(),
+                                  .threads = 1};
         kiln_judge *judge;
         kiln_score score;
         expect_ok(kiln_judge_create(&setup, &judge, &test_error));
@@ -216,6 +243,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_parts_are_disjoint_and_of_the_right_sizes),
+        cmocka_unit_test(an_older_recipe_holds_out_none_of_the_samples_that_tuned_it),
         cmocka_unit_test(the_seed_decides_the_split),
         cmocka_unit_test(statistics_are_gathered_inside_branches_too),
         cmocka_unit_test(the_row_sample_is_bounded_uniform_and_the_same_at_any_thread_count),

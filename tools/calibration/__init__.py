@@ -1,0 +1,1 @@
+"""Checks that verdicts hold on fresh inputs. docs/accuracy.md has the method."""
