@@ -5,7 +5,7 @@
 static const double ample_share = 0.9;
 
 /* With less of the multiply-adds lowered, the schemes in reserve are tried. */
-static const double poor_share = 0.5;
+static const double poor_share = 0.9;
 
 static bool fails_a_probe(const kiln_tuner *t)
 {
