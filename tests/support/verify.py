@@ -45,10 +45,7 @@ def verify(folder, original, converted, samples=None, *options, **run_options):
     elif isinstance(samples, dict):
         np.savez(folder / "samples.npz", **samples)
         samples = folder / "samples.npz"
-    if samples is not None:
-        options = ("--samples", samples, *options)
-    else:
-        options = ("--allow-unproven", *options)
+    options += ("--allow-unproven",) if samples is None else ("--samples", samples)
     accepted = ("verified", "unproven") if "--allow-unproven" in options else ("verified",)
     report = folder / "verification.json"
     report.unlink(missing_ok=True)

@@ -12,7 +12,7 @@ typedef struct {
     double *centres; /* The mean of each feature along the last axis, or one for all. */
     size_t width;
     double target_rms; /* About the centres. */
-    double ceiling;    /* Of the magnitudes. */
+    double ceiling;    /* Of the peak, which grows no more than the level does. */
 } level;
 
 /* Pixels and clipped or normalised signals come up against one limit again and again. */
@@ -87,7 +87,10 @@ static level *survey_level(kiln_probe_maker *maker, const kiln_surveyed_input *i
         return NULL;
     l->target_rms = extrapolate(levels, set.count);
     /* Samples that stay within one of the usual full scales are taken to be bound by it. */
-    l->ceiling = peak <= 1 ? 1 : input->low >= 0 && peak > 128 && peak <= 255 ? 255 : INFINITY;
+    double full_scale = peak <= 1                                      ? 1
+                        : input->low >= 0 && peak > 128 && peak <= 255 ? 255
+                                                                       : INFINITY;
+    l->ceiling = fmin(peak * l->target_rms / kiln_quantile(levels, set.count, 1), full_scale);
     return l;
 }
 
