@@ -48,7 +48,7 @@ typedef struct {
 } kiln_probe_score;
 
 kiln_status kiln_probes_score_one(const kiln_probes *probes, size_t index, kiln_session *session,
-                                  kiln_probe_score *score, kiln_error *err);
+                                  kiln_probe_score *result, kiln_error *err);
 
 /* Scores them all, and gives the one with the most error. With none, that is a nameless pass. */
 kiln_status kiln_probes_score(const kiln_probes *probes, kiln_session *session,

@@ -228,9 +228,12 @@ kiln_status kiln_convert(const kiln_conversion *c, kiln_error *err)
         c->device == KILN_DEVICE_CUDA ? kiln_format("%s/" KILN_RESULT_TUNING, c->results) : NULL;
     int threads = c->options.threads ? c->options.threads : c->threads;
     kiln_conversion own = *c;
-    pipeline p = {
-        .conversion = &own,
-        .machine = {c->device, c->device_index, threads, tuning_path, c->options.autotune}};
+    pipeline p = {.conversion = &own,
+                  .machine = {.device = c->device,
+                              .device_index = c->device_index,
+                              .threads = threads,
+                              .tuning_path = tuning_path,
+                              .autotune = c->options.autotune}};
     kiln_status status = convert(&p, err);
 
     kiln_report_destroy(p.report);

@@ -20,6 +20,6 @@ void kiln_progress_enter(kiln_progress *progress, const char *stage, double frac
 void kiln_progress_log(const kiln_progress *progress, const char *format, ...) KILN_PRINTF(2);
 
 /* Both at once, as a callback whose context is a kiln_progress. `line` may be NULL. */
-void kiln_progress_update(void *progress, const char *stage, double fraction, const char *line);
+void kiln_progress_update(void *context, const char *stage, double fraction, const char *line);
 
 #endif
