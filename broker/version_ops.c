@@ -192,10 +192,11 @@ static kiln_status grant_link(kiln_broker_state *state, kiln_request *request, k
                          "this broker serves no page; start 'kiln broker' with --page PORT");
     if (!seconds || seconds > MAX_LINK_S)
         return kiln_fail(err, KILN_ERR_USAGE, "a link lasts from 1 to %d seconds", MAX_LINK_S);
+    uint64_t expires_ms = state->queue->unix_ms + 1000 * seconds;
     char *link;
     KILN_TRY(kiln_page_grant(state->page, 1000 * seconds, &link, err));
     request->reply = json_pack("{so sI}", "link", kiln_printable_string(link), "expires_ms",
-                               (json_int_t)(state->queue->unix_ms + 1000 * seconds));
+                               (json_int_t)expires_ms);
     free(link);
     kiln_broker_note(state, "page_link", request,
                      json_pack("{sI}", "seconds", (json_int_t)seconds));
