@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "common/buffer.h"
+#include "common/verifier.h"
 
 #define KILN_EACH_ITEM(item, list)                                                                 \
     for (size_t item##_index = 0; ((item) = json_array_get(list, item##_index)); item##_index++)
@@ -23,6 +24,16 @@ static inline double kiln_member_number(const json_t *object, const char *key)
 {
     const json_t *value = json_object_get(object, key);
     return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+#define KILN_EARLIER_VERIFIER_NOTE                                                                 \
+    "This is the verdict of an earlier verifier, which asked for less. Submit the model again "    \
+    "for today's."
+
+/* The first verifier's reports state no version. */
+static inline bool kiln_is_of_earlier_verifier(const json_t *report)
+{
+    return json_number_value(json_object_get(report, "verifier")) < KILN_VERIFIER_VERSION;
 }
 
 typedef struct {

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "common/verifier.h"
 #include "report/fields.h"
 
 static json_t *number_of(const json_t *object, const char *key)
@@ -45,8 +44,7 @@ json_t *kiln_figures_of(const json_t *report)
     json_t *figures = json_object();
     json_object_set(figures, "verdict", text_of(report, "verdict"));
     json_object_set_new(figures, "earlier_verifier",
-                        json_boolean(json_number_value(json_object_get(report, "verifier")) <
-                                     KILN_VERIFIER_VERSION));
+                        json_boolean(kiln_is_of_earlier_verifier(report)));
     json_object_set(figures, "precision", text_of(report, "precision"));
     json_object_set(figures, "target", text_of(json_object_get(report, "target"), "name"));
     json_object_set(figures, "budget", number_of(report, "budget"));

@@ -54,6 +54,8 @@ static void add_header(kiln_buffer *html, const json_t *report)
         kiln_buffer_printf(html, "<p id=covers><b>Covers:</b> ");
         kiln_html_text(html, kiln_member_text(report, "covers"));
     }
+    if (kiln_is_of_earlier_verifier(report))
+        kiln_buffer_printf(html, "<p id=verifier><b>" KILN_EARLIER_VERIFIER_NOTE "</b>");
     double attempt = kiln_member_number(json_object_get(report, "attempt"), "number");
     if (passed && attempt > 1)
         kiln_buffer_printf(html,

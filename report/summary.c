@@ -146,6 +146,8 @@ void kiln_render_summary(const json_t *report, kiln_buffer *text)
     add_outputs(json_object_get(report, "outputs"), text);
     add_probes(report, text);
     add_gains(report, text);
+    if (kiln_is_of_earlier_verifier(report))
+        kiln_buffer_printf(text, "  note     " KILN_EARLIER_VERIFIER_NOTE "\n");
     const json_t *advice;
     KILN_EACH_ITEM (advice, json_object_get(report, "advice")) {
         kiln_buffer_printf(text, "  note     ");

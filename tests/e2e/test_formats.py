@@ -79,6 +79,13 @@ def test_a_store_still_has_its_jobs(folder, tmp_path):
     assert hashlib.sha256((tmp_path / "good.onnx").read_bytes()).hexdigest() == report["hashes"]["result"]
     assert report["hashes"]["result"] in (tmp_path / "good.html").read_text()
 
+    (version,) = json.loads(run("models", "--json"))
+    is_first = folder.name == "store-1"
+    assert (version["version"], version["aliases"]) == (1, [] if is_first else ["production"])
+    assert (version["source_hash"], version["error"]) == (report["hashes"]["source"], report["error"])
+    for shown in (kiln.run("report", folder / "report.json").stdout, (tmp_path / "good.html").read_text()):
+        assert ("earlier verifier" in shown) == version["earlier_verifier"] == is_first
+
 
 @pytest.mark.parametrize(
     ("kind", "constant"),
