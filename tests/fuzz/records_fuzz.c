@@ -20,6 +20,12 @@ static void fill(const char *store, kiln_bytes script)
     kiln_environment queue = {0}, blobs = {0};
     kiln_error *err = &test_error;
     expect_ok(kiln_folder_create(store, 0700, err));
+    static const char format[] =
+        "kiln-store 2\n"; /* Records of format 1 are migrated all the same. */
+    char *format_path = kiln_format("%s/FORMAT", store);
+    expect_ok(kiln_file_write(format_path, (kiln_bytes){(const uint8_t *)format, sizeof format - 1},
+                              err));
+    free(format_path);
     expect_ok(
         kiln_environment_open(&queue, store, "queue.mdb", queue_tables, KILN_STORE_TEMPORARY, err));
     expect_ok(

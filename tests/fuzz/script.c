@@ -101,7 +101,7 @@ static bool settle(void *socket, kiln_error *refusal)
 
 static bool may_be_held(const kiln_buffer *request)
 {
-    static const char *const signs[] = {"lease", "revision", "follow"};
+    static const char *const signs[] = {"lease", "revision", "follow", "gc"};
     for (size_t i = 0; i < KILN_COUNT(signs); i++)
         if (memmem(kiln_buffer_text(request), request->size_bytes, signs[i], strlen(signs[i])))
             return true;

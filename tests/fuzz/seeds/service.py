@@ -99,6 +99,7 @@ def stores():
         record = {"job": JOBS[sequence - 1], "name": "net", "key": "k", "precision": "int8", "device": "any"}
         record |= {"state": state, "ending": ending, "attempts": 1, "lease": 5 + sequence, "priority": -1}
         record |= {"worker": "1" * 16, "platform": "2" * 16, "log_bytes": 3 * (state == 1), "later": [1]}
+        record |= {"weights": BLOB["hash"][:16]}
         if state == 2:
             record |= {"verdict": "verified", "verifier": 2, "cacheable": True, "version": 1}
         return (key(0, sequence), record), (key(1, sequence), SPEC)
