@@ -12,10 +12,14 @@ enum { GENERATED_COUNT = 16, MIN_TUNING = 2 };
 /* Tuning takes the first 24, then up to half until it has 128, then up to a quarter until 256. */
 enum { FIRST_TUNING = 24, ENOUGH_TUNING = 128, MAX_TUNING = 256 };
 
+/* A sample that yields a few numbers is little evidence, so tuning then gives way sooner. */
+enum { FEW_NUMBERS = 16, FIRST_TUNING_OF_FEW = 16 };
+
 struct kiln_samples {
     kiln_samples_info info;
     kiln_split split;
     bool holds_out_all;
+    size_t first_tuning;
     kiln_spool *spool;
     size_t input_count;
     kiln_feed defaults; /* Of the optional inputs that some sample feeds. */
@@ -122,15 +126,30 @@ size_t kiln_samples_held_out_of(const kiln_samples *samples, size_t count)
     if (count < KILN_MIN_HELD_OUT + MIN_TUNING)
         return KILN_CEIL_DIV(count, 2);
     size_t quarter = KILN_MAX(KILN_CEIL_DIV(count, 4), (size_t)KILN_MIN_HELD_OUT);
-    if (samples->split == KILN_SPLIT_QUARTER || count - quarter <= FIRST_TUNING)
+    if (samples->split == KILN_SPLIT_QUARTER || count - quarter <= samples->first_tuning)
         return quarter;
-    size_t half = KILN_MIN(KILN_MAX(count / 2, (size_t)FIRST_TUNING), (size_t)ENOUGH_TUNING);
+    size_t half = KILN_MIN(KILN_MAX(count / 2, samples->first_tuning), (size_t)ENOUGH_TUNING);
     return count - KILN_MIN(KILN_MAX(half, count / 4), (size_t)MAX_TUNING);
+}
+
+/* By its declared shape, for each item of a batch. */
+static bool yields_few_numbers(const kiln_model *model)
+{
+    KILN_EACH (output, model->graph->outputs) {
+        double count = (*output)->type.rank < 0 ? INFINITY : 1;
+        for (int axis = 1; axis < (*output)->type.rank; axis++)
+            count *= kiln_value_dim(*output, axis) > 0 ? (double)kiln_value_dim(*output, axis)
+                                                       : INFINITY;
+        if (count <= FEW_NUMBERS)
+            return true;
+    }
+    return false;
 }
 
 static void split(kiln_samples *samples, const kiln_samples_source *source)
 {
     samples->split = source->split;
+    samples->first_tuning = yields_few_numbers(source->model) ? FIRST_TUNING_OF_FEW : FIRST_TUNING;
     samples->holds_out_all = source->hold_out_all;
     size_t count = samples->info.distinct_count, *order = samples->order;
     kiln_random random = {source->seed};

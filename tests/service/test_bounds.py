@@ -52,9 +52,10 @@ def test_margins_prove_what_counts_could_not(tmp_path, options, models):
 
 def test_the_samples_that_are_asked_for_settle_it(tmp_path):
     options = ("--metric", "top1")
-    few = judge(tmp_path, *scores(32, 0.012, seed=1), *options, budget=0.02)
-    assert few.verdict == "unproven"
-    assert judge(tmp_path, *scores(asked_for(few), 0.012), *options, budget=0.02).verdict == "verified"
+    few = judge(tmp_path, *scores(32, 0.012, seed=1), *options, budget=0.016)
+    assert few.verdict == "unproven" and share_changed(0.012) < 0.011
+    more = judge(tmp_path, *scores(asked_for(few), 0.012, seed=1), *options, budget=0.016)
+    assert more.verdict == "verified", (few.reason, more.reason)
 
 
 def test_errors_that_grow_where_margins_are_small_are_not_averaged_with_the_rest(tmp_path):

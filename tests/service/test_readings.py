@@ -111,7 +111,7 @@ def test_the_tail_of_many_channels_has_no_scale_of_its_own(tmp_path):
     want[:, 0] *= 1e-9
     got = want + np.float32(0.05 * RNG.standard_normal(want.shape))
     result = judge(tmp_path, want, got, models=pair(shape=[1, 256]))
-    assert result.verdict == "verified" and "channel_error" not in result.output, result.reason
+    assert result.report["error"] < result.output["bound"] < 0.05 and "channel_error" not in result.output
 
 
 def test_the_search_protects_a_score_beside_coordinates(tmp_path):

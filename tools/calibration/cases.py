@@ -214,7 +214,7 @@ def varying_loudness(seed: int) -> Case:
     """Convolutions, on clips whose amplitudes are log-normal."""
     g = Graph(seed)
     x = g.Relu(g.Conv(g.input("x", ["batch", 16, 16]), g.weight(48, 16, 3, scale=0.2), pads=[1, 1]))
-    g.output(g.Conv(x, g.weight(32, 48, 3, scale=0.1), pads=[1, 1]), None, name="y")
+    g.output(g.Conv(x, g.weight(32, 48, 3, scale=0.1), pads=[1, 1]), ["batch", 32, 16], name="y")
 
     def draw(rng: np.random.Generator, count: int) -> Arrays:
         return {"x": np.float32(rng.standard_normal((count, 16, 16)) * rng.lognormal(0, 1, (count, 1, 1)))}

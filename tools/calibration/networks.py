@@ -55,8 +55,7 @@ class Network:
     def typed_model(self, dtype: type, **outputs: str) -> onnx.ModelProto:
         for name, value in outputs.items():
             self.g.output(value, None, dtype, name=name)
-        model: onnx.ModelProto = self.g.model()
-        return model
+        return onnx.shape_inference.infer_shapes(self.g.model())
 
 
 class Classifier(Network):

@@ -51,7 +51,7 @@ def outputs_of(session: ort.InferenceSession, x: Array) -> Outputs:
     return list(zip(*(session.run(None, {"x": row[None]}) for row in x), strict=True))
 
 
-def convert(name: str, samples: int, seed: int) -> Outcome:
+def convert(seed: int, name: str, samples: int) -> Outcome:
     case = CASES[name](1000 * samples + seed)
     rng = np.random.default_rng([samples, seed, 1])
     with tempfile.TemporaryDirectory() as folder:
@@ -107,7 +107,7 @@ def main() -> int:
     arguments = parser.parse_args()
 
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    orders = list(product(arguments.cases, arguments.samples, seeds))
+    orders = list(product(seeds, arguments.cases, arguments.samples))
     outcomes = []
     with ProcessPoolExecutor(arguments.jobs) as pool:
         for each in pool.map(convert, *zip(*orders, strict=True)):

@@ -20,9 +20,12 @@ enum { FEW_ELEMENTS = 16, MOST_SAMPLES_NEEDED = 1000000 };
 /* The exposure is the same for every attempt, so its risk is not divided among them. */
 #define EXPOSURE_RISK 0.03
 
-/* Other samples will give another estimate, so enough are asked for to bear one this much higher.
- */
-#define NEEDED_HEADROOM 1.1
+/* No more samples are asked for than bring a limit this close to its estimate. */
+#define CLOSEST_LIMIT 1.05
+
+/* Other samples will give another estimate, so those asked for bring the limit within this share of
+ * the way from the estimate to the budget. */
+#define ROOM_USED 0.7
 
 /* The variance of a Gaussian's magnitude, over the square of its mean. */
 #define HALF_NORMAL_VARIANCE (M_PI / 2 - 1)
@@ -229,12 +232,13 @@ static size_t next_round(size_t count)
 static size_t samples_needed(const kiln_judge *judge, const summary *s)
 {
     size_t all = (size_t)s->all_count;
+    double budget = s->judged->budget;
     while ((all = next_round(all)) < MOST_SAMPLES_NEEDED) {
         limit found = limit_of(s, trial_of(judge, all));
-        double low = found.value * found.value / found.high;
-        bool is_as_tight_as_useful = found.high < NEEDED_HEADROOM * found.value;
-        if (found.high * (found.value > 0 ? NEEDED_HEADROOM : 1) <= s->judged->budget ||
-            low > s->judged->budget || is_as_tight_as_useful)
+        double room = found.value > 0 ? exp(ROOM_USED * fabs(log(budget / found.value))) : 0;
+        if (found.value > 0 ? found.high <= found.value * fmax(room, CLOSEST_LIMIT) ||
+                                  found.high <= ROOM_USED * budget
+                            : found.high <= budget)
             break;
     }
     return all;

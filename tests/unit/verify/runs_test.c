@@ -70,6 +70,18 @@ TEST(the_parts_are_disjoint_and_of_the_right_sizes)
     kiln_model_destroy(model);
 }
 
+TEST(an_output_of_many_numbers_leaves_more_samples_to_tuning)
+{
+    kiln_model *model = parse(HEADER "g (float[n, 2] x) => (float[n, 18] y) {\n"
+                                     "  y = Concat<axis = 1>(x, x, x, x, x, x, x, x, x)\n"
+                                     "}");
+    kiln_samples *samples = count_up(model, 32, 0);
+    assert_int_equal(kiln_samples_describe(samples)->tuning.count, 24);
+    assert_int_equal(kiln_samples_describe(samples)->held_out.count, 8);
+    kiln_samples_destroy(samples);
+    kiln_model_destroy(model);
+}
+
 TEST(an_older_recipe_holds_out_none_of_the_samples_that_tuned_it)
 {
     kiln_model *model = parse(negate);
@@ -243,6 +255,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_parts_are_disjoint_and_of_the_right_sizes),
+        cmocka_unit_test(an_output_of_many_numbers_leaves_more_samples_to_tuning),
         cmocka_unit_test(an_older_recipe_holds_out_none_of_the_samples_that_tuned_it),
         cmocka_unit_test(the_seed_decides_the_split),
         cmocka_unit_test(statistics_are_gathered_inside_branches_too),
