@@ -176,7 +176,7 @@ def test_more_variants_than_a_provider_registers_still_verify(tmp_path):
     assert (done.verdict, done.report["ops"]["Norm"]) == ("verified", 130), done.stderr
 
 
-def test_a_verdict_on_too_few_answers_for_its_budget_says_so(tmp_path):
+def test_more_answers_in_each_sample_prove_more(tmp_path):
     model = mlp()
     options = ("--goal", "size", "--metric", "top1", "--max-error", "0.1")
     few, many = (
@@ -184,8 +184,9 @@ def test_a_verdict_on_too_few_answers_for_its_budget_says_so(tmp_path):
         for rows in (1, 64)
     )
     assert few.verdict == many.verdict == "verified"
-    assert "leave room" in " ".join(few.report["advice"])
-    assert "leave room" not in " ".join(many.report["advice"])
+    assert many.report["lowered"]["macs"] == 1
+    slack = [done.report["outputs"][0]["bound"] / done.error for done in (few, many)]
+    assert slack[0] > 1.3 * slack[1]
 
 
 def with_an_offset_input(kind, biased):

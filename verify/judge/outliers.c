@@ -105,6 +105,8 @@ bool kiln_series_is_heavy_tailed(const kiln_series *series)
     size_t count = series->entries.count;
     if (!measure->is_relative)
         return false;
+    if (series->judged->check.link == KILN_LINK_LOG)
+        return true; /* Class probabilities move only where the model is unsure. */
     double *errors = kiln_alloc(count, sizeof *errors), squares = 0;
     for (size_t i = 0; i < count; i++) {
         errors[i] =

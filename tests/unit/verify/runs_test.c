@@ -25,7 +25,7 @@ static kiln_model *parse(const char *text)
 static kiln_split split; /* Of the samples that count_up opens. */
 
 /* Sample i is the row (i, −2i). */
-static kiln_samples *count_up(const kiln_model *model, size_t count, uint64_t seed)
+static kiln_samples *count_up(kiln_model *model, size_t count, uint64_t seed)
 {
     kiln_buffer file = {0};
     kiln_buffer_append(&file, "\x93NUMPY\x01\x00\x46\x00", 10);
@@ -51,8 +51,8 @@ static const char negate[] = HEADER "g (float[n, 2] x) => (float[n, 2] y) { [fli
 
 TEST(the_parts_are_disjoint_and_of_the_right_sizes)
 {
-    static const size_t sizes[][2] = {{2, 1},   {9, 5},    {10, 8},    {16, 8},    {32, 8},
-                                      {40, 16}, {128, 64}, {512, 384}, {800, 600}, {2000, 1744}};
+    static const size_t sizes[][2] = {{2, 1},   {9, 5},    {10, 8},    {16, 8},    {32, 16},
+                                      {40, 20}, {128, 64}, {512, 384}, {800, 600}, {2000, 1744}};
     kiln_model *model = parse(negate);
     for (size_t i = 0; i < KILN_COUNT(sizes); i++) {
         kiln_samples *samples = count_up(model, sizes[i][0], 0);
