@@ -10,7 +10,7 @@ PYTHON := PYTHONPATH=$(CURDIR)/tools:$(CURDIR)/tests:$(CURDIR)/clients/python $(
 ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tools:$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
-.PHONY: install archive fixtures picture
+.PHONY: install archive wheel fixtures picture
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: backend-suite random-suite calibration
 .PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-service
@@ -34,6 +34,14 @@ build-threads/build.ninja: | setup
 build-fuzz/build.ninja: | setup
 	@CC=clang CXX=clang++ $(CONFIGURE) -B build-fuzz -DKILN_CUDA=OFF \
 		-DKILN_SANITIZE=fuzzer-no-link,address,undefined
+
+build-wheel/build.ninja: | setup
+	@scripts/setup.sh environment-wheel.yml $(DEPS)/wheel
+	@CC=$(DEPS)/wheel/bin/gcc CXX=$(DEPS)/wheel/bin/g++ $(CONFIGURE) -B build-wheel -DKILN_CUDA=OFF
+
+wheel: build-wheel/build.ninja
+	@$(CMAKE) --build build-wheel --parallel $(JOBS) --target kiln kiln_cpu manuals
+	@$(ENV)/bin/python scripts/wheel_backend.py $(CMAKE) build-wheel build/dist
 
 install: all
 	@$(CMAKE) --install build --prefix "$(PREFIX)" >/dev/null
@@ -131,4 +139,4 @@ lint format: build/build.ninja
 	@scripts/lint.sh $@ $(DEPS) $(FILES)
 
 clean:
-	rm -rf build build-sanitized build-threads build-fuzz
+	rm -rf build build-sanitized build-threads build-fuzz build-wheel

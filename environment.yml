@@ -11,7 +11,6 @@ dependencies:
   # Libraries
   - cmocka=2.0.1
   - jansson=2.15
-  - libcurl=8.23
   - libmicrohttpd=1.0
   - libzip=1.12
   - lmdb=0.9.35
@@ -21,14 +20,17 @@ dependencies:
   - openssl=3.6
   - protobuf-c=1.5.2
   - zeromq=4.3.5
-  # Python serves the tests, the demo and the Python client. Kiln itself runs without it.
+  # Python serves the tests, the demo, the Python client and the front end. Workers run without it.
   - python=3.12
   - huggingface_hub
   - ml_dtypes
   - msgpack-python
   - numpy
   - onnxruntime=1.24.2=*_cpu
+  - pillow
   - pip
   - pytest
   - pyzmq
   - tokenizers
+  - transformers=5.17
+  - wheel

@@ -1,4 +1,4 @@
-kiln_folder(clients SOURCES jobs.c output_rule.c outputs.c parcel.c receipts.c recipe_terms.c
+kiln_folder(clients SOURCES folder_output.c jobs.c output_rule.c outputs.c parcel.c receipts.c recipe_terms.c
   USES protocol report)
 
 # libkiln, which shows only what include/kiln.h declares.
@@ -14,9 +14,15 @@ file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")
 add_library(kiln_commands STATIC ${command_sources})
 get_property(folders GLOBAL PROPERTY KILN_FOLDERS)
-target_link_libraries(kiln_commands PUBLIC ${folders} dep::curl)
+target_link_libraries(kiln_commands PUBLIC ${folders})
 add_executable(kiln cli/main.c)
 target_link_libraries(kiln PRIVATE kiln_commands)
+
+# The front end, where the command looks for it, and a Python that can run it.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/kiln ${PROJECT_BINARY_DIR}/libexec)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/front_end.py
+     ${PROJECT_BINARY_DIR}/share/kiln/front_end.py SYMBOLIC)
+file(CREATE_LINK ${KILN_PYTHON} ${PROJECT_BINARY_DIR}/libexec/kiln-python SYMBOLIC)
 
 # The man page and the completion scripts, from the command's own tables.
 set(formats man bash zsh fish)

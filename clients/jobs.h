@@ -33,6 +33,13 @@ kiln_status kiln_parcel_add_external_file(kiln_parcel *parcel, const char *path,
 kiln_status kiln_parcel_add_samples(kiln_parcel *parcel, const char *path, kiln_error *err);
 kiln_status kiln_parcel_add_recipe(kiln_parcel *parcel, const char *path, kiln_error *err);
 
+/* `place` is its path in the result's folder. */
+kiln_status kiln_parcel_add_companion(kiln_parcel *parcel, const char *path, const char *place,
+                                      kiln_error *err);
+
+/* A JSON file with the report's "source", "task" and "raw_samples". */
+kiln_status kiln_parcel_add_about(kiln_parcel *parcel, const char *path, kiln_error *err);
+
 /* Adds an input that is not sent, only so that it is not written over. */
 void kiln_parcel_spare(kiln_parcel *parcel, const char *path);
 

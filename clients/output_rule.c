@@ -5,20 +5,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "clients/folder_output.h"
 #include "clients/receipts.h"
 #include "common/files.h"
 
 const char *const kiln_output_labels[KILN_OUTPUT_COUNT] = {"model", "recipe", "tuning", "page",
                                                            "report"};
 
-/* A link counts, even one that leads nowhere. */
-static bool is_taken(const char *path)
+bool kiln_path_is_taken(const char *path)
 {
     struct stat info;
     return path && lstat(path, &info) == 0;
 }
 
-static bool is_link(const char *path)
+bool kiln_path_is_link(const char *path)
 {
     struct stat info;
     return lstat(path, &info) == 0 && S_ISLNK(info.st_mode);
@@ -55,13 +55,12 @@ char *kiln_output_weights_path(const kiln_outputs *outputs, const json_t *file)
                                               KILN_OUTCOME_RECIPE, NULL};
     const char *model = outputs->paths[KILN_OUTPUT_MODEL];
     const char *name = kiln_path_name(kiln_field_text(file, "path"));
-    if (!model || kiln_name_index(not_weights, name) >= 0)
+    if (!model || kiln_companion_path(file) || kiln_name_index(not_weights, name) >= 0)
         return NULL;
     return kiln_format("%.*s%s", (int)(kiln_path_name(model) - model), model, name);
 }
 
-/* Neither need exist yet. */
-static bool name_one_file(const char *a, const char *b)
+bool kiln_paths_name_one_file(const char *a, const char *b)
 {
     char *a_folder = kiln_path_parent(a), *b_folder = kiln_path_parent(b);
     bool is_same =
@@ -96,14 +95,14 @@ static kiln_status check_paths(const kiln_outputs *outputs, kiln_error *err)
         if (path)
             KILN_TRY(check_writable(path, outputs->inputs, err));
         for (int j = 0; path && j < i; j++)
-            if (outputs->paths[j] && name_one_file(path, outputs->paths[j]))
+            if (outputs->paths[j] && kiln_paths_name_one_file(path, outputs->paths[j]))
                 return kiln_fail(err, KILN_ERR_USAGE, "the %s and the %s both name %s",
                                  kiln_output_labels[j], kiln_output_labels[i], path);
     }
     return KILN_OK;
 }
 
-static kiln_status refuse_foreign(const char *path, kiln_error *err)
+kiln_status kiln_refuse_foreign(const char *path, kiln_error *err)
 {
     return kiln_fail(err, KILN_ERR_USAGE,
                      "%s exists, and is not known as Kiln's own result for this model; move it, "
@@ -114,7 +113,7 @@ static kiln_status refuse_foreign(const char *path, kiln_error *err)
 static bool holds_text(const char *path, const char *text)
 {
     kiln_bytes content;
-    if (is_link(path) || kiln_file_map(path, &content, &(kiln_error){0}) != KILN_OK)
+    if (kiln_path_is_link(path) || kiln_file_map(path, &content, &(kiln_error){0}) != KILN_OK)
         return false;
     bool is_found = memmem(content.data, content.size_bytes, text, strlen(text));
     kiln_file_unmap(&content);
@@ -123,7 +122,9 @@ static bool holds_text(const char *path, const char *text)
 
 static kiln_status check_signature(const char *path, const char *signature, kiln_error *err)
 {
-    return !is_taken(path) || holds_text(path, signature) ? KILN_OK : refuse_foreign(path, err);
+    return !kiln_path_is_taken(path) || holds_text(path, signature)
+               ? KILN_OK
+               : kiln_refuse_foreign(path, err);
 }
 
 /* Stands in for a receipt, which another machine or user may hold. A report under a name of the
@@ -151,10 +152,10 @@ typedef enum {
 static standing find_standing(const kiln_outputs *outputs, kiln_output_part part)
 {
     const char *path = outputs->paths[part];
-    if (!is_taken(path) || !outputs->is_default[part])
+    if (!kiln_path_is_taken(path) || !outputs->is_default[part])
         return REPLACEABLE;
     kiln_digest_hex hash = hash_of(path);
-    if (is_link(path) || !*hash.text)
+    if (kiln_path_is_link(path) || !*hash.text)
         return FOREIGN;
     kiln_receipt receipt = kiln_receipt_look_up(hash.text, &outputs->origin);
     if (receipt != KILN_RECEIPT_NONE)
@@ -186,11 +187,27 @@ static kiln_status check_default(const kiln_outputs *outputs, kiln_output_part p
                          "%s is the result of another model of that name; move it, or write "
                          "somewhere else with -o",
                          path);
-    return found == FOREIGN ? refuse_foreign(path, err) : KILN_OK;
+    return found == FOREIGN ? kiln_refuse_foreign(path, err) : KILN_OK;
+}
+
+/* Other outputs may lie in a folder that is yet to be made. */
+static kiln_status check_with_folder(const kiln_outputs *outputs, kiln_error *err)
+{
+    const char *folder = outputs->paths[KILN_OUTPUT_MODEL];
+    KILN_TRY(kiln_folder_output_check(outputs, NULL, NULL, err));
+    kiln_outputs rest = kiln_outputs_beside_folder(outputs);
+    size_t length = strlen(folder);
+    for (int i = 0; i < KILN_OUTPUT_COUNT && !kiln_path_is_folder(folder); i++)
+        if (rest.paths[i] && strncmp(rest.paths[i], folder, length) == 0 && rest.paths[i][length] &&
+            !strchr(rest.paths[i] + length, '/'))
+            rest.paths[i] = NULL;
+    return kiln_outputs_check(&rest, err);
 }
 
 kiln_status kiln_outputs_check(const kiln_outputs *outputs, kiln_error *err)
 {
+    if (kiln_outputs_have_folder(outputs))
+        return check_with_folder(outputs, err);
     KILN_TRY(check_paths(outputs, err));
     for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++)
         KILN_TRY(check_default(outputs, part, err));
@@ -232,9 +249,10 @@ static kiln_status check_weights(const kiln_outputs *outputs, const char *path, 
     if (!*kiln_path_name(path) || *kiln_path_name(path) == '.')
         return kiln_fail(err, KILN_ERR_PROTOCOL, "the job's results include a hidden file, '%s'",
                          kiln_field_text(file, "path"));
-    bool is_in_use = is_taken(path) && !kiln_file_has_hash(path, kiln_field_text(file, "hash"));
+    bool is_in_use =
+        kiln_path_is_taken(path) && !kiln_file_has_hash(path, kiln_field_text(file, "hash"));
     for (int i = 0; i < KILN_OUTPUT_COUNT; i++)
-        is_in_use |= outputs->paths[i] && name_one_file(path, outputs->paths[i]);
+        is_in_use |= outputs->paths[i] && kiln_paths_name_one_file(path, outputs->paths[i]);
     return is_in_use ? kiln_fail(err, KILN_ERR_USAGE,
                                  "the model comes with a file that would replace %s; write it to "
                                  "another folder",
@@ -248,7 +266,8 @@ kiln_status kiln_outputs_check_job(const kiln_outputs *outputs, kiln_connection 
     KILN_TRY(check_paths(outputs, err));
     for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++) {
         const char *path = outputs->paths[part];
-        bool may_be_refused = is_taken(path) && (outputs->is_default[part] || !outputs->inputs);
+        bool may_be_refused =
+            kiln_path_is_taken(path) && (outputs->is_default[part] || !outputs->inputs);
         if (!may_be_refused ||
             kiln_file_has_hash(path, kiln_field_text(kiln_output_file(view, part), "hash")))
             continue;
@@ -275,13 +294,13 @@ static char *aside_path(const char *path, int number)
 }
 
 /* Files that belong together get the same number. */
-static int free_aside_number(const kiln_outputs *outputs)
+int kiln_free_aside_number(char *const *paths, size_t count)
 {
     for (int number = 1;; number++) {
         bool is_free = true;
-        for (int i = 0; i < KILN_OUTPUT_COUNT; i++) {
-            char *aside = outputs->paths[i] ? aside_path(outputs->paths[i], number) : NULL;
-            is_free &= !is_taken(aside);
+        for (size_t i = 0; i < count; i++) {
+            char *aside = paths[i] ? aside_path(paths[i], number) : NULL;
+            is_free &= !kiln_path_is_taken(aside);
             free(aside);
         }
         if (is_free)
@@ -289,32 +308,44 @@ static int free_aside_number(const kiln_outputs *outputs)
     }
 }
 
+kiln_status kiln_file_set_aside(const char *path, int number, char **aside, kiln_error *err)
+{
+    *aside = aside_path(path, number);
+    if (rename(path, *aside) == 0)
+        return KILN_OK;
+    kiln_fail_errno(err, KILN_ERR_IO, "cannot rename %s to %s", path, *aside);
+    free(*aside);
+    *aside = NULL;
+    return err->status;
+}
+
 kiln_status kiln_outputs_set_aside(const kiln_outputs *outputs, char **model, kiln_error *err)
 {
     char *const *paths = outputs->paths;
     *model = NULL;
-    if (!is_taken(paths[KILN_OUTPUT_MODEL]) && !is_taken(paths[KILN_OUTPUT_RECIPE]))
+    if (!kiln_path_is_taken(paths[KILN_OUTPUT_MODEL]) &&
+        !kiln_path_is_taken(paths[KILN_OUTPUT_RECIPE]))
         return KILN_OK;
-    int number = free_aside_number(outputs);
+    int number = kiln_free_aside_number(paths, KILN_OUTPUT_COUNT);
     for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++) {
-        if (part == KILN_OUTPUT_TUNING || !is_taken(paths[part]))
+        if (part == KILN_OUTPUT_TUNING || !kiln_path_is_taken(paths[part]))
             continue;
-        char *aside = aside_path(paths[part], number);
-        kiln_status status =
-            rename(paths[part], aside) == 0
-                ? KILN_OK
-                : kiln_fail_errno(err, KILN_ERR_IO, "cannot rename %s to %s", paths[part], aside);
-        if (status == KILN_OK && part == KILN_OUTPUT_MODEL)
+        char *aside;
+        KILN_TRY(kiln_file_set_aside(paths[part], number, &aside, err));
+        if (part == KILN_OUTPUT_MODEL)
             *model = aside;
         else
             free(aside);
-        KILN_TRY(status);
     }
     return KILN_OK;
 }
 
 kiln_status kiln_outputs_withdraw(const kiln_outputs *outputs, char **model, kiln_error *err)
 {
+    *model = NULL;
+    if (kiln_outputs_have_folder(outputs))
+        return kiln_folder_output_withdraw(outputs, model, err);
+
     /* The recipe may be the user's by now, and the model still Kiln's. */
     kiln_outputs own = *outputs;
     for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++) {
@@ -323,6 +354,5 @@ kiln_status kiln_outputs_withdraw(const kiln_outputs *outputs, char **model, kil
                      check_default(outputs, part, err) != KILN_OK))
             own.paths[part] = NULL;
     }
-    *model = NULL;
     return own.paths[KILN_OUTPUT_MODEL] ? kiln_outputs_set_aside(&own, model, err) : KILN_OK;
 }

@@ -6,6 +6,21 @@
 
 bool kiln_file_has_hash(const char *path, const char *hash);
 
+/* A link counts, even one that leads nowhere. NULL is not taken. */
+bool kiln_path_is_taken(const char *path);
+bool kiln_path_is_link(const char *path);
+
+/* Neither need exist yet, but their folders must. */
+bool kiln_paths_name_one_file(const char *a, const char *b);
+
+kiln_status kiln_refuse_foreign(const char *path, kiln_error *err);
+
+/* The first number under which all of the paths can be set aside. Some may be NULL. */
+int kiln_free_aside_number(char *const *paths, size_t count);
+
+/* `*aside`, to be freed, is NULL if this fails. */
+kiln_status kiln_file_set_aside(const char *path, int number, char **aside, kiln_error *err);
+
 /* The file of the job's outcome that goes to output `part`, or NULL. */
 const json_t *kiln_output_file(const json_t *view, kiln_output_part part);
 

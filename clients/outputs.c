@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "clients/folder_output.h"
 #include "clients/output_rule.h"
 #include "clients/receipts.h"
 #include "common/files.h"
@@ -53,8 +54,12 @@ static kiln_status stage_report(const kiln_outputs *outputs, kiln_bytes text, co
                                 staged_files *staged, kiln_error *err)
 {
     kiln_buffer page = {0};
-    if (outputs->paths[KILN_OUTPUT_HTML])
-        kiln_render_html(report, &page);
+    if (outputs->paths[KILN_OUTPUT_HTML]) {
+        json_t *shown = json_copy((json_t *)report);
+        json_object_set(shown, "previews", (json_t *)outputs->previews);
+        kiln_render_html(shown, &page);
+        json_decref(shown);
+    }
     kiln_status status = stage(outputs, KILN_OUTPUT_HTML, kiln_buffer_bytes(&page), staged, err);
     kiln_buffer_free(&page);
     return status == KILN_OK ? stage(outputs, KILN_OUTPUT_REPORT, text, staged, err) : status;
@@ -122,9 +127,6 @@ static kiln_status hand_out(const kiln_outputs *outputs, kiln_connection *connec
 static kiln_status save_files(kiln_outputs outputs, kiln_connection *connection, const json_t *view,
                               kiln_bytes report, kiln_saved *saved, kiln_error *err)
 {
-    const char *source_hash = kiln_field_text(json_object_get(saved->report, "hashes"), "source");
-    if (!outputs.origin.source_hash && *source_hash)
-        outputs.origin.source_hash = source_hash;
     bool writes_report = outputs.paths[KILN_OUTPUT_REPORT] || outputs.paths[KILN_OUTPUT_HTML];
     if (!saved->has_model && !writes_report)
         outputs.paths[KILN_OUTPUT_MODEL] = outputs.paths[KILN_OUTPUT_RECIPE] = NULL;
@@ -141,6 +143,24 @@ static kiln_status save_files(kiln_outputs outputs, kiln_connection *connection,
     return conclude(&staged, status, err);
 }
 
+static kiln_status save_all(kiln_outputs outputs, kiln_connection *connection, const json_t *view,
+                            kiln_bytes report, kiln_saved *saved, kiln_error *err)
+{
+    const char *source_hash = kiln_field_text(json_object_get(saved->report, "hashes"), "source");
+    if (!outputs.origin.source_hash && *source_hash)
+        outputs.origin.source_hash = source_hash;
+    if (!kiln_outputs_have_folder(&outputs))
+        return save_files(outputs, connection, view, report, saved, err);
+
+    KILN_TRY(kiln_folder_output_check(&outputs, connection, view, err));
+    KILN_TRY(kiln_folder_create(outputs.paths[KILN_OUTPUT_MODEL], 0777, err));
+    kiln_outputs rest = kiln_outputs_beside_folder(&outputs);
+    KILN_TRY(kiln_outputs_check_job(&rest, connection, view, err));
+    KILN_TRY(kiln_folder_output_save(&outputs, connection, view, &saved->set_aside_model, err));
+    kiln_saved of_rest = {.report = saved->report, .has_model = saved->has_model};
+    return save_files(rest, connection, view, report, &of_rest, err);
+}
+
 kiln_status kiln_outputs_save(const kiln_outputs *outputs, kiln_connection *connection,
                               const json_t *view, kiln_saved *saved, kiln_error *err)
 {
@@ -150,7 +170,7 @@ kiln_status kiln_outputs_save(const kiln_outputs *outputs, kiln_connection *conn
     if (status == KILN_OK)
         status = kiln_report_parse(kiln_buffer_bytes(&text), &saved->report, err);
     if (status == KILN_OK)
-        status = save_files(*outputs, connection, view, kiln_buffer_bytes(&text), saved, err);
+        status = save_all(*outputs, connection, view, kiln_buffer_bytes(&text), saved, err);
     kiln_buffer_free(&text);
     return status;
 }
@@ -165,6 +185,10 @@ kiln_status kiln_outputs_save_report(const kiln_outputs *outputs, kiln_bytes tex
 
 bool kiln_outputs_are_saved(const kiln_outputs *outputs, const json_t *view)
 {
+    if (kiln_outputs_have_folder(outputs)) {
+        kiln_outputs rest = kiln_outputs_beside_folder(outputs);
+        return kiln_folder_output_is_saved(outputs, view) && kiln_outputs_are_saved(&rest, view);
+    }
     bool has_model = kiln_job_is_fit(view, outputs->allows_unproven);
     for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++) {
         const char *path = outputs->paths[part];

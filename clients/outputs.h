@@ -7,6 +7,7 @@
  *     where a report that hands out no model is written. So is one under a name of Kiln's that has
  *     Kiln's ops but no known origin, as after a run in another container.
  *
+ * A model's path that ends with a slash is a folder, for which folder_output.h applies the rule.
  * The Python client's outputs.py follows the same rule. */
 #ifndef KILN_CLIENTS_OUTPUTS_H
 #define KILN_CLIENTS_OUTPUTS_H
@@ -41,9 +42,13 @@ typedef struct {
     bool keeps_receipts;       /* So that a later command may replace these by default. */
     const kiln_parcel *inputs; /* NULL if they are not at hand; the broker then knows them. */
     kiln_origin origin;
+    const json_t *previews; /* Of raw samples, for the page alone; or NULL. */
 } kiln_outputs;
 
 void kiln_outputs_free(kiln_outputs *outputs);
+
+/* For a job with companions: makes the model's path a folder's, unless the user named an .onnx. */
+void kiln_outputs_expect_folder(kiln_outputs *outputs);
 
 /* Does the rule let every path be written? For asking before the work; saving asks again. */
 kiln_status kiln_outputs_check(const kiln_outputs *outputs, kiln_error *err);

@@ -26,7 +26,7 @@ static kiln_status add_file(kiln_parcel *parcel, const char *local_path, const c
             "a job is limited to %d files; put more samples in each .npz, or the weights "
             "in one file",
             KILN_MAX_FILES);
-    char *path = kiln_format("%s/%s", folder, name);
+    char *path = kiln_format("%s%s%s", folder, kiln_path_has_suffix(folder, "/") ? "" : "/", name);
     json_t *file;
     kiln_status status = kiln_file_describe(local_path, path, &file, err);
     free(path);
@@ -142,6 +142,17 @@ kiln_status kiln_parcel_add_samples(kiln_parcel *parcel, const char *path, kiln_
 kiln_status kiln_parcel_add_recipe(kiln_parcel *parcel, const char *path, kiln_error *err)
 {
     return add_file(parcel, path, "recipe", kiln_path_name(path), "recipe", err);
+}
+
+kiln_status kiln_parcel_add_companion(kiln_parcel *parcel, const char *path, const char *place,
+                                      kiln_error *err)
+{
+    return add_file(parcel, path, KILN_COMPANIONS, place, NULL, err);
+}
+
+kiln_status kiln_parcel_add_about(kiln_parcel *parcel, const char *path, kiln_error *err)
+{
+    return add_file(parcel, path, "about", kiln_path_name(path), "about", err);
 }
 
 static bool identify(const char *path, kiln_file_id *id)

@@ -11,7 +11,6 @@ endfunction()
 
 kiln_dependency(cmocka cmocka cmocka.h)
 kiln_dependency(crypto crypto openssl/evp.h)
-kiln_dependency(curl curl curl/curl.h)
 kiln_dependency(jansson jansson jansson.h)
 kiln_dependency(lmdb lmdb lmdb.h)
 kiln_dependency(microhttpd microhttpd microhttpd.h)

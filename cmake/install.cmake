@@ -15,7 +15,11 @@ install(TARGETS kiln DESTINATION bin COMPONENT command)
 kiln_install_bundle(kiln "$ORIGIN/../lib/kiln" command)
 # An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH, which may hold another ONNX Runtime.
 target_link_options(kiln PRIVATE LINKER:--disable-new-dtags)
-install(DIRECTORY ${PROJECT_BINARY_DIR}/share/ DESTINATION share COMPONENT command)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/share/ DESTINATION share COMPONENT command
+  PATTERN front_end.py EXCLUDE)
+install(FILES clients/python/front_end.py DESTINATION share/kiln COMPONENT command)
+install(DIRECTORY clients/python/kiln_hf DESTINATION share/kiln COMPONENT command
+  PATTERN __pycache__ EXCLUDE)
 install(FILES README.md LICENSE DESTINATION share/doc/kiln COMPONENT command)
 install(DIRECTORY docs deploy DESTINATION share/doc/kiln COMPONENT command)
 

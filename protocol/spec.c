@@ -10,6 +10,40 @@
 
 #define MAX_TOTAL_BYTES ((uint64_t)322 << 30) /* A model, its external data and its samples. */
 
+const char *kiln_companion_path(const json_t *file)
+{
+    const char *path = kiln_field_text(file, "path");
+    size_t length = strlen(KILN_COMPANIONS);
+    return strncmp(path, KILN_COMPANIONS, length) == 0 ? path + length : NULL;
+}
+
+bool kiln_files_make_a_folder(const json_t *owner)
+{
+    size_t index;
+    json_t *file;
+    json_array_foreach (json_object_get(owner, "files"), index, file)
+        if (kiln_companion_path(file))
+            return true;
+    return false;
+}
+
+bool kiln_folder_path_is_safe(const char *path)
+{
+    for (;; path++) {
+        if (!*path || *path == '.' || *path == '/')
+            return false;
+        if (!*(path += strcspn(path, "/")))
+            return true;
+    }
+}
+
+/* None may take the place of what was verified. */
+static bool is_fit_companion(const char *path)
+{
+    return kiln_folder_path_is_safe(path) && strcmp(path, KILN_OUTCOME_MODEL) != 0 &&
+           strcmp(path, KILN_OUTCOME_REPORT) != 0;
+}
+
 static kiln_status check_files(const json_t *files, kiln_error *err)
 {
     if (json_array_size(files) > KILN_MAX_FILES)
@@ -28,6 +62,8 @@ static kiln_status check_files(const json_t *files, kiln_error *err)
         if (!kiln_path_stays_inside(path) || kiln_map_get(&paths, path))
             status = kiln_fail(err, KILN_ERR_INPUT,
                                "the path '%s' is repeated or leaves the job's folder", path);
+        else if (kiln_companion_path(file) && !is_fit_companion(kiln_companion_path(file)))
+            status = kiln_fail(err, KILN_ERR_INPUT, "'%s' cannot go into a result's folder", path);
         else if (!kiln_digest_from_hex(kiln_field_text(file, "hash"), &digest) ||
                  strpbrk(kiln_field_text(file, "hash"), "ABCDEF"))
             status = kiln_fail(err, KILN_ERR_PROTOCOL, "'%s' needs a lower-case SHA-256", path);
@@ -51,8 +87,9 @@ kiln_status kiln_spec_read(const json_t *spec, kiln_job_options *options, kiln_e
 
     const char *samples = kiln_field_text(spec, "samples");
     const char *recipe = kiln_field_text(spec, "recipe");
+    const char *about = kiln_field_text(spec, "about");
     if (!kiln_files_find(spec, kiln_field_text(spec, "model")) ||
-        (*recipe && !kiln_files_find(spec, recipe)) ||
+        (*recipe && !kiln_files_find(spec, recipe)) || (*about && !kiln_files_find(spec, about)) ||
         (*samples && !kiln_path_stays_inside(samples)))
         return kiln_fail(err, KILN_ERR_INPUT,
                          "a job's model, samples and recipe must be among its files");
@@ -159,7 +196,9 @@ kiln_id kiln_spec_weights(const json_t *spec)
     json_array_foreach (json_object_get(spec, "files"), index, file) {
         const char *path = kiln_field_text(file, "path");
         bool is_other = is_within(path, kiln_field_text(spec, "samples")) ||
-                        is_within(path, kiln_field_text(spec, "recipe"));
+                        is_within(path, kiln_field_text(spec, "recipe")) ||
+                        is_within(path, kiln_field_text(spec, "about")) ||
+                        kiln_companion_path(file);
         kiln_digest digest = kiln_file_digest(file);
         uint64_t start;
         memcpy(&start, &digest, sizeof start);

@@ -1,7 +1,7 @@
 /* What a job is to do, and what came of it.
  *
- * A spec is {"name", "options", "files", "model", "samples"?, "recipe"?}, where the last three are
- * paths among the files. An outcome is {"verdict", "reason", "files"} or {"error"}. */
+ * A spec is {"name", "options", "files", "model", "samples"?, "recipe"?, "about"?}, where the last
+ * four are paths among the files. An outcome is {"verdict", "reason", "files"} or {"error"}. */
 #ifndef KILN_PROTOCOL_SPEC_H
 #define KILN_PROTOCOL_SPEC_H
 
@@ -11,10 +11,24 @@
 
 enum { KILN_MAX_FILES = 16384, KILN_MAX_NAME_BYTES = 127 };
 
-/* The paths of an outcome's files. Any other is the model's external data. */
+/* The paths of an outcome's files. Any other is a companion, or the model's external data. */
 #define KILN_OUTCOME_REPORT "report.json"
 #define KILN_OUTCOME_MODEL "model.onnx"
 #define KILN_OUTCOME_RECIPE "recipe.json"
+
+/* A spec's files under this prefix are its companions: configuration and preprocessor files, which
+ * go into the result's folder as they are. The outcome has them too, with a model card. */
+#define KILN_COMPANIONS "folder/"
+#define KILN_MODEL_CARD "README.md"
+
+/* A companion's path within the result's folder, or NULL for a file with another role. */
+const char *kiln_companion_path(const json_t *file);
+
+/* Has a spec or an outcome any companion? */
+bool kiln_files_make_a_folder(const json_t *owner);
+
+/* Is it relative, with no part that is empty or hidden? */
+bool kiln_folder_path_is_safe(const char *path);
 
 /* Checks all of a spec and reads its options, which borrow from it. */
 kiln_status kiln_spec_read(const json_t *spec, kiln_job_options *options, kiln_error *err);

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "report/markup.h"
+#include "report/origin.h"
 #include "report/render.h"
 
 static bool has_rows(const json_t *report, const char *key)
@@ -221,6 +222,7 @@ void kiln_render_html(const json_t *report, kiln_buffer *html)
     kiln_html_open_page(html);
     add_header(html, report);
     add_cards(html, report);
+    kiln_html_origin(html, report);
     add_charts(html, report);
     add_list(html, report, "outputs", "Outputs", "with 95% confidence intervals", output_columns);
     kiln_buffer_printf(html, "<div class=pair>");

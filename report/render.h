@@ -12,6 +12,9 @@ void kiln_render_summary(const json_t *report, kiln_buffer *text);
 /* Appends one page that needs no script and no other file. */
 void kiln_render_html(const json_t *report, kiln_buffer *html);
 
+/* Appends the README.md of a result's folder. */
+void kiln_render_model_card(const json_t *report, kiln_buffer *card);
+
 /* Appends all that comes before a page's title. It lets no script run. */
 void kiln_html_open_page(kiln_buffer *html);
 

@@ -5,7 +5,7 @@ static const char head[] =
     "<!doctype html><html lang=en><meta charset=utf-8>"
     "<meta name=viewport content='width=device-width,initial-scale=1'>"
     "<meta http-equiv=Content-Security-Policy content=\"default-src 'none';style-src "
-    "'unsafe-inline'\">\n";
+    "'unsafe-inline';img-src data:\">\n";
 
 static const char style[] =
     ":root{color-scheme:light dark;--ink:#1c2128;--soft:#5b6470;--line:#d9dee4;--page:#fff;"

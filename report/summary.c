@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "report/fields.h"
+#include "report/origin.h"
 #include "report/render.h"
 
 enum { MAX_OUTPUTS = 6 };
@@ -143,6 +144,7 @@ void kiln_render_summary(const json_t *report, kiln_buffer *text)
     kiln_buffer_append_printable(text, kiln_member_text(report, "reason"));
     kiln_buffer_printf(text, "\n");
 
+    kiln_render_origin(report, text);
     add_outputs(json_object_get(report, "outputs"), text);
     add_probes(report, text);
     add_gains(report, text);

@@ -107,15 +107,22 @@ static kiln_status run_child(const workplace *w, kiln_error *err)
     return kiln_child_run(&child, err);
 }
 
-static kiln_status describe_results(const workplace *w, json_t *files, kiln_error *err)
+/* `folder` is empty, or ends with a slash. */
+static kiln_status describe_results(const workplace *w, const char *folder, json_t *files,
+                                    kiln_error *err)
 {
-    DIR *results = opendir(path_of(w, KILN_JOB_RESULTS));
+    DIR *results = opendir(result_path(w, folder));
     kiln_status status = KILN_OK;
     for (struct dirent *entry; results && status == KILN_OK && (entry = readdir(results));) {
-        const char *name = entry->d_name;
+        const char *name = kiln_arena_format(w->arena, "%s%s", folder, entry->d_name);
+        const char *inner = kiln_arena_format(w->arena, "%s/", name);
         json_t *file;
-        if (name[0] != '.' && strcmp(name, KILN_RESULT_TUNING) != 0 &&
-            (status = kiln_file_describe(result_path(w, name), name, &file, err)) == KILN_OK)
+        if (entry->d_name[0] == '.' || strcmp(name, KILN_RESULT_TUNING) == 0)
+            continue;
+        if ((*folder || strcmp(inner, KILN_COMPANIONS) == 0) &&
+            kiln_path_is_folder(result_path(w, name)))
+            status = describe_results(w, inner, files, err);
+        else if ((status = kiln_file_describe(result_path(w, name), name, &file, err)) == KILN_OK)
             json_array_append_new(files, file);
     }
     if (results)
@@ -130,7 +137,7 @@ static kiln_status gather_outcome(workplace *w, kiln_error *err)
     char *reason = kiln_arena_format(w->arena, "%.900s", kiln_field_text(w->report, "reason"));
     w->outcome = json_pack("{ss so s[]}", "verdict", kiln_field_text(w->report, "verdict"),
                            "reason", kiln_printable_string(reason), "files");
-    KILN_TRY(describe_results(w, json_object_get(w->outcome, "files"), err));
+    KILN_TRY(describe_results(w, "", json_object_get(w->outcome, "files"), err));
     KILN_TRY(kiln_outcome_check(w->outcome, err));
 
     /* Whoever fetches the model checks this same hash, so what they get is what was verified. */

@@ -7,6 +7,7 @@
 #include "common/arena.h"
 #include "protocol/spec.h"
 #include "workers/convert.h"
+#include "workers/package.h"
 #include "workers/process.h"
 
 static void tell_progress(void *context, const char *stage, double fraction, const char *line)
@@ -52,7 +53,8 @@ static kiln_status convert(const char *folder, const json_t *orders, kiln_arena 
     KILN_TRY(kiln_spec_read(spec, &conversion.options, err));
     if (conversion.options.threads)
         conversion.threads = conversion.options.threads;
-    return kiln_convert(&conversion, err);
+    KILN_TRY(kiln_convert(&conversion, err));
+    return kiln_results_package(spec, conversion.results, err);
 }
 
 kiln_status kiln_job_folder_run(const char *folder, kiln_error *err)

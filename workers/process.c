@@ -27,6 +27,17 @@ typedef struct {
     stream streams[STREAM_COUNT];
 } supervision;
 
+/* The wheel is built for glibc 2.28, which has no closefrom. */
+static void close_from(int first)
+{
+#if __GLIBC_PREREQ(2, 34)
+    closefrom(first);
+#else
+    for (int fd = first, end = KILN_MIN(getdtablesize(), 1 << 16); fd < end; fd++)
+        close(fd);
+#endif
+}
+
 /* Between fork and exec in a threaded process, only system calls are safe. */
 static _Noreturn void execute(const kiln_process *process, int output, int events)
 {
@@ -37,7 +48,7 @@ static _Noreturn void execute(const kiln_process *process, int output, int event
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
     dup2(events, KILN_PROCESS_EVENTS_FD);
-    closefrom(KILN_PROCESS_EVENTS_FD + 1);
+    close_from(KILN_PROCESS_EVENTS_FD + 1);
     if (!process->directory || chdir(process->directory) == 0)
         execvp(process->argv[0], process->argv);
     _exit(CANNOT_EXECUTE);

@@ -10,6 +10,7 @@
 #include "clients/cli/delivery.h"
 #include "clients/cli/order.h"
 #include "clients/cli/signals.h"
+#include "clients/cli/sources.h"
 #include "common/files.h"
 #include "common/map.h"
 
@@ -85,6 +86,8 @@ static void add_job(batch *b, const kiln_arguments *model, kiln_precision precis
             kiln_outputs_set_default(&job.outputs, part, b->folder,
                                      kiln_field_text(job.row, "name"),
                                      kiln_precision_names[precision]);
+    if (kiln_checkpoint_names(model->operands.items[0]))
+        kiln_outputs_expect_folder(&job.outputs);
     json_array_append_new(b->rows, job.row);
     KILN_PUSH(b->jobs, job);
 }
@@ -187,7 +190,8 @@ static kiln_status pack_order(batch *b, const kiln_arguments *model, kiln_error 
     return KILN_OK;
 }
 
-/* Whatever else the job reads is known now, and so is the hash of its source. */
+/* Whatever else the job reads is known now, and so is the hash of its source. Its page gets no
+ * previews of raw samples, since the index is published. */
 static kiln_status check_job(batch *b, batch_job *job, kiln_error *err)
 {
     kiln_outputs packed = job->outputs;
@@ -206,19 +210,20 @@ static kiln_status check_job(batch *b, batch_job *job, kiln_error *err)
     return kiln_outputs_check(&job->outputs, err);
 }
 
-static void note_file(batch_job *job, const char *key, kiln_output_part part)
+static void note_file(const batch *b, batch_job *job, const char *key, kiln_output_part part)
 {
-    json_object_set_new(job->row, key, json_string(kiln_path_name(job->outputs.paths[part])));
+    json_object_set_new(job->row, key,
+                        json_string(job->outputs.paths[part] + strlen(b->folder) + 1));
 }
 
 static void note_result(batch *b, batch_job *job, const json_t *view, const kiln_saved *saved)
 {
     json_object_set_new(job->row, "job", json_string(kiln_field_text(view, "job")));
     kiln_batch_row_add_report(job->row, saved->report);
-    note_file(job, "report", KILN_OUTPUT_REPORT);
-    note_file(job, "page", KILN_OUTPUT_HTML);
+    note_file(b, job, "report", KILN_OUTPUT_REPORT);
+    note_file(b, job, "page", KILN_OUTPUT_HTML);
     if (saved->has_model)
-        note_file(job, "model", KILN_OUTPUT_MODEL);
+        note_file(b, job, "model", KILN_OUTPUT_MODEL);
     else
         b->exit_status = KILN_MAX(b->exit_status, KILN_EXIT_REJECTED);
 

@@ -203,6 +203,8 @@ static kiln_status read_entry(kiln_batch_plan *plan, json_t *entry, const char *
                                ? kiln_arena_strdup(plan->arena, json_string_value(value))
                                : kiln_arena_format(plan->arena, "%.15g", json_number_value(value));
         bool is_path = strcmp(name, "samples") == 0 || strcmp(name, "recipe") == 0;
+        is_path |= strcmp(name, "preprocessor") == 0 &&
+                   kiln_path_is_folder(resolve(plan->arena, folder, text));
         set(plan, model, name, is_path ? resolve(plan->arena, folder, text) : text);
     }
     return KILN_OK;

@@ -13,6 +13,8 @@ static kiln_outputs plan_outputs(const kiln_arguments *arguments, const kiln_ord
     if (!outputs.paths[KILN_OUTPUT_MODEL])
         kiln_outputs_set_default(&outputs, KILN_OUTPUT_MODEL, NULL,
                                  kiln_field_text(order->parcel.spec, "name"), name);
+    if (kiln_files_make_a_folder(order->parcel.spec))
+        kiln_outputs_expect_folder(&outputs);
     kiln_order_describe(order, &outputs);
     return outputs;
 }
@@ -118,7 +120,8 @@ const kiln_command kiln_convert_command = {
     .examples =
         "kiln convert model.onnx --samples samples.npz -o model.int8.onnx --html report.html\n"
         "kiln convert model.onnx --precision int8,fp16 --max-error 0.02 --samples samples/\n"
-        "kiln convert hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx --samples text.npz\n",
+        "kiln convert hf://cross-encoder/ms-marco-MiniLM-L6-v2 --samples pairs.tsv -o reranker/\n"
+        "kiln convert ./my-finetuned-vit --samples photos/ -o vit/\n",
     .flags = {kiln_model_output_flags, kiln_report_output_flags, kiln_order_flags,
               kiln_service_flags},
     .takes_job_options = true,

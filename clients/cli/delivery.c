@@ -4,12 +4,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "clients/folder_output.h"
 #include "common/files.h"
 #include "passes/onnx.h"
 #include "report/render.h"
 
 const kiln_flag kiln_model_output_flags[] = {
-    {"output", "OUT.onnx", "The converted model (default: NAME.PRECISION.onnx)", 'o'},
+    {"output", "OUT.onnx|DIR/", "The result (default: NAME.PRECISION.onnx, or NAME.PRECISION/)",
+     'o'},
     {"tuning", "OUT.json", "The store's GPU tuning cache, for the CUDA provider", 0},
     {0},
 };
@@ -36,6 +38,10 @@ kiln_outputs kiln_outputs_read(const kiln_arguments *arguments, const char *vari
         const char *path = kiln_argument(arguments, parts[i].flag);
         if (!path)
             continue;
+        if (variant && i == KILN_OUTPUT_MODEL && kiln_path_has_suffix(path, "/")) {
+            outputs.paths[i] = kiln_format("%s%s/", path, variant);
+            continue;
+        }
         const char *dot = strrchr(kiln_path_name(path), '.');
         dot = dot ? dot : path + strlen(path);
         outputs.paths[i] = variant && i != KILN_OUTPUT_TUNING && *kiln_path_name(path)
@@ -102,6 +108,11 @@ void kiln_delivery_print(const kiln_outputs *outputs, const json_t *view, const 
     if (kiln_field_flag(view, "cached"))
         kiln_buffer_printf(&text, "  %-8s from the cache; --no-cache does the work again\n",
                            "result");
+    if (!saved->has_model && kiln_outputs_have_folder(outputs)) {
+        kiln_buffer_printf(&text, "  %-8s ", "report");
+        kiln_buffer_append_printable(&text, outputs->paths[KILN_OUTPUT_MODEL]);
+        kiln_buffer_printf(&text, KILN_OUTCOME_REPORT "\n");
+    }
     for (int i = saved->has_model ? 0 : KILN_OUTPUT_TUNING; i < KILN_OUTPUT_COUNT; i++) {
         if (!outputs->paths[i])
             continue;

@@ -11,7 +11,7 @@ extern const kiln_flag kiln_model_output_flags[], kiln_report_output_flags[];
 /* For the lists of the commands that take no job options. */
 #define KILN_ALLOW_UNPROVEN_FLAG {"allow-unproven", NULL, "Accept an unproven model", 0}
 
-/* With a `variant`, OUT.onnx becomes OUT.VARIANT.onnx, and so on. */
+/* With a `variant`, OUT.onnx becomes OUT.VARIANT.onnx, DIR/ becomes DIR/VARIANT/, and so on. */
 kiln_outputs kiln_outputs_read(const kiln_arguments *arguments, const char *variant);
 
 /* Gives a part its name of NAME.PRECISION.SUFFIX, in `folder` unless that is NULL. Nothing in the

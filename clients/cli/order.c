@@ -1,6 +1,8 @@
 #include "clients/cli/order.h"
 
 #include <limits.h>
+#include <string.h>
+#include <strings.h>
 
 #include "clients/cli/signals.h"
 #include "clients/cli/sources.h"
@@ -8,8 +10,11 @@
 #include "passes/onnx.h"
 
 const kiln_flag kiln_order_flags[] = {
-    {"samples", "PATH", "Real inputs: an .npz file, or a folder. Needed, but for --allow-unproven",
-     0},
+    {"samples", "PATH", "Real inputs: tensors, a file of text, or a folder of images or audio", 0},
+    {"task", "NAME", "What a checkpoint does, which sets the measure (default: its own)", 0},
+    {"columns", "A,B", "The fields of a table of samples that hold the text", 0},
+    {"preprocessor", "NAME|FOLDER", "The tokenizer or processor for raw samples", 0},
+    {"trust-remote-code", NULL, "Let a repository's own Python code run", 0},
     {"recipe", "FILE", "Replay a saved plan instead of searching", 0},
     {"name", "NAME", "What to call the model (default: after its file)", 0},
     {"priority", "N", "From -100 to 100; higher goes first (default: 0)", 0},
@@ -64,6 +69,7 @@ kiln_status kiln_order_read(const kiln_arguments *arguments, kiln_order *order, 
 void kiln_order_free(kiln_order *order)
 {
     json_decref(order->fields);
+    json_decref(order->prepared);
     kiln_parcel_free(&order->parcel);
     kiln_scratch_remove(&order->scratch);
     free(order->place);
@@ -86,20 +92,66 @@ static kiln_status pack_model(kiln_parcel *parcel, const char *path, const char 
     return status;
 }
 
-static kiln_status make_local(kiln_order *order, const char *source, bool has_samples, char **path,
-                              kiln_error *err)
+static kiln_status check_tensors_given(const kiln_arguments *arguments, kiln_error *err)
 {
-    bool is_on_hub = kiln_hub_names(source);
-    if (!is_on_hub && !kiln_paddle_names(source)) {
-        *path = kiln_strdup(source);
-        return KILN_OK;
+    static const char *const suffixes[] = {".txt", ".csv", ".tsv", ".jsonl"};
+    const char *samples = kiln_argument(arguments, "samples");
+    const char *dot = samples ? strrchr(kiln_path_name(samples), '.') : NULL;
+    for (size_t i = 0; dot && i < KILN_COUNT(suffixes); i++)
+        if (strcasecmp(dot, suffixes[i]) == 0)
+            return kiln_fail(err, KILN_ERR_USAGE,
+                             "%s is text, and an ONNX file has no tokenizer; name one with "
+                             "--preprocessor, or give tensors in an .npz",
+                             samples);
+    if (kiln_argument(arguments, "task") || kiln_argument(arguments, "columns"))
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "--task and --columns need a checkpoint, or --preprocessor");
+    return KILN_OK;
+}
+
+/* Gives the path of the ONNX file, to be freed even if this fails. */
+static kiln_status make_local(kiln_order *order, const kiln_arguments *arguments,
+                              const char *source, char **path, kiln_error *err)
+{
+    bool has_preprocessor =
+        kiln_argument(arguments, "preprocessor") || kiln_checkpoint_names(source);
+    bool needs_front_end = has_preprocessor || kiln_hub_names(source);
+    bool is_paddle = !kiln_hub_names(source) && kiln_paddle_names(source);
+    if (!has_preprocessor)
+        KILN_TRY(check_tensors_given(arguments, err));
+    if (needs_front_end || is_paddle) {
+        KILN_TRY(
+            kiln_job_check_provable(&order->options, kiln_argument(arguments, "samples"), err));
+        kiln_signals_catch(0);
+        KILN_TRY(kiln_scratch_create(NULL, &order->scratch, err));
     }
-    KILN_TRY(kiln_job_check_provable(&order->options, has_samples, err));
-    kiln_paddle_spare_files(source, &order->parcel);
-    kiln_signals_catch(0);
-    KILN_TRY(kiln_scratch_create(NULL, &order->scratch, err));
-    return (is_on_hub ? kiln_hub_fetch : kiln_paddle_translate)(source, order->scratch.path, path,
-                                                                err);
+    if (is_paddle) {
+        kiln_paddle_spare_files(source, &order->parcel);
+        KILN_TRY(kiln_paddle_translate(source, order->scratch.path, path, err));
+    } else {
+        *path = kiln_strdup(source);
+    }
+    if (!needs_front_end)
+        return KILN_OK;
+    KILN_TRY(kiln_front_end_prepare(arguments, *path, order->scratch.path, &order->prepared, err));
+    free(*path);
+    *path = kiln_strdup(kiln_field_text(order->prepared, "model"));
+    return KILN_OK;
+}
+
+/* The options borrow from what was prepared. */
+static kiln_status pack_prepared(kiln_order *order, kiln_error *err)
+{
+    const char *key;
+    size_t index;
+    json_t *value;
+    json_object_foreach (json_object_get(order->prepared, "options"), key, value)
+        KILN_TRY(kiln_job_options_set(&order->options, key, json_string_value(value), err));
+    json_object_foreach (json_object_get(order->prepared, "companions"), key, value)
+        KILN_TRY(kiln_parcel_add_companion(&order->parcel, json_string_value(value), key, err));
+    json_array_foreach (json_object_get(order->prepared, "inputs"), index, value)
+        kiln_parcel_spare(&order->parcel, json_string_value(value));
+    return kiln_parcel_add_about(&order->parcel, kiln_field_text(order->prepared, "about"), err);
 }
 
 /* A link in the last place is kept, since people repoint one at each new checkpoint. */
@@ -120,6 +172,7 @@ char *kiln_source_place(const char *source)
 void kiln_order_describe(const kiln_order *order, kiln_outputs *outputs)
 {
     outputs->inputs = &order->parcel;
+    outputs->previews = json_object_get(order->prepared, "previews");
     outputs->allows_unproven = order->options.allow_unproven;
     outputs->origin = (kiln_origin){.place = order->place, .source_hash = order->source_hash.text};
 }
@@ -130,11 +183,18 @@ kiln_status kiln_order_pack(kiln_order *order, const kiln_arguments *arguments, 
     const char *samples = kiln_argument(arguments, "samples");
     const char *recipe = kiln_argument(arguments, "recipe");
     char *path = NULL;
-    kiln_status status = make_local(order, source, samples, &path, err);
+    kiln_status status = make_local(order, arguments, source, &path, err);
+    const char *name = kiln_argument(arguments, "name");
+    if (!name)
+        name = json_string_value(json_object_get(order->prepared, "name"));
     if (status == KILN_OK)
-        status = pack_model(&order->parcel, path, kiln_argument(arguments, "name"), err);
+        status = pack_model(&order->parcel, path, name, err);
     free(path);
     KILN_TRY(status);
+    if (order->prepared) {
+        KILN_TRY(pack_prepared(order, err));
+        samples = json_string_value(json_object_get(order->prepared, "samples"));
+    }
 
     order->place = kiln_source_place(source);
     order->source_hash = kiln_parcel_source_hash(&order->parcel);

@@ -15,6 +15,7 @@ typedef struct {
     json_t *fields; /* Of the submit requests. A "job" in them is the id of the next job only. */
     kiln_parcel parcel;
     kiln_scratch scratch; /* For a model that had to be fetched or translated. */
+    json_t *prepared;     /* By the front end, or NULL. */
     char *place;          /* As in kiln_origin. */
     kiln_digest_hex source_hash;
 } kiln_order;

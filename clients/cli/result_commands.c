@@ -65,6 +65,8 @@ static kiln_status fetch_job(kiln_connection *connection, const kiln_arguments *
     if (!names_an_output)
         kiln_outputs_set_default(&outputs, KILN_OUTPUT_MODEL, NULL, kiln_field_text(view, "name"),
                                  kiln_field_text(view, "precision"));
+    if (kiln_files_make_a_folder(json_object_get(view, "outcome")))
+        kiln_outputs_expect_folder(&outputs);
 
     kiln_status status = kiln_deliver_aloud(connection, view, &outputs, exit_status, err);
     kiln_outputs_free(&outputs);

@@ -7,6 +7,7 @@ import secrets
 import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -89,6 +90,7 @@ class Cluster:
     def start(self, *arguments, prefix=(), env=(), **options):
         """Starts `kiln ARGUMENTS`, aimed at the broker."""
         environment = {name: value for name, value in os.environ.items() if not name.startswith("KILN_")}
+        environment["KILN_PYTHON"] = sys.executable
         environment |= {"KILN_BROKER": self.endpoint, "TMPDIR": str(self.folder / "tmp"), **dict(env)}
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         command = [str(word) for word in (*prefix, KILN, *arguments)]

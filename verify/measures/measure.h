@@ -114,7 +114,9 @@ extern const kiln_measure *const kiln_measures[];
 
 extern const kiln_measure kiln_measure_l2, kiln_measure_agreement, kiln_measure_top_k,
     kiln_measure_cosine, kiln_measure_iou, kiln_measure_psnr, kiln_measure_accuracy,
-    kiln_measure_ctc, kiln_measure_boxes, kiln_measure_threshold;
+    kiln_measure_ctc, kiln_measure_boxes, kiln_measure_threshold, kiln_measure_order,
+    kiln_measure_pooled_mean, kiln_measure_pooled_cls, kiln_measure_pooled_last,
+    kiln_measure_pooled_max;
 
 /* A measure with its default arguments. */
 kiln_check kiln_check_default(const kiln_measure *measure);

@@ -9,6 +9,17 @@ with kiln_client.Client("tcp://127.0.0.1:7410") as client:
 from .client import Client, Job
 from .compare import compare
 from .connection import Connection, KilnError, Status
-from .provider import open_session
+from .pretrained import load
+from .provider import open_session, session_options
 
-__all__ = ["Client", "Connection", "Job", "KilnError", "Status", "compare", "open_session"]
+__all__ = [
+    "Client",
+    "Connection",
+    "Job",
+    "KilnError",
+    "Status",
+    "compare",
+    "load",
+    "open_session",
+    "session_options",
+]

@@ -6,16 +6,19 @@ import secrets
 import tempfile
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgpack
+from kiln_hf.prepare import Request
 
 from .compare import compare, names_a_file
-from .connection import Connection, KilnError, Message, Status, StrPath, describe
-from .inputs import Samples, model_files, model_name, sample_files
-from .options import Option, follow_recipe, option_texts
+from .connection import Connection, KilnError, Message, Status, StrPath
+from .folder import check_folder, names_a_folder, save_folder
+from .inputs import Samples, gather, save_samples
+from .options import Option, option_texts
 from .outputs import MODEL, REPORT, check_output, save_model
 from .provider import open_session
 from .versions import list_versions, move_alias
@@ -67,6 +70,7 @@ class Job:
     def fetch(self, path: StrPath, *, allow_unproven: bool = False) -> Path:
         """Writes a verified model, with any weights beside it, and raises for any other.
 
+        A path that ends with a slash gets a folder, and so does a checkpoint's result unless it is an .onnx.
         With `allow_unproven`, here or in the `submit` that gave this object, an unproven one only warns.
         """
         outcome, files = self._outcome()
@@ -84,7 +88,8 @@ class Job:
             warnings.warn(judgement, stacklevel=2)
         if self.status().get("earlier_verifier"):
             warnings.warn(f"job {self.id} was judged by an earlier verifier; submit it again", stacklevel=2)
-        save_model(self.connection, self.id, files, Path(path))
+        save = save_folder if names_a_folder(path, files) else save_model
+        save(self.connection, self.id, files, Path(path))
         return Path(path)
 
     def session(
@@ -192,6 +197,10 @@ class Client:
         timeout_s: int = 0,
         no_cache: bool = False,
         output: StrPath | None = None,
+        task: str | None = None,
+        columns: str | Sequence[str] | None = None,
+        preprocessor: StrPath | None = None,
+        trust_remote_code: bool = False,
         **options: Option,
     ) -> Job:
         """Returns once the job is durable.
@@ -199,6 +208,7 @@ class Client:
         `samples` is a path, an array with samples along its first axis, a mapping of input names to
         such arrays, or a list of whole feeds. `options` are the job options of the kiln command, as
         `max_error`; one that takes several values takes a list. A limit of 0 is the worker's default.
+        `model` may be a hub name or a checkpoint's folder, and `samples` then raw, as for the command.
         With `output`, the path that the model will be fetched to is checked before any work.
         """
         texts = option_texts(options)
@@ -208,23 +218,23 @@ class Client:
                 Status.USAGE,
                 "without samples no result can be verified; give real inputs, or allow_unproven=True",
             )
-        model = Path(model)
-        files = model_files(model)
-        spec: Message = {
-            "name": name or model_name(model),
-            "model": f"model/{model.name}",
-            "options": texts if recipe is None else follow_recipe(texts, Path(recipe)),
-        }
-        if recipe is not None:
-            spec["recipe"] = "recipe/recipe.json"
-            files[spec["recipe"]] = Path(recipe)
         with tempfile.TemporaryDirectory() as scratch:
-            if samples is not None:
-                spec["samples"], more = sample_files(samples, Path(scratch))
-                files |= more
-            spec["files"] = [describe(local, place) for place, local in files.items()]
-            if output is not None:
-                check_output(Path(output), files.values())
+            request = Request(
+                os.fspath(model),
+                Path(scratch),
+                None if samples is None else save_samples(samples, Path(scratch)),
+                task,
+                columns if columns is None or isinstance(columns, str) else ",".join(columns),
+                None if preprocessor is None else os.fspath(preprocessor),
+                texts.get("metric") if recipe is None else "",  # A recipe has its own measure and budget.
+                texts.get("max-error"),
+                trust_remote_code,
+            )
+            spec, files, inputs = gather(request, texts, name, None if recipe is None else Path(recipe))
+            if output is not None and names_a_folder(output, files):
+                check_folder(Path(output), spec["files"], inputs)
+            elif output is not None:
+                check_output(Path(output), inputs)
             job = self._submit_spec(
                 spec, files, priority=priority, memory_mib=memory_mib, timeout_s=timeout_s, no_cache=no_cache
             )

@@ -1,43 +1,42 @@
-"""Gathers a job's files. Each function returns local paths by their place within the job."""
+"""Gathers a job's files. They are given as local paths, by their place within the job."""
 
 import re
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from kiln_hf.errors import Refusal
+from kiln_hf.feeds import save_feed
+from kiln_hf.graph import read_graph
+from kiln_hf.hub import SCHEME
+from kiln_hf.prepare import Prepared, Request, names_a_checkpoint, prepare
 from numpy.typing import ArrayLike, NDArray
 
-from .connection import KilnError, Status, StrPath
+from .connection import KilnError, Message, Status, StrPath, describe
+from .options import follow_recipe
+from .outputs import COMPANIONS
 
 Feed = Mapping[str, ArrayLike]
 Samples = StrPath | NDArray[Any] | Feed | Sequence[Feed]
 
 
-def _external_locations(message: Any) -> Iterator[str]:
-    if isinstance(message, onnx.TensorProto):
-        yield from (entry.value for entry in message.external_data if entry.key == "location")
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for child in [value] if hasattr(value, "ListFields") else value:
-                yield from _external_locations(child)
+def _run_front_end(request: Request) -> Prepared | None:
+    """None for a local ONNX file with tensors, which needs no preparing."""
+    flags = (request.task, request.columns, request.preprocessor)
+    try:
+        is_needed = request.source.startswith(SCHEME) or names_a_checkpoint(request.source)
+        return prepare(request) if is_needed or flags != (None, None, None) else None
+    except Refusal as refusal:
+        raise KilnError(refusal.status, refusal.message) from None
 
 
 def model_files(model: Path) -> dict[str, Path]:
     try:
-        proto = onnx.load_model_from_string(model.read_bytes())
-    except DecodeError as error:
-        raise KilnError(Status.INPUT, f"{model} is not an ONNX model") from error
-    files = {f"model/{model.name}": model}
-    for location in map(PurePosixPath, _external_locations(proto)):
-        if location.is_absolute() or ".." in location.parts:
-            raise KilnError(Status.INPUT, f"{model} names '{location}', which is outside its folder")
-        files[f"model/{location}"] = model.parent / location
-    return files
+        external = read_graph(model).external_files
+    except Refusal as refusal:
+        raise KilnError(refusal.status, refusal.message) from None
+    return {f"model/{model.name}": model} | {f"model/{each}": model.parent / each for each in external}
 
 
 def model_name(model: Path) -> str:
@@ -50,14 +49,6 @@ def model_name(model: Path) -> str:
     return folder.name if model.name == "model.onnx" and folder.name else model.stem
 
 
-def _save(feed: Feed, path: Path) -> None:
-    """Not with np.savez, which takes an input called "file" for its own argument."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, value in feed.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.asarray(value), allow_pickle=False)
-
-
 def _is_sample_file(path: Path) -> bool:
     """Polygraphy's arrays are .npy files in base64. Other JSON, such as a configuration, has none."""
     if path.name.startswith(".") or path.is_dir():
@@ -66,21 +57,25 @@ def _is_sample_file(path: Path) -> bool:
     return suffix in (".npz", ".npy") or (suffix == ".json" and b'"k05VTVBZ' in path.read_bytes())
 
 
-def sample_files(samples: Samples, scratch: Path) -> tuple[str, dict[str, Path]]:
-    """Also returns the place of the samples as a whole. Arrays are saved under `scratch`."""
+def save_samples(samples: Samples, scratch: Path) -> Path:
+    """Arrays are saved under `scratch`."""
     if isinstance(samples, np.ndarray):
         np.save(source := scratch / "samples.npy", samples, allow_pickle=False)
     elif isinstance(samples, Mapping):
-        _save(samples, source := scratch / "samples.npz")
+        save_feed(samples, source := scratch / "samples.npz")
     elif isinstance(samples, Sequence) and not isinstance(samples, str):
-        source = scratch
+        (source := scratch / "feeds").mkdir()
         for index, feed in enumerate(samples):
             if not isinstance(feed, Mapping):
                 raise KilnError(Status.USAGE, "each of a list's samples must map input names to arrays")
-            _save(feed, scratch / f"{index:06}.npz")
+            save_feed(feed, source / f"{index:06}.npz")
     else:
         source = Path(samples)
+    return source
 
+
+def sample_files(source: Path) -> tuple[str, dict[str, Path]]:
+    """Also returns the place of the samples as a whole."""
     if not source.is_dir():
         return f"samples/{source.name}", {f"samples/{source.name}": source}
     paths = sorted(source.glob("test_data_set_*/input_*.pb"))
@@ -91,3 +86,29 @@ def sample_files(samples: Samples, scratch: Path) -> tuple[str, dict[str, Path]]
             Status.INPUT, "there are no samples: no .npz, .npy, test_data_set_N or Polygraphy's JSON"
         )
     return "samples", {f"samples/{path.relative_to(source).as_posix()}": path for path in paths}
+
+
+def gather(
+    request: Request, options: dict[str, str], name: str | None, recipe: Path | None
+) -> tuple[Message, dict[str, Path], list[Path]]:
+    """A job's spec, its files, and all that was read to make them."""
+    prepared = _run_front_end(request)
+    job = prepared or Prepared(Path(request.source), request.samples)
+    files = model_files(job.model)
+    spec: Message = {
+        "name": name or job.name or model_name(job.model),
+        "model": f"model/{job.model.name}",
+        "options": options | job.options if recipe is None else follow_recipe(options, recipe),
+    }
+    if recipe is not None:
+        spec["recipe"] = "recipe/recipe.json"
+        files[spec["recipe"]] = recipe
+    if job.samples is not None:
+        spec["samples"], more = sample_files(job.samples)
+        files |= more
+    if prepared:
+        spec["about"] = "about/about.json"
+        files[spec["about"]] = job.save_about(request.scratch)
+        files |= {COMPANIONS + place: local for place, local in job.companions.items()}
+    spec["files"] = [describe(local, place) for place, local in files.items()]
+    return spec, files, [*files.values(), *filter(Path.exists, job.inputs)]

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from .connection import Connection, KilnError, Message, Status, describe
 
 MODEL, REPORT, RECIPE = "model.onnx", "report.json", "recipe.json"
+COMPANIONS = "folder/"
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -22,7 +23,7 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise KilnError(Status.USAGE, f"cannot write in {path.parent}")
 
 
-def _hash_of(path: Path) -> str:
+def hash_of(path: Path) -> str:
     return describe(path, "")["hash"] if path.is_file() else ""
 
 
@@ -30,13 +31,13 @@ def _missing_weights(files: Mapping[str, Message], path: Path) -> dict[Path, Mes
     missing = {}
     for place, file in files.items():
         name = PurePosixPath(place).name
-        if name in (MODEL, REPORT, RECIPE):
+        if name in (MODEL, REPORT, RECIPE) or place.startswith(COMPANIONS):
             continue
         if not name or name.startswith("."):
             raise KilnError(Status.PROTOCOL, f"the job's results include a hidden file, '{place}'")
         beside = path.with_name(name)
         is_taken = os.path.lexists(beside)
-        if beside == path or (is_taken and _hash_of(beside) != file["hash"]):
+        if beside == path or (is_taken and hash_of(beside) != file["hash"]):
             raise KilnError(
                 Status.USAGE,
                 f"the model comes with a file that would replace {beside}; write it to another folder",
@@ -46,15 +47,19 @@ def _missing_weights(files: Mapping[str, Message], path: Path) -> dict[Path, Mes
     return missing
 
 
-def save_model(connection: Connection, job: str, files: Mapping[str, Message], path: Path) -> None:
-    """Writes the model, after any weights beside it."""
-    check_output(path)
-    there = _hash_of(path)
+def check_not_submitted(connection: Connection, job: str, files: Mapping[str, Message], path: Path) -> None:
+    there = hash_of(path)
     if there not in ("", files[MODEL]["hash"]) and connection.call("job", job=job, input=there)[0].get(
         "is_input"
     ):
         raise KilnError(
             Status.USAGE, f"{path} is an input of the job, or a copy of one; write somewhere else"
         )
+
+
+def save_model(connection: Connection, job: str, files: Mapping[str, Message], path: Path) -> None:
+    """Writes the model, after any weights beside it."""
+    check_output(path)
+    check_not_submitted(connection, job, files, path)
     for local, file in (_missing_weights(files, path) | {path: files[MODEL]}).items():
         connection.download(file, local)

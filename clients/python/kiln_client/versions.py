@@ -1,5 +1,7 @@
 """Versions and aliases: what `kiln models` and `kiln alias` do."""
 
+from typing import Any
+
 from .connection import Connection, KilnError, Message, Status
 
 
@@ -14,7 +16,7 @@ def list_versions(connection: Connection, name: str | None) -> list[Message]:
         after = {key: versions[-1][key] for key in ("name", "version")}
 
 
-def move_alias(connection: Connection, reference: str, **fields: object) -> Message:
+def move_alias(connection: Connection, reference: str, **fields: Any) -> Message:
     name, at, alias = reference.rpartition("@")
     if not at:
         raise KilnError(Status.USAGE, f"an alias is given as NAME@ALIAS, not '{reference}'")

@@ -1,0 +1,204 @@
+"""The front end's stages, in order."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from . import feeds, hub, preprocess
+from .checkpoint import Checkpoint, open_checkpoint
+from .errors import USAGE, Refusal
+from .export import Export
+from .graph import Graph, read_graph
+from .samples import Ledger, RawSample
+from .tasks import Task, borrow_task, choose_task, find_task
+
+CHECKED_SAMPLES = {"text": 32, "image": 8, "audio": 8}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command's operand and flags. What was not given is None."""
+
+    source: str
+    scratch: Path
+    samples: Path | None = None
+    task: str | None = None
+    columns: str | None = None
+    preprocessor: str | None = None
+    metric: str | None = None
+    max_error: str | None = None
+    trust_remote_code: bool = False
+    say: Callable[[str], None] = lambda _: None
+
+
+@dataclass
+class Prepared:
+    """A job's files. `options` are those that the task settled, and `about` goes into the report."""
+
+    model: Path
+    samples: Path | None
+    name: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    about: dict[str, Any] = field(default_factory=dict)
+    companions: dict[str, Path] = field(default_factory=dict)  # By their place in the result's folder.
+    previews: list[dict[str, str]] = field(default_factory=list)  # One a sample. They stay on the client.
+    inputs: list[Path] = field(default_factory=list)  # Read, and not sent.
+
+    def save_about(self, scratch: Path) -> Path:
+        (path := scratch / "about.json").write_text(json.dumps(self.about, sort_keys=True))
+        return path
+
+
+def names_a_checkpoint(source: str) -> bool:
+    if source.startswith(hub.SCHEME):
+        return not hub.parse_address(source).path
+    return Path(source, "config.json").is_file()
+
+
+def _open_preprocessor(request: Request) -> Checkpoint:
+    assert request.preprocessor is not None
+    name = request.preprocessor
+    is_local = Path(name).is_dir() or name.startswith((".", "/", hub.SCHEME))
+    return open_checkpoint(name if is_local else hub.SCHEME + name, request.trust_remote_code)
+
+
+def _set_measure(request: Request, checkpoint: Checkpoint, task: Task, graph: Graph, job: Prepared) -> None:
+    """A measure of the user's takes the precision's budget, as for any model."""
+    job.about["task"] = {"name": task.name}
+    if request.metric is not None:
+        return
+    metrics = {output: task.metric(checkpoint, output) for output in graph.outputs}
+    is_uniform = len(set(metrics.values())) == 1
+    job.options["metric"] = (
+        metrics[graph.outputs[0]] if is_uniform else ",".join(map("=".join, metrics.items()))
+    )
+    try:
+        budget = task.budget if request.max_error is None else float(request.max_error)
+    except ValueError:
+        raise Refusal(f"--max-error takes a number, not '{request.max_error}'", USAGE) from None
+    job.options["max-error"] = repr(budget)
+    job.about["task"]["budget"] = task.terms.format(100 * budget, 1 - budget)
+
+
+@dataclass
+class _Samples:
+    """Raw samples are read before the export, so that a fault in them shows at once."""
+
+    request: Request
+    task: Task
+    ledger: Ledger = field(default_factory=Ledger)
+    raw: list[RawSample] = field(default_factory=list)
+
+    def read(self) -> "_Samples":
+        path = self.request.samples
+        if path and not path.exists():
+            raise Refusal(f"cannot read {path}: there is no such file or folder")
+        if path and not feeds.holds_tensors(path):
+            self.raw = preprocess.read_raw_samples(path, self.task, self.request.columns, self.ledger)
+            self._check_some(len(self.raw))
+        elif self.request.columns is not None:
+            raise Refusal("--columns needs --samples with a file of text", USAGE)
+        return self
+
+    def _check_some(self, count: int) -> None:
+        if not count:
+            first = "".join(f" ({each['place']}: {each['reason']})" for each in self.ledger.skips[:1])
+            raise Refusal(f"{self.request.samples} holds no {self.task.medium} that can be used{first}")
+
+    def write(
+        self, preprocessor: Any, owner: Checkpoint, model: Checkpoint, graph: Graph, job: Prepared
+    ) -> None:
+        """`owner` is the preprocessor's checkpoint, and `model` the one that names the classes."""
+        if not self.raw:
+            return
+        assert self.request.samples
+        job.inputs += [self.request.samples, *(sample.file for sample in self.raw if sample.file)]
+        job.samples = self.request.scratch / "samples"
+        job.samples.mkdir()
+        labels = []
+        encoded = preprocess.encode(self.raw, preprocessor, owner, self.task, graph, self.ledger)
+        for index, sample in enumerate(encoded):
+            feeds.save_feed(feeds.fit_feed(sample.arrays, graph), job.samples / f"{index:06}.npz")
+            job.previews.append(sample.preview)
+            labels.append(sample.label)
+        self._check_some(len(job.previews))
+        if self.task.has_classes:
+            feeds.add_labels(job.samples, labels, model, self.ledger)
+        job.about["raw_samples"] = self.ledger.to_json()
+
+
+def _prepare_file(request: Request) -> Prepared:
+    job = Prepared(Path(request.source), request.samples)
+    if request.source.startswith(hub.SCHEME):
+        address = hub.parse_address(request.source)
+        graph, snapshot = hub.fetch_model(address)
+        job.model = graph.path
+        job.about["source"] = {"name": str(address), "revision": snapshot.commit}
+    if request.preprocessor is None:
+        return job
+
+    checkpoint, graph = _open_preprocessor(request), read_graph(job.model)
+    task, is_known = (
+        (find_task(request.task), True) if request.task else borrow_task(checkpoint, graph.outputs)
+    )
+    samples = _Samples(request, task).read()
+    if not samples.raw:
+        raise Refusal("--preprocessor needs --samples with text, images or audio", USAGE)
+    samples.write(preprocess.load_preprocessor(checkpoint, task), checkpoint, checkpoint, graph, job)
+    if is_known:
+        _set_measure(request, checkpoint, task, graph, job)
+    return job
+
+
+def _describe(checkpoint: Checkpoint) -> dict[str, Any]:
+    """A local folder's path stays out of the report."""
+    snapshot = checkpoint.snapshot
+    source = {
+        "name": hub.SCHEME + snapshot.repository if snapshot else checkpoint.name,
+        "revision": snapshot and snapshot.commit,
+        "license": checkpoint.licence,
+    }
+    return {key: value for key, value in source.items() if value}
+
+
+def _prepare_checkpoint(request: Request) -> Prepared:
+    checkpoint = open_checkpoint(request.source, request.trust_remote_code)
+    if not checkpoint.config:
+        raise Refusal(f"{request.source} has no config.json; name an ONNX file, as in hf://OWNER/REPO/PATH")
+    task = choose_task(checkpoint, request.task)
+    samples = _Samples(request, task).read()
+    owner = checkpoint if request.preprocessor is None else _open_preprocessor(request)
+    preprocessor = preprocess.load_preprocessor(owner, task)
+    (saved := request.scratch / "preprocessor").mkdir()
+    preprocess.save_preprocessor(preprocessor, owner, task, saved)  # Use leaves settings in a tokenizer.
+
+    source, export, graph = _describe(checkpoint), None, checkpoint.own_graph()
+    if graph and set(task.outputs) & set(graph.outputs):
+        source["onnx"] = graph.path.relative_to(checkpoint.folder).as_posix()
+    else:
+        export = Export(checkpoint, task, request.say)
+        graph, source["exporter"] = export.graph(), export.exporter
+
+    job = Prepared(graph.path, request.samples, checkpoint.name, about={"source": source})
+    job.companions = {path.name: path for path in sorted(saved.iterdir()) if path.is_file()}
+    job.companions |= checkpoint.companions()
+    job.inputs = [path for each in (checkpoint, owner) for path in each.folder.iterdir()]
+    samples.write(preprocessor, owner, checkpoint, graph, job)
+    if export and job.samples:
+        chosen = feeds.choose_feeds(job.samples, graph, CHECKED_SAMPLES[task.medium])
+        source["export_check"] = export.check(graph, chosen)
+    _set_measure(request, checkpoint, task, graph, job)
+    return job
+
+
+def prepare(request: Request) -> Prepared:
+    """Raises Refusal. The result's files last as long as the request's scratch folder."""
+    if request.task is not None:
+        find_task(request.task)
+    if names_a_checkpoint(request.source):
+        return _prepare_checkpoint(request)
+    if request.preprocessor is None and (request.task is not None or request.columns is not None):
+        raise Refusal("--task and --columns need a checkpoint, or --preprocessor", USAGE)
+    return _prepare_file(request)

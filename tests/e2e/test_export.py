@@ -1,0 +1,68 @@
+"""Checkpoints that need exporting. These tests need the packages of the wheel's `hf` extra."""
+
+import json
+import os
+import sys
+
+import numpy as np
+import pytest
+from support import kiln
+from support.hub import VOCABULARY, sentences, write_tokenizer
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("optimum.onnxruntime")
+transformers = pytest.importorskip("transformers")
+
+
+@pytest.fixture
+def checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("KILN_PYTHON", sys.executable)
+    monkeypatch.setenv("KILN_PROVIDER_DIR", str(kiln.CPU_PROVIDER.parent))
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 256}
+    config = transformers.BertConfig(vocab_size=len(VOCABULARY), max_position_embeddings=32, **sizes)
+    transformers.BertModel(config).save_pretrained(write_tokenizer(tmp_path / "net"))
+    (tmp_path / "text.txt").write_text("\n".join(sentences(48)))
+    return tmp_path / "net"
+
+
+def prepare(checkpoint, scratch, **flags):
+    from kiln_hf.prepare import Request, prepare
+
+    said = []
+    (scratch := checkpoint.parent / scratch).mkdir()
+    return prepare(
+        Request(str(checkpoint), scratch, checkpoint.parent / "text.txt", say=said.append, **flags)
+    ), said
+
+
+def test_the_folder_holds_on_fresh_text_when_optimum_loads_it(checkpoint, tmp_path):
+    import kiln_client
+
+    done = kiln.run("convert", "net", "--samples", "text.txt", "--goal", "size", "-o", "out/", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert json.loads((tmp_path / "out/report.json").read_text())["source"]["export_check"]["error"] < 1e-4
+    model = kiln_client.load(tmp_path / "out")
+    assert "Kiln" in model.providers[0]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    feed = tokenizer(sentences(8, seed=1), padding=True, return_tensors="pt")
+    want = transformers.AutoModel.from_pretrained(checkpoint)(**feed).last_hidden_state.detach()
+    assert torch.cosine_similarity(model(**feed).last_hidden_state.mean(1), want.mean(1)).min() > 0.995
+
+
+def test_an_export_is_kept_and_one_that_strays_is_refused(checkpoint):
+    import onnx
+    from kiln_hf.errors import Refusal
+
+    first, said = prepare(checkpoint, "first")
+    second, said_again = prepare(checkpoint, "second")
+    assert len(said) == 2 and not said_again and (first.model, first.about) == (second.model, second.about)
+    model = onnx.load(first.model)
+    weights = max(model.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
+    weights.raw_data = (onnx.numpy_helper.to_array(weights) * 3).tobytes()
+    onnx.save(model, os.fspath(first.model))
+    with pytest.raises(Refusal, match="differs from PyTorch"):
+        prepare(checkpoint, "third")
+    with pytest.raises(Refusal, match="was not trained for"):
+        prepare(checkpoint, "fourth", task="text-classification")
