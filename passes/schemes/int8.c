@@ -11,6 +11,9 @@ static const double costly_method_share = 0.9, rotation_share = 0.96;
 /* Of the time that int8 saves, the share left with full-range weights on a CPU. */
 static const double full_range_time_saved = 0.4;
 
+/* About what clipping adds to the squared error of Gaussian channels, times the rows seen. */
+static const double clipped_power = 0.1;
+
 double kiln_int8_estimate(const kiln_layer *layer, const kiln_choice *choice,
                           const kiln_stats *stats)
 {
@@ -23,10 +26,26 @@ void kiln_int8_widen(kiln_choice *choice)
     choice->full_range = true;
 }
 
+/* How many rows or pixels the statistics of the layer's input come from. */
+static double rows_seen(const kiln_query *q)
+{
+    const kiln_tensor *weight = kiln_layer_weight(&q->layer)->constant;
+    return weight ? q->macs * (double)q->sample_count / (double)kiln_tensor_count(weight)
+                  : INFINITY;
+}
+
+/* Smoothing stretches every channel's extremes toward the ends of a static range. A new row passes
+ * those of n others with a chance of 2 / n and is clipped, which the same rows cannot show. */
+static double noise_of(const kiln_query *q, const kiln_choice *choice)
+{
+    bool clips = choice->scaling == KILN_SCALING_STATIC && choice->smoothing > 0;
+    return kiln_query_noise(q, choice) + (clips ? clipped_power / rows_seen(q) : 0);
+}
+
 /* Takes `choice` if its error is under `share` of the best so far. */
 static void consider(const kiln_query *q, kiln_candidate *best, kiln_choice choice, double share)
 {
-    double noise = kiln_query_noise(q, &choice);
+    double noise = noise_of(q, &choice);
     if (noise < best->noise * share * share)
         best->choice = choice, best->noise = noise;
 }
@@ -45,8 +64,7 @@ static bool must_rotate_to_smooth(const kiln_query *q)
         q->forbidden & KILN_METHOD_ROTATE ||
         !kiln_rotation_fits(KILN_MIN_ROTATION, input_channels(&q->layer)))
         return false;
-    double elements = (double)kiln_tensor_count(kiln_layer_weight(&q->layer)->constant);
-    return q->macs * (double)q->sample_count < LEAST_ROWS * elements;
+    return rows_seen(q) < LEAST_ROWS;
 }
 
 static void choose_calibration(const kiln_query *q, kiln_candidate *best)
@@ -111,7 +129,7 @@ void kiln_int8_candidates(const kiln_query *q, kiln_scaling scaling, kiln_candid
     if (q->forced & KILN_METHOD_BOUNDS)
         start.bound_min = overrides->bound_min, start.bound_max = overrides->bound_max;
 
-    kiln_candidate best = {start, kiln_query_noise(q, &start), .weight_bits = 8, .time_saved = 1};
+    kiln_candidate best = {start, noise_of(q, &start), .weight_bits = 8, .time_saved = 1};
     choose_calibration(q, &best);
     choose_smoothing(q, &best);
     if (may_become_affine(q, &start) && q->effort >= KILN_EFFORT_COSTLY) {
@@ -124,7 +142,7 @@ void kiln_int8_candidates(const kiln_query *q, kiln_scaling scaling, kiln_candid
     if (!q->scheme->widen)
         return;
     q->scheme->widen(&best.choice);
-    best.noise = kiln_query_noise(q, &best.choice);
+    best.noise = noise_of(q, &best.choice);
     best.time_saved = q->policy->device == KILN_DEVICE_CPU ? full_range_time_saved : 1;
     kiln_candidates_add(candidates, q, best);
 }

@@ -127,6 +127,7 @@ def test_static_scales_take_the_rounding_and_bounds_asked_for(tmp_path):
     options = ("--goal", "size", "--scaling", "static", "--rounding", "away", "--quant-bounds", "-127,127")
     done = kiln.convert(tmp_path, model, random_feeds(model), *options)
     assert done.verdict == "verified", done.stderr
+    assert fresh_error(done, model) < 0.03  # Smoothing by the extremes of so few rows gives 0.04.
     nodes = [node for node in onnx.load(done.output).graph.node if node.domain == "ai.kiln"]
     assert len(nodes) == 2
     for node in nodes:
@@ -222,7 +223,7 @@ def test_the_drift_that_rounded_weights_cause_is_corrected(tmp_path, kind, preci
             "--goal",
             "size",
             "--max-error",
-            "1",
+            "10",
             "--allow-unproven",
             *options,
         )

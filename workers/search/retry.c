@@ -17,15 +17,11 @@ static double lowered_macs(const kiln_tuner *t)
     return kiln_tuner_has_plan(t) ? t->chosen.score.shares.macs : 0;
 }
 
-/* Whoever asks for a scaling or the flat format wants its arithmetic, and not weights alone. */
-static bool is_worthwhile(const kiln_tuner *found, const kiln_tuner *failed)
+static bool is_worthwhile(kiln_tuner *found, kiln_tuner *failed)
 {
-    const kiln_policy *policy = failed->input->policy;
-    bool wants_arithmetic = policy->flat_qdq || policy->overrides.forced & KILN_METHOD_SCALINGS;
     return kiln_tuner_has_plan(found) && !found->accepts_unproven &&
-           kiln_tuner_gain(found) >= KILN_WORTHWHILE_SHARE * kiln_tuner_gain(failed) &&
-           (!wants_arithmetic ||
-            lowered_macs(found) >= KILN_WORTHWHILE_SHARE * lowered_macs(failed));
+           kiln_tuner_value(found, found->chosen.position) >=
+               KILN_WORTHWHILE_SHARE * kiln_tuner_value(failed, failed->chosen.position);
 }
 
 static kiln_status search_again(const kiln_tuner *first, kiln_scheme_set schemes,

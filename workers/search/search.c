@@ -34,11 +34,13 @@ static bool uses_own_precision(kiln_tuner *t, size_t position)
 
 static void propose(kiln_tuner *t, kiln_search_result *result)
 {
-    for (size_t at = t->chosen.position;
-         uses_own_precision(t, at) && result->plan_count < KILN_MAX_PLANS;
-         at =
-             kiln_promotions_find(&t->promotions, at + 1, at, safer_shares[result->plan_count - 1]))
-        result->plans[result->plan_count++] = kiln_tuner_plan(t, kiln_tuner_picks(t, at));
+    size_t at = t->chosen.position;
+    double least_value = KILN_WORTHWHILE_SHARE * kiln_tuner_value(t, at);
+    while (result->plan_count < KILN_MAX_PLANS && uses_own_precision(t, at) &&
+           kiln_tuner_value(t, at) >= least_value) {
+        result->plans[result->plan_count] = kiln_tuner_plan(t, kiln_tuner_picks(t, at));
+        at = kiln_promotions_find(&t->promotions, at + 1, at, safer_shares[result->plan_count++]);
+    }
     result->layer_errors = kiln_arena_alloc(result->arena, t->layers.count, sizeof(double));
     for (size_t i = 0; i < t->layers.count; i++) {
         kiln_search_layer *layer = &t->layers.items[i];

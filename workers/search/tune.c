@@ -232,8 +232,8 @@ static kiln_status promote_as_far_as_worthwhile(kiln_tuner *t, kiln_error *err)
     t->unproven = t->boldest;
     KILN_TRY(promote(t, err));
     if (!t->unproven.score.samples_needed || t->unproven.position >= t->chosen.position ||
-        kiln_tuner_gain(t) >=
-            KILN_WORTHWHILE_SHARE * t->promotions.items[t->unproven.position].gain)
+        kiln_tuner_value(t, t->chosen.position) >=
+            KILN_WORTHWHILE_SHARE * kiln_tuner_value(t, t->unproven.position))
         return KILN_OK;
     t->accepts_unproven = true;
     t->chosen = t->unproven;

@@ -39,6 +39,19 @@ const size_t *kiln_tuner_picks(kiln_tuner *t, size_t position)
     return t->picks;
 }
 
+double kiln_tuner_value(kiln_tuner *t, size_t position)
+{
+    const kiln_policy *policy = t->input->policy;
+    if (!policy->flat_qdq && !(policy->overrides.forced & KILN_METHOD_SCALINGS))
+        return position < t->promotions.count ? t->promotions.items[position].gain : 0;
+    const size_t *picks = kiln_tuner_picks(t, position);
+    double macs = 0;
+    for (size_t i = 0; i < t->layers.count; i++)
+        if (picks[i] < kiln_search_layer_fallback(&t->layers.items[i]))
+            macs += t->layers.items[i].query.macs;
+    return macs / t->layers.total_macs;
+}
+
 /* Weights rounded by GPTQ suit the rows that they were fitted to better than they do others. */
 kiln_sample_set kiln_tuner_samples(const kiln_tuner *t)
 {

@@ -43,7 +43,7 @@ static inline double kiln_tuner_gain(const kiln_tuner *t)
     return kiln_tuner_has_plan(t) ? t->promotions.items[t->chosen.position].gain : 0;
 }
 
-/* A plan that can be verified is taken over one that cannot if it keeps this share of the gain. */
+/* A plan that can be verified is taken over one that cannot if it keeps this share of its value. */
 #define KILN_WORTHWHILE_SHARE 0.25
 
 /* tuner.c */
@@ -57,6 +57,11 @@ kiln_plan *kiln_tuner_plan(const kiln_tuner *t, const size_t *picks);
 
 /* The picks of a position, valid until the next call. */
 const size_t *kiln_tuner_picks(kiln_tuner *t, size_t position);
+
+/* What the plan at a position is worth to the user: its gain, or the share of the multiply-adds
+ * that it lowers if a scaling or the flat format was asked for. Weights alone would not obey those.
+ */
+double kiln_tuner_value(kiln_tuner *t, size_t position);
 
 /* The tuning samples that plans may now be scored on. */
 kiln_sample_set kiln_tuner_samples(const kiln_tuner *t);

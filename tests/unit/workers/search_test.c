@@ -1,5 +1,6 @@
 /* The search's decisions, with errors and timings that the tests make up. */
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "calibration/observe.h"
@@ -70,6 +71,7 @@ static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *p
     const bench *b = (bench *)evaluator;
     double error = b->error ? sum_over(plan, b->error, 2) : 1e-3;
     *score = (kiln_plan_score){.error = error, .bound = error * (1 + b->uncertainty), .l2 = error};
+    snprintf(score->looser, sizeof score->looser, "--max-error %.2g", 1.05 * score->bound);
     score->samples_needed = error <= budget && score->bound > budget ? 500 : 0;
     if (b->probe_error && request.probing &&
         (request.probing != KILN_PROBE_IF_WITHIN_BUDGET || score->bound <= budget)) {
@@ -328,6 +330,8 @@ TEST(static_scales_that_were_asked_for_stay_though_they_fail_a_probe)
                .probe_error = static_loses_much};
     search(&b, test_model(convolutions));
     assert_true(is_static(chosen(&b, 0)) && is_static(chosen(&b, 1)));
+    const kiln_plan *safest = b.result.plans[b.result.plan_count - 1];
+    assert_true(sum_over(safest, share_lowered, 1) > 0);
     finish(&b);
 }
 
