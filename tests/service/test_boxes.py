@@ -87,6 +87,32 @@ def test_nms_indices_are_a_set_without_any_flag(tmp_path):
     assert result.verdict == "verified" and result.output["measure"] == "boxes"
 
 
+@pytest.mark.parametrize("apart", [True, False])
+def test_what_else_a_detection_has_is_compared_box_by_box(tmp_path, apart):
+    def model(side):
+        g = Graph()
+        for name in ("want", "got"):
+            g.input(name, [1, EACH, 16])
+        scores = g.Transpose(g.Gather(side, [4], axis=2), perm=[0, 2, 1])
+        kept = g.NonMaxSuppression(g.Gather(side, [0, 1, 2, 3], axis=2), scores, [EACH], [0.5], [0.0])
+        rows = g.GatherND(side, g.Gather(kept, [0, 2], axis=1))
+        if apart:
+            g.output(g.Slice(rows, [0], [6], [1]), None, name="detections")
+            g.output(g.Identity(kept), None, np.int64, name="kept")
+        g.output(g.Slice(rows, [6], [16], [1]) if apart else rows, None, name="masks")
+        return g.model()
+
+    want = np.concatenate([detections(), RNG.standard_normal((IMAGES, EACH, 10), np.float32)], axis=2)
+    got = want.copy()
+    got[..., 4] = 1.3 - want[..., 4]  # The opposite order.
+    got[..., 6:] *= 1.1
+    result = judge(tmp_path, want, got, models=(model("want"), model("got")))
+    *sets, masks = result.report["outputs"]
+    assert result.verdict == "rejected" and result.report["error"] == pytest.approx(0.1, rel=1e-4)
+    assert masks["error" if apart else "channel_error"] == result.report["error"]
+    assert all((output["measure"], output["error"]) == ("boxes", 0) for output in sets)
+
+
 def test_an_output_without_boxes_is_refused(tmp_path):
     x = RNG.standard_normal((16, 10)).astype(np.float32)
     result = judge(tmp_path, x, x, "--metric", "boxes")

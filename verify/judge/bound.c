@@ -25,7 +25,7 @@ enum { FEW_ELEMENTS = 16, MOST_SAMPLES_NEEDED = 1000000 };
 
 /* Other samples will give another estimate, so those asked for bring the limit within this share of
  * the way from the estimate to the budget. */
-#define ROOM_USED 0.7
+#define ROOM_USED 0.5
 
 /* The variance of a Gaussian's magnitude, over the square of its mean. */
 #define HALF_NORMAL_VARIANCE (M_PI / 2 - 1)

@@ -1,4 +1,6 @@
 /* Which checks an output gets, given what the reference has shown of it. */
+#include <string.h>
+
 #include "verify/judge/channels.h"
 #include "verify/judge/state.h"
 
@@ -126,6 +128,21 @@ static void add_answers(kiln_judge *judge, kiln_judged_output *output, int axis)
         add_check(judge, output, KILN_ROLE_ANSWERS, answers, budget);
 }
 
+/* What follows the box, the score and the class in a detection's row, such as its keypoints. */
+static void add_extra_columns(kiln_judge *judge, kiln_judged_output *output)
+{
+    const kiln_detections_layout layout = kiln_main_check(output)->detections;
+    if (!layout.first_extra || strcmp(layout.box.output, output->name) != 0)
+        return;
+    kiln_check check = kiln_check_default(&kiln_measure_l2);
+    check.name = kiln_arena_format(judge->arena, "the columns from %zu on", layout.first_extra);
+    check.has_axis = true;
+    check.axis = -1;
+    for (size_t i = layout.first_extra; i < layout.box.width; i++)
+        KILN_ARENA_PUSH(judge->arena, check.channels, i);
+    add_check(judge, output, KILN_ROLE_CHANNELS, check, judge->budget);
+}
+
 /* Class scores are meant to be small where they are, so only other values are held by channel. */
 static void add_checks(kiln_judge *judge, kiln_judged_output *output)
 {
@@ -149,6 +166,7 @@ static void add_checks(kiln_judge *judge, kiln_judged_output *output)
         add_check(judge, output, KILN_ROLE_THRESHOLD, kiln_check_default(&kiln_measure_iou),
                   INFINITY);
     add_answers(judge, output, axis);
+    add_extra_columns(judge, output);
     for (size_t i = 0; !has_classes && i < channels.count; i++)
         add_check(judge, output, KILN_ROLE_CHANNELS, channels.items[i], judge->budget);
 }
@@ -163,5 +181,11 @@ kiln_status kiln_judge_choose_checks(kiln_judge *judge, kiln_error *err)
         KILN_TRY(check_axis(output, err));
         add_checks(judge, output);
     }
+    const kiln_check *set = NULL;
+    KILN_EACH (output, judge->outputs)
+        if (!set && kiln_main_check(output)->measure->align)
+            set = kiln_main_check(output);
+    KILN_EACH (output, judge->outputs)
+        output->aligned_by = output->profile.origin.follows_nms ? set : NULL;
     return KILN_OK;
 }

@@ -35,6 +35,13 @@ static kiln_status add_outputs(kiln_scorer *scorer, const kiln_evidence *seen, k
         kiln_output wanted = kiln_record_output(seen->want, output->name);
         kiln_output given = kiln_record_output(seen->got, output->name);
         KILN_TRY(kiln_evidence_pair(judge, output, seen, &shared, err));
+        const kiln_check *set = output->aligned_by;
+        kiln_tensor aligned[2];
+        if (set && wanted.count == 1 && given.count == 1) {
+            aligned[0] = *wanted.items, aligned[1] = *given.items;
+            wanted.items = &aligned[0], given.items = &aligned[1];
+            set->measure->align(set, &shared, wanted.items, given.items, seen->arena);
+        }
         kiln_series_add(series, output->checks.count, seen->sample, &shared, &wanted, &given,
                         judge->budget);
         series += output->checks.count;

@@ -53,6 +53,7 @@ typedef struct {
     const char *exposed_name; /* For a candidate's scores behind that, unless they are an output. */
     bool is_named, is_covered; /* By --metric: as OUTPUT=MEASURE, and in any way. */
     KILN_VECTOR(kiln_judged_check) checks;
+    const kiln_check *aligned_by; /* The set whose members its rows describe, or NULL. */
 
     /* From the reference, over all the samples. */
     kiln_profile profile;

@@ -1,5 +1,7 @@
 /* 1 − F1 of a detector's boxes, which match if they have the same class and overlap enough. Their
  * order and number make no difference. */
+#include <string.h>
+
 #include "verify/measures/measure.h"
 
 /* A query is a detection above this score. */
@@ -12,6 +14,8 @@
 /* A box that moves may cross NMS's limit on overlap. That counts as this share of the range of the
  * scores, for each unit of IoU. */
 #define MOVE_SHARE 0.1
+
+#define SAME_BOX_OVERLAP 0.9
 
 typedef struct {
     kiln_detections want, got;
@@ -187,6 +191,52 @@ static void margins(const kiln_check *check, const kiln_pair *pair, const kiln_m
     matching_free(&m);
 }
 
+/* A match that overlaps less is a neighbouring box, whose other values are its own. */
+static bool is_same_box(const matching *m, size_t i)
+{
+    return m->partners[i] != SIZE_MAX &&
+           overlap(&m->want.items[i], &m->got.items[m->partners[i]]) >= SAME_BOX_OVERLAP;
+}
+
+static bool has_a_row_for_each(const kiln_tensor *tensor, const kiln_tensor *boxes)
+{
+    return boxes && boxes->rank >= 2 && tensor->rank >= boxes->rank - 1 &&
+           memcmp(tensor->dims, boxes->dims, (size_t)(boxes->rank - 1) * sizeof *boxes->dims) == 0;
+}
+
+static void keep_same_boxes(const matching *m, bool is_candidate, int row_axes, kiln_tensor *tensor,
+                            kiln_arena *arena)
+{
+    const char *from = tensor->data;
+    for (int axis = 0; axis < row_axes; axis++)
+        tensor->dims[axis] = 1;
+    size_t row_bytes = kiln_tensor_size_bytes(tensor), count = 0;
+    char *to = tensor->data = kiln_arena_alloc(arena, m->match_count, row_bytes);
+    for (size_t i = 0; i < m->want.count; i++) {
+        if (!is_same_box(m, i))
+            continue;
+        size_t row = is_candidate ? m->got.items[m->partners[i]].row : m->want.items[i].row;
+        memcpy(to + count++ * row_bytes, from + row * row_bytes, row_bytes);
+    }
+    tensor->dims[row_axes - 1] = (int64_t)count;
+}
+
+static void align(const kiln_check *check, const kiln_pair *pair, kiln_tensor *want,
+                  kiln_tensor *got, kiln_arena *arena)
+{
+    const kiln_tensor *boxes = kiln_feed_find(pair->want_outputs, check->detections.box.output);
+    const kiln_tensor *others = kiln_feed_find(pair->got_outputs, check->detections.box.output);
+    if (!has_a_row_for_each(want, boxes) || !has_a_row_for_each(got, others) ||
+        boxes->rank != others->rank ||
+        boxes->dims[boxes->rank - 1] != (int64_t)check->detections.box.width ||
+        others->dims[others->rank - 1] != (int64_t)check->detections.box.width)
+        return;
+    matching m = match(check, pair);
+    keep_same_boxes(&m, false, boxes->rank - 1, want, arena);
+    keep_same_boxes(&m, true, boxes->rank - 1, got, arena);
+    matching_free(&m);
+}
+
 static void describe(const kiln_check *check, double error, kiln_buffer *text)
 {
     kiln_buffer_printf(text, "has an error of %.3g by %s (F1 %.3f)", error, check->name, 1 - error);
@@ -195,7 +245,7 @@ static void describe(const kiln_check *check, double error, kiln_buffer *text)
 static bool settle(kiln_check *check, const kiln_profile *profile, const kiln_profiles *outputs)
 {
     return kiln_detections_find(outputs, &check->detections) &&
-           kiln_detections_include(&check->detections, profile->name);
+           kiln_detections_include(&check->detections, profile);
 }
 
 /* Queries keep their order, so relative L2 can judge them if the user's budget is meant for it. */
@@ -230,5 +280,6 @@ const kiln_measure kiln_measure_boxes = {
     .settle = settle,
     .is_default = is_default,
     .margins = margins,
+    .align = align,
     .doubt = doubt,
 };

@@ -19,8 +19,10 @@ typedef enum {
 
 typedef struct {
     kiln_detections_form form;
-    kiln_field box; /* The first of four columns; or the index. */
+    kiln_field box;   /* The first of four columns; or the index. */
+    size_t row_count; /* Over all the samples. */
     kiln_field score, label, image, count;
+    size_t first_extra; /* Rows go on with other values from this column; or 0. */
     bool is_centred;    /* A centre and a size, and not two corners. */
     bool has_no_object; /* Queries: a softmax whose last class is none. Otherwise sigmoids. */
     double least_score, most_score; /* Of the reference's detections. */
@@ -29,11 +31,13 @@ typedef struct {
 /* False if the outputs hold no detections that it can read. */
 bool kiln_detections_find(const kiln_profiles *outputs, kiln_detections_layout *layout);
 
-bool kiln_detections_include(const kiln_detections_layout *layout, const char *output);
+/* Is the output a part of them? One of further integers for each detection becomes their class. */
+bool kiln_detections_include(kiln_detections_layout *layout, const kiln_profile *output);
 
 typedef struct {
     double low[2], high[2]; /* An index stands as a box of its own that overlaps no other's. */
     double score, label, image;
+    size_t row;
 } kiln_detection;
 
 typedef KILN_VECTOR(kiln_detection) kiln_detections;

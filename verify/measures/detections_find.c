@@ -32,6 +32,8 @@ static void take_score(kiln_field field, const kiln_channel *scores, kiln_detect
 static bool read_columns(const kiln_profile *rows, kiln_detections_layout *layout)
 {
     size_t width = width_of(rows), first = 0;
+    if (width > WIDEST_ROW)
+        width = layout->first_extra = is_whole(rows, BOX_WIDTH + 1) ? BOX_WIDTH + 2 : BOX_WIDTH + 1;
     if (width == WIDEST_ROW) {
         if (!is_whole(rows, 0))
             return false;
@@ -107,15 +109,18 @@ static bool find_queries(const kiln_profiles *outputs, const kiln_profile *boxes
     return false;
 }
 
-static bool read_as_boxes(const kiln_profiles *outputs, const kiln_profile *rows,
+static bool read_as_boxes(const kiln_profiles *outputs, const kiln_profile *rows, bool may_be_wide,
                           kiln_detections_layout *layout)
 {
     *layout = (kiln_detections_layout){0};
     size_t width = width_of(rows);
     if (!rows->has_floats || rows->form.rank < 2 || rows->form.rank > 3 || width < BOX_WIDTH ||
-        width > WIDEST_ROW || kiln_name_has(rows->name, (const char *[]){"logit", NULL}) ||
-        !read_columns(rows, layout))
+        (width > WIDEST_ROW && !may_be_wide) ||
+        kiln_name_has(rows->name, (const char *[]){"logit", NULL}) || !read_columns(rows, layout))
         return false;
+    layout->row_count = rows->element_count / width;
+    if (may_be_wide)
+        return layout->score.output && layout->least_score >= 0 && layout->most_score <= 1;
     if (!find_queries(outputs, rows, layout))
         find_companions(outputs, rows, layout);
     return true;
@@ -139,7 +144,11 @@ bool kiln_detections_find(const kiln_profiles *outputs, kiln_detections_layout *
     KILN_EACH (output, *outputs)
         has_nms |= (*output)->origin.follows_nms;
     KILN_EACH (output, *outputs)
-        if ((*output)->origin.follows_nms == has_nms && read_as_boxes(outputs, *output, layout))
+        if ((*output)->origin.follows_nms == has_nms &&
+            read_as_boxes(outputs, *output, false, layout))
+            return true;
+    KILN_EACH (output, *outputs)
+        if ((*output)->origin.follows_nms && read_as_boxes(outputs, *output, true, layout))
             return true;
     KILN_EACH (output, *outputs)
         if (read_as_indices(*output, layout))
@@ -147,11 +156,16 @@ bool kiln_detections_find(const kiln_profiles *outputs, kiln_detections_layout *
     return false;
 }
 
-bool kiln_detections_include(const kiln_detections_layout *layout, const char *output)
+bool kiln_detections_include(kiln_detections_layout *layout, const kiln_profile *output)
 {
     const kiln_field fields[] = {layout->box, layout->score, layout->label, layout->count};
     for (size_t i = 0; i < KILN_COUNT(fields); i++)
-        if (fields[i].output && strcmp(fields[i].output, output) == 0)
+        if (fields[i].output && strcmp(fields[i].output, output->name) == 0)
             return true;
-    return false;
+    size_t width = output->element_count / KILN_MAX(layout->row_count, 1);
+    if (!output->origin.follows_nms || output->values.has_fractions ||
+        (width != 1 && width != INDEX_WIDTH) || output->element_count != width * layout->row_count)
+        return false;
+    layout->label = (kiln_field){output->name, width - 1, width};
+    return true;
 }

@@ -73,7 +73,8 @@ void kiln_detections_read(const kiln_detections_layout *layout, const kiln_feed 
         size_t image = row / per_image;
         kiln_detection detection = {.score = value_at(&scores, row, 0, 1),
                                     .label = value_at(&labels, row, 0, 0),
-                                    .image = value_at(&images, row, 0, (double)image)};
+                                    .image = value_at(&images, row, 0, (double)image),
+                                    .row = row};
         read_box(layout, &boxes, row, &detection);
         if (layout->form == KILN_DETECTIONS_QUERIES)
             read_query(layout, &scores, row, &detection);

@@ -96,6 +96,11 @@ struct kiln_measure {
      * the measure reads sets. */
     void (*margins)(const kiln_check *check, const kiln_pair *pair, const kiln_margin_sink *sink);
 
+    /* Of a set: cuts another output, with a row for each member, to the rows of the members that
+     * both sides have, in one order. The new data is in `arena`. */
+    void (*align)(const kiln_check *check, const kiln_pair *pair, kiln_tensor *want,
+                  kiln_tensor *got, kiln_arena *arena);
+
     /* Fails if it cannot judge this tensor of the reference. */
     kiln_status (*accept)(const kiln_check *check, const char *output, const kiln_pair *pair,
                           kiln_error *err);
