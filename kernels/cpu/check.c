@@ -49,7 +49,7 @@ static int64_t or_one(trial *t, int64_t length)
     return below(t, 5) ? length : 1;
 }
 
-static void draw_product(trial *t, double scale)
+static void draw_gemm(trial *t, double scale)
 {
     int64_t rows = ONE_OF(t, int, 1, 2, 3, 4, 7, 8, 9, 15, 17);
     int64_t depth = ONE_OF(t, int, 1, 3, 4, 7, 15, 16, 17, 33, 64, 100);
@@ -77,12 +77,12 @@ static void draw_product(trial *t, double scale)
          SHAPE(or_one(t, 2), or_one(t, rows), or_one(t, columns)));
 }
 
-static void draw_integer_product(trial *t)
+static void draw_integer_gemm(trial *t)
 {
     t->spec.family = KILN_FAMILY_QUANT_LINEAR;
     t->spec.linear = (kiln_linear_spec){
         .dtype = KILN_FLOAT32, .weight_dtype = KILN_INT8, .scaling = KILN_SCALING_GIVEN};
-    draw_product(t, 1);
+    draw_gemm(t, 1);
 }
 
 static void draw_quant_linear(trial *t)
@@ -102,7 +102,7 @@ static void draw_quant_linear(trial *t)
     s->min = ONE_OF(t, int, -128, -127, -20);
     s->max = ONE_OF(t, int, 127, 50);
     s->zero = ONE_OF(t, int, 0, 11, s->min);
-    draw_product(t, 0.01);
+    draw_gemm(t, 0.01);
 }
 
 static void draw_norm(trial *t)
@@ -231,7 +231,7 @@ static void draw_patch_conv(trial *t)
 
 kiln_status kiln_cpu_check(const kiln_cpu_isa *isa, uint64_t count, kiln_error *err)
 {
-    static void (*const kinds[])(trial *) = {draw_integer_product, draw_quant_linear, draw_norm,
+    static void (*const kinds[])(trial *) = {draw_integer_gemm, draw_quant_linear, draw_norm,
                                              draw_attention, draw_patch_conv};
     for (uint64_t seed = 0; seed < count * KILN_COUNT(kinds); seed++) {
         trial t = {.random = {seed}};

@@ -55,7 +55,8 @@ static kiln_status compare_output(const kiln_tensor *got, const kiln_tensor *wan
     for (size_t i = 0; i < count; i++)
         if (isfinite(kiln_tensor_get(want, i)))
             largest = fmax(largest, fabs(kiln_tensor_get(want, i)));
-    /* A last-place difference before quantising can move a code by one, but seldom does. */
+    /* A last-place difference before quantising can move a quantised value by one, but seldom does.
+     */
     double tolerance = is_exact ? 0 : want->dtype == KILN_UINT8 ? 1 : TOLERANCE * largest;
     size_t moved = 0;
     for (size_t i = 0; i < count; i++) {

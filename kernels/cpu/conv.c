@@ -1,6 +1,6 @@
-/* One routine serves all three kernels, as a matrix product whose right-hand side is gathered a
+/* One routine serves all three kernels, as a GEMM whose right-hand side is gathered a
  * panel at a time. Rows are output channels, columns are positions, and the depth runs over taps
- * and pairs of input channels. Codes of 31 bits are held as two planes of halves. */
+ * and pairs of input channels. Quantised values of 31 bits are held as two planes of halves. */
 #include "kernels/cpu/conv.h"
 
 #include <inttypes.h>
@@ -21,11 +21,11 @@ typedef struct {
     int64_t group, outer, channel;
 } strides;
 
-/* Real values with their absmax, or else ready codes. */
+/* Real values with their absmax, or else quantised ones. */
 typedef struct {
     const float *values;
     float absmax;
-    const kiln_tensor *codes;
+    const kiln_tensor *quants;
     strides at;
 } operand;
 
@@ -82,7 +82,7 @@ static filter_shape shape_filter(kiln_precision mode, int64_t groups, int64_t ro
                                  int64_t channels, int64_t taps)
 {
     filter_shape f = {.mode = mode, .groups = groups, .rows = rows, .channels = channels};
-    f.planes = kiln_conv_code_dtype(mode) == KILN_INT32 ? 2 : 1;
+    f.planes = kiln_conv_quant_dtype(mode) == KILN_INT32 ? 2 : 1;
     f.taps = taps;
     f.tiles = KILN_CEIL_DIV(rows, ROWS);
     f.pairs = KILN_CEIL_DIV(channels, 2);
@@ -118,24 +118,25 @@ static kiln_status allocate_pairs(int64_t count, kiln_conv_pair **pairs, kiln_er
 {
     *pairs = calloc((size_t)KILN_MAX(count, 1), sizeof **pairs);
     if (!*pairs)
-        return kiln_fail(err, KILN_ERR_FULL, "no memory for a convolution's %" PRId64 " codes",
+        return kiln_fail(err, KILN_ERR_FULL, "no memory for a convolution's %" PRId64 " values",
                          2 * count);
     return KILN_OK;
 }
 
-/* Stores a code in `pair`, and its high half `plane_size` further on if that is not zero. */
-static inline void store_code(kiln_conv_pair *pair, int64_t plane_size, int64_t channel,
-                              int32_t code)
+/* Stores a quantised value in `pair`, and its high half `plane_size` further on if that is not
+ * zero. */
+static inline void store_quant(kiln_conv_pair *pair, int64_t plane_size, int64_t channel,
+                               int32_t quant)
 {
     if (plane_size) {
         kiln_conv_pair *high = pair + plane_size;
-        *(channel % 2 ? &high->second : &high->first) = (int16_t)(code / KILN_CONV_HALF);
-        code %= KILN_CONV_HALF;
+        *(channel % 2 ? &high->second : &high->first) = (int16_t)(quant / KILN_CONV_HALF);
+        quant %= KILN_CONV_HALF;
     }
-    *(channel % 2 ? &pair->second : &pair->first) = (int16_t)code;
+    *(channel % 2 ? &pair->second : &pair->first) = (int16_t)quant;
 }
 
-/* `row` counts through all groups. False if a code's halves do not fit 16 bits. */
+/* `row` counts through all groups. False if a quantised value's halves do not fit 16 bits. */
 static bool pack_row(const filter_shape *f, const operand *w, int64_t row, kiln_conv_pair *packed)
 {
     int64_t group = row / f->rows, r = row % f->rows;
@@ -143,12 +144,13 @@ static bool pack_row(const filter_shape *f, const operand *w, int64_t row, kiln_
     for (int64_t c = 0; c < f->channels; c++) {
         int64_t from = group * w->at.group + r * w->at.outer + c * w->at.channel;
         for (int64_t tap = 0; tap < f->taps; tap++) {
-            int64_t code = w->codes ? kiln_tensor_get_int(w->codes, (size_t)(from + tap))
-                                    : kiln_conv_quantise(f->mode, w->values[from + tap], w->absmax);
-            if (imaxabs(code) > kiln_conv_code_max(KILN_PRECISION_INT31))
+            int64_t quant = w->quants
+                                ? kiln_tensor_get_int(w->quants, (size_t)(from + tap))
+                                : kiln_conv_quantise(f->mode, w->values[from + tap], w->absmax);
+            if (imaxabs(quant) > kiln_conv_quant_max(KILN_PRECISION_INT31))
                 return false;
-            store_code(packed + (tap * f->pairs + c / 2) * ROWS, f->planes > 1 ? f->plane_size : 0,
-                       c, (int32_t)code);
+            store_quant(packed + (tap * f->pairs + c / 2) * ROWS, f->planes > 1 ? f->plane_size : 0,
+                        c, (int32_t)quant);
         }
     }
     return true;
@@ -164,7 +166,7 @@ static kiln_status pack(const filter_shape *f, const operand *w, kiln_conv_pair 
         free(*packed);
         *packed = NULL;
         return kiln_fail(err, KILN_ERR_INPUT,
-                         "output channel %" PRId64 " has a weight code beyond 31 bits", row);
+                         "output channel %" PRId64 " has a weight beyond 31 bits", row);
     }
     return KILN_OK;
 }
@@ -181,7 +183,8 @@ static void quantise_pair(void *context, size_t index)
         for (int64_t c = first; c < KILN_MIN(first + 2, p->f.channels); c++) {
             const float *from = x.values + group * x.at.group + n * x.at.outer + c * x.at.channel;
             for (int64_t i = 0; i < volume; i++)
-                store_code(to + i, plane_size, c, kiln_conv_quantise(p->f.mode, from[i], x.absmax));
+                store_quant(to + i, plane_size, c,
+                            kiln_conv_quantise(p->f.mode, from[i], x.absmax));
         }
     }
 }
@@ -394,7 +397,7 @@ kiln_status kiln_int_conv_pack(const kiln_conv_spec *spec, const kiln_tensor *we
                                kiln_conv_pair **packed, kiln_error *err)
 {
     int64_t count = (int64_t)kiln_tensor_count(weight);
-    if (weight->dtype != kiln_conv_code_dtype(spec->mode) || weight->rank != spec->rank + 2 ||
+    if (weight->dtype != kiln_conv_quant_dtype(spec->mode) || weight->rank != spec->rank + 2 ||
         !count || weight->dims[0] % spec->groups != 0)
         return kiln_fail(err, KILN_ERR_INPUT,
                          "%s weights of shape %s do not suit a %d-D %s convolution in %d group(s)",
@@ -405,8 +408,8 @@ kiln_status kiln_int_conv_pack(const kiln_conv_spec *spec, const kiln_tensor *we
     filter_shape f =
         shape_filter(spec->mode, spec->groups, spec->transposed ? second : first,
                      spec->transposed ? first : second, count / weight->dims[0] / second);
-    operand codes = {.codes = weight, .at = weight_strides(&f, spec->transposed)};
-    return pack(&f, &codes, packed, err);
+    operand quants = {.quants = weight, .at = weight_strides(&f, spec->transposed)};
+    return pack(&f, &quants, packed, err);
 }
 
 kiln_status kiln_int_conv(const kiln_call *call, const kiln_conv_geometry *g, const float *x,

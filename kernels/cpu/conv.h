@@ -10,7 +10,7 @@
 #include "kernels/cpu/session.h"
 #include "kernels/reference/conv.h"
 
-/* Packs a weight of type kiln_conv_code_dtype, for any geometry of its spec. Free `*packed`. */
+/* Packs a weight of type kiln_conv_quant_dtype, for any geometry of its spec. Free `*packed`. */
 kiln_status kiln_int_conv_pack(const kiln_conv_spec *spec, const kiln_tensor *weight,
                                kiln_conv_pair **packed, kiln_error *err);
 

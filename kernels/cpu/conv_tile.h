@@ -1,4 +1,4 @@
-/* The inner loop of the integer convolutions: exact products of 16-bit matrices. */
+/* The inner loop of the integer convolutions: exact GEMMs of 16-bit matrices. */
 #ifndef KILN_KERNELS_CPU_CONV_TILE_H
 #define KILN_KERNELS_CPU_CONV_TILE_H
 
@@ -7,7 +7,7 @@
 
 enum { KILN_CONV_ROWS = 4, KILN_CONV_COLUMNS = 16, KILN_CONV_MAX_DEPTH = 256 };
 
-/* The codes, or half codes, of two neighbouring channels. */
+/* The quantised values, or halves of them, of two neighbouring channels. */
 typedef struct {
     _Alignas(int32_t) int16_t first;
     int16_t second;

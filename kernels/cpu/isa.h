@@ -33,7 +33,7 @@ typedef struct {
                  kiln_packed_weights *packed);
 
     /* Rows [first_row, end_row) of one panel's columns. */
-    void (*multiply)(const kiln_int8_gemm *product, size_t first_row, size_t end_row, size_t panel);
+    void (*multiply)(const kiln_int8_gemm *gemm, size_t first_row, size_t end_row, size_t panel);
 } kiln_int8_loops;
 
 typedef struct {

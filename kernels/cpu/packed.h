@@ -1,11 +1,11 @@
-/* int8 weights in the order that the product reads them.
+/* int8 weights in the order that the GEMM reads them.
  *
  * A quad is four consecutive rows of W. A vector holds one quad of `lanes` columns, a column in
  * each 32-bit lane. A strip is the vectors of those columns, and a panel is a few strips side by
  * side, stored quad by quad.
  *
  * Without a dot-product instruction, x86 sums byte products in 16 bits, and widening them costs as
- * much as making them. So the product widens once for `group` quads. That is exact while the
+ * much as making them. So the GEMM widens once for `group` quads. That is exact while the
  * weights that share a 16-bit sum add up to 128 at most on either side of zero, since activations
  * are 255 at most. The few that break this rule are moved to extra vectors, widened one by one. */
 #ifndef KILN_KERNELS_CPU_PACKED_H

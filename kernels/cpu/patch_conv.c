@@ -1,4 +1,4 @@
-/* PatchConv: a product whose rows are the windows of y's pixels, made in blocks that stay in the
+/* PatchConv: a GEMM whose rows are the windows of y's pixels, made in blocks that stay in the
  * cache until their epilogue is done. fp32 reads the windows in place, and int8 gathers them. */
 #include <stdatomic.h>
 #include <string.h>
@@ -15,7 +15,7 @@ enum {
 };
 
 typedef struct {
-    kiln_packed_weights codes;
+    kiln_packed_weights quants;
     float *panels; /* For fp32. Owned by the slabs. */
 } node_state;
 
@@ -31,7 +31,7 @@ typedef struct {
     atomic_bool lacks_memory;
 } job;
 
-static bool pack_codes(kiln_cpu_session *cpu, const kiln_tensor *weight, kiln_packed_weights *codes)
+static bool pack_int8(kiln_cpu_session *cpu, const kiln_tensor *weight, kiln_packed_weights *quants)
 {
     size_t count = kiln_tensor_count(weight), columns = (size_t)weight->dims[0];
     size_t channels = (size_t)weight->dims[1], taps = count / columns / channels;
@@ -42,7 +42,7 @@ static bool pack_codes(kiln_cpu_session *cpu, const kiln_tensor *weight, kiln_pa
             for (size_t tap = 0; tap < taps; tap++)
                 matrix[(tap * channels + c) * columns + m] = *from++;
     bool is_packed =
-        matrix && cpu->isa->int8->pack(matrix, taps * channels, columns, &cpu->slabs, codes);
+        matrix && cpu->isa->int8->pack(matrix, taps * channels, columns, &cpu->slabs, quants);
     free(matrix);
     return is_packed;
 }
@@ -78,12 +78,12 @@ static kiln_status pack(void *session, void *state, const kiln_op_spec *spec, si
     kiln_cpu_session *cpu = session;
     node_state *node = state;
     pthread_mutex_lock(&cpu->lock);
-    *taken = is_int8 ? pack_codes(cpu, weight, &node->codes)
+    *taken = is_int8 ? pack_int8(cpu, weight, &node->quants)
                      : (node->panels = pack_panels(cpu, weight)) != NULL;
     pthread_mutex_unlock(&cpu->lock);
     if (*taken)
         return KILN_OK;
-    kiln_packed_free(&node->codes);
+    kiln_packed_free(&node->quants);
     return kiln_fail(err, KILN_ERR_FULL, "no memory to pack a weight of shape %s",
                      kiln_dims_text(weight->dims, weight->rank).text);
 }
@@ -91,7 +91,7 @@ static kiln_status pack(void *session, void *state, const kiln_op_spec *spec, si
 static void release(void *session, void *state)
 {
     (void)session;
-    kiln_packed_free(&((node_state *)state)->codes);
+    kiln_packed_free(&((node_state *)state)->quants);
 }
 
 static void gather(const job *j, size_t first_row, size_t rows, uint8_t *q, kiln_row_scale *scales)
@@ -108,14 +108,14 @@ static void gather(const job *j, size_t first_row, size_t rows, uint8_t *q, kiln
 }
 
 /* The bytes between a row's depth and the packed depth are anything: they meet weights of zero. */
-static bool multiply_codes(const job *j, size_t first_row, const kiln_patch_block *block,
-                           const float *residual)
+static bool multiply_quants(const job *j, size_t first_row, const kiln_patch_block *block,
+                            const float *residual)
 {
     kiln_cpu_session *session = j->call->session;
     kiln_row_scale scales[MAX_BLOCK_ROWS];
     void *gathered = NULL;
-    kiln_int8_gemm product = {
-        .weights = &((const node_state *)j->call->state)->codes,
+    kiln_int8_gemm gemm = {
+        .weights = &((const node_state *)j->call->state)->quants,
         .q_stride = j->row_bytes,
         .zero = 128,
         .has_middle = true,
@@ -125,19 +125,19 @@ static bool multiply_codes(const job *j, size_t first_row, const kiln_patch_bloc
         .y = block->y,
     };
     if (j->call->spec->patch.form == KILN_PATCH_INT8_BY_PIXEL) {
-        product.q = (const uint8_t *)j->source.data + first_row * j->row_bytes;
-        product.row_scales = j->source.scales + first_row;
+        gemm.q = (const uint8_t *)j->source.data + first_row * j->row_bytes;
+        gemm.row_scales = j->source.scales + first_row;
     } else {
         kiln_error unused;
         if (kiln_scratch_take(session, block->rows * j->row_bytes, &gathered, &unused) != KILN_OK)
             return false;
         gather(j, first_row, block->rows, gathered, scales);
-        product.q = gathered;
-        product.row_scales = scales;
+        gemm.q = gathered;
+        gemm.row_scales = scales;
     }
-    size_t width = product.weights->panel_columns;
+    size_t width = gemm.weights->panel_columns;
     for (size_t column = block->first_column; column < block->end_column; column += width)
-        session->isa->int8->multiply(&product, 0, block->rows, column / width);
+        session->isa->int8->multiply(&gemm, 0, block->rows, column / width);
     if (gathered)
         kiln_scratch_give_back(session, gathered);
     return true;
@@ -181,7 +181,7 @@ static void make_block(void *context, size_t task)
     bool is_int8 = kiln_patch_is_int8(&j->call->spec->patch);
     if (!is_int8)
         multiply_floats(j, first_row, &block);
-    else if (!multiply_codes(j, first_row, &block, residual))
+    else if (!multiply_quants(j, first_row, &block, residual))
         j->lacks_memory = true;
     if (j->finishes)
         finish(j, &block, is_int8 ? NULL : residual);
@@ -211,13 +211,13 @@ static size_t plan_blocks(job *j)
 
 static kiln_status convolve(job *j, kiln_error *err)
 {
-    const kiln_packed_weights *codes = &((const node_state *)j->call->state)->codes;
+    const kiln_packed_weights *quants = &((const node_state *)j->call->state)->quants;
     j->rows = kiln_tensor_rows(&j->shape.sums);
     j->columns = (size_t)j->shape.g.out_channels;
     /* An odd number of cache lines keeps a tile's rows out of each other's cache sets. */
     if (kiln_patch_is_int8(&j->call->spec->patch))
         j->row_bytes =
-            (KILN_CEIL_DIV(4 * codes->quads, KILN_CACHE_LINE_BYTES) | 1) * KILN_CACHE_LINE_BYTES;
+            (KILN_CEIL_DIV(4 * quants->quads, KILN_CACHE_LINE_BYTES) | 1) * KILN_CACHE_LINE_BYTES;
     KILN_TRY(kiln_patch_source_make(j->call, &j->shape, j->row_bytes, &j->source, err));
     size_t tasks = plan_blocks(j);
     j->call->parallel_for(j->call, make_block, j, tasks);

@@ -1,4 +1,4 @@
-/* PatchConv's inner loops, but for the int8 product. loops/patches.h has them for each instruction
+/* PatchConv's inner loops, but for the int8 GEMM. loops/patches.h has them for each instruction
  * set. */
 #ifndef KILN_KERNELS_CPU_PATCH_LOOPS_H
 #define KILN_KERNELS_CPU_PATCH_LOOPS_H

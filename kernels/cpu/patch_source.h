@@ -1,4 +1,4 @@
-/* PatchConv's input as its products read it: with its pads, and quantised for the int8 forms. */
+/* PatchConv's input as its GEMMs read it: with its pads, and quantised for the int8 forms. */
 #ifndef KILN_KERNELS_CPU_PATCH_SOURCE_H
 #define KILN_KERNELS_CPU_PATCH_SOURCE_H
 
@@ -6,14 +6,14 @@
 #include "kernels/reference/patch_conv.h"
 
 typedef struct {
-    /* Padded images of floats or of codes. By pixel, a row of codes for each of y's instead. */
+    /* Padded images, in fp32 or quantised. By pixel, a quantised row for each of y's instead. */
     const void *data;
     const kiln_row_scale *scales; /* For each image, or each such row. */
     kiln_patch_windows windows;   /* Without `starts`. */
     void *scratch;                /* To give back. */
 } kiln_patch_source;
 
-/* Rows of codes are `row_bytes` apart. */
+/* Rows of quantised values are `row_bytes` apart. */
 kiln_status kiln_patch_source_make(const kiln_call *call, const kiln_patch_shape *shape,
                                    size_t row_bytes, kiln_patch_source *source, kiln_error *err);
 

@@ -16,7 +16,7 @@ typedef struct {
     kiln_linear_shape shape;
     uint8_t *q;
     kiln_row_scale *row_scales;
-    kiln_int8_gemm product;
+    kiln_int8_gemm gemm;
     size_t rows_per_task;               /* Of quantising. */
     size_t block_rows, panels_per_task; /* Of multiplying. */
 } job;
@@ -57,7 +57,7 @@ static void quantise_rows(void *context, size_t task)
     const float *x_scale = inputs[KILN_LINEAR_X_SCALE].data;
     size_t depth = j->shape.depth, first = task * j->rows_per_task;
     for (size_t row = first; row < KILN_MIN(first + j->rows_per_task, j->shape.rows); row++) {
-        uint8_t *q = j->q + row * j->product.q_stride;
+        uint8_t *q = j->q + row * j->gemm.q_stride;
         if (depth == 0) {
             j->row_scales[row] = (kiln_row_scale){0};
         } else if (spec->scaling == KILN_SCALING_GIVEN) {
@@ -68,26 +68,26 @@ static void quantise_rows(void *context, size_t task)
             j->row_scales[row] = j->isa->floats->quantise(spec, x, inputs[KILN_LINEAR_SMOOTH].data,
                                                           x_scale ? *x_scale : 0, depth, q);
         }
-        memset(q + depth, 0, 4 * j->product.weights->quads - depth);
+        memset(q + depth, 0, 4 * j->gemm.weights->quads - depth);
     }
 }
 
 static void multiply_block(void *context, size_t task)
 {
     const job *j = context;
-    size_t panels = j->product.weights->panels;
+    size_t panels = j->gemm.weights->panels;
     size_t tasks_per_block = KILN_CEIL_DIV(panels, j->panels_per_task);
     size_t first_row = task / tasks_per_block * j->block_rows;
     size_t end_row = KILN_MIN(first_row + j->block_rows, j->shape.rows);
     size_t first = task % tasks_per_block * j->panels_per_task;
     for (size_t panel = first; panel < KILN_MIN(first + j->panels_per_task, panels); panel++)
-        j->isa->int8->multiply(&j->product, first_row, end_row, panel);
+        j->isa->int8->multiply(&j->gemm, first_row, end_row, panel);
 }
 
 static void run_tasks(job *j)
 {
-    const kiln_packed_weights *weights = j->product.weights;
-    size_t rows = j->shape.rows, stride = j->product.q_stride;
+    const kiln_packed_weights *weights = j->gemm.weights;
+    size_t rows = j->shape.rows, stride = j->gemm.q_stride;
     j->rows_per_task = KILN_CEIL_DIV(KILN_TASK_ELEMENTS, stride);
     j->call->parallel_for(j->call, quantise_rows, j, KILN_CEIL_DIV(rows, j->rows_per_task));
 
@@ -120,7 +120,7 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
 
     job j = {.call = call, .isa = session->isa, .shape = shape, .q = scratch};
     j.row_scales = (kiln_row_scale *)(j.q + shape.rows * stride);
-    j.product = (kiln_int8_gemm){
+    j.gemm = (kiln_int8_gemm){
         .weights = weights,
         .q = j.q,
         .q_stride = stride,
@@ -137,7 +137,7 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
 
     if (shape.broadcasts) {
         kiln_tensor apart = kiln_linear_gemm_shape(inputs);
-        apart.data = j.product.y;
+        apart.data = j.gemm.y;
         kiln_cpu_broadcast_add(&apart, &inputs[KILN_LINEAR_RESIDUAL], &call->outputs[0]);
     }
     kiln_scratch_give_back(session, scratch);

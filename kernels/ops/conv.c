@@ -18,7 +18,7 @@ static const kiln_op_field int_conv_fields[] = {
     KILN_FIELD(conv, transposed, KILN_FIELD_BOOL),
     KILN_AXES_FIELD(conv, output_padding),
     KILN_AXES_FIELD(conv, output_shape),
-    KILN_FIELD(conv, per_item, KILN_FIELD_BOOL),
+    KILN_ADDED_FIELD(conv, per_item, KILN_FIELD_BOOL),
 };
 
 static const kiln_op_field quant_conv_fields[] = {
@@ -113,15 +113,15 @@ static void write_double(kiln_buffer *text, const char *name, int32_t value)
 }
 
 /* Convolves two fp32 tensors into the double `to`: ONNX Runtime has no wider convolution. */
-static void write_product(const kiln_conv_spec *s, kiln_buffer *text, const char *to, const char *a,
-                          const char *b)
+static void write_convolution(const kiln_conv_spec *s, kiln_buffer *text, const char *to,
+                              const char *a, const char *b)
 {
     kiln_buffer_printf(text, "%s_single = %s ", to, s->transposed ? "ConvTranspose" : "Conv");
     kiln_body_conv_attributes(s, text);
     kiln_buffer_printf(text, " (%s, %s)\n%s = Cast <to = 11> (%s_single)\n", a, b, to, to);
 }
 
-/* Cuts the codes `v` into halves, and each half into two fp32 digits within ±128:
+/* Cuts the quantised values `v` into halves, and each half into two fp32 digits within ±128:
  * high = v3 · 256 + v2 and low = v1 · 256 + v0. */
 static void write_digits(kiln_buffer *text, char v)
 {
@@ -145,15 +145,15 @@ static void write_digits(kiln_buffer *text, char v)
 }
 
 /* Convolves the half of q whose lower digit is `i` with the half of w whose lower digit is `j`. */
-static void write_half_product(const kiln_conv_spec *s, kiln_buffer *text, const char *to, int i,
-                               int j)
+static void write_half_convolution(const kiln_conv_spec *s, kiln_buffer *text, const char *to,
+                                   int i, int j)
 {
     for (int part = 0; part < 4; part++) {
         char name[32], a[16], b[16];
         snprintf(name, sizeof name, "%s_%d", to, part);
         snprintf(a, sizeof a, "q%d", i + part / 2);
         snprintf(b, sizeof b, "w%d", j + part % 2);
-        write_product(s, text, name, a, b);
+        write_convolution(s, text, name, a, b);
     }
     kiln_buffer_printf(text, "%s_4 = Mul (%s_3, wide_base)\n", to, to);
     kiln_buffer_printf(text, "%s_5 = Sum (%s_4, %s_2, %s_1)\n", to, to, to, to);
@@ -170,10 +170,10 @@ static void write_exact_total(const kiln_conv_spec *s, kiln_buffer *text)
     kiln_buffer_printf(text, "w = Cast <to = 11> (weight)\n");
     write_digits(text, 'q');
     write_digits(text, 'w');
-    write_half_product(s, text, "high", 2, 2);
-    write_half_product(s, text, "high_low", 2, 0);
-    write_half_product(s, text, "low_high", 0, 2);
-    write_half_product(s, text, "low", 0, 0);
+    write_half_convolution(s, text, "high", 2, 2);
+    write_half_convolution(s, text, "high_low", 2, 0);
+    write_half_convolution(s, text, "low_high", 0, 2);
+    write_half_convolution(s, text, "low", 0, 0);
     kiln_buffer_printf(text, "middle = Add (high_low, low_high)\n"
                              "high_raised = Mul (high, half)\n"
                              "upper = Add (high_raised, middle)\n"
@@ -185,7 +185,7 @@ static void write_int_conv(const kiln_op_spec *spec, kiln_buffer *text)
 {
     static const int inner_axes[1 + KILN_CONV_MAX_RANK] = {1, 2, 3, 4};
     const kiln_conv_spec *s = &spec->conv;
-    write_double(text, "bound", kiln_conv_code_max(s->mode));
+    write_double(text, "bound", kiln_conv_quant_max(s->mode));
     kiln_body_float(text, "least", KILN_LEAST_RANGE);
     write_axes(text, "spatial = Constant <value_ints = [", s->rank, inner_axes, "]> ()\n");
     if (s->per_item)
@@ -209,7 +209,7 @@ static void write_int_conv(const kiln_op_spec *spec, kiln_buffer *text)
         write_exact_total(s, text);
     } else {
         kiln_buffer_printf(text, "a = Cast <to = 1> (q)\nb = Cast <to = 1> (weight)\n");
-        write_product(s, text, "total", "a", "b");
+        write_convolution(s, text, "total", "a", "b");
     }
     kiln_buffer_printf(text,
                        "w_max = Cast <to = 11> (weight_max)\n%s"

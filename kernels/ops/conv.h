@@ -1,14 +1,14 @@
 /* The integer convolutions. Tensors are laid out as for ONNX's Conv and ConvTranspose.
  *
- * IntConv takes and gives fp32, and quantises inside. Its weight holds codes within ±R, and
- * weight_max[c] is the real value of the code R in output channel c. In double precision, with no
- * fused multiply-add, and m = max(absmax(x), KILN_LEAST_RANGE):
+ * IntConv takes and gives fp32, and quantises inside. Its weight holds quantised values within ±R,
+ * and weight_max[c] is the real value of R in output channel c. In double precision, with no fused
+ * multiply-add, and m = max(absmax(x), KILN_LEAST_RANGE):
  *
  *     q = round_half_even(x · R / m)
  *     y = fp32(total · (m · weight_max[c] / R / R) + bias[c])
  *
- * For int8 and int16, total is Σ q·weight, summed exactly. The other two modes cut each code into
- * high = code / 2¹⁵, rounded towards zero, and low = code − high · 2¹⁵, and take three exact sums:
+ * For int8 and int16, total is Σ q·weight, summed exactly. The other two modes cut each operand n
+ * into high = n / 2¹⁵, rounded towards zero, and low = n − high · 2¹⁵, and take three exact sums:
  *
  *     total = (Σ high·high · 2¹⁵ + Σ (high·low + low·high)) · 2¹⁵ + Σ low·low
  *
@@ -27,7 +27,7 @@ enum { KILN_CONV_MAX_RANK = 3, KILN_CONV_HALF = 1 << 15 };
 
 enum {
     KILN_INT_CONV_X,
-    KILN_INT_CONV_WEIGHT,     /* Of the type kiln_conv_code_dtype. */
+    KILN_INT_CONV_WEIGHT,     /* Of the type kiln_conv_quant_dtype. */
     KILN_INT_CONV_WEIGHT_MAX, /* fp32 [M] */
     KILN_INT_CONV_BIAS,       /* fp32 [M] */
     KILN_INT_CONV_INPUT_COUNT
@@ -79,14 +79,14 @@ static inline bool kiln_conv_mode_is_valid(kiln_precision mode)
 }
 
 /* R. */
-static inline int32_t kiln_conv_code_max(kiln_precision mode)
+static inline int32_t kiln_conv_quant_max(kiln_precision mode)
 {
     if (mode == KILN_PRECISION_INT8)
         return INT8_MAX;
     return mode == KILN_PRECISION_INT16 ? INT16_MAX : (1 << 30) - 1;
 }
 
-static inline kiln_dtype kiln_conv_code_dtype(kiln_precision mode)
+static inline kiln_dtype kiln_conv_quant_dtype(kiln_precision mode)
 {
     if (mode == KILN_PRECISION_INT8)
         return KILN_INT8;

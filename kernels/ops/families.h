@@ -13,6 +13,12 @@ extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_p
 #define KILN_FIELD(part, member, field_kind) KILN_FIELD_AS(#member, part, member, field_kind)
 #define KILN_NAMED_FIELD(part, member, list) KILN_NAMED_FIELD_AS(#member, part, member, list)
 
+#define KILN_ADDED_FIELD(part, member, field_kind)                                                 \
+    {.name = #member,                                                                              \
+     .kind = (field_kind),                                                                         \
+     .offset = offsetof(kiln_op_spec, part.member),                                                \
+     .is_added = true}
+
 /* For a member whose attribute has another name. */
 #define KILN_FIELD_AS(attribute, part, member, field_kind)                                         \
     {.name = (attribute), .kind = (field_kind), .offset = offsetof(kiln_op_spec, part.member)}
@@ -62,13 +68,17 @@ void kiln_body_reduce_rows(kiln_buffer *text, const char *to, const char *op, co
 void kiln_body_quantise_rows(kiln_buffer *text, const char *v, kiln_dtype dtype, const char *q,
                              const char *scale);
 
+/* From `by_column` to `to`, by `step`. If there is a `v_sum`, a NaN in it goes on to the
+ * result: the runtime's ReduceMax and ReduceMin, from which `step` comes, may skip one. */
+void kiln_body_scale_rows(kiln_buffer *text, const char *to, const char *v_sum);
+
 /* Appends the nodes that rotate the rows of `smoothed` into `v`. */
 void kiln_body_rotate(int rotation, kiln_buffer *text);
 
 /* Appends the attributes of a standard Conv or ConvTranspose, between angle brackets. */
 void kiln_body_conv_attributes(const kiln_conv_spec *spec, kiln_buffer *text);
 
-/* Appends QuantLinear's e4m3 product, from `v` (or `x`, if that is quantised) to `product`. */
+/* Appends QuantLinear's e4m3 GEMM, from `v` (or `x`, if that is quantised) to `product`. */
 void kiln_body_fp8_gemm(const kiln_linear_spec *spec, kiln_buffer *text);
 
 #endif

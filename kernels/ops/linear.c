@@ -24,6 +24,7 @@ static const kiln_op_field fields[] = {
     KILN_FIELD(linear, zero, KILN_FIELD_INT),
     KILN_FIELD(linear, min, KILN_FIELD_INT),
     KILN_FIELD(linear, max, KILN_FIELD_INT),
+    KILN_ADDED_FIELD(linear, keeps_nan, KILN_FIELD_BOOL),
 };
 
 static const kiln_op_input slots[KILN_LINEAR_INPUT_COUNT] = {
@@ -74,8 +75,11 @@ static bool quant_linear_is_valid(const kiln_op_spec *spec)
     if (!has_known_activations(s) || !kiln_op_dtype_is_valid(s->dtype) ||
         s->scaling == KILN_SCALING_NONE || (s->scaling == KILN_SCALING_GIVEN && s->has_smooth))
         return false;
-    if (s->rotation && (!kiln_rotation_fits(s->rotation, 0) || s->weight_dtype != KILN_INT8 ||
-                        (s->scaling != KILN_SCALING_ROW && s->scaling != KILN_SCALING_ROW_AFFINE)))
+    if (s->rotation && !kiln_rotation_fits(s->rotation, 0))
+        return false;
+    if ((s->rotation || s->keeps_nan) &&
+        (s->weight_dtype != KILN_INT8 ||
+         (s->scaling != KILN_SCALING_ROW && s->scaling != KILN_SCALING_ROW_AFFINE)))
         return false;
     if (s->x_activation && (s->weight_dtype != KILN_FLOAT8_E4M3 || s->scaling != KILN_SCALING_ROW))
         return false;
@@ -176,7 +180,7 @@ static void write_static(const kiln_linear_spec *s, kiln_buffer *text)
 }
 
 /* From v, or from x when that is already quantised, to `product`. */
-static void write_int8_product(const kiln_linear_spec *s, kiln_buffer *text)
+static void write_int8_gemm(const kiln_linear_spec *s, kiln_buffer *text)
 {
     kiln_buffer_printf(text, "x_zero = Constant <value = uint8 {%d}> ()\n",
                        128 + (s->scaling == KILN_SCALING_STATIC ? s->zero : 0));
@@ -201,7 +205,7 @@ static void write_int8_product(const kiln_linear_spec *s, kiln_buffer *text)
     else
         kiln_buffer_printf(text, "w_zero = Constant <value = int8 {0}> ()\n"
                                  "sums = MatMulInteger (q, weight, x_zero, w_zero)\n");
-    /* ONNX Runtime scales the sums within its product, which saves two passes over them, if the
+    /* ONNX Runtime scales the sums within its GEMM, which saves two passes over them, if the
      * scale is itself a product that it cannot fold. `unit` is 1 wherever there is a sum. */
     kiln_buffer_printf(text, "count = Size (step)\n"
                              "real_count = Cast <to = 1> (count)\n"
@@ -209,17 +213,17 @@ static void write_int8_product(const kiln_linear_spec *s, kiln_buffer *text)
                              "column_scale = Mul (unit, weight_scale)\n"
                              "real = Cast <to = 1> (sums)\n"
                              "by_column = Mul (real, column_scale)\n");
-    if (s->scaling != KILN_SCALING_ROW_AFFINE) {
-        kiln_buffer_printf(text, "product = Mul (by_column, step)\n");
-        return;
-    }
-    kiln_buffer_printf(text, "by_row = Mul (by_column, step)\n"
-                             "w_real = Cast <to = 1> (weight)\n"
-                             "down = Constant <value_ints = [0]> ()\n"
-                             "w_sums = ReduceSum <keepdims = 0> (w_real, down)\n"
-                             "w_totals = Mul (w_sums, weight_scale)\n"
-                             "offset = Mul (middle, w_totals)\n"
-                             "product = Add (by_row, offset)\n");
+    bool is_affine = s->scaling == KILN_SCALING_ROW_AFFINE;
+    if (s->keeps_nan)
+        kiln_body_reduce_rows(text, "v_sum", "ReduceSum", "v");
+    kiln_body_scale_rows(text, is_affine ? "by_row" : "product", s->keeps_nan ? "v_sum" : NULL);
+    if (is_affine)
+        kiln_buffer_printf(text, "w_real = Cast <to = 1> (weight)\n"
+                                 "down = Constant <value_ints = [0]> ()\n"
+                                 "w_sums = ReduceSum <keepdims = 0> (w_real, down)\n"
+                                 "w_totals = Mul (w_sums, weight_scale)\n"
+                                 "offset = Mul (middle, w_totals)\n"
+                                 "product = Add (by_row, offset)\n");
 }
 
 /* The runtime builds the matrix once, when it loads the model. */
@@ -260,7 +264,7 @@ static void write_quant_linear(const kiln_op_spec *spec, kiln_buffer *text)
     if (s->weight_dtype == KILN_FLOAT8_E4M3)
         kiln_body_fp8_gemm(s, text);
     else
-        write_int8_product(s, text);
+        write_int8_gemm(s, text);
     write_epilogue(s, text);
 }
 
@@ -293,7 +297,7 @@ static bool cuda_runs(const kiln_op_spec *spec)
            kiln_op_sets_only(spec, KILN_OP_NAMES("dtype", "weight_dtype", "activation", "has_bias",
                                                  "has_residual", "scaling", "weight_grain",
                                                  "x_activation", "has_smooth", "rotation", "wide",
-                                                 "ties_away", "zero", "min", "max"));
+                                                 "ties_away", "zero", "min", "max", "keeps_nan"));
 }
 
 const kiln_op_family kiln_linear_family = {

@@ -78,6 +78,8 @@ typedef struct {
     bool has_smooth;
     int rotation;    /* 0 for none. Only for int8, with ROW or ROW_AFFINE. */
     bool full_range; /* int8 weights may exceed ±KILN_REDUCED_RANGE_MAX. */
+    bool keeps_nan;  /* int8 with ROW or ROW_AFFINE: the body passes a NaN on, as kernels always do.
+                      */
     bool ties_away;
     int zero, min, max; /* In int8's terms: a uint8 zero point of 0 is −128. */
 } kiln_linear_spec;

@@ -1,4 +1,4 @@
-/* The e4m3 product in QuantLinear's body.
+/* The e4m3 GEMM in QuantLinear's body.
  *
  * It uses Cast where Q/DQ would be natural: ONNX Runtime fuses fp8 Q/DQ into int8 ops that then
  * fail to load, and deletes a Relu that comes before it. All that depends on the weight alone is
@@ -6,7 +6,7 @@
 #include "common/numbers.h"
 #include "kernels/ops/families.h"
 
-/* Defines `w`: the codes times their block's scale. */
+/* Defines `w`: the quantised values times their block's scale. */
 static void write_block_weight(kiln_buffer *text)
 {
     kiln_buffer_printf(text,
@@ -28,7 +28,7 @@ static void write_block_weight(kiln_buffer *text)
 }
 
 /* Padded with zeros to whole blocks, each block of v is a row of its own. */
-static void write_block_product(kiln_buffer *text)
+static void write_block_gemm(kiln_buffer *text)
 {
     write_block_weight(text);
     kiln_buffer_printf(text,
@@ -68,7 +68,7 @@ void kiln_body_fp8_gemm(const kiln_linear_spec *spec, kiln_buffer *text)
 {
     switch (spec->scaling) {
     case KILN_SCALING_BLOCK:
-        write_block_product(text);
+        write_block_gemm(text);
         return;
     case KILN_SCALING_ROW:
         kiln_body_quantise_rows(text, "v", KILN_FLOAT8_E4M3, "q", "step");

@@ -51,6 +51,13 @@ static bool fields_equal(const kiln_op_field *field, const kiln_op_spec *a, cons
                   field_size_bytes(field)) == 0;
 }
 
+static const kiln_op_spec zeros;
+
+bool kiln_op_has_field(const kiln_op_spec *spec, const kiln_op_field *field)
+{
+    return !field->is_added || !fields_equal(field, spec, &zeros);
+}
+
 bool kiln_op_spec_equal(const kiln_op_spec *a, const kiln_op_spec *b)
 {
     if (a->family != b->family)
@@ -64,7 +71,6 @@ bool kiln_op_spec_equal(const kiln_op_spec *a, const kiln_op_spec *b)
 
 bool kiln_op_sets_only(const kiln_op_spec *spec, const char *const *known)
 {
-    static const kiln_op_spec zeros;
     const kiln_op_family *family = families[spec->family];
     for (size_t i = 0; i < family->field_count; i++)
         if (!fields_equal(&family->fields[i], spec, &zeros) &&
@@ -112,7 +118,8 @@ void kiln_op_write_function(const kiln_op_spec *spec, const char *name, int64_t 
     kiln_buffer_printf(text, "<domain: \"%s\", opset_import: [\"\": %" PRId64 "]>\n%s <%s",
                        KILN_OP_DOMAIN, opset, name, KILN_OP_BODY_ATTRIBUTE);
     for (size_t i = 0; i < family->field_count; i++)
-        kiln_buffer_printf(text, ", %s", family->fields[i].name);
+        if (kiln_op_has_field(spec, &family->fields[i]))
+            kiln_buffer_printf(text, ", %s", family->fields[i].name);
     for (size_t i = 0; i < family->input_count; i++)
         kiln_buffer_printf(text, "%s%s", i ? ", " : "> (", family->inputs[i].name);
     for (size_t i = 0; i < family->output_count(spec); i++)
@@ -185,4 +192,12 @@ void kiln_body_quantise_rows(kiln_buffer *text, const char *v, kiln_dtype dtype,
                        "row_zero = Constant <value = uint8 {128}> ()\n"
                        "%s = QuantizeLinear (row_scaled, row_one, row_zero)\n",
                        q);
+}
+
+void kiln_body_scale_rows(kiln_buffer *text, const char *to, const char *v_sum)
+{
+    if (v_sum)
+        kiln_buffer_printf(text, "poison = Sub (%1$s, %1$s)\npoisoned = Add (step, poison)\n",
+                           v_sum);
+    kiln_buffer_printf(text, "%s = Mul (by_column, %s)\n", to, v_sum ? "poisoned" : "step");
 }

@@ -70,6 +70,8 @@ typedef struct {
     size_t offset; /* In kiln_op_spec. */
     const char *const *names;
     size_t count;
+    bool is_added; /* After a release. While zero it is left out, so old functions keep their bytes.
+                    */
 } kiln_op_field;
 
 typedef struct {
@@ -123,6 +125,9 @@ bool kiln_op_family_from_type(const char *op_type, kiln_family *family);
 
 /* NULL if the family has no such attribute. */
 const kiln_op_field *kiln_op_field_named(const kiln_op_family *family, const char *name);
+
+/* Does a node of this variant have that attribute? */
+bool kiln_op_has_field(const kiln_op_spec *spec, const kiln_op_field *field);
 
 bool kiln_op_spec_equal(const kiln_op_spec *a, const kiln_op_spec *b);
 

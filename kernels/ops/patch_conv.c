@@ -22,6 +22,7 @@ static const kiln_op_field fields[] = {
     KILN_FIELD(patch, has_gain, KILN_FIELD_BOOL),
     KILN_FIELD(patch, rotation, KILN_FIELD_INT),
     KILN_FIELD_AS("wide", patch, full_range, KILN_FIELD_BOOL),
+    KILN_ADDED_FIELD(patch, keeps_nan, KILN_FIELD_BOOL),
 };
 
 static const kiln_op_input slots[KILN_PATCH_INPUT_COUNT] = {
@@ -97,7 +98,7 @@ static bool is_valid(const kiln_op_spec *spec)
             return false;
     }
     return activations[s->activation] && (s->groups == 1 || s->form == KILN_PATCH_DEPTHWISE) &&
-           (!(s->full_range || s->rotation) || kiln_patch_is_int8(s)) &&
+           (!(s->full_range || s->rotation || s->keeps_nan) || kiln_patch_is_int8(s)) &&
            (!s->rotation || kiln_rotation_fits(s->rotation, 0));
 }
 
@@ -217,16 +218,18 @@ static void write_int8_sum(const kiln_patch_conv_spec *s, kiln_buffer *text)
                        "x_zero = Constant <value = uint8 {128}> ()\n"
                        "sums = MatMulInteger (%s, w, x_zero, w_zero)\n"
                        "real = Cast <to = 1> (sums)\n"
-                       "by_column = Mul (real, weight_scale)\n"
-                       "by_row = Mul (by_column, step)\n"
-                       "w_real = Cast <to = 1> (w_matrix)\n"
-                       "down = Constant <value_ints = [0]> ()\n"
-                       "w_sums = ReduceSum <keepdims = 0> (w_real, down)\n"
-                       "w_totals = Mul (w_sums, weight_scale)\n"
-                       "offset = Mul (middle, w_totals)\n"
-                       "product = Add (by_row, offset)\n"
-                       "biased = Add (product, bias)\n",
+                       "by_column = Mul (real, weight_scale)\n",
                        by_pixel ? "q" : "patches");
+    if (s->keeps_nan)
+        kiln_buffer_printf(text, "v_sum = ReduceSum (v, within)\n");
+    kiln_body_scale_rows(text, "by_row", s->keeps_nan ? "v_sum" : NULL);
+    kiln_buffer_printf(text, "w_real = Cast <to = 1> (w_matrix)\n"
+                             "down = Constant <value_ints = [0]> ()\n"
+                             "w_sums = ReduceSum <keepdims = 0> (w_real, down)\n"
+                             "w_totals = Mul (w_sums, weight_scale)\n"
+                             "offset = Mul (middle, w_totals)\n"
+                             "product = Add (by_row, offset)\n"
+                             "biased = Add (product, bias)\n");
 }
 
 static void write_body(const kiln_op_spec *spec, kiln_buffer *text)

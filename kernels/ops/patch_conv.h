@@ -47,6 +47,7 @@ typedef struct {
     bool has_gain;   /* And shift. */
     int rotation;    /* int8 only; 0 for none. */
     bool full_range; /* int8 weights may exceed ±KILN_REDUCED_RANGE_MAX. */
+    bool keeps_nan;  /* int8 only: the body passes a NaN on, as kernels always do. */
 } kiln_patch_conv_spec;
 
 static inline bool kiln_patch_is_int8(const kiln_patch_conv_spec *spec)

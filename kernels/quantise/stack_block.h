@@ -9,12 +9,12 @@ typedef struct {
     kiln_dtype dtype;
     size_t rows, columns; /* From 1 to KILN_STACK_BLOCK. */
     size_t stride;        /* Elements from one row to the next. */
-    uint8_t *codes;
-    size_t code_stride;
+    uint8_t *quants;
+    size_t quant_stride;
     bool transpose, power_of_two;
 } kiln_stack_block;
 
-/* Each fills the block's codes and returns its gain. */
+/* Each fills the block's quantised values and returns its gain. */
 float kiln_stack_block_scalar(const kiln_stack_block *block);
 float kiln_stack_block_avx2(const kiln_stack_block *block);
 

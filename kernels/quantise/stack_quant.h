@@ -1,16 +1,17 @@
 /* stack_quant and stack_transpose_quant: N matrices [M, K] become one float8_e4m3fn tensor, with an
  * fp32 scale for each 128×128 block, in one pass over memory.
  *
- *                  codes        scales
+ *                  q            scales
  *     plain        [N·M, K]     [N·⌈M/128⌉, ⌈K/128⌉]
  *     transposed   [N·K, M]     [N·⌈K/128⌉, ⌈M/128⌉]
  *
  * Blocks start afresh in each matrix, and those at its edges may be smaller. With a the largest
  * finite magnitude in a block, and all arithmetic in fp32:
  *
- *     s = kiln_stack_gain(a)     code = e4m3(x · s)     scale = 1 / s
+ *     s = kiln_stack_gain(a)     q = e4m3(x · s)     scale = 1 / s
  *
- * Codes round ties to even and saturate at ±448, infinities too. Every NaN becomes 0x7F. */
+ * Quantised values round ties to even and saturate at ±448, infinities too. Every NaN becomes 0x7F.
+ */
 #ifndef KILN_KERNELS_QUANTISE_STACK_QUANT_H
 #define KILN_KERNELS_QUANTISE_STACK_QUANT_H
 
@@ -43,20 +44,20 @@ static inline size_t kiln_stack_scale_count(const kiln_stack *stack)
 }
 
 /* These use the best variant that this CPU has. All variants give the same bits. */
-void kiln_stack_quant(const kiln_stack *stack, uint8_t *codes, float *scales);
-void kiln_stack_transpose_quant(const kiln_stack *stack, uint8_t *codes, float *scales);
+void kiln_stack_quant(const kiln_stack *stack, uint8_t *quants, float *scales);
+void kiln_stack_transpose_quant(const kiln_stack *stack, uint8_t *quants, float *scales);
 
 typedef struct {
     const char *name;
     bool (*is_supported)(void);
-    void (*run)(const kiln_stack *stack, bool transpose, uint8_t *codes, float *scales);
+    void (*run)(const kiln_stack *stack, bool transpose, uint8_t *quants, float *scales);
 } kiln_stack_kernel;
 
 /* Best first. The last is the reference. */
 extern const kiln_stack_kernel kiln_stack_kernels[];
 extern const size_t kiln_stack_kernel_count;
 
-void kiln_stack_quant_reference(const kiln_stack *stack, bool transpose, uint8_t *codes,
+void kiln_stack_quant_reference(const kiln_stack *stack, bool transpose, uint8_t *quants,
                                 float *scales);
 
 #endif

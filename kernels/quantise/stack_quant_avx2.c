@@ -12,7 +12,7 @@
 
 enum { SIDE = KILN_STACK_BLOCK, VECTOR_BYTES = 32, LINE_BYTES = 64 };
 
-typedef uint8_t code_tile[SIDE][SIDE];
+typedef uint8_t quant_tile[SIDE][SIDE];
 
 INLINE size_t element_bytes(kiln_dtype dtype)
 {
@@ -73,8 +73,8 @@ INLINE float stage(const kiln_stack_block *block, uint8_t *tile, kiln_dtype dtyp
 
 /* With p the power of two at or below y, and no less than e4m3's least normal, the last place of
  * y + p·2^20 is e4m3's step at y. So the hardware does the rounding, and leaves the count of steps
- * in the sum's low half and the exponent in its high half. The result is 16·(code + CODE_BIAS). */
-enum { CODE_BIAS = (127 - 6 + 20) * 8 };
+ * in the sum's low half and the exponent in its high half. The result is 16·(q + QUANT_BIAS). */
+enum { QUANT_BIAS = (127 - 6 + 20) * 8 };
 
 INLINE __m256i encode_magnitudes(__m256 x, __m256 gain)
 {
@@ -88,7 +88,7 @@ INLINE __m256i encode_magnitudes(__m256 x, __m256 gain)
 INLINE __m256i encode_pair(__m256 a, __m256 b, __m256 gain)
 {
     __m256i both = _mm256_packs_epi32(encode_magnitudes(a, gain), encode_magnitudes(b, gain));
-    return _mm256_sub_epi16(_mm256_srli_epi16(both, 4), _mm256_set1_epi16(CODE_BIAS));
+    return _mm256_sub_epi16(_mm256_srli_epi16(both, 4), _mm256_set1_epi16(QUANT_BIAS));
 }
 
 /* Nothing exceeds the block's absmax, so nothing needs to saturate. */
@@ -100,8 +100,8 @@ INLINE __m256i encode_32(const uint8_t *row, size_t column, __m256 gain, kiln_dt
     __m256i signs =
         _mm256_packs_epi16(_mm256_packs_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)),
                            _mm256_packs_epi32(_mm256_castps_si256(c), _mm256_castps_si256(d)));
-    __m256i codes = _mm256_or_si256(sizes, _mm256_and_si256(signs, _mm256_set1_epi8(INT8_MIN)));
-    return _mm256_permutevar8x32_epi32(codes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    __m256i quants = _mm256_or_si256(sizes, _mm256_and_si256(signs, _mm256_set1_epi8(INT8_MIN)));
+    return _mm256_permutevar8x32_epi32(quants, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
 /* Rows this short defeat the hardware's prefetcher. The address is an integer because it may lie
@@ -114,23 +114,23 @@ INLINE void prefetch(const void *base, size_t offset_bytes, size_t size_bytes)
         _mm_prefetch((const char *)((uintptr_t)base + offset_bytes + at), _MM_HINT_T0);
 }
 
-/* Meanwhile fetches the block to the right, and the lines that the codes will go to. */
+/* Meanwhile fetches the block to the right, and the lines that the quantised values will go to. */
 INLINE void encode_tile(const kiln_stack_block *block, const uint8_t *tile, float gain,
-                        code_tile codes, kiln_dtype dtype)
+                        quant_tile quants, kiln_dtype dtype)
 {
     size_t size_bytes = element_bytes(dtype);
     for (size_t row = 0; row < block->rows; row++) {
         prefetch(block->data, (row * block->stride + SIDE) * size_bytes, SIDE * size_bytes);
-        prefetch(block->codes, row * block->code_stride, SIDE + 1);
+        prefetch(block->quants, row * block->quant_stride, SIDE + 1);
         for (size_t column = 0; column < SIDE; column += VECTOR_BYTES)
             _mm256_store_si256(
-                (__m256i *)&codes[row][column],
+                (__m256i *)&quants[row][column],
                 encode_32(tile + row * SIDE * size_bytes, column, _mm256_set1_ps(gain), dtype));
     }
 }
 
 /* Four perfect shuffles of 16 rows transpose the 16×16 bytes in each half of the registers. */
-INLINE void transpose_32x16(code_tile from, size_t top, size_t left, code_tile to)
+INLINE void transpose_32x16(quant_tile from, size_t top, size_t left, quant_tile to)
 {
     __m256i rows[16], mixed[16];
 #pragma GCC unroll 16
@@ -153,43 +153,43 @@ INLINE void transpose_32x16(code_tile from, size_t top, size_t left, code_tile t
         _mm256_store_si256((__m256i *)&to[left + i][top], rows[i]);
 }
 
-INLINE void copy_out(const kiln_stack_block *block, code_tile codes, size_t rows, size_t columns)
+INLINE void copy_out(const kiln_stack_block *block, quant_tile quants, size_t rows, size_t columns)
 {
     for (size_t row = 0; row < rows; row++) {
-        uint8_t *to = block->codes + row * block->code_stride;
+        uint8_t *to = block->quants + row * block->quant_stride;
         if (columns < SIDE) {
-            memcpy(to, codes[row], columns);
+            memcpy(to, quants[row], columns);
             continue;
         }
 #pragma GCC unroll 4
         for (size_t at = 0; at < SIDE; at += VECTOR_BYTES)
-            _mm256_storeu_si256((__m256i *)(to + at), load(&codes[row][at]));
+            _mm256_storeu_si256((__m256i *)(to + at), load(&quants[row][at]));
     }
 }
 
-AVX2 static void write_transposed(const kiln_stack_block *block, code_tile codes)
+AVX2 static void write_transposed(const kiln_stack_block *block, quant_tile quants)
 {
-    _Alignas(LINE_BYTES) code_tile turned;
-    memset((uint8_t *)codes + block->rows * SIDE, 0, (SIDE - block->rows) * SIDE);
+    _Alignas(LINE_BYTES) quant_tile turned;
+    memset((uint8_t *)quants + block->rows * SIDE, 0, (SIDE - block->rows) * SIDE);
     for (size_t top = 0; top < block->rows; top += 32)
         for (size_t left = 0; left < block->columns; left += 16)
-            transpose_32x16(codes, top, left, turned);
+            transpose_32x16(quants, top, left, turned);
     copy_out(block, turned, block->columns, block->rows);
 }
 
 INLINE float quantise(const kiln_stack_block *block, kiln_dtype dtype)
 {
     _Alignas(LINE_BYTES) uint8_t tile[SIDE * SIDE * sizeof(float)];
-    _Alignas(LINE_BYTES) code_tile codes;
+    _Alignas(LINE_BYTES) quant_tile quants;
     float absmax = stage(block, tile, dtype);
     if (!isfinite(absmax))
         return kiln_stack_block_scalar(block);
     float gain = kiln_stack_gain(absmax, block->power_of_two);
-    encode_tile(block, tile, gain, codes, dtype);
+    encode_tile(block, tile, gain, quants, dtype);
     if (block->transpose)
-        write_transposed(block, codes);
+        write_transposed(block, quants);
     else
-        copy_out(block, codes, block->rows, block->columns);
+        copy_out(block, quants, block->rows, block->columns);
     return gain;
 }
 

@@ -13,11 +13,11 @@ float kiln_conv_absmax(size_t count, const float *values)
     return absmax;
 }
 
-/* Real values with their absmax, or else ready codes. */
+/* Real values with their absmax, or else quantised ones. */
 typedef struct {
     const float *values;
     float absmax;
-    const void *codes;
+    const void *quants;
 } operand;
 
 static operand real_operand(int64_t count, const float *values)
@@ -25,15 +25,15 @@ static operand real_operand(int64_t count, const float *values)
     return (operand){.values = values, .absmax = kiln_conv_absmax((size_t)count, values)};
 }
 
-static int64_t code_at(kiln_precision mode, const operand *from, int64_t index)
+static int64_t quant_at(kiln_precision mode, const operand *from, int64_t index)
 {
-    if (!from->codes)
+    if (!from->quants)
         return kiln_conv_quantise(mode, from->values[index], from->absmax);
     if (mode == KILN_PRECISION_INT8)
-        return ((const int8_t *)from->codes)[index];
+        return ((const int8_t *)from->quants)[index];
     if (mode == KILN_PRECISION_INT16)
-        return ((const int16_t *)from->codes)[index];
-    return ((const int32_t *)from->codes)[index];
+        return ((const int16_t *)from->quants)[index];
+    return ((const int32_t *)from->quants)[index];
 }
 
 static void add_product(kiln_precision mode, int64_t a, int64_t b, kiln_conv_sums *sums)
@@ -89,8 +89,8 @@ static kiln_conv_sums sum_output(const kiln_conv_geometry *g, const operand *x,
         int64_t source = source_of(g, index % positions, tap);
         for (int64_t c = first; source >= 0 && c < first + ins; c++) {
             int64_t at = (n * g->in_channels + c) * kiln_conv_volume(g->in) + source;
-            add_product(g->mode, code_at(g->mode, x, at),
-                        code_at(g->mode, weight, first_tap(g, m, c) + tap), &sums);
+            add_product(g->mode, quant_at(g->mode, x, at),
+                        quant_at(g->mode, weight, first_tap(g, m, c) + tap), &sums);
         }
     }
     return sums;
@@ -99,7 +99,7 @@ static kiln_conv_sums sum_output(const kiln_conv_geometry *g, const operand *x,
 void kiln_int_conv_reference(const kiln_conv_geometry *g, const float *x, const void *weight,
                              const float *weight_max, const float *bias, float *y)
 {
-    operand a = real_operand(kiln_conv_x_count(g), x), b = {.codes = weight};
+    operand a = real_operand(kiln_conv_x_count(g), x), b = {.quants = weight};
     for (int64_t i = 0; i < kiln_conv_y_count(g); i++) {
         int64_t m = i / kiln_conv_volume(g->out) % g->out_channels;
         y[i] =
@@ -129,7 +129,7 @@ static kiln_conv_sums sum_weight(const kiln_conv_geometry *g, const operand *x, 
         for (int64_t n = 0; source >= 0 && n < g->batch; n++) {
             int64_t from = (n * g->in_channels + c) * kiln_conv_volume(g->in) + source;
             int64_t to = (n * g->out_channels + m) * kiln_conv_volume(g->out) + position;
-            add_product(g->mode, code_at(g->mode, x, from), code_at(g->mode, y, to), &sums);
+            add_product(g->mode, quant_at(g->mode, x, from), quant_at(g->mode, y, to), &sums);
         }
     }
     return sums;

@@ -62,7 +62,7 @@ float kiln_conv_absmax(size_t count, const float *values);
 /* The formula's q, for |value| ≤ absmax. Zero if `absmax` is NaN. */
 static inline int32_t kiln_conv_quantise(kiln_precision mode, float value, float absmax)
 {
-    return isnan(absmax) ? 0 : (int32_t)lrint((double)value * kiln_conv_code_max(mode) / absmax);
+    return isnan(absmax) ? 0 : (int32_t)lrint((double)value * kiln_conv_quant_max(mode) / absmax);
 }
 
 /* The formula's three sums. int8 and int16 have only `low`. */
@@ -72,7 +72,7 @@ typedef struct {
 
 static inline double kiln_conv_step(kiln_precision mode, float a_max, float b_max)
 {
-    return (double)a_max * b_max / kiln_conv_code_max(mode) / kiln_conv_code_max(mode);
+    return (double)a_max * b_max / kiln_conv_quant_max(mode) / kiln_conv_quant_max(mode);
 }
 
 static inline float kiln_conv_result(kiln_conv_sums sums, double step, float bias)
@@ -81,7 +81,7 @@ static inline float kiln_conv_result(kiln_conv_sums sums, double step, float bia
     return (float)((upper * KILN_CONV_HALF + (double)sums.low) * step + bias);
 }
 
-/* IntConv. `weight` has the type kiln_conv_code_dtype. `bias` may be NULL. */
+/* IntConv. `weight` has the type kiln_conv_quant_dtype. `bias` may be NULL. */
 void kiln_int_conv_reference(const kiln_conv_geometry *g, const float *x, const void *weight,
                              const float *weight_max, const float *bias, float *y);
 

@@ -99,11 +99,11 @@ kiln_status kiln_conv_geometry_find(const kiln_conv_spec *spec, const kiln_tenso
 kiln_status kiln_int_conv_resolve(const kiln_op_spec *spec, const kiln_tensor *inputs,
                                   kiln_tensor *outputs, kiln_error *err)
 {
-    kiln_dtype codes = kiln_conv_code_dtype(spec->conv.mode);
+    kiln_dtype quants = kiln_conv_quant_dtype(spec->conv.mode);
     kiln_conv_geometry g;
     outputs[0].dtype = KILN_FLOAT32;
     KILN_TRY(kiln_expect_dtype(spec, inputs, KILN_INT_CONV_X, KILN_FLOAT32, err));
-    KILN_TRY(kiln_expect_dtype(spec, inputs, KILN_INT_CONV_WEIGHT, codes, err));
+    KILN_TRY(kiln_expect_dtype(spec, inputs, KILN_INT_CONV_WEIGHT, quants, err));
     KILN_TRY(kiln_conv_geometry_find(&spec->conv, &inputs[KILN_INT_CONV_X],
                                      &inputs[KILN_INT_CONV_WEIGHT], &g, &outputs[0], err));
     KILN_TRY(kiln_expect_vector(spec, inputs, KILN_INT_CONV_WEIGHT_MAX, outputs[0].dims[1], err));

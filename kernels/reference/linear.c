@@ -78,11 +78,11 @@ kiln_status kiln_linear_resolve(const kiln_op_spec *spec, const kiln_tensor *inp
 
 kiln_tensor kiln_linear_gemm_shape(const kiln_tensor *inputs)
 {
-    kiln_tensor product = inputs[KILN_LINEAR_X];
-    product.dtype = KILN_FLOAT32;
-    product.dims[product.rank - 1] = inputs[KILN_LINEAR_WEIGHT].dims[1];
-    product.data = NULL;
-    return product;
+    kiln_tensor sums = inputs[KILN_LINEAR_X];
+    sums.dtype = KILN_FLOAT32;
+    sums.dims[sums.rank - 1] = inputs[KILN_LINEAR_WEIGHT].dims[1];
+    sums.data = NULL;
+    return sums;
 }
 
 kiln_linear_shape kiln_linear_shape_of(const kiln_op_spec *spec, const kiln_tensor *inputs)
@@ -251,10 +251,10 @@ void kiln_linear_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,
         }
     }
 
-    kiln_tensor product = kiln_linear_gemm_shape(inputs), *y = &outputs[0];
+    kiln_tensor sums = kiln_linear_gemm_shape(inputs), *y = &outputs[0];
     const kiln_tensor *residual = &inputs[KILN_LINEAR_RESIDUAL];
     for (size_t i = 0, count = kiln_tensor_count(y); i < count; i++) {
-        double sum = active[kiln_broadcast_index(&product, y, i)];
+        double sum = active[kiln_broadcast_index(&sums, y, i)];
         if (s->has_residual)
             sum += kiln_tensor_get(residual, kiln_broadcast_index(residual, y, i));
         kiln_tensor_set(y, i, sum);

@@ -7,8 +7,8 @@
 typedef struct {
     size_t rows, depth, columns; /* x is [rows, depth] and W is [depth, columns]. */
 
-    /* The residual and the product differ in shape by more than leading ones, so one of them must
-     * be read through kiln_broadcast_index, and y may be larger than the product. */
+    /* The residual and the GEMM differ in shape by more than leading ones, so one of them must
+     * be read through kiln_broadcast_index, and y may be larger than the GEMM. */
     bool broadcasts;
 } kiln_linear_shape;
 

@@ -120,7 +120,7 @@ static double dynamic_noise(const kiln_conv_layer *layer, kiln_precision mode,
     double from_weights = peaks * square(x->rms);
     double from_input = square(fmaxf(-range.min, range.max)) *
                         mean_square(kiln_tensor_count(layer->shape), f->data);
-    return terms * (from_weights + from_input) / square(kiln_conv_code_max(mode)) / 12;
+    return terms * (from_weights + from_input) / square(kiln_conv_quant_max(mode)) / 12;
 }
 
 double kiln_conv_estimate_error(const kiln_node *node, const kiln_choice *choice,

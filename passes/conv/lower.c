@@ -10,7 +10,7 @@ static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer,
 {
     kiln_precision mode = choice->precision;
     const kiln_matrix *f = &layer->filter;
-    kiln_tensor values = kiln_tensor_like(layer->shape, kiln_conv_code_dtype(mode), NULL);
+    kiln_tensor values = kiln_tensor_like(layer->shape, kiln_conv_quant_dtype(mode), NULL);
     values.data = kiln_alloc(kiln_tensor_size_bytes(&values), 1);
     float *peaks = kiln_alloc(f->outputs, sizeof *peaks);
     for (size_t m = 0; m < f->outputs; m++) {

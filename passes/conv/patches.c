@@ -132,6 +132,7 @@ static void become_patch_conv(patch_pass *p, kiln_node *node, const kiln_conv_la
         kiln_tail_take_addend(&tail);
     }
     kiln_tail_take_the_rest(&tail);
+    spec.keeps_nan = kiln_patch_is_int8(&spec);
     spec.activation = tail.activation;
     spec.has_gain = tail.gain != NULL;
     if (spec.has_gain) {

@@ -1,7 +1,7 @@
 /* Linear becomes QuantLinear with e4m3 weights. */
 #include <math.h>
 
-#include "kernels/quantise/coding.h"
+#include "kernels/quantise/qparams.h"
 #include "kernels/quantise/stack_quant.h"
 #include "passes/emit.h"
 #include "passes/float/float.h"
@@ -46,21 +46,22 @@ static kiln_value *weight_of(const kiln_node *node)
 }
 
 /* For block scales, this only vets the weight. */
-static bool choose_coding(const kiln_node *node, kiln_granularity granularity, kiln_coding *coding)
+static bool choose_coding(const kiln_node *node, kiln_granularity granularity,
+                          kiln_qparams *qparams)
 {
     const kiln_value *weight = weight_of(node);
     return kiln_is_float_constant(weight) &&
-           kiln_coding_choose(weight->constant, KILN_FLOAT8_E4M3,
-                              granularity == KILN_GRANULARITY_CHANNEL ? 1 : KILN_WHOLE_TENSOR,
-                              coding);
+           kiln_qparams_choose(weight->constant, KILN_FLOAT8_E4M3,
+                               granularity == KILN_GRANULARITY_CHANNEL ? 1 : KILN_WHOLE_TENSOR,
+                               qparams);
 }
 
 static bool fits_fp8(const kiln_node *node)
 {
-    kiln_coding coding;
-    if (!choose_coding(node, KILN_GRANULARITY_TENSOR, &coding))
+    kiln_qparams qparams;
+    if (!choose_coding(node, KILN_GRANULARITY_TENSOR, &qparams))
         return false;
-    free(coding.scales);
+    free(qparams.scales);
     return true;
 }
 
@@ -153,13 +154,13 @@ static void quantise_experts(fp8_pass *pass, const kiln_node *node)
 
 static void quantise_alone(fp8_pass *pass, const kiln_node *node, kiln_granularity granularity)
 {
-    kiln_coding coding;
-    if (!choose_coding(node, granularity, &coding))
+    kiln_qparams qparams;
+    if (!choose_coding(node, granularity, &qparams))
         return;
     fp8_weight made = add_weight(pass, node, granularity);
-    kiln_coding_encode(&coding, made.weight->constant, made.values->constant->data);
-    memcpy(made.scales->constant->data, coding.scales, coding.channel_count * sizeof(float));
-    free(coding.scales);
+    kiln_qparams_apply(&qparams, made.weight->constant, made.values->constant->data);
+    memcpy(made.scales->constant->data, qparams.scales, qparams.channel_count * sizeof(float));
+    free(qparams.scales);
 }
 
 /* NULL if the weight cannot be quantised. */
@@ -278,13 +279,13 @@ double kiln_fp8_estimate_error(const kiln_node *node, const kiln_choice *choice,
 {
     const kiln_tensor_stats *x =
         stats ? kiln_stats_find(stats, kiln_node_input(node, KILN_LINEAR_X)->name) : NULL;
-    kiln_coding coding;
+    kiln_qparams qparams;
     if ((scaling_of(choice) == KILN_SCALING_STATIC && !x) ||
-        !choose_coding(node, granularity_of(choice), &coding))
+        !choose_coding(node, granularity_of(choice), &qparams))
         return INFINITY;
     const kiln_tensor *weight = weight_of(node)->constant;
-    double weight_error = kiln_coding_error(&coding, weight);
-    free(coding.scales);
+    double weight_error = kiln_qparams_error(&qparams, weight);
+    free(qparams.scales);
 
     if (x && x->row_count && x->row_width == (size_t)weight->dims[0]) {
         double error = error_on_rows(weight, x, choice, weight_error);

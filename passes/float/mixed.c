@@ -152,9 +152,9 @@ static kiln_value *narrow_constant(const kiln_value *value, kiln_dtype dtype)
 {
     kiln_value *narrow = kiln_constant_derive(value, kiln_dtype_name(dtype),
                                               kiln_tensor_like(value->constant, dtype, NULL));
-    const kiln_coding unscaled = {
+    const kiln_qparams unscaled = {
         .dtype = dtype, .channel_count = 1, kiln_tensor_count(value->constant), &(float){1}};
-    kiln_coding_encode(&unscaled, value->constant, narrow->constant->data);
+    kiln_qparams_apply(&unscaled, value->constant, narrow->constant->data);
     return narrow;
 }
 

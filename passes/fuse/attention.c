@@ -27,10 +27,10 @@ static kiln_node *find_mix(const kiln_value *weights)
     return NULL;
 }
 
-/* A product with a weight is a linear layer. */
-static bool has_weight(const kiln_node *product)
+/* A MatMul with a weight is a linear layer. */
+static bool has_weight(const kiln_node *matmul)
 {
-    const kiln_value *b = kiln_node_input(product, 1);
+    const kiln_value *b = kiln_node_input(matmul, 1);
     const kiln_node *node = b->producer;
     return kiln_node_is(node, "DequantizeLinear") ||
            (kiln_node_is(node, "Transpose") ? kiln_node_input(node, 0) : b)->constant;
@@ -52,10 +52,10 @@ static int64_t find_merged_heads(const kiln_match *m, const kiln_attention *a)
 
 static void trace_operands(const kiln_match *m, kiln_attention *a)
 {
-    kiln_value *k = kiln_node_input(a->scores.product, 1), *v = kiln_node_input(a->mix, 1);
+    kiln_value *k = kiln_node_input(a->scores.matmul, 1), *v = kiln_node_input(a->mix, 1);
     unsigned key_flags = KILN_HEADS_SCALED | KILN_HEADS_TRANSPOSED;
     int64_t merged = a->scores.merged_heads;
-    a->q = kiln_heads_trace(m, kiln_node_input(a->scores.product, 0), KILN_HEADS_SCALED, merged);
+    a->q = kiln_heads_trace(m, kiln_node_input(a->scores.matmul, 0), KILN_HEADS_SCALED, merged);
     a->k = kiln_heads_trace(m, k, key_flags | KILN_HEADS_GROUPED, merged);
     a->v = kiln_heads_trace(m, v, KILN_HEADS_GROUPED, merged);
     if (a->k.heads != a->v.heads) {
@@ -93,7 +93,7 @@ static bool join_fixes_heads(const kiln_match *m, const kiln_attention *a)
 
 static void settle_guesses(const kiln_match *m, kiln_attention *a)
 {
-    const kiln_value *operands[] = {a->queries, kiln_node_input(a->scores.product, 1),
+    const kiln_value *operands[] = {a->queries, kiln_node_input(a->scores.matmul, 1),
                                     kiln_node_input(a->mix, 1)};
     bool are_alike = true, any_is_fixed = false;
     for (size_t i = 0; i < KILN_COUNT(operands); i++) {
@@ -108,8 +108,7 @@ static void settle_guesses(const kiln_match *m, kiln_attention *a)
 
 static bool match_heads(kiln_match *m, kiln_attention *a)
 {
-    kiln_value *q = kiln_node_input(a->scores.product, 0),
-               *k = kiln_node_input(a->scores.product, 1);
+    kiln_value *q = kiln_node_input(a->scores.matmul, 0), *k = kiln_node_input(a->scores.matmul, 1);
     kiln_value *v = kiln_node_input(a->mix, 1);
     int rank = kiln_match_shape(m, q)->rank;
     if (rank < 3 || rank > 4 || kiln_match_shape(m, k)->rank != rank ||
@@ -166,7 +165,7 @@ static bool joins_heads(const kiln_match *m, const kiln_attention *a, const kiln
              kiln_shape_size(out, 2) == a->q.heads * a->v.size));
 }
 
-/* Makes the second product's node give what its only reader gave. */
+/* Makes the second MatMul's node give what its only reader gave. */
 static void take_reader(const kiln_attention *a)
 {
     kiln_node *reader = kiln_value_only_user(kiln_node_output(a->mix, 0));
@@ -174,7 +173,7 @@ static void take_reader(const kiln_attention *a)
     kiln_node_set_output(a->mix, 0, kiln_node_output(reader, 0));
 }
 
-/* Makes the second product's node give rows, if the graph goes on to join the heads. */
+/* Makes the second MatMul's node give rows, if the graph goes on to join the heads. */
 static kiln_layout take_joining(const kiln_match *m, const kiln_attention *a)
 {
     kiln_node *swap = find_swap(a);
@@ -221,15 +220,15 @@ static bool fuse_attention(kiln_match *m, kiln_node *softmax)
     if (!a.mix || has_weight(a.mix))
         return false;
     if (!kiln_scores_trace(m, scores, &a.scores))
-        return kiln_decline(m, "'%s' is not a scaled and masked product", scores->name);
-    if (has_weight(a.scores.product))
+        return kiln_decline(m, "'%s' is not a scaled and masked MatMul", scores->name);
+    if (has_weight(a.scores.matmul))
         return false;
 
     int64_t axis = kiln_node_int(softmax, "axis", -1);
     if (axis != -1 && (axis < 0 || axis != kiln_match_shape(m, scores)->rank - 1))
         return kiln_decline(m, "the Softmax is not over the keys");
     if (kiln_match_shape(m, scores)->rank !=
-        kiln_match_shape(m, kiln_node_output(a.scores.product, 0))->rank)
+        kiln_match_shape(m, kiln_node_output(a.scores.matmul, 0))->rank)
         return kiln_decline(m, "the scores change their number of axes");
     if (!kiln_match_removable(m, weights) || !kiln_match_removable(m, scores) ||
         !match_heads(m, &a) || !kiln_scores_describe(m, &a.scores, &a.spec.attention) ||

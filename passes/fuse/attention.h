@@ -1,4 +1,4 @@
-/* The parts of the attention fusion. Its products have rank 4, or rank 3 for a single head or
+/* The parts of the attention fusion. Its MatMuls have rank 4, or rank 3 for a single head or
  * for heads that were merged into the batch. */
 #ifndef KILN_PASSES_FUSE_ATTENTION_H
 #define KILN_PASSES_FUSE_ATTENTION_H
@@ -23,7 +23,7 @@ enum {
     KILN_HEADS_GROUPED = 4,    /* Look through the repeating of heads. */
 };
 
-/* Traces an operand of one of the two products. Changes nothing. With `merged_heads`, it looks for
+/* Traces an operand of one of the two MatMuls. Changes nothing. With `merged_heads`, it looks for
  * the Reshape that merged that many heads into the batch, and the result has rank 4 if it finds it.
  */
 kiln_heads kiln_heads_trace(const kiln_match *m, kiln_value *value, unsigned flags,
@@ -43,7 +43,7 @@ typedef enum {
     KILN_STEP_RESHAPE, /* Of the leading axes only. */
 } kiln_step_kind;
 
-/* One node between the first product and the Softmax. */
+/* One node between the first MatMul and the Softmax. */
 typedef struct {
     kiln_step_kind kind;
     kiln_value *input, *mask;
@@ -51,10 +51,10 @@ typedef struct {
 } kiln_score_step;
 
 typedef struct {
-    kiln_node *product;
+    kiln_node *matmul;
     kiln_score_step steps[KILN_SCORES_MAX_STEPS]; /* The last to run comes first. */
     int step_count;
-    int64_t merged_heads; /* The products' first axis is the batch times this. Or zero. */
+    int64_t merged_heads; /* The MatMuls' first axis is the batch times this. Or zero. */
 } kiln_scores;
 
 /* Traces a Softmax's input back to a MatMul. False if it leads to none. */
@@ -76,7 +76,7 @@ typedef struct {
     kiln_heads q, k, v;
     kiln_value *queries; /* Where the tracing of q began. */
     bool heads_may_vary; /* In the result. */
-    kiln_node *mix;      /* The node that becomes the fused op: the second product. */
+    kiln_node *mix;      /* The node that becomes the fused op: the second MatMul. */
 } kiln_attention;
 
 /* Completes the spec from q, k and v, or declines. */

@@ -1,4 +1,4 @@
-/* The scaling and masking between the first product and the Softmax. */
+/* The scaling and masking between the first MatMul and the Softmax. */
 #include <math.h>
 
 #include "passes/fuse/attention.h"
@@ -48,7 +48,7 @@ bool kiln_scores_trace(const kiln_match *m, kiln_value *value, kiln_scores *scor
 {
     kiln_node *node = value ? value->producer : NULL;
     if (kiln_node_is(node, "MatMul")) {
-        scores->product = node;
+        scores->matmul = node;
         return true;
     }
     if (!node || scores->step_count == KILN_SCORES_MAX_STEPS)
@@ -164,7 +164,7 @@ static bool check_mask(kiln_match *m, const kiln_value *mask, const kiln_shape *
 
 bool kiln_scores_describe(kiln_match *m, kiln_scores *scores, kiln_attention_spec *spec)
 {
-    const kiln_shape *shape = kiln_match_shape(m, kiln_node_output(scores->product, 0));
+    const kiln_shape *shape = kiln_match_shape(m, kiln_node_output(scores->matmul, 0));
     for (int i = scores->step_count - 1; i >= 0; i--) {
         kiln_score_step *step = &scores->steps[i];
         if (!kiln_match_removable(m, step->input) ||
@@ -213,7 +213,7 @@ void kiln_scores_emit(const kiln_match *m, const kiln_scores *scores, kiln_node 
 {
     kiln_graph *graph = before->graph;
     bool lacks_heads = !scores->merged_heads &&
-                       kiln_match_shape(m, kiln_node_output(scores->product, 0))->rank == 3;
+                       kiln_match_shape(m, kiln_node_output(scores->matmul, 0))->rank == 3;
     kiln_value *keep = NULL, *mask = NULL;
     for (int i = scores->step_count - 1; i >= 0; i--) {
         const kiln_score_step *step = &scores->steps[i];

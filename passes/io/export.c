@@ -174,7 +174,8 @@ static kiln_status export_call(exporter *e, const kiln_op_spec *spec, Onnx__Node
     KILN_TRY(export_attribute(e, &body, proto));
     for (size_t i = 0; i < family->field_count; i++) {
         kiln_attribute field = kiln_field_to_attribute(spec, &family->fields[i], e->arena);
-        KILN_TRY(export_attribute(e, &field, proto));
+        if (kiln_op_has_field(spec, &family->fields[i]))
+            KILN_TRY(export_attribute(e, &field, proto));
     }
     return KILN_OK;
 }

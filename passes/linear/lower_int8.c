@@ -96,6 +96,7 @@ static void rewrite(const kiln_lowering *lowering, kiln_node *node, const kiln_n
             kiln_constant_derive(weight, "scale", kiln_vector_of(KILN_FLOAT32, width, q->scales));
     }
     choose_input(q, &spec.linear, inputs);
+    spec.linear.keeps_nan = spec.linear.scaling != KILN_SCALING_STATIC;
     if (q->applied.correct_bias) {
         spec.linear.has_bias = true;
         inputs[KILN_LINEAR_BIAS] =

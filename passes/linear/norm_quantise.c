@@ -35,6 +35,7 @@ static bool fuse(kiln_match *m, kiln_node *node)
         return false;
     }
     spec->scaling = KILN_SCALING_GIVEN;
+    spec->keeps_nan = false; /* The Norm spreads a NaN over its row, scale included. */
     spec->has_smooth = false;
     kiln_node_set_input(node, KILN_LINEAR_X, kiln_node_output(norm, KILN_NORM_Q));
     kiln_node_set_input(node, KILN_LINEAR_X_SCALE, kiln_node_output(norm, KILN_NORM_Q_SCALE));

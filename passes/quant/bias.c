@@ -38,16 +38,16 @@ typedef struct {
 
 /* Fills `moves` for output channel `m`, and returns the drift of rounding to nearest. */
 static double list_moves(const kiln_matrix *w, const kiln_tensor_stats *input,
-                         const kiln_coding *coding, size_t m, move *moves, double *variance)
+                         const kiln_qparams *qparams, size_t m, move *moves, double *variance)
 {
-    float scale = coding->scales[m % coding->channel_count];
+    float scale = qparams->scales[m % qparams->channel_count];
     double drift = *variance = 0;
     for (size_t i = 0; i < w->inputs; i++) {
         size_t channel = kiln_matrix_channel(w, m, i), at = kiln_matrix_offset(w, m, i);
         float mean = input->channel_mean[channel], rms = input->channel_rms[channel];
         float spread = fmaxf(rms * rms - mean * mean, 0);
         for (size_t end = at + w->taps; at < end; at++) {
-            kiln_neighbours grid = kiln_coding_neighbours(coding->dtype, scale, w->data[at]);
+            kiln_neighbours grid = kiln_qparams_neighbours(qparams->dtype, scale, w->data[at]);
             float near = grid.nearest - w->data[at], far = grid.other - w->data[at];
             drift += near * mean;
             *variance += near * near * spread;
@@ -81,16 +81,17 @@ static void move_weights(const kiln_matrix *w, move *moves, double drift, double
 }
 
 void kiln_bias_correct(const kiln_matrix *w, const kiln_tensor_stats *input,
-                       const kiln_coding *coding, kiln_dtype bias_dtype, float *bias, float **moved)
+                       const kiln_qparams *qparams, kiln_dtype bias_dtype, float *bias,
+                       float **moved)
 {
     move *moves = kiln_alloc(w->inputs * w->taps, sizeof *moves);
     *moved = NULL;
     for (size_t m = 0; m < w->outputs; m++) {
-        double variance, drift = list_moves(w, input, coding, m, moves, &variance);
+        double variance, drift = list_moves(w, input, qparams, m, moves, &variance);
         if (bias) {
             float corrected = (float)(w->bias[m] - drift);
             if (bias_dtype != KILN_FLOAT32)
-                corrected = kiln_coding_neighbours(bias_dtype, 1, corrected).nearest;
+                corrected = kiln_qparams_neighbours(bias_dtype, 1, corrected).nearest;
             bias[m] = isfinite(corrected) ? corrected : w->bias[m];
             drift += isfinite(corrected) ? (double)corrected - w->bias[m] : 0;
         }

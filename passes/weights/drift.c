@@ -32,24 +32,24 @@ static void correct_layer(const kiln_lowering *lowering, const kiln_layer *layer
     const kiln_choice *choice = kiln_plan_choice(lowering->plan, node->name);
     kiln_dtype dtype = choice ? kiln_storage_dtype(choice->precision) : KILN_DTYPE_UNKNOWN;
     kiln_matrix w;
-    kiln_coding coding;
+    kiln_qparams qparams;
     if (!dtype || !choice->correct_bias || !(choice->weight_only || kiln_dtype_is_half(dtype)) ||
         kiln_plan_keeps(lowering->plan, node->name) || !read_layer(layer, &w))
         return;
     const kiln_tensor_stats *input =
         kiln_matrix_input(&w, kiln_stats_find(lowering->stats, kiln_node_input(node, 0)->name));
-    if (!input || input->has_non_finite || !kiln_weight_choose_coding(layer, dtype, &coding))
+    if (!input || input->has_non_finite || !kiln_weight_choose_coding(layer, dtype, &qparams))
         return;
 
     bool is_narrow = !choice->weight_only && kiln_mixed_supports(node, dtype);
     float *moved, *bias = w.bias ? replace_input(node, kiln_bias_slot(node), NULL) : NULL;
-    kiln_bias_correct(&w, input, &coding, is_narrow ? dtype : KILN_FLOAT32, bias, &moved);
+    kiln_bias_correct(&w, input, &qparams, is_narrow ? dtype : KILN_FLOAT32, bias, &moved);
     if (moved)
         replace_input(node, layer->weight_slot, moved);
     if (moved || bias)
         kiln_lowering_record(lowering, node, (kiln_choice){.correct_bias = true});
     free(moved);
-    free(coding.scales);
+    free(qparams.scales);
     kiln_model_release_pages(lowering->model);
 }
 

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "kernels/quantise/coding.h"
+#include "kernels/quantise/qparams.h"
 
 /* Tied weights are recognised by their values, since fusion has by now given each layer a copy in
  * its own layout. Stored values serve if they are about as close as new ones would be. int8's
@@ -63,20 +63,20 @@ static bool is_within(const kiln_stored *stored, const kiln_tensor *weight, bool
 /* Rows or channels that are tiny beside the rest weigh nothing in a distance, so quantised values
  * without scales cannot stand in for ones that need them. */
 static const kiln_stored *find_twin(kiln_stored_list *known, const kiln_tensor *weight,
-                                    const kiln_coding *coding, bool *transposed)
+                                    const kiln_qparams *qparams, bool *transposed)
 {
-    double allowance = coding->dtype == KILN_INT8 ? INT8_SHARING_ALLOWANCE : SHARING_ALLOWANCE;
+    double allowance = qparams->dtype == KILN_INT8 ? INT8_SHARING_ALLOWANCE : SHARING_ALLOWANCE;
     double limit = -1;
     KILN_EACH (stored, *known) {
-        if (stored->values->constant->dtype != coding->dtype ||
-            (coding->is_scaled && !stored->scales))
+        if (stored->values->constant->dtype != qparams->dtype ||
+            (qparams->is_scaled && !stored->scales))
             continue;
         for (int flip = 0; flip < 2; flip++) {
             if (!has_shape_of(stored, weight, flip))
                 continue;
             if (limit < 0)
-                limit =
-                    pow(allowance * kiln_coding_error(coding, weight), 2) * sum_of_squares(weight);
+                limit = pow(allowance * kiln_qparams_error(qparams, weight), 2) *
+                        sum_of_squares(weight);
             *transposed = flip;
             if (is_within(stored, weight, flip, limit))
                 return stored;
@@ -117,17 +117,17 @@ static void note_flushed(const kiln_value *weight, const kiln_tensor *values)
             weight->name, flushed, kiln_dtype_name(values->dtype));
 }
 
-static kiln_stored create_stored(const kiln_value *weight, const kiln_coding *coding)
+static kiln_stored create_stored(const kiln_value *weight, const kiln_qparams *qparams)
 {
     const kiln_tensor *w = weight->constant;
-    kiln_stored stored = {.axis = coding->axis};
-    stored.values = create_constant(weight, kiln_dtype_name(coding->dtype), coding->dtype, w->rank,
-                                    w->dims, NULL);
-    kiln_coding_encode(coding, w, stored.values->constant->data);
-    if (coding->dtype == KILN_FLOAT16 || coding->dtype == KILN_BFLOAT16)
+    kiln_stored stored = {.axis = qparams->axis};
+    stored.values = create_constant(weight, kiln_dtype_name(qparams->dtype), qparams->dtype,
+                                    w->rank, w->dims, NULL);
+    kiln_qparams_apply(qparams, w, stored.values->constant->data);
+    if (qparams->dtype == KILN_FLOAT16 || qparams->dtype == KILN_BFLOAT16)
         note_flushed(weight, stored.values->constant);
-    if (coding->is_scaled)
-        stored.scales = create_scales(weight, coding->axis, coding->scales);
+    if (qparams->is_scaled)
+        stored.scales = create_scales(weight, qparams->axis, qparams->scales);
     return stored;
 }
 
@@ -209,17 +209,17 @@ static void redirect_readers(kiln_value *weight, kiln_stored stored, bool transp
 bool kiln_stored_replace(kiln_value *weight, kiln_dtype dtype, int axis, kiln_node *front,
                          kiln_stored_list *known)
 {
-    kiln_coding coding;
-    if (!kiln_coding_choose(weight->constant, dtype, axis, &coding))
+    kiln_qparams qparams;
+    if (!kiln_qparams_choose(weight->constant, dtype, axis, &qparams))
         return false;
     bool transposed = false;
-    const kiln_stored *twin = find_twin(known, weight->constant, &coding, &transposed);
+    const kiln_stored *twin = find_twin(known, weight->constant, &qparams, &transposed);
     if (twin) {
         redirect_readers(weight, *twin, transposed, front);
     } else {
-        KILN_PUSH(*known, create_stored(weight, &coding));
+        KILN_PUSH(*known, create_stored(weight, &qparams));
         redirect_readers(weight, known->items[known->count - 1], false, front);
     }
-    free(coding.scales);
+    free(qparams.scales);
     return true;
 }

@@ -70,23 +70,23 @@ static int scale_axis(const kiln_node *node, size_t slot)
     return axis;
 }
 
-bool kiln_weight_choose_coding(const kiln_layer *layer, kiln_dtype dtype, kiln_coding *coding)
+bool kiln_weight_choose_coding(const kiln_layer *layer, kiln_dtype dtype, kiln_qparams *qparams)
 {
     const kiln_value *weight = kiln_node_input(layer->node, layer->weight_slot);
     return kiln_is_float_constant(weight) &&
-           kiln_coding_choose(weight->constant, dtype, scale_axis(layer->node, layer->weight_slot),
-                              coding);
+           kiln_qparams_choose(weight->constant, dtype, scale_axis(layer->node, layer->weight_slot),
+                               qparams);
 }
 
 double kiln_weight_only_estimate_error(const kiln_layer *layer, const kiln_choice *choice)
 {
     const kiln_value *weight = kiln_node_input(layer->node, layer->weight_slot);
     const storage_format *format = format_of(choice->precision);
-    kiln_coding coding;
-    if (!format || !kiln_weight_choose_coding(layer, format->dtype, &coding))
+    kiln_qparams qparams;
+    if (!format || !kiln_weight_choose_coding(layer, format->dtype, &qparams))
         return INFINITY;
-    double error = kiln_coding_error(&coding, weight->constant);
-    free(coding.scales);
+    double error = kiln_qparams_error(&qparams, weight->constant);
+    free(qparams.scales);
     return error;
 }
 

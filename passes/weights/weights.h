@@ -3,11 +3,11 @@
 #ifndef KILN_PASSES_WEIGHTS_WEIGHTS_H
 #define KILN_PASSES_WEIGHTS_WEIGHTS_H
 
-#include "kernels/quantise/coding.h"
+#include "kernels/quantise/qparams.h"
 #include "passes/lower.h"
 
-/* The grid that `layer`'s weight would be stored on; see kiln_coding_choose. */
-bool kiln_weight_choose_coding(const kiln_layer *layer, kiln_dtype dtype, kiln_coding *coding);
+/* The grid that `layer`'s weight would be stored on; see kiln_qparams_choose. */
+bool kiln_weight_choose_coding(const kiln_layer *layer, kiln_dtype dtype, kiln_qparams *qparams);
 
 /* The relative L2 error that storing `layer`'s weight as `choice` says would leave in it, which is
  * also what to expect at the layer's output. Infinite if the weight cannot be stored so. */

@@ -51,11 +51,12 @@ def test_other_sizes_and_threads_agree(converted, batch, height, width):
     assert kiln.session_error(one, two, feeds) < 0.005
 
 
-def test_a_nan_spoils_its_own_image_alone(converted):
+@pytest.mark.parametrize("open_session", [kiln.provider_session, kiln.stock_session])
+def test_a_nan_spoils_its_own_image_alone(converted, open_session):
     model, done = converted
     feed = random_feeds(model, 1, batch=2, height=8, width=8)[0]
     feed["x"][0, 1, 2, 3] = np.nan
-    session = kiln.provider_session(done.output)
+    session = open_session(done.output)
     spoiled, clean = session.run(None, feed)[0]
     assert np.isnan(spoiled).all()
     assert kiln.relative_l2(clean, session.run(None, {"x": feed["x"][1:]})[0][0]) < 0.005

@@ -172,3 +172,14 @@ def test_listed_weights_are_lowered_and_what_samples_feed_stays_an_input(tmp_pat
         assert kiln.session_error(session, literal_session(model), [feed]) < 0.05
     with pytest.raises(Exception, match="Invalid input name"):
         session.run(None, feeds[0] | {model.graph.input[1].name: draw(64, 64)})
+
+
+def test_an_int8_layer_passes_a_nan_on_from_any_column(tmp_path):
+    model = mlp((64, 64))
+    done = kiln.convert(tmp_path, model, random_feeds(model, 64), "--goal", "size", "--threads", 1)
+    assert done.report["ops"] == {"QuantLinear": 1}
+    x = draw(65, 64)
+    np.fill_diagonal(x[:64], np.nan)
+    for session in (kiln.stock_session(done.output), kiln.provider_session(done.output)):
+        (y,) = session.run(None, {"x": x})
+        assert np.isnan(y[:64]).all() and np.isfinite(y[64]).all()

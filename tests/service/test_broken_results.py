@@ -31,6 +31,12 @@ def test_the_fused_run_counts_its_kernels(tmp_path, converted):
     assert fallen_back.report is None
 
 
+def test_a_provider_may_decline_a_node_by_its_shape(tmp_path, converted):
+    result = verify(tmp_path, mlp(), *converted, **with_provider("choosy"))
+    assert result.verdict == "verified"
+    assert result.report["runs"][-1]["kernel_calls"] == 32
+
+
 def test_a_corrupted_scale_is_rejected(tmp_path, converted):
     model = onnx.load_from_string(converted[0].SerializeToString())
     name = [node for node in model.graph.node if node.op_type.startswith("QuantLinear")][-1].input[2]

@@ -1,5 +1,5 @@
 # CPU providers with a fault each, in folders that KILN_PROVIDER_DIR can name.
-foreach(fault wrong absent)
+foreach(fault wrong absent choosy)
   add_library(${fault}_provider MODULE EXCLUDE_FROM_ALL faulty_provider.c)
   target_link_libraries(${fault}_provider PRIVATE kiln_provider kiln_cpu_kernels)
   set_target_properties(${fault}_provider PROPERTIES
@@ -7,6 +7,7 @@ foreach(fault wrong absent)
   add_dependencies(tests ${fault}_provider)
 endforeach()
 target_compile_definitions(absent_provider PRIVATE KERNEL_IS_ABSENT)
+target_compile_definitions(choosy_provider PRIVATE DECLINES_BY_SHAPE)
 
 # It has the driver's name, so that the test finds it loaded. It is linked to nothing.
 add_library(fake_driver MODULE EXCLUDE_FROM_ALL fake_driver.c)

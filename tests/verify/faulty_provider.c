@@ -1,9 +1,16 @@
 /* A CPU provider that passes its self-check, and whose QuantLinear either forgets the last column
- * of its result or, with KERNEL_IS_ABSENT, is not registered at all. */
+ * of its result or, with KERNEL_IS_ABSENT, is not registered at all. With DECLINES_BY_SHAPE it
+ * is right, and leaves the layers that narrow their rows to the runtime. */
 #include <stdio.h>
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/provider/provider.h"
+
+#ifdef DECLINES_BY_SHAPE
+static const bool is_choosy = true;
+#else
+static const bool is_choosy = false;
+#endif
 
 static kiln_kernel broken_linear;
 
@@ -20,7 +27,14 @@ static kiln_status run_broken(const kiln_call *call, kiln_error *err)
 __attribute__((constructor)) static void break_kernel(void)
 {
     broken_linear = kiln_cpu_quant_linear;
-    broken_linear.run = run_broken;
+    broken_linear.run = is_choosy ? kiln_cpu_quant_linear.run : run_broken;
+}
+
+static bool declines_node(const kiln_op_spec *spec, const kiln_tensor *inputs)
+{
+    const kiln_tensor *weight = &inputs[KILN_LINEAR_WEIGHT];
+    return is_choosy && spec->family == KILN_FAMILY_QUANT_LINEAR && weight->rank == 2 &&
+           weight->dims[1] < weight->dims[0];
 }
 
 static kiln_status probe(int index, char description[KILN_DEVICE_DESCRIPTION_BYTES],
@@ -69,4 +83,5 @@ const kiln_provider kiln_this_provider = {
     .self_check = self_check,
     .open = open_session,
     .close = close_session,
+    .declines_node = declines_node,
 };

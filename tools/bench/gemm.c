@@ -132,7 +132,7 @@ static bool pack_all(encoder *e)
 }
 
 /* NaN if it failed. */
-static double time_product(encoder *e, size_t layer, size_t kind, int64_t rows, float *x, float *y)
+static double time_gemm(encoder *e, size_t layer, size_t kind, int64_t rows, float *x, float *y)
 {
     int64_t depth = kinds[kind].depth, columns = kinds[kind].columns;
     kiln_op_spec spec = {.family = KILN_FAMILY_QUANT_LINEAR,
@@ -152,7 +152,7 @@ static double time_product(encoder *e, size_t layer, size_t kind, int64_t rows, 
     if (spec.linear.has_residual)
         inputs[KILN_LINEAR_RESIDUAL] = (kiln_tensor){KILN_FLOAT32, 2, {rows, columns}, x};
     kiln_call call = {&spec,           inputs, &output, e->session, &e->weights[layer][kind],
-                      kiln_serial_for, NULL};
+                      kiln_serial_for, NULL,   NULL};
     kiln_error err;
     double start = cpu_seconds();
     return kiln_cpu_quant_linear.run(&call, &err) == KILN_OK ? cpu_seconds() - start : NAN;
@@ -171,8 +171,7 @@ static void measure(encoder *e, int64_t rows)
     }
     for (int round = 0; round < ROUNDS && y; round++) {
         for (size_t i = 0; i < LAYERS * KINDS; i++)
-            best[i % KINDS] =
-                fmin(best[i % KINDS], time_product(e, i / KINDS, i % KINDS, rows, x, y));
+            best[i % KINDS] = fmin(best[i % KINDS], time_gemm(e, i / KINDS, i % KINDS, rows, x, y));
         for (size_t kind = 0; kind < KINDS; kind++)
             ideal[kind] = fmin(
                 ideal[kind], seconds_at_ceiling(e->session->isa, &e->weights[0][kind], work[kind]));

@@ -1,4 +1,4 @@
-/* The primitives of loops/types.h in AVX-512, but for the product. */
+/* The primitives of loops/types.h in AVX-512, but for the GEMM. */
 #ifndef KILN_KERNELS_CPU_ISA_AVX512_H
 #define KILN_KERNELS_CPU_ISA_AVX512_H
 

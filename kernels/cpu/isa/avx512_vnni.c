@@ -1,4 +1,4 @@
-/* The product in AVX-512 VNNI. */
+/* The GEMM in AVX-512 VNNI. */
 #include "kernels/cpu/isa/avx512.h"
 
 enum { TILE_ROWS = 8, STRIPS = 2, MAX_GROUP = 1, ACTIVATION_SHIFT = 0 };

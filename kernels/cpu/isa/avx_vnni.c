@@ -1,4 +1,4 @@
-/* The product in AVX-VNNI. */
+/* The GEMM in AVX-VNNI. */
 #include "kernels/cpu/isa/avx2.h"
 
 enum { TILE_ROWS = 6, STRIPS = 2, MAX_GROUP = 1, ACTIVATION_SHIFT = 0 };

@@ -8,7 +8,7 @@
 
 #include "kernels/cpu/loops/functions.h"
 
-enum { BLOCK_KEYS = 48, BLOCK_QUERIES = QUERY_VECTORS * LANES, PRODUCT_ROWS = 6 };
+enum { BLOCK_KEYS = 48, BLOCK_QUERIES = QUERY_VECTORS * LANES, GEMM_ROWS = 6 };
 
 typedef floats query_row[QUERY_VECTORS];
 
@@ -31,14 +31,14 @@ typedef struct {
     query_row *b, *c;
     const floats *carry;
 
-    /* Rows of k and v lie too far apart for the hardware to foresee. So each product fetches, on
+    /* Rows of k and v lie too far apart for the hardware to foresee. So each GEMM fetches, on
      * the way, the next one's `a`, which it takes to be laid out like its own. */
     const float *ahead;
-} float_product;
+} float_gemm;
 
-INLINE void multiply_rows(const float_product *p, size_t first, int rows, int vectors)
+INLINE void multiply_rows(const float_gemm *p, size_t first, int rows, int vectors)
 {
-    floats sum[PRODUCT_ROWS][QUERY_VECTORS];
+    floats sum[GEMM_ROWS][QUERY_VECTORS];
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int j = 0; j < vectors; j++)
             sum[r][j] = p->carry ? p->c[first + r][j] * p->carry[j] : splat(0);
@@ -56,18 +56,18 @@ INLINE void multiply_rows(const float_product *p, size_t first, int rows, int ve
             p->c[first + r][j] = sum[r][j];
 }
 
-INLINE void multiply_all_rows(const float_product *p, size_t rows, int vectors)
+INLINE void multiply_all_rows(const float_gemm *p, size_t rows, int vectors)
 {
     size_t r = 0;
-    for (; r + PRODUCT_ROWS <= rows; r += PRODUCT_ROWS)
-        multiply_rows(p, r, PRODUCT_ROWS, vectors);
+    for (; r + GEMM_ROWS <= rows; r += GEMM_ROWS)
+        multiply_rows(p, r, GEMM_ROWS, vectors);
     for (; r + 2 <= rows; r += 2)
         multiply_rows(p, r, 2, vectors);
     if (r < rows)
         multiply_rows(p, r, 1, vectors);
 }
 
-static __attribute__((noinline)) void multiply_floats(float_product p, size_t rows, size_t vectors)
+static __attribute__((noinline)) void multiply_floats(float_gemm p, size_t rows, size_t vectors)
 {
     if (vectors == 1)
         multiply_all_rows(&p, rows, 1);
@@ -105,7 +105,8 @@ INLINE void load_mask_square(const head_part *h, bool is_keep, size_t query, siz
     transpose(square);
 }
 
-/* From products to scores, for one vector of queries and up to LANES keys. Returns the highest. */
+/* From dot products to scores, for one vector of queries and up to LANES keys. Returns the highest.
+ */
 static floats finish_scores(const head_part *h, size_t vector, size_t key, size_t count,
                             query_row *scores)
 {
@@ -144,7 +145,7 @@ INLINE floats origin_of(floats high)
     return choose(high == -INFINITY, splat(0), high);
 }
 
-/* Turns a block's products into weights. Returns the factor for what was summed before. */
+/* Turns a block's dot products into weights. Returns the factor for what was summed before. */
 static floats weigh(const head_part *h, size_t vector, size_t key, size_t count, query_row *scores,
                     softmax *state)
 {
@@ -231,11 +232,11 @@ static void attend_across_lanes(const head_part *h)
         size_t count = KILN_MIN(shape->keys - key, BLOCK_KEYS);
         const float *k = h->k + key * shape->k.row, *v = h->v + key * shape->v.row;
         const float *next = key + count < shape->keys ? k + count * shape->k.row : k;
-        multiply_floats((float_product){k, shape->k.row, 1, head_size, q, scores, NULL, v}, count,
+        multiply_floats((float_gemm){k, shape->k.row, 1, head_size, q, scores, NULL, v}, count,
                         vectors);
         for (size_t j = 0; j < vectors; j++)
             carry[j] = weigh(h, j, key, count, scores, &state);
-        multiply_floats((float_product){v, 1, shape->v.row, count, scores, sums, carry, next},
+        multiply_floats((float_gemm){v, 1, shape->v.row, count, scores, sums, carry, next},
                         value_size, vectors);
     }
     for (size_t j = 0; j < vectors; j++)

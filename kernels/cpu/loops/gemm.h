@@ -1,4 +1,4 @@
-/* The int8 product and its epilogue, in tiles of TILE_ROWS rows by one panel.
+/* The int8 GEMM and its epilogue, in tiles of TILE_ROWS rows by one panel.
  *
  * The instruction set gives add_products(sum, a, b, group): for each lane, `sum` plus the products
  * of the unsigned bytes of a[0..group) with the signed bytes of b[0..group), wrapping. It may take
@@ -13,7 +13,7 @@
 enum { QUAD_BYTES = STRIPS * sizeof(ints) }; /* Of a panel. */
 
 typedef struct {
-    const kiln_int8_gemm *product;
+    const kiln_int8_gemm *gemm;
     size_t row, panel;
 
     /* Weights come from memory, since no cache holds a whole model. The tiles of one panel share
@@ -103,9 +103,9 @@ INLINE void add_group(const tile *t, cursor *at, size_t stride, int rows, int gr
 
 INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
 {
-    const kiln_packed_weights *w = t->product->weights;
-    size_t stride = t->product->q_stride;
-    const uint8_t *first_q = t->product->q + t->row * stride;
+    const kiln_packed_weights *w = t->gemm->weights;
+    size_t stride = t->gemm->q_stride;
+    const uint8_t *first_q = t->gemm->q + t->row * stride;
     ints sum[TILE_ROWS][STRIPS];
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int s = 0; s < STRIPS; s++)
@@ -132,7 +132,7 @@ INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
 
 INLINE void sum_tile_of_rows(const tile *t, int rows, ints sums[][STRIPS])
 {
-    int group = t->product->weights->group;
+    int group = t->gemm->weights->group;
     if (MAX_GROUP >= 4 && group == 4)
         sum_tile(t, rows, KILN_MIN(4, MAX_GROUP), sums);
     else if (MAX_GROUP >= 2 && group == 2)
@@ -182,7 +182,7 @@ INLINE void finish_strip(const kiln_int8_gemm *p, kiln_activation activation, si
 
 static void finish_tile(const tile *t, size_t rows, ints sums[][STRIPS])
 {
-    const kiln_int8_gemm *p = t->product;
+    const kiln_int8_gemm *p = t->gemm;
     for (size_t s = 0; s < STRIPS; s++) {
         size_t column = t->panel * PANEL_COLUMNS + s * LANES;
         if (column >= p->weights->columns)
@@ -201,7 +201,7 @@ static void finish_tile(const tile *t, size_t rows, ints sums[][STRIPS])
  * GCC drops the calls of a function that only prefetches. */
 INLINE void prefetch_rows(const float *matrix, const tile *t, size_t rows)
 {
-    size_t columns = t->product->weights->columns;
+    size_t columns = t->gemm->weights->columns;
     for (size_t r = 0; matrix && r < rows; r++) {
         uintptr_t start = (uintptr_t)(matrix + (t->row + r) * columns + t->panel * PANEL_COLUMNS);
         for (size_t i = 0; i < sizeof(float) * PANEL_COLUMNS; i += KILN_CACHE_LINE_BYTES)
@@ -224,21 +224,21 @@ INLINE void prefetch_columns(const kiln_int8_gemm *p, size_t panel)
         prefetch_far((uintptr_t)w->extra_vectors + i * sizeof(ints));
 }
 
-static void multiply(const kiln_int8_gemm *product, size_t first_row, size_t end_row, size_t panel)
+static void multiply(const kiln_int8_gemm *gemm, size_t first_row, size_t end_row, size_t panel)
 {
-    const kiln_packed_weights *w = product->weights;
+    const kiln_packed_weights *w = gemm->weights;
     size_t tiles = KILN_CEIL_DIV(end_row - first_row, TILE_ROWS);
-    tile t = {.product = product,
+    tile t = {.gemm = gemm,
               .row = first_row,
               .panel = panel,
               .ahead = (uintptr_t)strip_start(w, (panel + 1) * STRIPS),
               .ahead_bytes = KILN_CEIL_DIV(QUAD_BYTES, tiles)};
-    prefetch_columns(product, panel);
+    prefetch_columns(gemm, panel);
     while (t.row < end_row) {
         ints sums[TILE_ROWS][STRIPS];
         size_t left = end_row - t.row;
-        prefetch_rows(product->y, &t, KILN_MIN(left, TILE_ROWS));
-        prefetch_rows(product->residual, &t, KILN_MIN(left, TILE_ROWS));
+        prefetch_rows(gemm->y, &t, KILN_MIN(left, TILE_ROWS));
+        prefetch_rows(gemm->residual, &t, KILN_MIN(left, TILE_ROWS));
         size_t rows = sum_rows(&t, left, sums);
         finish_tile(&t, rows, sums);
         t.row += rows;

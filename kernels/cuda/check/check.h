@@ -6,7 +6,7 @@
 #include "common/buffer.h"
 #include "common/error.h"
 
-/* Cases go through the variants in turn, and so many reach each kernel and each kind of product. */
+/* Cases go through the variants in turn, and so many reach each kernel and each kind of GEMM. */
 enum { KILN_CUDA_CHECK_ROUND = 36 };
 
 typedef void kiln_check_listener(const kiln_error *failure);

@@ -39,10 +39,10 @@ static kiln_tensor typed(kiln_tensor shape, kiln_dtype dtype)
 static void check_int_conv(kiln_trial *trial, const kiln_conv_geometry *g, const kiln_tensor *x,
                            const kiln_tensor *weight, const kiln_tensor *y)
 {
-    double most = kiln_conv_code_max(g->mode);
+    double most = kiln_conv_quant_max(g->mode);
     kiln_tensor channels = KILN_DENSE(KILN_FLOAT32, NULL, g->out_channels);
     kiln_tensor host[] = {
-        *x, kiln_trial_values(trial, typed(*weight, kiln_conv_code_dtype(g->mode)), -most, most),
+        *x, kiln_trial_values(trial, typed(*weight, kiln_conv_quant_dtype(g->mode)), -most, most),
         kiln_trial_values(trial, channels, 0.1, 2), kiln_trial_values(trial, channels, -1, 1)};
     kiln_tensor inputs[KILN_INT_CONV_INPUT_COUNT];
     for (size_t slot = 0; slot < KILN_COUNT(inputs); slot++)
@@ -98,21 +98,21 @@ void kiln_check_conv(kiln_trial *trial)
         check_int_conv(trial, &g, &x, &weight, &y);
 }
 
-/* The whole sums of (x − zero) · weight + bias. A weight_max of R makes each code its own value. */
+/* The whole sums of (x − zero) · weight + bias. A weight_max of R makes the scale 1. */
 static kiln_tensor quant_conv_sums(kiln_trial *trial, kiln_conv_geometry g, const kiln_tensor *in,
                                    const kiln_tensor *y)
 {
     g.mode = KILN_PRECISION_INT_WITH_LL;
-    const kiln_tensor *codes = &in[KILN_QUANT_CONV_WEIGHT];
+    const kiln_tensor *quants = &in[KILN_QUANT_CONV_WEIGHT];
     kiln_tensor x = kiln_trial_zeros(trial, typed(in[KILN_QUANT_CONV_X], KILN_FLOAT32));
-    kiln_tensor weight = kiln_trial_zeros(trial, typed(*codes, KILN_INT32));
+    kiln_tensor weight = kiln_trial_zeros(trial, typed(*quants, KILN_INT32));
     for (size_t i = 0; i < kiln_tensor_count(&x); i++)
         kiln_tensor_set(&x, i,
                         kiln_tensor_get(&in[KILN_QUANT_CONV_X], i) -
                             kiln_tensor_get(&in[KILN_QUANT_CONV_X_ZERO], 0));
     for (size_t i = 0; i < kiln_tensor_count(&weight); i++)
-        kiln_tensor_set(&weight, i, kiln_tensor_get(codes, i));
-    double most = kiln_conv_code_max(g.mode);
+        kiln_tensor_set(&weight, i, kiln_tensor_get(quants, i));
+    double most = kiln_conv_quant_max(g.mode);
     kiln_tensor weight_max = kiln_trial_values(trial, in[KILN_QUANT_CONV_WEIGHT_SCALE], most, most);
     kiln_tensor sums = kiln_trial_zeros(trial, *y);
     kiln_int_conv_reference(&g, x.data, weight.data, weight_max.data, NULL, sums.data);
@@ -149,8 +149,9 @@ void kiln_check_quant_conv(kiln_trial *trial)
         float scale = *(float *)host[KILN_QUANT_CONV_X_SCALE].data *
                       ((float *)host[KILN_QUANT_CONV_WEIGHT_SCALE].data)[channel] /
                       *(float *)host[KILN_QUANT_CONV_Y_SCALE].data;
-        double code = rintf((float)sum * scale) + kiln_tensor_get(&host[KILN_QUANT_CONV_Y_ZERO], 0);
-        kiln_tensor_set(&wanted, i, fmin(fmax(code, 0), 255));
+        double quant =
+            rintf((float)sum * scale) + kiln_tensor_get(&host[KILN_QUANT_CONV_Y_ZERO], 0);
+        kiln_tensor_set(&wanted, i, fmin(fmax(quant, 0), 255));
     }
     kiln_trial_expect(trial, &got, &wanted, 0);
 }

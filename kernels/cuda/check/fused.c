@@ -54,7 +54,7 @@ static void compare_layer(kiln_trial *trial, op_case *c, int depth)
     double tolerance = kiln_trial_tolerance(s->dtype);
     if (s->weight_dtype == KILN_FLOAT8_E4M3)
         tolerance += 4e-3;
-    /* A last bit of a smooth function can tip a code by one step. */
+    /* A last bit of a smooth function can tip a quantised value by one step. */
     if (s->x_activation > KILN_ACTIVATION_RELU)
         tolerance += 2e-2;
     trial->least_scale = fmax(sqrt(depth) / 4, 1);
@@ -162,19 +162,20 @@ void kiln_check_quant_linear(kiln_trial *trial)
 }
 
 /* The layers of a transformer: whole aligned rows of 16-bit values, and each activation on either
- * side of the product. */
+ * side of the GEMM. */
 void kiln_check_halves(kiln_trial *trial)
 {
-    static const kiln_dtype coded[] = {KILN_FLOAT8_E4M3, KILN_FLOAT8_E4M3, KILN_INT8};
+    static const kiln_dtype quantised_dtypes[] = {KILN_FLOAT8_E4M3, KILN_FLOAT8_E4M3, KILN_INT8};
     kiln_dtype dtype = trial->number % 2 ? KILN_BFLOAT16 : KILN_FLOAT16;
     kiln_activation activation = (kiln_activation)(1 + trial->number % 4);
     int kind = trial->number / 4 % 3, rows = KILN_PICK(trial, 3, 8), columns = 16;
     int depth = KILN_PICK(trial, 48, 1024, 1072, 40);
-    op_case c = {.spec = {KILN_FAMILY_QUANT_LINEAR, .linear = {.dtype = dtype,
-                                                               .weight_dtype = coded[kind],
-                                                               .scaling = KILN_SCALING_ROW,
-                                                               .has_smooth = kiln_trial_flip(trial),
-                                                               .full_range = true}}};
+    op_case c = {
+        .spec = {KILN_FAMILY_QUANT_LINEAR, .linear = {.dtype = dtype,
+                                                      .weight_dtype = quantised_dtypes[kind],
+                                                      .scaling = KILN_SCALING_ROW,
+                                                      .has_smooth = kiln_trial_flip(trial),
+                                                      .full_range = true}}};
     kiln_linear_spec *s = &c.spec.linear;
     if (kind == 2 && trial->number % 4 >= 2) {
         s->rotation = trial->number % 2 ? KILN_MAX_ROTATION : KILN_PICK(trial, 16, 32);
@@ -204,7 +205,8 @@ void kiln_check_norm(kiln_trial *trial)
     s->has_residual = kiln_trial_flip(trial);
     s->has_smooth = s->quantised_dtype && kiln_trial_flip(trial);
     int rows = KILN_PICK(trial, 1, 3), width = KILN_PICK(trial, 7, 64, 301, 1024, 8301);
-    /* The first round reaches the kernel for whole rows of halves, with each kind of code. */
+    /* The first round reaches the kernel for whole rows of halves, with each kind of quantised
+     * value. */
     bool is_whole = s->dtype != KILN_FLOAT32 && trial->number / 9 % 2 == 0;
     if (is_whole)
         width = KILN_PICK(trial, 72, 1024, 1288);
@@ -217,7 +219,7 @@ void kiln_check_norm(kiln_trial *trial)
     compare(trial, &c, kiln_norm_reference, kiln_trial_tolerance(s->dtype));
     if (!s->quantised_dtype || !kiln_work_ok(trial->work))
         return;
-    /* A last bit of y can tip a code by one step. */
+    /* A last bit of y can tip a quantised value by one step. */
     kiln_trial_expect(trial, &c.got[KILN_NORM_Q], &c.wanted[KILN_NORM_Q],
                       s->quantised_dtype == KILN_UINT8 ? 1.0 / 128 : 33.0 / 448);
     kiln_trial_expect(trial, &c.got[KILN_NORM_Q_SCALE], &c.wanted[KILN_NORM_Q_SCALE],

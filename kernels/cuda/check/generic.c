@@ -18,17 +18,17 @@ void kiln_check_stack(kiln_trial *trial)
         host[i] = matrix.data;
         device[i] = kiln_trial_upload(trial, &matrix).data;
     }
-    kiln_tensor codes =
+    kiln_tensor quants =
         kiln_trial_zeros(trial, KILN_DENSE(KILN_UINT8, NULL, (int64_t)stack.count, size));
     kiln_tensor scales = kiln_trial_zeros(
         trial, KILN_DENSE(KILN_FLOAT32, NULL, (int64_t)kiln_stack_scale_count(&stack)));
-    kiln_stack_quant_reference(&stack, transpose, codes.data, scales.data);
+    kiln_stack_quant_reference(&stack, transpose, quants.data, scales.data);
 
-    kiln_tensor got_codes = kiln_cuda_scratch_like(trial->work, &codes, codes.dtype);
+    kiln_tensor got_quants = kiln_cuda_scratch_like(trial->work, &quants, quants.dtype);
     kiln_tensor got_scales = kiln_cuda_scratch_like(trial->work, &scales, scales.dtype);
     stack.matrices = device;
-    kiln_device_stack_quant(trial->work, &stack, transpose, got_codes.data, got_scales.data);
-    kiln_trial_expect(trial, &got_codes, &codes, 0);
+    kiln_device_stack_quant(trial->work, &stack, transpose, got_quants.data, got_scales.data);
+    kiln_trial_expect(trial, &got_quants, &quants, 0);
     kiln_trial_expect(trial, &got_scales, &scales, 0);
 }
 

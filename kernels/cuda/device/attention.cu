@@ -181,7 +181,7 @@ template <typename T, int Rows> struct mask_tile {
 
 /* A lane holds, of each 16×8 tile of sums, rows lane/4 and lane/4 + 8 and columns 2·(lane%4) and
  * the next. Two such tiles side by side are laid out just as a left operand, so the weights go
- * from one product to the next without leaving their registers. */
+ * from one GEMM to the next without leaving their registers. */
 template <bool Bf16, int Size, int Tiles> struct warp_attention {
     uint32_t q[Tiles][Size / 16][4];
     float scores[Tiles][KEY_TILE / 8][4];

@@ -97,7 +97,7 @@ template <bool Bf16> DEVICE uint32_t narrow_pair(float first, float second)
     return pair.x | (uint32_t)pair.y << 16;
 }
 
-/* Two codes, the first in the low byte. They saturate. */
+/* Two quantised values, the first in the low byte. They saturate. */
 DEVICE uint32_t e4m3_pair(float first, float second)
 {
     return __nv_cvt_float2_to_fp8x2(make_float2(first, second), __NV_SATFINITE, __NV_E4M3);
@@ -173,10 +173,10 @@ DEVICE quad load_quad(const void *data, kiln_dtype dtype, int64_t index, int64_t
 {
     if (dtype == KILN_FLOAT32)
         return load_packed<float, 4>((const float *)data + index, available);
-    auto codes = load_packed<uint16_t, 4>((const uint16_t *)data + index, available);
+    auto bits = load_packed<uint16_t, 4>((const uint16_t *)data + index, available);
     quad values;
     EACH_OF_FOUR (i)
-        values.at[i] = widen(codes.at[i], dtype == KILN_BFLOAT16);
+        values.at[i] = widen(bits.at[i], dtype == KILN_BFLOAT16);
     return values;
 }
 
@@ -184,10 +184,10 @@ DEVICE void store_quad(void *data, kiln_dtype dtype, int64_t index, int64_t avai
 {
     if (dtype == KILN_FLOAT32)
         return store_packed((float *)data + index, available, values);
-    packed<uint16_t, 4> codes;
+    packed<uint16_t, 4> bits;
     EACH_OF_FOUR (i)
-        codes.at[i] = narrow(values.at[i], dtype == KILN_BFLOAT16);
-    store_packed((uint16_t *)data + index, available, codes);
+        bits.at[i] = narrow(values.at[i], dtype == KILN_BFLOAT16);
+    store_packed((uint16_t *)data + index, available, bits);
 }
 
 DEVICE float plus(float a, float b)

@@ -1,4 +1,4 @@
-/* A plain product, a thread for each result, for the shapes that cuBLASLt refuses. */
+/* A plain GEMM, a thread for each result, for the shapes that cuBLASLt refuses. */
 #include "kernels/cuda/device/common.cuh"
 
 DEVICE double element_of(const kiln_gemm_matrix &matrix, kiln_dtype dtype, int64_t entry,

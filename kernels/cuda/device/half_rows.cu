@@ -27,21 +27,21 @@ DEVICE int column_of(int k)
     return 8 * (int)(threadIdx.x + k * blockDim.x);
 }
 
-template <bool Bf16> DEVICE octet widen_octet(half_octet codes)
+template <bool Bf16> DEVICE octet widen_octet(half_octet quants)
 {
     octet v;
     EACH_OF_EIGHT (h, i)
-        v.half[h].at[i] = widen((uint16_t)(codes.at[2 * h + i / 2] >> 16 * (i % 2)), Bf16);
+        v.half[h].at[i] = widen((uint16_t)(quants.at[2 * h + i / 2] >> 16 * (i % 2)), Bf16);
     return v;
 }
 
 template <bool Bf16> DEVICE half_octet narrow_octet(const octet &v)
 {
-    half_octet codes;
+    half_octet quants;
     EACH_OF_FOUR (i)
-        codes.at[i] =
+        quants.at[i] =
             narrow_pair<Bf16>(v.half[i / 2].at[i % 2 * 2], v.half[i / 2].at[i % 2 * 2 + 1]);
-    return codes;
+    return quants;
 }
 
 DEVICE void fetch_row(half_octet (&to)[OCTETS], const void *matrix, int width)
@@ -203,17 +203,17 @@ DEVICE void rotate_row(row_values &v, int rotation)
 }
 
 /* A GEMM reads int8, and a Norm's own output is uint8. */
-DEVICE void store_quantised(const row_params &p, int k, code_quad low, code_quad high)
+DEVICE void store_quantised(const row_params &p, int k, quant_quad low, quant_quad high)
 {
     int64_t index = (int64_t)blockIdx.x * p.width + column_of(k);
-    packed<code_quad, 2> both = {{low, high}};
+    packed<quant_quad, 2> both = {{low, high}};
     if (p.quantise.q)
-        *(packed<code_quad, 2> *)(p.quantise.q + index) = both;
+        *(packed<quant_quad, 2> *)(p.quantise.q + index) = both;
     if (!p.norm.q)
         return;
     EACH_OF_EIGHT (h, i)
         both.at[h].at[i] ^= p.norm.spec.quantised_dtype == KILN_UINT8 ? 0x80 : 0;
-    *(packed<code_quad, 2> *)(p.norm.q + index) = both;
+    *(packed<quant_quad, 2> *)(p.norm.q + index) = both;
 }
 
 DEVICE void quantise_blocks(const row_params &row, const row_values &v)
@@ -226,8 +226,8 @@ DEVICE void quantise_blocks(const row_params &row, const row_values &v)
         if (column_of(k) >= row.width)
             continue;
         float gain = KILN_E4M3_MAX / range;
-        store_quantised(row, k, e4m3_codes(times(v[k].half[0], gain)),
-                        e4m3_codes(times(v[k].half[1], gain)));
+        store_quantised(row, k, e4m3_quants(times(v[k].half[0], gain)),
+                        e4m3_quants(times(v[k].half[1], gain)));
         if (threadIdx.x % LANES == 0)
             p.step[column_of(k) / KILN_SCALE_BLOCK * p.step_stride + blockIdx.x] =
                 range / KILN_E4M3_MAX;
@@ -250,8 +250,8 @@ DEVICE void quantise_row(const row_params &row, row_values &v)
     } else if (p.spec.scaling == KILN_SCALING_STATIC) {
         float scale = *p.given;
         EACH_OCTET (k, row.width)
-            store_quantised(row, k, static_codes(p.spec, v[k].half[0], scale),
-                            static_codes(p.spec, v[k].half[1], scale));
+            store_quantised(row, k, static_quants(p.spec, v[k].half[0], scale),
+                            static_quants(p.spec, v[k].half[1], scale));
         if (threadIdx.x == 0)
             p.step[blockIdx.x] = scale;
     } else {
@@ -261,7 +261,7 @@ DEVICE void quantise_row(const row_params &row, row_values &v)
                 scale.see(v[k].half[h], 4);
         scale.settle(p);
         EACH_OCTET (k, row.width)
-            store_quantised(row, k, scale.codes(v[k].half[0]), scale.codes(v[k].half[1]));
+            store_quantised(row, k, scale.quants(v[k].half[0]), scale.quants(v[k].half[1]));
     }
 }
 

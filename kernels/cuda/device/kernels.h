@@ -203,12 +203,12 @@ bool kiln_device_attention(kiln_work *work, const kiln_attention_params *params)
 /* stack.cu: kernels/quantise/stack_quant.h. The list of matrices is itself on the host. */
 
 void kiln_device_stack_quant(kiln_work *work, const kiln_stack *stack, bool transpose,
-                             uint8_t *codes, float *scales);
+                             uint8_t *quants, float *scales);
 
-/* unfold.cu: a convolution as a product of two matrices for each group.
+/* unfold.cu: a convolution as a GEMM of two matrices for each group.
  *
  * A pixel is a batch entry and an output position; a tap is an input channel of the group and a
- * kernel position. Each matrix has lines, which survive the product, and a depth, which is summed
+ * kernel position. Each matrix has lines, which survive the GEMM, and a depth, which is summed
  * over. */
 
 typedef enum {
@@ -223,7 +223,8 @@ typedef struct {
     const void *data;
     kiln_dtype dtype;
     const float *absmax; /* Set for floats that are to be quantised. */
-    const uint8_t *zero; /* Set for uint8, whose codes become value − 128, padding included. */
+    const uint8_t
+        *zero; /* Set for uint8, whose quantised values become value − 128, padding included. */
 } kiln_conv_operand;
 
 /* Lines from `first_line` and depth from `first_depth`, padded with zeros. */
@@ -232,13 +233,13 @@ typedef struct {
     int64_t first_depth, depth, padded_depth;
 } kiln_conv_window;
 
-typedef enum { KILN_CODES_WHOLE, KILN_CODES_HIGH_FIRST, KILN_CODES_LOW_FIRST } kiln_code_split;
+typedef enum { KILN_QUANTS_WHOLE, KILN_QUANTS_HIGH_FIRST, KILN_QUANTS_LOW_FIRST } kiln_quant_split;
 
 /* int8 is stored as [group, line, depth], and other types as [group, half, depth, line]. */
 typedef struct {
     kiln_conv_operand from;
     kiln_conv_window window;
-    kiln_code_split split;
+    kiln_quant_split split;
     kiln_dtype dtype;
     void *matrix;
 } kiln_unfold_params;
@@ -263,7 +264,7 @@ typedef struct {
     const int32_t *weight_sums;
 } kiln_conv_target;
 
-/* Takes the products [group, output channel, padded line] of one window. */
+/* Takes the GEMMs [group, output channel, padded line] of one window. */
 typedef struct {
     kiln_conv_target to;
     kiln_conv_window window;

@@ -98,7 +98,7 @@ __global__ void kiln_norm(const __grid_constant__ kiln_norm_params p)
                            : times_vector(normalised(column), p.smooth, column, p.width - column),
                        gain);
         store_packed(p.q + start + column, p.width - column,
-                     fp8 ? e4m3_codes(v) : integer_codes(v, 128, 0, 255));
+                     fp8 ? e4m3_quants(v) : integer_quants(v, 128, 0, 255));
     }
     if (threadIdx.x == 0)
         p.q_scale[blockIdx.x] = range / bound;
@@ -115,11 +115,11 @@ DEVICE quad load_smoothed(const kiln_quantise_params &p, int64_t column,
     return times_vector(x, p.smooth, column, p.width - column);
 }
 
-DEVICE void store_codes(const kiln_quantise_params &p, int64_t column, code_quad codes)
+DEVICE void store_quants(const kiln_quantise_params &p, int64_t column, quant_quad quants)
 {
     EACH_OF_FOUR (i)
-        codes.at[i] = column + i < p.width ? codes.at[i] : 0;
-    *(code_quad *)(p.q + blockIdx.x * p.q_width + column) = codes;
+        quants.at[i] = column + i < p.width ? quants.at[i] : 0;
+    *(quant_quad *)(p.q + blockIdx.x * p.q_width + column) = quants;
 }
 
 /* ROW, ROW_AFFINE and TENSOR. */
@@ -137,7 +137,7 @@ __global__ void kiln_quantise_dynamic(const __grid_constant__ kiln_quantise_para
         quad v = column < KILN_MIN(p.width, CACHED_COLUMNS)
                      ? cached(column)
                      : load_smoothed(p, column, p.spec.x_activation);
-        store_codes(p, column, scale.codes(v));
+        store_quants(p, column, scale.quants(v));
     }
 }
 
@@ -148,17 +148,17 @@ __global__ void kiln_quantise_static(const __grid_constant__ kiln_quantise_param
     bool fp8 = s.weight_dtype == KILN_FLOAT8_E4M3;
     if (s.scaling == KILN_SCALING_GIVEN) {
         EACH_QUAD (column, p.q_width) {
-            code_quad codes = load_packed<uint8_t, 4>(
+            quant_quad quants = load_packed<uint8_t, 4>(
                 (const uint8_t *)p.x + blockIdx.x * p.width + column, p.width - column);
             EACH_OF_FOUR (i)
-                codes.at[i] ^= fp8 ? 0 : 0x80;
-            store_codes(p, column, codes);
+                quants.at[i] ^= fp8 ? 0 : 0x80;
+            store_quants(p, column, quants);
         }
         return;
     }
     float scale = *p.given;
     EACH_QUAD (column, p.q_width)
-        store_codes(p, column, static_codes(s, load_smoothed(p, column), scale));
+        store_quants(p, column, static_quants(s, load_smoothed(p, column), scale));
     if (threadIdx.x == 0)
         p.step[blockIdx.x] = scale;
 }
@@ -169,7 +169,7 @@ __global__ void kiln_quantise_blocks(const __grid_constant__ kiln_quantise_param
     EACH_QUAD (column, p.q_width) {
         quad v = load_smoothed(p, column);
         float range = warp_reduce<larger>(quad_absmax(v, KILN_LEAST_RANGE));
-        store_codes(p, column, e4m3_codes(times(v, KILN_E4M3_MAX / range)));
+        store_quants(p, column, e4m3_quants(times(v, KILN_E4M3_MAX / range)));
         if (threadIdx.x % WARP == 0)
             p.step[column / KILN_SCALE_BLOCK * p.step_stride + blockIdx.x] = range / KILN_E4M3_MAX;
     }

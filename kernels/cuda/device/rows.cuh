@@ -4,21 +4,21 @@
 
 #include "kernels/cuda/device/common.cuh"
 
-using code_quad = packed<uint8_t, 4>;
+using quant_quad = packed<uint8_t, 4>;
 
-DEVICE code_quad e4m3_codes(quad v)
+DEVICE quant_quad e4m3_quants(quad v)
 {
     uint32_t low = e4m3_pair(v.at[0], v.at[1]), high = e4m3_pair(v.at[2], v.at[3]);
     return {{(uint8_t)low, (uint8_t)(low >> 8), (uint8_t)high, (uint8_t)(high >> 8)}};
 }
 
 /* round(v) + zero within the bounds. NaN gives `least`. */
-DEVICE code_quad integer_codes(quad v, float zero, float least, float most)
+DEVICE quant_quad integer_quants(quad v, float zero, float least, float most)
 {
-    code_quad codes;
+    quant_quad quants;
     EACH_OF_FOUR (i)
-        codes.at[i] = (uint8_t)(int)fminf(fmaxf(rintf(v.at[i]) + zero, least), most);
-    return codes;
+        quants.at[i] = (uint8_t)(int)fminf(fmaxf(rintf(v.at[i]) + zero, least), most);
+    return quants;
 }
 
 DEVICE quad times(quad v, float factor)
@@ -74,12 +74,12 @@ DEVICE quad rotate_between_lanes(quad v, int apart)
 }
 
 /* KILN_SCALING_STATIC. */
-DEVICE code_quad static_codes(const kiln_linear_spec &s, quad v, float scale)
+DEVICE quant_quad static_quants(const kiln_linear_spec &s, quad v, float scale)
 {
     bool fp8 = s.weight_dtype == KILN_FLOAT8_E4M3;
     EACH_OF_FOUR (i)
         v.at[i] = s.ties_away && !fp8 ? roundf(v.at[i] / scale) : v.at[i] / scale;
-    return fp8 ? e4m3_codes(v) : integer_codes(v, (float)s.zero, (float)s.min, (float)s.max);
+    return fp8 ? e4m3_quants(v) : integer_quants(v, (float)s.zero, (float)s.min, (float)s.max);
 }
 
 /* The scale of a row under ROW, ROW_AFFINE or TENSOR, found by a block together. */
@@ -117,11 +117,11 @@ struct row_scale {
             p.middle[blockIdx.x] = low + step * 128;
     }
 
-    __device__ __forceinline__ code_quad codes(quad v) const
+    __device__ __forceinline__ quant_quad quants(quad v) const
     {
         EACH_OF_FOUR (i)
             v.at[i] = (v.at[i] - low) * gain;
-        return fp8 ? e4m3_codes(v) : integer_codes(v, affine ? -128 : 0, -128, 127);
+        return fp8 ? e4m3_quants(v) : integer_quants(v, affine ? -128 : 0, -128, 127);
     }
 };
 

@@ -11,11 +11,11 @@ struct stack_params {
     const void *matrices[MATRICES_A_LAUNCH];
     int64_t rows, columns;
     bool transpose, power_of_two;
-    uint8_t *codes;
+    uint8_t *quants;
     float *scales;
 };
 
-using code_run = packed<uint8_t, PATCH>;
+using quant_run = packed<uint8_t, PATCH>;
 
 /* Where the transposed tile keeps run `run` of row `row`. Eight-byte accesses are served half a
  * warp at a time, and there are 16 pairs of banks. */
@@ -58,9 +58,9 @@ DEVICE float stack_gain(float absmax, bool power_of_two)
     return power_of_two ? __uint_as_float(__float_as_uint(gain) & 0x7F800000) : gain;
 }
 
-template <typename Value> DEVICE code_run encode_run(Value value, float gain)
+template <typename Value> DEVICE quant_run encode_run(Value value, float gain)
 {
-    code_run run;
+    quant_run run;
     EACH_UNROLLED (i, PATCH / 2) {
         uint32_t pair = e4m3_pair(value(2 * i) * gain, value(2 * i + 1) * gain);
         run.at[2 * i] = (uint8_t)pair;
@@ -112,9 +112,9 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 2)
         p.scales[p.transpose ? (matrix * blocks_across + across) * blocks_down + down
                              : blockIdx.x] = 1 / gain;
 
-    code_run runs[PATCH];
+    quant_run runs[PATCH];
     if (p.transpose) {
-        auto *tile = (code_run *)shared_memory();
+        auto *tile = (quant_run *)shared_memory();
         EACH_UNROLLED (j, PATCH)
             tile[tile_slot(lane * PATCH + j, patch_row)] =
                 encode_run([&](int i) { return value(i, j); }, gain);
@@ -131,12 +131,12 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 2)
     int64_t column = (p.transpose ? top : left) + lane * PATCH;
     EACH_UNROLLED (i, PATCH)
         if (row + i < rows)
-            store_packed(p.codes + (matrix * rows + row + i) * columns + column, columns - column,
+            store_packed(p.quants + (matrix * rows + row + i) * columns + column, columns - column,
                          runs[i]);
 }
 
 void kiln_device_stack_quant(kiln_work *work, const kiln_stack *stack, bool transpose,
-                             uint8_t *codes, float *scales)
+                             uint8_t *quants, float *scales)
 {
     auto kernel = stack->dtype == KILN_FLOAT32    ? kiln_stack_blocks<float, false>
                   : stack->dtype == KILN_BFLOAT16 ? kiln_stack_blocks<uint16_t, true>
@@ -151,7 +151,7 @@ void kiln_device_stack_quant(kiln_work *work, const kiln_stack *stack, bool tran
         p.columns = (int64_t)stack->columns;
         p.transpose = transpose;
         p.power_of_two = stack->power_of_two;
-        p.codes = codes + first * stack->rows * stack->columns;
+        p.quants = quants + first * stack->rows * stack->columns;
         p.scales = scales + first * blocks;
         launch(work, transpose ? "stack_transpose_quant" : "stack_quant", kernel,
                (int64_t)(count * blocks), BLOCK_THREADS,

@@ -1,4 +1,4 @@
-/* From a convolution's operands to matrices, and from their product to its result. */
+/* From a convolution's operands to matrices, and from their GEMM to its result. */
 #include "kernels/cuda/device/common.cuh"
 
 /* A thread takes this much of one line's depth, and its neighbours the next lines. */
@@ -10,7 +10,7 @@ DEVICE int64_t volume(const int64_t sizes[KILN_CONV_MAX_RANK])
 }
 
 /* The functions of kernels/reference/conv.h are for the host. */
-DEVICE double code_max(kiln_precision mode)
+DEVICE double quant_max(kiln_precision mode)
 {
     return mode == KILN_PRECISION_INT8    ? INT8_MAX
            : mode == KILN_PRECISION_INT16 ? INT16_MAX
@@ -45,7 +45,7 @@ DEVICE int64_t input_index(const kiln_conv_geometry &g, int64_t first_channel, i
     return (pixel * g.in_channels + first_channel + tap) * pitch + source;
 }
 
-DEVICE int32_t code_at(const kiln_conv_operand &from, int64_t index)
+DEVICE int32_t quant_at(const kiln_conv_operand &from, int64_t index)
 {
     if (from.zero)
         return (index < 0 ? *from.zero : ((const uint8_t *)from.data)[index]) - 128;
@@ -54,20 +54,20 @@ DEVICE int32_t code_at(const kiln_conv_operand &from, int64_t index)
     if (!from.absmax)
         return (int32_t)load_integer(from.data, from.dtype, index);
     double value = ((const float *)from.data)[index], absmax = *from.absmax;
-    return absmax < INFINITY ? (int32_t)rint(value * code_max(from.geometry.mode) / absmax) : 0;
+    return absmax < INFINITY ? (int32_t)rint(value * quant_max(from.geometry.mode) / absmax) : 0;
 }
 
 /* `at` is the element's place in the first half, and the second lies `half_size` further on. */
-DEVICE void store_code(const kiln_unfold_params &p, int64_t at, int64_t half_size, int32_t code)
+DEVICE void store_quant(const kiln_unfold_params &p, int64_t at, int64_t half_size, int32_t quant)
 {
     double *matrix = (double *)p.matrix;
-    if (p.split == KILN_CODES_WHOLE) {
-        matrix[at] = code;
+    if (p.split == KILN_QUANTS_WHOLE) {
+        matrix[at] = quant;
         return;
     }
-    int32_t high = code / KILN_CONV_HALF, low = code % KILN_CONV_HALF;
-    matrix[at] = p.split == KILN_CODES_HIGH_FIRST ? high : low;
-    matrix[at + half_size] = p.split == KILN_CODES_HIGH_FIRST ? low : high;
+    int32_t high = quant / KILN_CONV_HALF, low = quant % KILN_CONV_HALF;
+    matrix[at] = p.split == KILN_QUANTS_HIGH_FIRST ? high : low;
+    matrix[at + half_size] = p.split == KILN_QUANTS_HIGH_FIRST ? low : high;
 }
 
 __global__ void kiln_unfold(const __grid_constant__ kiln_unfold_params p)
@@ -79,7 +79,7 @@ __global__ void kiln_unfold(const __grid_constant__ kiln_unfold_params p)
     if (group >= g.groups)
         return;
     int64_t half_size = w.padded_depth * w.padded_lines;
-    int64_t start = group * half_size * (p.split == KILN_CODES_WHOLE ? 1 : 2);
+    int64_t start = group * half_size * (p.split == KILN_QUANTS_WHOLE ? 1 : 2);
     int64_t first_channel = group * (g.in_channels / g.groups);
 
 #pragma unroll 1
@@ -98,11 +98,11 @@ __global__ void kiln_unfold(const __grid_constant__ kiln_unfold_params p)
                         index < 0 ? 0 : load_float(p.from.data, p.from.dtype, index));
             continue;
         }
-        int32_t code = is_inside ? code_at(p.from, index) : 0;
+        int32_t quant = is_inside ? quant_at(p.from, index) : 0;
         if (p.dtype == KILN_INT8)
-            ((int8_t *)p.matrix)[start + line * w.padded_depth + depth] = (int8_t)code;
+            ((int8_t *)p.matrix)[start + line * w.padded_depth + depth] = (int8_t)quant;
         else
-            store_code(p, at, half_size, code);
+            store_quant(p, at, half_size, quant);
     }
 }
 
@@ -127,7 +127,7 @@ DEVICE float real_result(const kiln_conv_target &to, kiln_conv_sums sums, int64_
     double x_max = *to.x_max, weight_max = to.weight_max[to.max_by_channel ? channel : 0];
     if (!(x_max < INFINITY) || (!to.max_by_channel && !(weight_max < INFINITY)))
         return NAN;
-    double range = code_max(to.geometry.mode), step = x_max * weight_max / range / range;
+    double range = quant_max(to.geometry.mode), step = x_max * weight_max / range / range;
     double upper = (double)sums.high * KILN_CONV_HALF + (double)sums.middle;
     float bias = to.bias ? ((const float *)to.bias)[channel] : 0;
     return (float)((upper * KILN_CONV_HALF + (double)sums.low) * step + bias);

@@ -1,8 +1,8 @@
-/* Every convolution here is, for each group, one product of a `channels` matrix, with a line for
+/* Every convolution here is, for each group, one GEMM of a `channels` matrix, with a line for
  * each output channel, and a `patches` matrix.
  *
- * int8 is multiplied as int8. Wider codes are multiplied as fp64, whose sums of products of 15-bit
- * halves are whole numbers below 2⁵³, and so exact in any order. */
+ * int8 is multiplied as int8. Wider quantised values are multiplied as fp64, whose sums of products
+ * of 15-bit halves are whole numbers below 2⁵³, and so exact in any order. */
 #include "kernels/cuda/ops/conv.h"
 
 #include "kernels/cuda/runtime/gemm.h"
@@ -18,7 +18,7 @@ typedef struct {
     kiln_conv_target target;
     int64_t lines, depth; /* Of the patches. */
 
-    kiln_dtype dtype, sums_dtype; /* Of the product. */
+    kiln_dtype dtype, sums_dtype; /* Of the GEMM. */
     int halves;
     void *channel_matrix, *patch_matrix, *sums[3];
 } convolution;
@@ -56,7 +56,7 @@ static bool patches_are_x(const convolution *c, const kiln_conv_window *w)
     return answer;
 }
 
-/* The product of whole matrices, after unfolding those that need it. */
+/* The GEMM of whole matrices, after unfolding those that need it. */
 static kiln_gemm unfold(const convolution *c, const kiln_conv_window *w)
 {
     const kiln_conv_geometry *g = &c->target.geometry;
@@ -77,7 +77,7 @@ static kiln_gemm unfold(const convolution *c, const kiln_conv_window *w)
         gemm.x.transposed = false;
     } else {
         kiln_conv_window whole = {0, outs, outs, w->first_depth, w->depth, w->padded_depth};
-        kiln_code_split split = c->halves == 2 ? KILN_CODES_HIGH_FIRST : KILN_CODES_WHOLE;
+        kiln_quant_split split = c->halves == 2 ? KILN_QUANTS_HIGH_FIRST : KILN_QUANTS_WHOLE;
         kiln_device_unfold(
             c->work, &(kiln_unfold_params){c->channels, whole, split, c->dtype, c->channel_matrix});
     }
@@ -90,7 +90,7 @@ static kiln_gemm unfold(const convolution *c, const kiln_conv_window *w)
         gemm.w.data =
             (const char *)c->patches.data + w->first_line * depth * kiln_dtype_size(c->dtype);
     } else {
-        kiln_code_split split = c->halves == 2 ? KILN_CODES_LOW_FIRST : KILN_CODES_WHOLE;
+        kiln_quant_split split = c->halves == 2 ? KILN_QUANTS_LOW_FIRST : KILN_QUANTS_WHOLE;
         kiln_device_unfold(c->work,
                            &(kiln_unfold_params){c->patches, *w, split, c->dtype, c->patch_matrix});
     }
@@ -106,7 +106,7 @@ static void *multiply(kiln_work *work, kiln_gemm gemm, void *sums)
     return sums;
 }
 
-/* The channels are stacked [high; low] and the patches [low; high], so that their whole product is
+/* The channels are stacked [high; low] and the patches [low; high], so that their whole GEMM is
  * the middle sum, and those of opposite halves are the other two. */
 static void multiply_window(const convolution *c, kiln_fold_params *fold)
 {

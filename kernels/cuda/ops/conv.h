@@ -1,4 +1,4 @@
-/* Convolution and its gradients, on cuBLASLt products. Pointers are to device memory.
+/* Convolution and its gradients, on cuBLASLt GEMMs. Pointers are to device memory.
  *
  * With the mode KILN_PRECISION_FP32, tensors are floats of the type `dtype` and sums are fp32. The
  * integer modes take fp32, and give the bits of kernels/reference/conv.h. */

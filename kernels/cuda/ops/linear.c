@@ -194,7 +194,7 @@ static void run_float(layer *l, const kiln_tensor *inputs)
     kiln_rows_epilogue(l->work, &l->finish);
 }
 
-/* Sets x in the product, and its scales in the epilogue. */
+/* Sets x in the GEMM, and its scales in the epilogue. */
 static void quantise(layer *l, const kiln_tensor *inputs)
 {
     const kiln_linear_spec *s = l->spec;
@@ -241,11 +241,11 @@ static void run_int8(layer *l)
     kiln_rows_epilogue(l->work, &l->finish);
 }
 
-/* The fp32 values of `codes`, whose last axis is one block's share of a row. */
-static void *dequantise(kiln_work *work, kiln_tensor codes, const kiln_view *scales)
+/* The fp32 values of `quants`, whose last axis is one block's share of a row. */
+static void *dequantise(kiln_work *work, kiln_tensor quants, const kiln_view *scales)
 {
-    kiln_tensor values = kiln_cuda_scratch_like(work, &codes, KILN_FLOAT32);
-    kiln_view out = kiln_view_of(&values), inputs[] = {kiln_view_of(&codes), *scales};
+    kiln_tensor values = kiln_cuda_scratch_like(work, &quants, KILN_FLOAT32);
+    kiln_view out = kiln_view_of(&values), inputs[] = {kiln_view_of(&quants), *scales};
     kiln_cuda_map_views(work, (kiln_map_params){.op = KILN_MAP_MUL}, &out, inputs, 2);
     return values.data;
 }
@@ -265,11 +265,11 @@ static void multiply_blocks_in_fp32(layer *l)
     g->dtype = KILN_FLOAT32;
     g->x.scale = g->w.scale = NULL;
     multiply_into_sums(l);
-    l->work->slow_path = "this card has no fp8 product with 128-block scales: multiplied in fp32";
+    l->work->slow_path = "this card has no fp8 GEMM with 128-block scales: multiplied in fp32";
 }
 
 /* fp16 holds every e4m3 value exactly. */
-static void multiply_codes(layer *l)
+static void multiply_quants(layer *l)
 {
     kiln_gemm *g = &l->gemm;
     g->x.scale = g->w.scale = NULL;
@@ -282,7 +282,7 @@ static void multiply_codes(layer *l)
     g->x.data = kiln_cuda_as_type(l->work, &x, g->dtype).data;
     g->w.data = kiln_cuda_as_type(l->work, &w, g->dtype).data;
     multiply_into_sums(l);
-    l->work->slow_path = "this card has no fp8 product: the codes are multiplied in fp16";
+    l->work->slow_path = "this card has no fp8 GEMM: the values are multiplied in fp16";
 }
 
 static void run_fp8(layer *l)
@@ -303,7 +303,7 @@ static void run_fp8(layer *l)
         return;
 
     if (library_can_finish(l))
-        l->work->slow_path = "this card cannot apply these fp8 scales in the product: "
+        l->work->slow_path = "this card cannot apply these fp8 scales in the GEMM: "
                              "a second kernel does";
     allocate_sums(l, KILN_FLOAT32);
     if (g->scaling == KILN_GEMM_SCALE_BLOCK) {
@@ -312,7 +312,7 @@ static void run_fp8(layer *l)
             multiply_blocks_in_fp32(l);
     } else {
         l->finish.column_scale = l->constants->scales;
-        multiply_codes(l);
+        multiply_quants(l);
     }
     kiln_rows_epilogue(l->work, &l->finish);
 }

@@ -16,7 +16,7 @@ static kiln_status probe(int index, char description[KILN_DEVICE_DESCRIPTION_BYT
     return KILN_OK;
 }
 
-/* Enough cases to reach every kernel, and every kind of product. */
+/* Enough cases to reach every kernel, and every kind of GEMM. */
 static kiln_status self_check(int index, char paths[KILN_DEVICE_DESCRIPTION_BYTES], kiln_error *err)
 {
     kiln_buffer text = {0};

@@ -19,7 +19,7 @@ enum {
     MAX_INT8_ROWS = 32768, /* The library may refuse more than 65,536. */
 };
 
-/* The descriptors live here, so that a product allocates nothing. */
+/* The descriptors live here, so that a GEMM allocates nothing. */
 typedef struct {
     kiln_work *work;
     const kiln_gemm *gemm;
@@ -124,7 +124,7 @@ static void describe(matmul *p)
                                   : g->dtype == KILN_FLOAT64 ? CUBLAS_COMPUTE_64F
                                                              : CUBLAS_COMPUTE_32F;
     cudaDataType_t scalars = compute == CUBLAS_COMPUTE_32F ? CUDA_R_32F : library_type(g->y_dtype);
-    check(p->work, cublasLtMatmulDescInit(&p->operation, compute, scalars), "describe a product");
+    check(p->work, cublasLtMatmulDescInit(&p->operation, compute, scalars), "describe a GEMM");
     SET_OPERATION(p, TRANSA, int32_t, g->w.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     SET_OPERATION(p, TRANSB, int32_t, g->x.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     describe_epilogue(p);
@@ -188,9 +188,9 @@ static float time_ms(matmul *p, const cublasLtMatmulAlgo_t *algorithm, cudaEvent
         return INFINITY;
     kiln_work_check(work, cudaEventRecord(events[0], work->stream), "record an event");
     for (int i = 0; i < kiln_tuning_repeats(work->tuning); i++)
-        check(work, multiply(p, algorithm), "repeat a product");
+        check(work, multiply(p, algorithm), "repeat a GEMM");
     kiln_work_check(work, cudaEventRecord(events[1], work->stream), "record an event");
-    kiln_work_check(work, cudaEventSynchronize(events[1]), "time a product");
+    kiln_work_check(work, cudaEventSynchronize(events[1]), "time a GEMM");
     float elapsed_ms = INFINITY;
     kiln_work_check(work, cudaEventElapsedTime(&elapsed_ms, events[0], events[1]), "read a timer");
     return elapsed_ms;
@@ -363,7 +363,7 @@ void kiln_gemm_run(kiln_work *work, const kiln_gemm *gemm)
                 continue;
             kiln_device_gemm(work, &part);
             work->gemms.on_fallback++;
-            work->slow_path = "cuBLASLt has no algorithm for a product: a plain kernel does it";
+            work->slow_path = "cuBLASLt has no algorithm for a GEMM: a plain kernel does it";
         }
     }
 }

@@ -1,4 +1,4 @@
-/* Matrix products on cuBLASLt, in row-major terms:
+/* GEMMs on cuBLASLt, in row-major terms:
  *
  *     y[rows, columns] = activation(x[rows, depth] · w[depth, columns] + addend + bias)
  *

@@ -1,7 +1,7 @@
-/* Which cuBLASLt algorithm serves each product, for one session.
+/* Which cuBLASLt algorithm serves each GEMM, for one session.
  *
  * A file of choices is {"version": 1, "choices": {KEY: ALGORITHM}}. A key names the GPU, the
- * library's version and the whole product; an algorithm is the library's 64 bytes, in hexadecimal.
+ * library's version and the whole GEMM; an algorithm is the library's 64 bytes, in hexadecimal.
  * A choice is only a suggestion: it is checked before use, and a bad one is replaced. */
 #ifndef KILN_KERNELS_CUDA_RUNTIME_TUNING_H
 #define KILN_KERNELS_CUDA_RUNTIME_TUNING_H

@@ -1,4 +1,4 @@
-/* Products, convolution, pooling and layer normalisation, in floating point. */
+/* GEMMs, convolution, pooling and layer normalisation, in floating point. */
 #include "kernels/cuda/ops/conv.h"
 #include "kernels/cuda/runtime/gemm.h"
 #include "kernels/cuda/standard/standard.h"

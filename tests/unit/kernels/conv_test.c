@@ -76,7 +76,7 @@ static bool compare(example e, kiln_random *random)
     float *w_max = draw(arena, random, g.out_channels, 0), absmax = kiln_conv_absmax((size_t)ws, w);
     if (e.last != 0)
         x[xs - 1] = e.last;
-    e.weight.dtype = kiln_conv_code_dtype(g.mode);
+    e.weight.dtype = kiln_conv_quant_dtype(g.mode);
     e.weight.data = kiln_arena_alloc(arena, (size_t)ws, sizeof(int32_t));
     for (int64_t i = 0; i < ws; i++)
         kiln_tensor_set(&e.weight, (size_t)i, kiln_conv_quantise(g.mode, w[i], absmax));

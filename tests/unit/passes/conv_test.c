@@ -123,7 +123,7 @@ TEST(shared_weights_stay_shared)
         trial t = prepare(test_model("g (" X ", " W " w_a, float[8] p_b) => (" Y ") {"
                                      " a = " CONV "(x, w_a, p_b)  y = " CONV "(a, w_a, p_b) }"),
                           (kiln_choice){.precision = modes[i]}, false);
-        assert_int_equal(count_weights(lower(&t), kiln_conv_code_dtype(modes[i])), 1);
+        assert_int_equal(count_weights(lower(&t), kiln_conv_quant_dtype(modes[i])), 1);
         assert_int_equal(count_weights(t.lowered, KILN_FLOAT32), 0);
         finish(&t, i ? 1e-3 : 0.04);
     }

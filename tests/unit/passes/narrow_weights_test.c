@@ -202,25 +202,25 @@ TEST(a_weight_lies_between_its_neighbours_and_each_is_stored_as_it_is)
         kiln_tensor weight = {KILN_FLOAT32, 1, {2}, values};
         uint16_t storage[2];
         kiln_tensor codes = {kiln_storage_dtype(formats[f].precision), 1, {2}, storage};
-        kiln_coding coding;
-        assert_true(kiln_coding_choose(&weight, codes.dtype, KILN_WHOLE_TENSOR, &coding));
-        float scale = coding.scales[0];
-        assert_true(kiln_coding_neighbours(codes.dtype, scale, 0).other == 0);
-        assert_float_equal(kiln_coding_neighbours(codes.dtype, scale, 4).other, 4, 1e-6);
+        kiln_qparams qparams;
+        assert_true(kiln_qparams_choose(&weight, codes.dtype, KILN_WHOLE_TENSOR, &qparams));
+        float scale = qparams.scales[0];
+        assert_true(kiln_qparams_neighbours(codes.dtype, scale, 0).other == 0);
+        assert_float_equal(kiln_qparams_neighbours(codes.dtype, scale, 4).other, 4, 1e-6);
 
         for (int i = 0; i < 2000; i++) {
             float exact = ldexpf((float)(2 * kiln_random_uniform(&random) - 1), 1 - i % 30);
-            kiln_neighbours grid = kiln_coding_neighbours(codes.dtype, scale, exact);
+            kiln_neighbours grid = kiln_qparams_neighbours(codes.dtype, scale, exact);
             assert_true(((double)grid.nearest - exact) * ((double)grid.other - exact) <=
                         1e-6 * exact * exact);
             values[1] = exact;
-            kiln_coding_encode(&coding, &weight, storage);
+            kiln_qparams_apply(&qparams, &weight, storage);
             assert_true((float)kiln_tensor_get(&codes, 1) * scale == grid.nearest);
             values[1] = grid.other;
-            kiln_coding_encode(&coding, &weight, storage);
+            kiln_qparams_apply(&qparams, &weight, storage);
             assert_true((float)kiln_tensor_get(&codes, 1) * scale == grid.other);
         }
-        free(coding.scales);
+        free(qparams.scales);
     }
 }
 

@@ -1,6 +1,6 @@
-/* Symmetric, round-to-nearest codes for an fp32 weight: weight ≈ code · scale. */
-#ifndef KILN_KERNELS_QUANTISE_CODING_H
-#define KILN_KERNELS_QUANTISE_CODING_H
+/* Symmetric, round-to-nearest quantisation of an fp32 weight: weight ≈ q · scale. */
+#ifndef KILN_KERNELS_QUANTISE_QPARAMS_H
+#define KILN_KERNELS_QUANTISE_QPARAMS_H
 
 #include "common/tensor.h"
 
@@ -16,13 +16,14 @@ typedef struct {
     /* If not, all scales are 1. fp16 has scales, powers of two, only if it would otherwise clamp or
      * flush a channel, and bf16 never has. */
     bool is_scaled;
-} kiln_coding;
+} kiln_qparams;
 
 /* False, with nothing to release, if the weight is empty, or holds a value that is not finite or
  * is so near fp32's limit that rounding could overflow. */
-bool kiln_coding_choose(const kiln_tensor *weight, kiln_dtype dtype, int axis, kiln_coding *coding);
+bool kiln_qparams_choose(const kiln_tensor *weight, kiln_dtype dtype, int axis,
+                         kiln_qparams *qparams);
 
-void kiln_coding_encode(const kiln_coding *coding, const kiln_tensor *weight, void *codes);
+void kiln_qparams_apply(const kiln_qparams *qparams, const kiln_tensor *weight, void *quants);
 
 /* The two values on the grid that a weight lies between. */
 typedef struct {
@@ -30,9 +31,9 @@ typedef struct {
     float other; /* The nearest again if it is exact, or at the grid's end, which sets the scale. */
 } kiln_neighbours;
 
-kiln_neighbours kiln_coding_neighbours(kiln_dtype dtype, float scale, float weight);
+kiln_neighbours kiln_qparams_neighbours(kiln_dtype dtype, float scale, float weight);
 
-/* The relative L2 error of the codes, from a bounded sample of the elements. */
-double kiln_coding_error(const kiln_coding *coding, const kiln_tensor *weight);
+/* The relative L2 error of the quantised values, from a bounded sample of the elements. */
+double kiln_qparams_error(const kiln_qparams *qparams, const kiln_tensor *weight);
 
 #endif
