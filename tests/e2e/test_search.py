@@ -190,11 +190,11 @@ def test_more_answers_in_each_sample_prove_more(tmp_path):
     assert slack[0] > slack[1]
 
 
-def with_an_offset_input(kind, biased):
+def with_an_offset_input(kind, biased, offset=30.0):
     """One layer whose input has a mean far above its spread, and whose weights cancel that mean."""
     g = Graph()
     shape = ["batch", WIDTH] if kind == "linear" else ["batch", WIDTH, 4, 4]
-    x = g.Add(g.input("x", shape), 30.0)
+    x = g.Add(g.input("x", shape), offset)
     weight = g.rng.standard_normal((WIDTH, WIDTH if kind == "linear" else WIDTH // 2), np.float32)
     weight -= weight.mean(1, keepdims=True)
     bias = [g.weight(WIDTH)] if biased else []
@@ -212,7 +212,8 @@ def with_an_offset_input(kind, biased):
     [("linear", "fp16"), ("linear", "int16"), ("conv", "fp16"), ("conv", "bf16"), ("conv", "fp8")],
 )
 def test_the_drift_that_rounded_weights_cause_is_corrected(tmp_path, kind, precision, biased):
-    model = with_an_offset_input(kind, biased)
+    # A drift as large as the output's own spread is never accepted, so fp8 gets a smaller offset.
+    model = with_an_offset_input(kind, biased, 10.0 if precision == "fp8" else 30.0)
     feeds, fresh = random_feeds(model), random_feeds(model, 64, seed=99)
     reference = kiln.stock_session(model)
 
@@ -223,7 +224,7 @@ def test_the_drift_that_rounded_weights_cause_is_corrected(tmp_path, kind, preci
             "--goal",
             "size",
             "--max-error",
-            "10",
+            "1",
             "--allow-unproven",
             *options,
         )
