@@ -4,8 +4,9 @@
 /* With this share of the gain kept, a second set of schemes is not worth trying. */
 static const double ample_share = 0.9;
 
-/* With less of the multiply-adds lowered, the schemes in reserve are tried. */
-static const double poor_share = 0.9;
+/* With less of the multiply-adds lowered, the schemes in reserve are tried. Under the goal of speed
+ * they have already lost one timing. */
+static const double poor_share_for_size = 0.9, poor_share_for_speed = 0.5;
 
 static bool fails_a_probe(const kiln_tuner *t)
 {
@@ -69,6 +70,7 @@ kiln_status kiln_tuner_retry(kiln_tuner *t, kiln_error *err)
     const kiln_search_input *in = t->input;
     kiln_scheme_set all =
         kiln_schemes_select(in->policy, t->precision, in->model, KILN_USE_IN_RESERVE);
+    double poor_share = in->policy->for_speed ? poor_share_for_speed : poor_share_for_size;
     if (all != t->layers.schemes && lowered_macs(t) < poor_share && !kiln_tuner_out_of_time(t)) {
         kiln_tuner next;
         kiln_status status = search_again(t, all, NULL, &next, err);

@@ -173,10 +173,12 @@ static kiln_status try_without_promoting(kiln_tuner *t, kiln_error *err)
         "every layer", "every layer, with costlier methods", "every layer, compensated"};
     bool is_enough;
     KILN_TRY(try_plainer_schemes(t, &is_enough, err));
-    if (is_enough)
-        return KILN_OK;
     if (t->input->policy->for_speed)
         KILN_TRY(kiln_tuner_find_slow_layers(t, err));
+    KILN_EACH (layer, t->layers)
+        is_enough &= layer->slowdown == 0;
+    if (is_enough)
+        return KILN_OK;
     KILN_TRY(try_boldest(t, efforts[KILN_EFFORT_PLAIN], err));
     KILN_TRY(try_without_bias_correction(t, err));
     for (kiln_effort effort = KILN_EFFORT_PLAIN + 1; effort < KILN_EFFORT_COUNT; effort++) {

@@ -108,7 +108,8 @@ static void search(bench *b, kiln_model *source)
     b->model = test_fused(source);
     kiln_stats *stats = kiln_stats_create();
     kiln_samples *samples;
-    kiln_samples_source generated = {.model = b->model, .scratch = test_folder()};
+    kiln_samples_source generated = {
+        .model = b->model, .scratch = test_folder(), .split = KILN_SPLIT_REST};
     expect_ok(kiln_samples_open(&generated, &samples, &test_error));
     kiln_sample_set tuning = kiln_samples_describe(samples)->tuning;
     kiln_schemes_request_stats(&b->policy, b->model, stats);
@@ -246,6 +247,17 @@ TEST(convolutions_need_the_provider_only_if_that_is_faster_or_loses_less)
         assert_int_equal(is_static(chosen(b, 0)), cases[i].stays_static);
         finish(b);
     }
+}
+
+TEST(a_slow_class_is_found_among_chains_too)
+{
+    bench b = {.policy = for_speed, .ms = second_is_slow};
+    search(&b,
+           test_model("g (float[1,16,4,4] x, float[16,16,1,1] w_a, float[16,16,1,1] w_b)"
+                      " => (float[1,16,4,4] y) { h = Conv(x, w_a) y = ConvTranspose(h, w_b) }"));
+    assert_true(is_static(chosen(&b, 0)));
+    assert_false(is_lowered(chosen(&b, 1)));
+    finish(&b);
 }
 
 static double fp8_is_fastest(size_t layer, const kiln_choice *choice)
@@ -408,6 +420,7 @@ int main(void)
         cmocka_unit_test(a_class_with_next_to_no_work_is_not_timed),
         cmocka_unit_test(the_goal_of_size_times_nothing),
         cmocka_unit_test(convolutions_need_the_provider_only_if_that_is_faster_or_loses_less),
+        cmocka_unit_test(a_slow_class_is_found_among_chains_too),
         cmocka_unit_test(auto_takes_a_later_precision_only_if_it_is_surely_faster),
         cmocka_unit_test(a_fragile_layer_is_promoted_and_the_advice_gives_the_speed_that_it_cost),
         cmocka_unit_test(a_search_says_that_it_was_cut_only_if_work_was_left),
