@@ -177,17 +177,15 @@ def test_more_variants_than_a_provider_registers_still_verify(tmp_path):
     assert (done.verdict, done.report["ops"]["Norm"]) == ("verified", 130), done.stderr
 
 
-def test_more_answers_in_each_sample_prove_more(tmp_path):
+@pytest.mark.parametrize("rows", [1, 64])
+def test_the_bound_on_changed_answers_holds_on_fresh_inputs(tmp_path, rows):
     model = mlp()
     options = ("--goal", "size", "--metric", "top1", "--max-error", "0.1")
-    few, many = (
-        kiln.convert(tmp_path, model, random_feeds(model, 32, batch=rows), *options, name=f"r{rows}")
-        for rows in (1, 64)
-    )
-    assert few.verdict == many.verdict == "verified"
-    assert many.report["lowered"]["macs"] == 1
-    slack = [done.report["outputs"][0]["bound"] / done.error for done in (few, many)]
-    assert slack[0] > slack[1]
+    done = kiln.convert(tmp_path, model, random_feeds(model, 32, batch=rows), *options)
+    assert done.verdict == "verified"
+    (fresh,) = random_feeds(model, 1, seed=99, batch=8000)
+    want, got = (kiln.stock_session(each).run(None, fresh)[0].argmax(1) for each in (model, done.output))
+    assert 0 < np.mean(want != got) < done.report["outputs"][0]["bound"] <= 0.1
 
 
 def with_an_offset_input(kind, biased, offset=30.0):

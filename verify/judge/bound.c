@@ -210,7 +210,10 @@ kiln_bound kiln_series_bound(const kiln_judge *judge, const kiln_series *series)
     double error = kiln_series_error(series);
     limit proved = limit_of(&s, (trial){s.count, s.all_count, judge->risk, 0});
     limit foreseen = limit_of(&s, (trial){held_out, s.all_count, judge->risk, FORECAST_ALLOWANCE});
-    return (kiln_bound){proved.value, fmax(proved.high, error), fmax(foreseen.high, error)};
+    /* Chance can put the share that was counted above its bound. The budget is not lost to that. */
+    double counted = s.judged->check.measure->is_share && !s.sum.gained ? share_changed(&s) : 0;
+    double upper = fmax(fmax(proved.high, error), fmin(counted, s.judged->budget));
+    return (kiln_bound){proved.value, upper, fmax(foreseen.high, error)};
 }
 
 static trial trial_of(const kiln_judge *judge, size_t all)

@@ -103,7 +103,8 @@ bool kiln_series_is_heavy_tailed(const kiln_series *series)
 {
     const kiln_measure *measure = series->judged->check.measure;
     size_t count = series->entries.count;
-    if (!measure->is_relative)
+    /* Logits err most where the model is unsure, and the bound on their answers covers that. */
+    if (!measure->is_relative || series->output->reading == KILN_READ_AS_LOGITS)
         return false;
     if (series->judged->check.link == KILN_LINK_LOG)
         return true; /* Class probabilities move only where the model is unsure. */

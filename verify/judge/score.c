@@ -8,6 +8,7 @@ enum { TYPICAL_ALLOWANCE = 4 };
 
 /* The best constant answer has half the error of another sample's answer, or 0.71 of it in L2. */
 #define BLIND_SHARE 0.4
+#define WITHIN_REACH 2
 
 /* Where nothing can be proved, the search only keeps this far inside the budget. */
 #define UNPROVEN_HEADROOM 1.15
@@ -18,7 +19,7 @@ typedef struct {
     const kiln_series *least_proved; /* The check whose bound is the most of its budget. */
     kiln_bound its_bound;
     double answers_forecast; /* The most that a forecast passes the limit on changed answers by. */
-    double others_forecast, unfixable_forecast;
+    double others_forecast, blind_forecast;
 } scoring;
 
 static const kiln_series *find_role(const kiln_series *main, kiln_role role)
@@ -152,16 +153,17 @@ static void hold_check(scoring *sc, const kiln_series *s, kiln_bound bound)
     score->changed += s->judged->check.measure->is_share ? share_changed(s) : 0;
 }
 
-/* Says so if this error could be within the budget while the output is of no use. The search is
- * to stay clear of that too. */
+/* Says so if this error could be within the budget while the output is of no use. Where the budget
+ * is Kiln's own choice and that limit is within reach, the search is to aim at it. */
 static void doubt_output(scoring *sc, const kiln_series *s, double error)
 {
     const kiln_judged_output *output = s->output;
     kiln_score *score = sc->score;
     double budget = sc->judge->budget, most = BLIND_SHARE * output->blind_error;
-    if (!sc->judge->doubt && !kiln_output_is_constant(output))
-        sc->unfixable_forecast =
-            fmax(sc->unfixable_forecast, UNPROVEN_HEADROOM * budget * error / most);
+    if (sc->judge->holds_answers && !sc->judge->doubt && error < WITHIN_REACH * most &&
+        !kiln_output_is_constant(output))
+        sc->blind_forecast =
+            fmax(sc->blind_forecast, UNPROVEN_HEADROOM * budget * error / most);
     if (*score->doubt)
         return;
     if (!kiln_output_is_constant(output) && error > most)
@@ -253,8 +255,8 @@ static void find_looser_budget(const scoring *sc)
 {
     kiln_score *score = sc->score;
     double budget = sc->judge->budget;
-    if (sc->unfixable_forecast > score->bound) {
-        score->bound = sc->unfixable_forecast;
+    if (sc->blind_forecast > score->bound) {
+        score->bound = sc->blind_forecast;
         return;
     }
     int length = snprintf(score->looser, sizeof score->looser, "--max-error %.2g",

@@ -134,7 +134,7 @@ void kiln_decision_margins(const kiln_decision *decision, const kiln_tensor *wan
         return;
     }
     kiln_rows rows = decision_rows(decision, want);
-    if (!rows.count || count % rows.count)
+    if (!rows.count || count % rows.count || count / rows.count >= KILN_MAX_RANKED)
         return;
     /* Two neighbours among the picks that change places make two of them wrong. */
     size_t picks = count / rows.count, ranked = KILN_MIN(picks + 1, rows.width);

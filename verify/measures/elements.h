@@ -63,6 +63,8 @@ static inline double kiln_row_element(const kiln_tensor *tensor, kiln_rows rows,
 /* The first of a row's best columns, leaving out `skipped`, which may be SIZE_MAX. */
 size_t kiln_row_best(const kiln_tensor *tensor, kiln_rows rows, size_t row, size_t skipped);
 
+enum { KILN_MAX_RANKED = 1024 }; /* Ranking takes time as the square of this. */
+
 /* Writes the row's best `count` columns, from the best down. It has at least that many. */
 void kiln_row_rank(const kiln_tensor *tensor, kiln_rows rows, size_t row, bool least_wins,
                    size_t *columns, size_t count);

@@ -4,6 +4,8 @@
 
 #include "verify/quantile.h"
 
+enum { MAX_CHANNELS = 1 << 18 };
+
 static const kiln_channel empty_channel = {
     .low = INFINITY, .high = -INFINITY, .least_positive = INFINITY};
 
@@ -34,7 +36,7 @@ static bool first_row_sums_to_one(const kiln_tensor *tensor, int axis)
 
 static kiln_channels start_channels(const kiln_tensor *tensor, int axis, kiln_arena *arena)
 {
-    size_t count = axis >= 0 ? (size_t)tensor->dims[axis] : 0;
+    size_t count = axis >= 0 && tensor->dims[axis] <= MAX_CHANNELS ? (size_t)tensor->dims[axis] : 0;
     kiln_channels channels = {kiln_arena_alloc(arena, count, sizeof(kiln_channel)), count, axis,
                               empty_channel};
     KILN_EACH (channel, channels)

@@ -13,7 +13,7 @@ typedef struct {
     bool exceeds_next_but_one; /* In some row, which a box's first corner never does. */
 } kiln_channel;
 
-/* Empty if the axis has no fixed size, since it then holds no channels. */
+/* Empty if the axis has no fixed size or a vast one, since it then holds no channels. */
 typedef struct {
     kiln_channel *items;
     size_t count;

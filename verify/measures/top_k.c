@@ -29,7 +29,7 @@ static void margins(const kiln_check *check, const kiln_pair *pair, const kiln_m
 {
     kiln_rows rows = kiln_check_rows(check, pair->want);
     size_t k = (size_t)check->argument, *ranks = kiln_alloc(k + 1, sizeof *ranks);
-    for (size_t row = 0; rows.width > k && row < rows.count; row++) {
+    for (size_t row = 0; k < KILN_MAX_RANKED && rows.width > k && row < rows.count; row++) {
         kiln_row_rank(pair->want, rows, row, false, ranks, k + 1);
         kiln_class_margin(check, pair, rows, row, (size_t[]){ranks[0], ranks[k]}, 1, sink);
     }
