@@ -22,7 +22,8 @@ static void add_checks(const json_t *output, kiln_buffer *text)
     if (!isnan(changed)) {
         kiln_buffer_printf(text, "  %-9s  read as ", "");
         kiln_buffer_append_printable(text, kiln_member_text(output, "read_as"));
-        kiln_buffer_printf(text, ": %.1f%% of answers changed (in use at most %.1f%%", 100 * changed,
+        kiln_buffer_printf(text, ": %.1f%% of answers changed (in use at most %.1f%%",
+                           100 * changed,
                            100 * kiln_member_number(output, "changed_answers_bound"));
         if (!isnan(budget))
             kiln_buffer_printf(text, ", of %g%% allowed", 100 * budget);

@@ -162,8 +162,7 @@ static void doubt_output(scoring *sc, const kiln_series *s, double error)
     double budget = sc->judge->budget, most = BLIND_SHARE * output->blind_error;
     if (sc->judge->holds_answers && !sc->judge->doubt && error < WITHIN_REACH * most &&
         !kiln_output_is_constant(output))
-        sc->blind_forecast =
-            fmax(sc->blind_forecast, UNPROVEN_HEADROOM * budget * error / most);
+        sc->blind_forecast = fmax(sc->blind_forecast, UNPROVEN_HEADROOM * budget * error / most);
     if (*score->doubt)
         return;
     if (!kiln_output_is_constant(output) && error > most)

@@ -64,10 +64,17 @@ static const char *why_no_plan(const kiln_tuner *t)
             t->result->arena,
             "The model has no layer that can be lowered to %s. `kiln inspect` shows what it holds.",
             precision);
+    const kiln_plan_score *boldest = &t->boldest.score;
+    if (boldest->error <= t->input->budget)
+        return kiln_arena_format(t->result->arena,
+                                 "No layer can go to %s within the budget of %g. With all lowered, "
+                                 "the samples pass, but other inputs like them are likely to fail. "
+                                 "Keep fp32, or raise --max-error.",
+                                 precision, t->input->budget);
     return kiln_arena_format(t->result->arena,
                              "No layer can go to %s within the budget of %g; with all lowered, the "
                              "error is %.3g. Keep fp32, or raise --max-error.",
-                             precision, t->input->budget, t->boldest.score.error);
+                             precision, t->input->budget, boldest->error);
 }
 
 /* Says what a larger budget would buy. */
