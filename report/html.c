@@ -139,7 +139,12 @@ static void add_latency(kiln_buffer *html, const json_t *report)
         for (size_t i = 1; i < KILN_COUNT(rows[row]); i++)
             kiln_html_cell(html, latency, rows[row][i], i == 3 ? KILN_CELL_RATIO : KILN_CELL_PLAIN);
     }
-    kiln_buffer_printf(html, "</table></section>\n");
+    kiln_buffer_printf(html, "</table>");
+    double over_fp16 = kiln_member_number(latency, "speedup_over_fp16");
+    if (!isnan(over_fp16))
+        kiln_buffer_printf(html, "<p>The result is %.2f&times; as fast as fp16, which takes %s ms.",
+                           over_fp16, kiln_figure(kiln_member_number(latency, "fp16_ms")).text);
+    kiln_buffer_printf(html, "</section>\n");
 }
 
 static void add_stages(kiln_buffer *html, const json_t *report)

@@ -129,6 +129,9 @@ static void add_gains(const json_t *report, kiln_buffer *text)
                        kiln_figure(kiln_member_number(latency, "converted_ms")).text);
     if (!isnan(stock))
         kiln_buffer_printf(text, "; %.2fx without Kiln's provider", stock);
+    double over_fp16 = kiln_member_number(latency, "speedup_over_fp16");
+    if (!isnan(over_fp16))
+        kiln_buffer_printf(text, "; %.2fx over fp16", over_fp16);
     kiln_buffer_printf(text, "%s\n",
                        json_is_true(json_object_get(latency, "noisy")) ? " (noisy timing)" : "");
 }

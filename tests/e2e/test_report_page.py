@@ -63,3 +63,11 @@ def test_it_fits_a_phone_and_a_desk(job, tmp_path):
     assert all(chart["width"] > 300 for chart in phone["charts"] + desk["charts"])
     assert phone["charts"][0]["bottom"] < phone["charts"][1]["top"]
     assert desk["charts"][0]["right"] < desk["charts"][1]["left"]
+
+
+def test_a_gpu_result_is_set_beside_fp16(job, tmp_path):
+    latency = {"fp32_ms": 6, "converted_ms": 2, "speedup": 3, "fp16_ms": 2.5, "speedup_over_fp16": 1.25}
+    (tmp_path / "gpu.json").write_text(json.dumps({**job[1], "latency": latency}))
+    assert "6 ms -> 2 ms; 1.25x over fp16" in kiln.run("report", "gpu.json", cwd=tmp_path).stdout
+    kiln.run("report", "gpu.json", "--html", "gpu.html", cwd=tmp_path)
+    assert "1.25&times; as fast as fp16, which takes 2.5 ms" in (tmp_path / "gpu.html").read_text()
