@@ -18,7 +18,7 @@ const kiln_choice_field kiln_choice_fields[] = {
     {FIELD("smoothing", REAL, smoothing), 0, 1, ", smoothed "},
     {FIELD("rotation", INTEGER, rotation), 0, KILN_MAX_ROTATION, ", rotated by "},
     {FIELD("correct_bias", FLAG, correct_bias), 0, 1, ", bias corrected"},
-    {FIELD("compensate", FLAG, compensate), 0, 1, ", compensated"},
+    {FIELD("compensate", FLAG, gptq), 0, 1, ", compensated"},
     {FIELD("ties_away", FLAG, ties_away), 0, 1},
     {FIELD("bounds", INTEGER, bound_min), INT8_MIN, 0, .position = 1},
     {FIELD("bounds", INTEGER, bound_max), 0, INT8_MAX, .position = 2},

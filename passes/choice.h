@@ -18,7 +18,7 @@ typedef struct {
     float smoothing;              /* SmoothQuant's alpha; 0 for none. */
     int rotation;                 /* How many input channels are mixed; 0 for none. */
     bool correct_bias;
-    bool compensate; /* Low-rank GPTQ: each weight's rounding makes up for that of the others. */
+    bool gptq; /* Low-rank GPTQ: each weight's rounding makes up for that of the others. */
 
     /* For a linear layer's static int8 scale. Bounds make it symmetric; both 0 means none. */
     bool ties_away;
@@ -61,5 +61,10 @@ bool kiln_choice_equal(const kiln_choice *a, const kiln_choice *b);
 
 /* Appends the methods, such as "row, smoothed 0.5", if there are any. */
 void kiln_choice_describe(const kiln_choice *choice, kiln_buffer *text);
+
+static inline bool kiln_precision_is_half(kiln_precision precision)
+{
+    return precision == KILN_PRECISION_FP16 || precision == KILN_PRECISION_BF16;
+}
 
 #endif

@@ -5,10 +5,11 @@
 
 #include "common/fingerprint.h"
 
-kiln_value *kiln_emit(kiln_node *before, const char *op_type, kiln_value *a, kiln_value *b)
+kiln_value *kiln_emit_cast(kiln_node *before, kiln_value *value, kiln_dtype dtype)
 {
-    return kiln_node_emit(before->graph, before, op_type, a->type.dtype, b ? 2 : 1,
-                          (kiln_value *[]){a, b});
+    kiln_value *cast = KILN_EMIT(before, "Cast", dtype, value);
+    kiln_node_set_int(cast->producer, "to", dtype);
+    return cast;
 }
 
 kiln_value *kiln_scale_channels(kiln_node *before, kiln_value *x, int inner_rank, size_t count,
@@ -19,8 +20,7 @@ kiln_value *kiln_scale_channels(kiln_node *before, kiln_value *x, int inner_rank
         kiln_constant_create(before->graph, "gains", KILN_FLOAT32, 1 + inner_rank, dims, NULL);
     for (size_t c = 0; c < count; c++)
         ((float *)constant->constant->data)[c] = inverse ? 1 / factors[c] : factors[c];
-    return kiln_node_emit(before->graph, before, "Mul", KILN_FLOAT32, 2,
-                          (kiln_value *[]){x, constant});
+    return KILN_EMIT(before, "Mul", KILN_FLOAT32, x, constant);
 }
 
 kiln_node *kiln_node_mark_after(kiln_node *node)

@@ -4,8 +4,7 @@
 
 #include "passes/graph.h"
 
-/* Adds an op of one or two operands before `before`. Its output has the type of the first. */
-kiln_value *kiln_emit(kiln_node *before, const char *op_type, kiln_value *a, kiln_value *b);
+kiln_value *kiln_emit_cast(kiln_node *before, kiln_value *value, kiln_dtype dtype);
 
 /* Multiplies each of the `count` channels of `x` by its factor, or by its inverse. The channels'
  * axis is followed by `inner_rank` others. */
@@ -15,8 +14,7 @@ kiln_value *kiln_scale_channels(kiln_node *before, kiln_value *x, int inner_rank
 /* Adds a placeholder after `node`, for new nodes to go before. The caller removes it. */
 kiln_node *kiln_node_mark_after(kiln_node *node);
 
-/* Makes a constant named after `source`, in its graph, with the type, shape and data of `tensor`.
- */
+/* Makes a copy of `tensor` a constant named after `source`, in its graph. */
 kiln_value *kiln_constant_derive(const kiln_value *source, const char *suffix, kiln_tensor tensor);
 
 /* The same, unless `made` holds an equal one that was made from it too. `made` starts zeroed;
@@ -35,6 +33,12 @@ static inline kiln_tensor kiln_tensor_like(const kiln_tensor *shape, kiln_dtype 
     kiln_tensor like = *shape;
     like.dtype = dtype, like.data = (void *)data;
     return like;
+}
+
+static inline kiln_value *kiln_floats_share(kiln_map *made, const kiln_value *source,
+                                            const char *suffix, size_t count, const float *data)
+{
+    return kiln_constant_share(made, source, suffix, kiln_vector_of(KILN_FLOAT32, count, data));
 }
 
 #endif

@@ -218,6 +218,15 @@ kiln_value *kiln_node_emit(kiln_graph *graph, kiln_node *before, const char *op_
     return output;
 }
 
+kiln_value *kiln_node_renew_output(kiln_node *node, const char *hint, kiln_dtype dtype)
+{
+    const kiln_type *old = &kiln_node_output(node, 0)->type;
+    kiln_value *value = kiln_value_create(node->graph, hint);
+    kiln_value_set_type(value, dtype, old->rank, old->dims);
+    kiln_node_set_output(node, 0, value);
+    return value;
+}
+
 static void remove_inner_nodes(const kiln_node *node)
 {
     KILN_EACH (attribute, node->attributes)

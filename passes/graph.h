@@ -132,6 +132,9 @@ kiln_model *kiln_model_clone(const kiln_model *model);
 /* The value of that name, or NULL. It may have been removed from its graph. */
 kiln_value *kiln_model_value(const kiln_model *model, const char *name);
 
+/* The constant of that name if a node still reads it, else NULL. `name` may be NULL. */
+kiln_value *kiln_model_live_constant(const kiln_model *model, const char *name);
+
 /* Checks order, scope and use lists. A failure is a fault of the last pass. */
 kiln_status kiln_model_check(const kiln_model *model, kiln_error *err);
 
@@ -144,7 +147,8 @@ void kiln_model_prune(kiln_model *model);
 /* Takes the large constants out of resident memory. They stay readable. */
 void kiln_model_release_pages(const kiln_model *model);
 
-void kiln_model_note(kiln_model *model, const char *pass, const kiln_node *node, const char *format,
+/* Returns false, for a check that fails to return. */
+bool kiln_model_note(kiln_model *model, const char *pass, const kiln_node *node, const char *format,
                      ...) KILN_PRINTF(4);
 
 /* Walking. Every node is visited, those of a subgraph right after their owner. The loop's body may
@@ -196,6 +200,14 @@ kiln_node *kiln_node_create(kiln_graph *graph, kiln_node *before, const char *op
 kiln_value *kiln_node_emit(kiln_graph *graph, kiln_node *before, const char *op_type,
                            kiln_dtype dtype, size_t input_count, kiln_value *const inputs[]);
 
+/* The same, in the graph of `before`, with the inputs as the last arguments. */
+#define KILN_EMIT(before, op_type, dtype, ...)                                                     \
+    kiln_node_emit((before)->graph, before, op_type, dtype,                                        \
+                   KILN_COUNT(((kiln_value *[]){__VA_ARGS__})), (kiln_value *[]){__VA_ARGS__})
+
+/* Replaces the node's first output by a new one of the same shape, which is returned. */
+kiln_value *kiln_node_renew_output(kiln_node *node, const char *hint, kiln_dtype dtype);
+
 /* Turns `node` into another op in place. It keeps its name, position and outputs, and loses its
  * attributes. For a fused op, `inputs` has one entry for each slot of the family. */
 void kiln_node_become(kiln_node *node, const char *op_type, size_t input_count,
@@ -230,7 +242,6 @@ float kiln_node_float(const kiln_node *node, const char *name, float fallback);
 const char *kiln_node_string(const kiln_node *node, const char *name, const char *fallback);
 
 void kiln_node_set_int(kiln_node *node, const char *name, int64_t value);
-void kiln_node_set_float(kiln_node *node, const char *name, float value);
 void kiln_node_set_string(kiln_node *node, const char *name, const char *value);
 void kiln_node_set_ints(kiln_node *node, const char *name, size_t count, const int64_t *values);
 void kiln_node_remove_attribute(kiln_node *node, const char *name);

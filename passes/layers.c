@@ -19,8 +19,7 @@ const char *const kiln_layer_class_names[] = {
 static bool find_table(const kiln_node *node, size_t *slot)
 {
     size_t largest = LEAST_TABLE_ELEMENTS - 1;
-    if (*node->domain || kiln_node_is(node, "QuantizeLinear") ||
-        kiln_node_is(node, "DequantizeLinear"))
+    if (*node->domain || kiln_node_is_among(node, "DequantizeLinear QuantizeLinear"))
         return false;
     for (size_t i = 0; i < node->inputs.count; i++) {
         const kiln_value *input = node->inputs.items[i];
@@ -33,17 +32,20 @@ static bool find_table(const kiln_node *node, size_t *slot)
     return largest >= LEAST_TABLE_ELEMENTS;
 }
 
-void kiln_layers_find(const kiln_model *model, kiln_layers *layers)
+kiln_layers kiln_layers_find(const kiln_model *model)
 {
+    kiln_layers layers = {0};
     KILN_EACH_NODE (node, model) {
-        size_t slot = 0;
+        kiln_layer layer = {KILN_LAYER_TABLE, node, 0};
         if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
-            KILN_PUSH(*layers, (kiln_layer){KILN_LAYER_LINEAR, node, KILN_LINEAR_WEIGHT});
-        else if (kiln_conv_is_layer(node))
-            KILN_PUSH(*layers, (kiln_layer){KILN_LAYER_CONV, node, 1});
-        else if (find_table(node, &slot))
-            KILN_PUSH(*layers, (kiln_layer){KILN_LAYER_TABLE, node, slot});
+            layer = (kiln_layer){KILN_LAYER_LINEAR, node, KILN_LINEAR_WEIGHT};
+        else if (kiln_conv_layer_read(node, &(kiln_conv_layer){0}))
+            layer = (kiln_layer){KILN_LAYER_CONV, node, 1};
+        else if (!find_table(node, &layer.weight_slot))
+            continue;
+        KILN_ARENA_PUSH(model->arena, layers, layer);
     }
+    return layers;
 }
 
 kiln_layer_class kiln_layer_class_of(const kiln_layer *layer)

@@ -3,7 +3,7 @@
 #define KILN_PASSES_LOWER_H
 
 #include "passes/plan.h"
-#include "passes/weight_cache.h"
+#include "passes/quant/int8.h"
 
 /* The same inputs always give the same model. Nothing is measured or searched here. */
 typedef struct {
@@ -24,21 +24,15 @@ static inline void kiln_lowering_record(const kiln_lowering *lowering, const kil
         kiln_plan_set(lowering->applied, node->name, applied);
 }
 
+/* The node's choice, if that is to compute in `precision`; otherwise NULL. */
+static inline const kiln_choice *
+kiln_lowering_choice(const kiln_lowering *lowering, const kiln_node *node, kiln_precision precision)
+{
+    const kiln_choice *choice = kiln_plan_choice(lowering->plan, node->name);
+    return choice && choice->precision == precision && !choice->weight_only ? choice : NULL;
+}
+
 /* Runs the step of each scheme, in the order of schemes/table.c. */
 kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err);
-
-/* Each step lowers the layers whose choice is its own, keeps their nodes' names, and notes those
- * that it must leave. A weight that several layers share is lowered once. */
-
-/* Lowers nothing itself: it prepares the weight-only and 16-bit layers that have `correct_bias`. */
-void kiln_lower_correct_drift(const kiln_lowering *lowering);
-
-/* With `flat_qdq`, in place of the next three: standard ops between static Q/DQ pairs. */
-kiln_status kiln_lower_flat_qdq(const kiln_lowering *lowering, kiln_error *err);
-kiln_status kiln_lower_linear_int8(const kiln_lowering *lowering, kiln_error *err);
-kiln_status kiln_lower_linear_fp8(const kiln_lowering *lowering, kiln_error *err);
-kiln_status kiln_lower_convs(const kiln_lowering *lowering, kiln_error *err);
-kiln_status kiln_lower_weights_only(const kiln_lowering *lowering, kiln_error *err);
-kiln_status kiln_lower_mixed_precision(const kiln_lowering *lowering, kiln_error *err);
 
 #endif

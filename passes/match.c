@@ -1,6 +1,5 @@
 #include "passes/match.h"
 
-#include <math.h>
 #include <string.h>
 
 static bool starts_from(const kiln_rule *rule, const kiln_node *node)
@@ -35,18 +34,6 @@ kiln_status kiln_rule_apply(const kiln_rule *rule, kiln_model *model, const void
     return KILN_OK;
 }
 
-bool kiln_decline(kiln_match *m, const char *format, ...)
-{
-    kiln_buffer reason = {0};
-    va_list args;
-    va_start(args, format);
-    kiln_buffer_vprintf(&reason, format, args);
-    va_end(args);
-    kiln_model_note(m->model, m->rule->name, m->root, "%s", reason.data);
-    kiln_buffer_free(&reason);
-    return false;
-}
-
 bool kiln_node_is_among(const kiln_node *node, const char *op_types)
 {
     size_t length = node && !*node->domain ? strlen(node->op_type) : 0;
@@ -61,14 +48,22 @@ kiln_node *kiln_produced_by(const kiln_value *value, const char *op_type)
     return value && kiln_node_is(value->producer, op_type) ? value->producer : NULL;
 }
 
+kiln_node *kiln_read_only_by(const kiln_value *value, const char *op_types)
+{
+    kiln_node *node = value ? kiln_value_only_user(value) : NULL;
+    bool fits = kiln_node_is_among(node, op_types) && node->graph == value->graph &&
+                kiln_node_output(node, 0);
+    return fits ? node : NULL;
+}
+
 bool kiln_match_removable(kiln_match *m, const kiln_value *value)
 {
     if (value->is_graph_output)
-        return kiln_decline(m, "'%s' is a graph output", value->name);
+        return KILN_DECLINE(m, "'%s' is a graph output", value->name);
     if (value->uses.count != 1)
-        return kiln_decline(m, "'%s' has %zu uses", value->name, value->uses.count);
+        return KILN_DECLINE(m, "'%s' has %zu uses", value->name, value->uses.count);
     if (value->uses.items[0].node->graph != value->graph)
-        return kiln_decline(m, "'%s' is read by a subgraph", value->name);
+        return KILN_DECLINE(m, "'%s' is read by a subgraph", value->name);
     return true;
 }
 
@@ -80,12 +75,6 @@ bool kiln_is_scalar(const kiln_value *value, double *scalar)
     return true;
 }
 
-bool kiln_is_scalar_near(const kiln_value *value, double want)
-{
-    double scalar;
-    return kiln_is_scalar(value, &scalar) && fabs(scalar - want) <= 1e-5 * fabs(want);
-}
-
 bool kiln_is_float_constant(const kiln_value *value)
 {
     return value && value->constant && value->constant->dtype == KILN_FLOAT32;
@@ -94,4 +83,31 @@ bool kiln_is_float_constant(const kiln_value *value)
 kiln_value *kiln_other_operand(const kiln_node *node, const kiln_value *value)
 {
     return kiln_node_input(node, kiln_node_input(node, 0) == value);
+}
+
+bool kiln_clip_bounds(const kiln_node *clip, double *low, double *high)
+{
+    const kiln_value *min = kiln_node_input(clip, 1), *max = kiln_node_input(clip, 2);
+    return (!min || kiln_is_scalar(min, low)) && (!max || kiln_is_scalar(max, high));
+}
+
+bool kiln_is_channel_constant(const kiln_value *value, int rank, size_t channels)
+{
+    if (!kiln_is_float_constant(value) || value->constant->rank > rank)
+        return false;
+    int axis = value->constant->rank - rank + 1;
+    size_t count = kiln_tensor_count(value->constant);
+    return count == 1 ||
+           (count == channels && axis >= 0 && (size_t)value->constant->dims[axis] == count);
+}
+
+kiln_line kiln_line_of(const kiln_node *node, size_t slot, size_t channel)
+{
+    const kiln_tensor *other = kiln_node_input(node, !slot)->constant;
+    double c = kiln_tensor_get(other, channel % kiln_tensor_count(other));
+    if (kiln_node_is_among(node, "Div Mul"))
+        return (kiln_line){kiln_node_is(node, "Mul") ? c : 1 / c, 0};
+    if (kiln_node_is(node, "Add"))
+        return (kiln_line){1, c};
+    return slot == 0 ? (kiln_line){1, -c} : (kiln_line){-1, c};
 }

@@ -28,13 +28,16 @@ kiln_status kiln_rule_apply(const kiln_rule *rule, kiln_model *model, const void
                             size_t *count, kiln_error *err);
 
 /* Notes why a near match was left alone, and returns false. */
-bool kiln_decline(kiln_match *m, const char *format, ...) KILN_PRINTF(2);
+#define KILN_DECLINE(m, ...) kiln_model_note((m)->model, (m)->rule->name, (m)->root, __VA_ARGS__)
 
 /* Is it one of the standard ops that `op_types` lists, with spaces between? NULL is not. */
 bool kiln_node_is_among(const kiln_node *node, const char *op_types);
 
 /* The producer of `value` if it is that standard op, else NULL. `value` may be NULL. */
 kiln_node *kiln_produced_by(const kiln_value *value, const char *op_type);
+
+/* The only reader of `value` if it is one of `op_types` and in the same graph, else NULL. */
+kiln_node *kiln_read_only_by(const kiln_value *value, const char *op_types);
 
 /* Does a node read it, or is it a graph output? `value` may be NULL. */
 static inline bool kiln_value_is_read(const kiln_value *value)
@@ -49,13 +52,24 @@ bool kiln_match_removable(kiln_match *m, const kiln_value *value);
 /* Is `value` a numeric constant of one element? `value` may be NULL. */
 bool kiln_is_scalar(const kiln_value *value, double *scalar);
 
-/* Is it such a constant, equal to `want` up to fp32's rounding of a few printed digits? */
-bool kiln_is_scalar_near(const kiln_value *value, double want);
-
 /* Is it an fp32 constant? `value` may be NULL. */
 bool kiln_is_float_constant(const kiln_value *value);
 
 /* The input of a two-input node that is not `value`. */
 kiln_value *kiln_other_operand(const kiln_node *node, const kiln_value *value);
+
+/* Overwrites each bound that a Clip has. False if one is no constant scalar. */
+bool kiln_clip_bounds(const kiln_node *clip, double *low, double *high);
+
+/* Is it an fp32 constant with one number, or one for each channel of a tensor of that rank? */
+bool kiln_is_channel_constant(const kiln_value *value, int rank, size_t channels);
+
+/* slope · x + offset */
+typedef struct {
+    double slope, offset;
+} kiln_line;
+
+/* What an Add, Sub, Mul or Div by such a constant does to one channel of its input `slot`. */
+kiln_line kiln_line_of(const kiln_node *node, size_t slot, size_t channel);
 
 #endif

@@ -20,12 +20,18 @@ kiln_value *kiln_model_value(const kiln_model *model, const char *name)
     return kiln_map_get(&model->values, name);
 }
 
+kiln_value *kiln_model_live_constant(const kiln_model *model, const char *name)
+{
+    kiln_value *value = name ? kiln_model_value(model, name) : NULL;
+    return value && value->constant && value->uses.count ? value : NULL;
+}
+
 void kiln_model_release_pages(const kiln_model *model)
 {
     kiln_weights_release_pages(model->weights);
 }
 
-void kiln_model_note(kiln_model *model, const char *pass, const kiln_node *node, const char *format,
+bool kiln_model_note(kiln_model *model, const char *pass, const kiln_node *node, const char *format,
                      ...)
 {
     kiln_buffer reason = {0};
@@ -36,6 +42,7 @@ void kiln_model_note(kiln_model *model, const char *pass, const kiln_node *node,
     kiln_note note = {pass, node ? node->name : "", kiln_arena_strdup(model->arena, reason.data)};
     KILN_ARENA_PUSH(model->arena, model->notes, note);
     kiln_buffer_free(&reason);
+    return false;
 }
 
 static kiln_value *clone_value(kiln_model *model, kiln_graph *graph, const kiln_value *value)

@@ -48,8 +48,8 @@ typedef struct {
     kiln_map entry_index, kept_index;
 } kiln_plan;
 
-/* Lists the layers of a fused model, in order. Free `layers->items`. */
-void kiln_layers_find(const kiln_model *model, kiln_layers *layers);
+/* The layers of a fused model, in order. Its arena holds the list. */
+kiln_layers kiln_layers_find(const kiln_model *model);
 
 static inline kiln_value *kiln_layer_weight(const kiln_layer *layer)
 {

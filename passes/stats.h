@@ -1,5 +1,4 @@
-/* What was seen of a model's tensors on the tuning samples. Plain data: calibration/ fills it in.
- */
+/* What was seen of a model's tensors on the tuning samples. calibration/ fills it in. */
 #ifndef KILN_PASSES_STATS_H
 #define KILN_PASSES_STATS_H
 

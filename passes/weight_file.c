@@ -74,7 +74,8 @@ static segment *segment_with_room(kiln_weights *weights, size_t size_bytes)
     return &weights->segments.items[weights->segments.count - 1];
 }
 
-void *kiln_weights_add(kiln_weights *weights, const void *data, size_t size_bytes)
+/* Writable room with a copy of `data`, or zeroed if that is NULL. NULL if the disk refuses. */
+static void *add(kiln_weights *weights, const void *data, size_t size_bytes)
 {
     size_t room_bytes = KILN_ROUND_UP(size_bytes, ALIGNMENT_BYTES);
     segment *part = segment_with_room(weights, room_bytes);
@@ -134,6 +135,6 @@ void *kiln_model_store(kiln_model *model, const void *data, size_t size_bytes)
 {
     void *room = NULL;
     if (size_bytes >= KILN_LARGE_CONSTANT_BYTES)
-        room = kiln_weights_add(model->weights, data, size_bytes);
+        room = add(model->weights, data, size_bytes);
     return room ? room : kiln_arena_grow(model->arena, data, data ? size_bytes : 0, size_bytes, 1);
 }

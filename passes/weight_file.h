@@ -13,9 +13,6 @@ kiln_weights *kiln_weights_create(const char *folder, const kiln_weights *parent
 void kiln_weights_destroy(kiln_weights *weights);
 const char *kiln_weights_folder(const kiln_weights *weights);
 
-/* Writable room with a copy of `data`, or zeroed if that is NULL. NULL if the disk refuses. */
-void *kiln_weights_add(kiln_weights *weights, const void *data, size_t size_bytes);
-
 /* Where `data` lies, as a file name within the folder and an offset. False if it is not ours. */
 bool kiln_weights_locate(const kiln_weights *weights, const void *data, const char **file,
                          size_t *offset);

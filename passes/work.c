@@ -3,26 +3,15 @@
 #include "passes/conv/conv.h"
 #include "passes/match.h"
 
-static bool is_recurrent(const kiln_node *node)
-{
-    return kiln_node_is(node, "LSTM") || kiln_node_is(node, "GRU") || kiln_node_is(node, "RNN");
-}
-
-static bool is_matmul(const kiln_node *node)
-{
-    return kiln_node_is(node, "MatMul") || kiln_node_is(node, "Gemm");
-}
+#define MATMULS "Gemm MatMul"
+#define CONVS "Conv ConvTranspose"
+#define CELLS "GRU LSTM RNN"
 
 /* Its row in the op table, if it is a fused op that does multiply-adds. */
 static const kiln_op_family *multiplying_family(const kiln_node *node)
 {
     const kiln_op_family *family = node->fused ? kiln_op_family_of(node->fused->family) : NULL;
     return family && family->multiply_adds ? family : NULL;
-}
-
-static bool is_conv(const kiln_node *node)
-{
-    return kiln_node_is(node, "Conv") || kiln_node_is(node, "ConvTranspose");
 }
 
 static void request(kiln_stats *stats, const kiln_value *value)
@@ -34,7 +23,7 @@ static void request(kiln_stats *stats, const kiln_value *value)
 void kiln_work_request_stats(const kiln_model *model, kiln_stats *stats)
 {
     KILN_EACH_NODE (node, model) {
-        if (is_matmul(node) || is_conv(node) || is_recurrent(node) || multiplying_family(node)) {
+        if (kiln_node_is_among(node, MATMULS " " CONVS " " CELLS) || multiplying_family(node)) {
             request(stats, kiln_node_input(node, 0));
             request(stats, kiln_node_input(node, 1));
             request(stats, kiln_node_output(node, 0));
@@ -81,14 +70,14 @@ double kiln_node_macs(const kiln_node *node, const kiln_stats *stats)
     double results = elements(kiln_node_output(node, 0), stats);
     if (!x || !w)
         return 0;
-    if (is_matmul(node))
+    if (kiln_node_is_among(node, MATMULS))
         return results * size_of(x, kiln_node_int(node, "transA", 0) ? 0 : -1, stats);
-    if (kiln_conv_is_layer(node))
+    if (kiln_conv_layer_read(node, &(kiln_conv_layer){0}))
         return kiln_conv_macs(node, stats);
-    if (is_conv(node))
+    if (kiln_node_is_among(node, CONVS))
         return (kiln_node_is(node, "Conv") ? results : elements(x, stats)) * elements(w, stats) /
                size_of(w, 0, stats);
-    if (is_recurrent(node))
+    if (kiln_node_is_among(node, CELLS))
         return elements(x, stats) / size_of(x, -1, stats) *
                (elements(w, stats) + elements(kiln_node_input(node, 2), stats));
     return multiplying_family(node) ? results * fused_macs_per_result(node, stats) : 0;
@@ -104,12 +93,10 @@ double kiln_node_elements(const kiln_node *node, const kiln_stats *stats)
 static double fp32_bytes(const kiln_graph *graph)
 {
     double bytes = 0;
-    KILN_EACH (value, graph->initializers) {
-        const char *twin = (*value)->transpose_of;
-        const kiln_value *original = twin ? kiln_model_value(graph->model, twin) : NULL;
-        if (kiln_is_float_constant(*value) && !(original && original->uses.count))
+    KILN_EACH (value, graph->initializers)
+        if (kiln_is_float_constant(*value) &&
+            !kiln_model_live_constant(graph->model, (*value)->transpose_of))
             bytes += (double)kiln_tensor_size_bytes((*value)->constant);
-    }
     return bytes;
 }
 
@@ -122,7 +109,8 @@ double kiln_model_fp32_bytes(const kiln_model *model)
     return bytes;
 }
 
-bool kiln_node_is_lowered(const kiln_node *node)
+/* Does this node of a converted model multiply below fp32? NULL does not. */
+static bool is_lowered(const kiln_node *node)
 {
     if (!node || node->fused)
         return node && multiplying_family(node) &&
@@ -140,7 +128,7 @@ kiln_shares kiln_lowered_shares(const kiln_model *fused, const kiln_model *conve
     KILN_EACH_NODE (node, fused) {
         double own = kiln_node_macs(node, stats);
         macs += own;
-        if (own > 0 && kiln_node_is_lowered(kiln_map_get(&converted->node_names, node->name)))
+        if (own > 0 && is_lowered(kiln_map_get(&converted->node_names, node->name)))
             lowered_macs += own;
     }
     double lowered_bytes = KILN_MAX(bytes - kiln_model_fp32_bytes(converted), 0);

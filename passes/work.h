@@ -25,7 +25,4 @@ typedef struct {
 kiln_shares kiln_lowered_shares(const kiln_model *fused, const kiln_model *converted,
                                 const kiln_stats *stats);
 
-/* Does this node of a converted model multiply below fp32? NULL does not. */
-bool kiln_node_is_lowered(const kiln_node *node);
-
 #endif

@@ -104,11 +104,9 @@ static json_t *describe_fusion(const kiln_model *model)
     KILN_EACH_NODE (node, model)
         if (node->fused)
             add_count(fused, node->op_type, 1);
-    kiln_layers layers = {0};
-    kiln_layers_find(model, &layers);
+    kiln_layers layers = kiln_layers_find(model);
     KILN_EACH (layer, layers)
         add_count(layer_counts, kinds[layer->kind], 1);
-    free(layers.items);
     KILN_EACH (note, model->notes)
         json_array_append_new(declined, json_pack("{ss so so}", "pass", note->pass, "node",
                                                   printable(note->node ? note->node : ""), "reason",

@@ -1,11 +1,6 @@
 /* Every fp32 value keeps its name and its readers: a node that now gives uint8 is followed by the
- * DQ that restores its value, and that DQ dies once all readers have taken the quantised values
- * instead. */
-#include "passes/conv/chain.h"
-
-#include "passes/conv/patches.h"
-#include "passes/conv/quantised.h"
-#include "passes/conv/trained.h"
+ * DQ that restores its value, and that DQ dies once all readers have taken the uint8 instead. */
+#include "passes/conv/lower.h"
 
 /* An fp32 value that can also be had as uint8. */
 typedef struct {
@@ -30,11 +25,14 @@ static twin *twin_of(const chains *c, const kiln_value *value)
     return kiln_map_get(&c->twins, value->name);
 }
 
-static twin *add_twin(chains *c, const kiln_value *value, twin content)
+static void add_twin(chains *c, const kiln_value *value, twin content)
 {
-    twin *added = kiln_arena_copy(c->arena, &content, 1, sizeof content);
-    kiln_map_put(&c->twins, value->name, added);
-    return added;
+    kiln_map_put(&c->twins, value->name, kiln_arena_copy(c->arena, &content, 1, sizeof content));
+}
+
+static kiln_value *dequantise(const kiln_quantised *q, kiln_node *before)
+{
+    return KILN_EMIT(before, "DequantizeLinear", KILN_FLOAT32, q->value, q->scale, q->zero);
 }
 
 static bool is_chosen(const chains *c, kiln_node *node)
@@ -90,7 +88,7 @@ static kiln_quantised quantised_input(chains *c, kiln_node *node, const kiln_con
     kiln_value *real = q.gains ? kiln_scale_channels(node, x, layer->op.conv.rank,
                                                      seen->channel_count, q.gains, true)
                                : x;
-    q.value = kiln_emit_quantise(&q, real, node->graph, node);
+    q.value = KILN_EMIT(node, "QuantizeLinear", KILN_UINT8, real, q.scale, q.zero);
     /* Made in a subgraph, they would be out of the reach of x's other readers. */
     if (!q.gains && node->graph == x->graph)
         add_twin(c, x, (twin){q, false, choice->calibration});
@@ -112,12 +110,11 @@ static const float *output_gains(chains *c, const kiln_value *y, kiln_range rang
                                    kiln_plan_choice(c->plan, reader->name)->smoothing);
 }
 
-/* Computes `value` from its quantised values, before `before`. Gains, if any, are those of `layer`.
- */
+/* Computes `value` from its quantised values, before `before`. Any gains are `layer`'s. */
 static void restore(chains *c, kiln_value *value, twin source, const kiln_conv_layer *layer,
                     kiln_node *before)
 {
-    kiln_value *real = kiln_emit_dequantise(&source.q, before);
+    kiln_value *real = dequantise(&source.q, before);
     if (source.q.gains)
         real = kiln_scale_channels(before, real, layer->op.conv.rank, layer->filter.outputs,
                                    source.q.gains, false);
@@ -144,13 +141,10 @@ static void lower_conv(chains *c, kiln_node *node)
     }
 
     kiln_arena *arena = kiln_arena_create();
-    kiln_int8 q =
-        kiln_int8_prepare(arena, (kiln_int8_setup){.weight = layer.filter,
-                                                   .seen = kiln_stats_find(c->stats, layer.x->name),
-                                                   .choice = *choice,
-                                                   .is_equalised = true,
-                                                   .gains = x.gains,
-                                                   .x_scale = x.grid.scale});
+    kiln_int8_setup setup = {layer.filter,     kiln_stats_find(c->stats, layer.x->name),
+                             *choice,          .is_equalised = true,
+                             .gains = x.gains, .x_scale = x.grid.scale};
+    kiln_int8 q = kiln_int8_prepare(arena, setup);
     kiln_int8_weight weights = kiln_int8_quantise(&q, c->lowering->cache, node->name);
     kiln_activated_remove(node, &result);
     kiln_become_quant_conv(node, &layer, &weights, &x, &y, &c->constants);
@@ -164,16 +158,6 @@ static void lower_conv(chains *c, kiln_node *node)
     kiln_node_remove(mark);
 }
 
-/* Gives `node` a new output, and returns it. */
-static kiln_value *renew_output(kiln_node *node, kiln_dtype dtype)
-{
-    const kiln_value *old = kiln_node_output(node, 0);
-    kiln_value *value = kiln_value_create(node->graph, old->name);
-    kiln_value_set_type(value, dtype, old->type.rank, old->type.dims);
-    kiln_node_set_output(node, 0, value);
-    return value;
-}
-
 static void lower_selection(chains *c, kiln_node *node)
 {
     const twin *x = twin_of(c, kiln_node_input(node, 0));
@@ -182,7 +166,7 @@ static void lower_selection(chains *c, kiln_node *node)
     kiln_value *value = kiln_node_output(node, 0);
     twin y = *x;
     kiln_node_set_input(node, 0, x->q.value);
-    y.q.value = renew_output(node, KILN_UINT8);
+    y.q.value = kiln_node_renew_output(node, value->name, KILN_UINT8);
     kiln_node *mark = kiln_node_mark_after(node);
     restore(c, value, y, NULL, mark);
     kiln_node_remove(mark);
@@ -212,14 +196,15 @@ static void lower_computation(chains *c, kiln_node *node)
         return;
     for (size_t slot = 0; slot < node->inputs.count; slot++) {
         const twin *x = twin_of(c, node->inputs.items[slot]);
-        kiln_node_set_input(node, slot, kiln_emit_dequantise(&x->q, node));
+        kiln_node_set_input(node, slot, dequantise(&x->q, node));
     }
     kiln_activated_remove(node, &result);
 
     kiln_grid grid = kiln_grid_unsigned(seen->ranges[leader->calibration]);
     kiln_quantised y = kiln_quantised_on_grid(node->graph, grid);
     kiln_node *mark = kiln_node_mark_after(node);
-    y.value = kiln_emit_quantise(&y, renew_output(node, KILN_FLOAT32), node->graph, mark);
+    kiln_value *real = kiln_node_renew_output(node, kiln_node_output(node, 0)->name, KILN_FLOAT32);
+    y.value = KILN_EMIT(mark, "QuantizeLinear", KILN_UINT8, real, y.scale, y.zero);
     kiln_quantised_clip(&y, result.bounds, mark);
     restore(c, result.value, (twin){y, true, leader->calibration}, NULL, mark);
     kiln_node_remove(mark);
@@ -227,10 +212,7 @@ static void lower_computation(chains *c, kiln_node *node)
 
 void kiln_lower_conv_chains(const kiln_lowering *lowering)
 {
-    chains c = {.lowering = lowering,
-                .plan = lowering->plan,
-                .stats = lowering->stats,
-                .arena = kiln_arena_create()};
+    chains c = {lowering, lowering->plan, lowering->stats, .arena = kiln_arena_create()};
     KILN_VECTOR(kiln_node *) nodes = {0};
     KILN_EACH_NODE (node, lowering->model) {
         if (is_chosen(&c, node))

@@ -1,6 +1,5 @@
 /* What planning asks about a convolution: the statistics it needs, its cost and its error. */
-#include "passes/conv/conv.h"
-#include "passes/conv/patches.h"
+#include "passes/conv/lower.h"
 
 enum { SAMPLED_PIXELS = 256 };
 

@@ -1,11 +1,8 @@
-#include "passes/conv/layer.h"
-
-#include <math.h>
+/* Reading a convolution, and the nodes around it that can work on uint8 with it. */
 #include <string.h>
 
 #include "passes/conv/conv.h"
-#include "passes/conv/trained.h"
-#include "passes/match.h"
+#include "passes/qdq/trained.h"
 
 /* Reads `count` integers from `first` on, of an attribute that has `total` of them. */
 static bool read_axes(const kiln_node *node, const char *name, int total, int first, int count,
@@ -89,7 +86,7 @@ static const kiln_tensor *parameter_of(const kiln_value *value, bool is_pretrain
 
 bool kiln_conv_layer_read(const kiln_node *node, kiln_conv_layer *layer)
 {
-    if (!kiln_node_is(node, "Conv") && !kiln_node_is(node, "ConvTranspose"))
+    if (!kiln_node_is_among(node, "Conv ConvTranspose"))
         return false;
     *layer = (kiln_conv_layer){
         .x = kiln_node_input(node, 0),
@@ -111,12 +108,6 @@ bool kiln_conv_layer_read(const kiln_node *node, kiln_conv_layer *layer)
         layer->filter.bias = bias ? bias->data : NULL;
     }
     return true;
-}
-
-bool kiln_conv_is_layer(const kiln_node *node)
-{
-    kiln_conv_layer layer;
-    return kiln_conv_layer_read(node, &layer);
 }
 
 bool kiln_conv_is_pretrained_int8(const kiln_node *node)
@@ -158,29 +149,18 @@ bool kiln_conv_is_dynamic(const kiln_conv_layer *layer, const kiln_choice *choic
            layer->op.conv.transposed;
 }
 
-static bool read_bound(const kiln_node *clip, size_t slot, float *bound)
-{
-    double scalar = *bound;
-    if (kiln_node_input(clip, slot) && !kiln_is_scalar(kiln_node_input(clip, slot), &scalar))
-        return false;
-    *bound = (float)scalar;
-    return true;
-}
-
 kiln_activated kiln_activated_output(const kiln_node *node)
 {
     kiln_activated result = {kiln_node_output(node, 0), {-INFINITY, INFINITY}};
-    for (;;) {
-        const kiln_node *user = kiln_value_only_user(result.value);
-        kiln_range bounds = {kiln_node_is(user, "Relu") ? 0 : -INFINITY, INFINITY};
-        bool is_clip = kiln_node_is(user, "Clip") && read_bound(user, 1, &bounds.min) &&
-                       read_bound(user, 2, &bounds.max) && bounds.min <= 0 && bounds.max >= 0;
-        if ((!is_clip && !kiln_node_is(user, "Relu")) || user->graph != node->graph)
-            return result;
+    for (const kiln_node *user; (user = kiln_read_only_by(result.value, "Clip Relu"));) {
+        double low = kiln_node_is(user, "Relu") ? 0 : -INFINITY, high = INFINITY;
+        if (!kiln_clip_bounds(user, &low, &high) || !(low <= 0 && high >= 0))
+            break;
         result.value = kiln_node_output(user, 0);
-        result.bounds.min = fmaxf(result.bounds.min, bounds.min);
-        result.bounds.max = fminf(result.bounds.max, bounds.max);
+        result.bounds.min = fmaxf(result.bounds.min, (float)low);
+        result.bounds.max = fminf(result.bounds.max, (float)high);
     }
+    return result;
 }
 
 void kiln_activated_remove(const kiln_node *node, const kiln_activated *result)
@@ -209,8 +189,7 @@ kiln_link kiln_link_of(const kiln_node *node)
                        !string_is(node, "coordinate_transformation_mode", "", "tf_crop_and_resize")
                    ? KILN_LINK_SELECTS
                    : KILN_LINK_NONE;
-    bool computes = kiln_node_is(node, "Add") || kiln_node_is(node, "Concat") ||
-                    kiln_node_is(node, "GlobalAveragePool") ||
+    bool computes = kiln_node_is_among(node, "Add Concat GlobalAveragePool") ||
                     (kiln_node_is(node, "AveragePool") && !kiln_pool_is_fused_wrongly(node));
     KILN_EACH (input, node->inputs)
         computes = computes && *input && !(*input)->constant;

@@ -1,8 +1,6 @@
 #include "passes/conv/layout.h"
 
-#include "passes/conv/layer.h"
-#include "passes/conv/tail.h"
-#include "passes/match.h"
+#include "passes/conv/conv.h"
 
 const kiln_twin *kiln_twin_find(const kiln_map *twins, const kiln_value *value,
                                 const kiln_graph *graph)
@@ -39,7 +37,7 @@ kiln_value *kiln_twin_for(kiln_map *twins, kiln_value *value, int rank, size_t c
         return known->value;
     int64_t perm[KILN_MAX_RANK];
     find_origins(rank, perm);
-    kiln_value *twin = kiln_emit(reader, "Transpose", value, NULL);
+    kiln_value *twin = KILN_EMIT(reader, "Transpose", value->type.dtype, value);
     kiln_node_set_ints(twin->producer, "perm", (size_t)rank, perm);
     if (reader->graph == value->graph)
         add_twin(twins, value, (kiln_twin){twin, rank, channels, false});
@@ -122,11 +120,10 @@ static void move_resize_input(kiln_node *node, size_t slot, int rank)
     kiln_value *list = kiln_node_input(node, slot);
     int64_t origins[KILN_MAX_RANK];
     find_origins(rank, origins);
-    if (list && !(list->constant && !kiln_tensor_count(list->constant)))
-        kiln_node_set_input(
-            node, slot,
-            kiln_emit(node, "Gather", list,
-                      kiln_constant_ints(node->graph, "axes", (size_t)rank, origins)));
+    if (!list || (list->constant && !kiln_tensor_count(list->constant)))
+        return;
+    kiln_value *axes = kiln_constant_ints(node->graph, "axes", (size_t)rank, origins);
+    kiln_node_set_input(node, slot, KILN_EMIT(node, "Gather", list->type.dtype, list, axes));
 }
 
 static bool pass_resize(kiln_node *node, kiln_twin *y)

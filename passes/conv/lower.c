@@ -1,9 +1,7 @@
 /* The step that lowers convolutions, and the making of IntConv. */
+#include "passes/conv/lower.h"
+
 #include "kernels/reference/conv.h"
-#include "passes/conv/chain.h"
-#include "passes/conv/patches.h"
-#include "passes/conv/quantised.h"
-#include "passes/conv/trained.h"
 
 static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer,
                             const kiln_choice *choice, kiln_map *constants)
@@ -29,8 +27,8 @@ static void become_int_conv(kiln_node *node, const kiln_conv_layer *layer,
     };
     inputs[KILN_INT_CONV_WEIGHT] =
         kiln_constant_share(constants, layer->weight, kiln_dtype_name(values.dtype), values);
-    inputs[KILN_INT_CONV_WEIGHT_MAX] = kiln_constant_share(
-        constants, layer->weight, "max", kiln_vector_of(KILN_FLOAT32, f->outputs, peaks));
+    inputs[KILN_INT_CONV_WEIGHT_MAX] =
+        kiln_floats_share(constants, layer->weight, "max", f->outputs, peaks);
     free(values.data);
     free(peaks);
 
@@ -51,7 +49,7 @@ static void lower_alone(const kiln_lowering *lowering, kiln_node *node, kiln_map
     const char *obstacle = NULL;
     kiln_choice applied = {.precision = choice->precision};
     if (layer.is_pretrained && choice->precision == KILN_PRECISION_INT8) {
-        kiln_lower_pretrained_conv(node, constants);
+        kiln_lower_pretrained_conv(node, &layer, constants);
         applied.weight_only = !node->fused;
         applied.scaling = node->fused ? KILN_SCALING_STATIC : KILN_SCALING_NONE;
     } else if (layer.is_pretrained) {
@@ -81,14 +79,13 @@ static void note_if_no_layer(kiln_model *model, const kiln_node *node)
         kiln_model_note(model, KILN_CONV_PASS, node,
                         "it stays fp32: a deformable convolution interpolates its input at "
                         "fractional offsets, so its operands are not integers");
-    else if ((kiln_node_is(node, "Conv") || kiln_node_is(node, "ConvTranspose")) &&
-             !kiln_conv_layer_read(node, &layer))
+    else if (kiln_node_is_among(node, "Conv ConvTranspose") && !kiln_conv_layer_read(node, &layer))
         kiln_model_note(model, KILN_CONV_PASS, node,
                         "it stays as it is: an integer convolution needs constant fp32 weights "
                         "and bias, and one to three spatial axes");
 }
 
-kiln_status kiln_lower_convs(const kiln_lowering *lowering, kiln_error *err)
+void kiln_lower_convs(const kiln_lowering *lowering)
 {
     kiln_precision precision = lowering->plan->precision;
     kiln_map constants = {0};
@@ -103,6 +100,4 @@ kiln_status kiln_lower_convs(const kiln_lowering *lowering, kiln_error *err)
     kiln_lower_patch_convs(lowering);
     KILN_EACH_NODE (node, lowering->model)
         kiln_guard_from_fusion(node);
-    kiln_model_prune(lowering->model);
-    return kiln_model_check(lowering->model, err);
 }

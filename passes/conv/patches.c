@@ -1,8 +1,6 @@
-#include "passes/conv/patches.h"
-
-#include "passes/conv/conv.h"
+/* Convolutions as PatchConv. */
 #include "passes/conv/layout.h"
-#include "passes/conv/quantised.h"
+#include "passes/conv/lower.h"
 #include "passes/conv/tail.h"
 
 /* SAME depends on the input's size only where there is a stride. */
@@ -23,7 +21,8 @@ static bool find_pads(const kiln_conv_layer *layer, int axis, kiln_patch_conv_sp
     return size > 0 && total <= INT32_MAX;
 }
 
-bool kiln_patch_spec_of(const kiln_conv_layer *layer, kiln_patch_conv_spec *spec)
+/* The layer as an fp32 PatchConv with no epilogue. False if it cannot be one. */
+static bool spec_of(const kiln_conv_layer *layer, kiln_patch_conv_spec *spec)
 {
     const kiln_matrix *f = &layer->filter;
     const kiln_conv_spec *window = &layer->op.conv;
@@ -50,8 +49,8 @@ bool kiln_patch_is_chosen(const kiln_conv_layer *layer, const kiln_choice *choic
 {
     const kiln_matrix *f = &layer->filter;
     if (choice->precision != KILN_PRECISION_INT8 || choice->weight_only ||
-        choice->scaling != KILN_SCALING_ROW_AFFINE || !kiln_patch_spec_of(layer, spec) ||
-        f->groups > 1 || f->inputs * f->taps > KILN_INT8_MAX_DEPTH)
+        choice->scaling != KILN_SCALING_ROW_AFFINE || !spec_of(layer, spec) || f->groups > 1 ||
+        f->inputs * f->taps > KILN_INT8_MAX_DEPTH)
         return false;
     bool by_pixel = f->taps == 1 && !kiln_patch_has_pads(spec);
     spec->form = by_pixel ? KILN_PATCH_INT8_BY_PIXEL : KILN_PATCH_INT8_BY_IMAGE;
@@ -63,7 +62,7 @@ kiln_patch_fit kiln_conv_patch_fit(const kiln_node *node)
     static const kiln_choice int8 = {KILN_PRECISION_INT8, .scaling = KILN_SCALING_ROW_AFFINE};
     kiln_conv_layer layer;
     kiln_patch_conv_spec spec;
-    if (!kiln_conv_layer_read(node, &layer) || !kiln_patch_spec_of(&layer, &spec))
+    if (!kiln_conv_layer_read(node, &layer) || !spec_of(&layer, &spec))
         return KILN_PATCH_FITS_NOT;
     return kiln_patch_is_chosen(&layer, &int8, &spec) ? KILN_PATCH_FITS_INT8 : KILN_PATCH_FITS_FP32;
 }
@@ -77,8 +76,7 @@ typedef struct {
 static kiln_value *vector(patch_pass *p, const kiln_conv_layer *layer, const char *suffix,
                           size_t count, const float *values)
 {
-    return kiln_constant_share(&p->constants, layer->weight, suffix,
-                               kiln_vector_of(KILN_FLOAT32, count, values));
+    return kiln_floats_share(&p->constants, layer->weight, suffix, count, values);
 }
 
 static void quantise(patch_pass *p, const kiln_node *node, const kiln_conv_layer *layer,
@@ -86,11 +84,9 @@ static void quantise(patch_pass *p, const kiln_node *node, const kiln_conv_layer
 {
     const kiln_matrix *f = &layer->filter;
     kiln_arena *arena = kiln_arena_create();
-    kiln_int8 q = kiln_int8_prepare(
-        arena, (kiln_int8_setup){.weight = *f,
-                                 .seen = kiln_stats_find(p->lowering->stats, layer->x->name),
-                                 .choice = *kiln_plan_choice(p->lowering->plan, node->name),
-                                 .x_scale = INFINITY});
+    kiln_int8_setup setup = {*f, kiln_stats_find(p->lowering->stats, layer->x->name),
+                             *kiln_plan_choice(p->lowering->plan, node->name), .x_scale = INFINITY};
+    kiln_int8 q = kiln_int8_prepare(arena, setup);
     kiln_int8_weight result = kiln_int8_quantise(&q, p->lowering->cache, node->name);
     float *smooth = kiln_arena_alloc(arena, f->inputs, sizeof *smooth);
     for (size_t c = 0; c < f->inputs; c++)
@@ -161,8 +157,7 @@ static void lower_node(patch_pass *p, kiln_node *node)
     if (!kiln_conv_layer_read(node, &layer))
         kiln_twin_pass_through(&p->twins, node);
     else if (is_int8(p->lowering, node, &layer, &spec) ||
-             ((!choice || choice->precision == KILN_PRECISION_FP32) &&
-              kiln_patch_spec_of(&layer, &spec)))
+             ((!choice || choice->precision == KILN_PRECISION_FP32) && spec_of(&layer, &spec)))
         become_patch_conv(p, node, &layer, spec);
 }
 

@@ -1,9 +1,5 @@
 /* Convolutions that were trained with Q/DQ around them. Their scales are never changed. */
-#include <math.h>
-
-#include "passes/conv/chain.h"
-#include "passes/conv/quantised.h"
-#include "passes/linear/operand.h"
+#include "passes/conv/lower.h"
 
 /* Copies the trained values, less their zero points. Returns why a QuantConv cannot take them. */
 static const char *read_weights(const kiln_conv_layer *layer, float x_scale,
@@ -77,15 +73,12 @@ static const char *try_to_fuse(kiln_node *node, const kiln_conv_layer *layer, ki
     return obstacle;
 }
 
-void kiln_lower_pretrained_conv(kiln_node *node, kiln_map *constants)
+void kiln_lower_pretrained_conv(kiln_node *node, const kiln_conv_layer *layer, kiln_map *constants)
 {
-    kiln_conv_layer layer;
-    if (!kiln_conv_layer_read(node, &layer))
-        return;
-    kiln_trained_store_quantised(layer.weight);
-    if (layer.bias && !layer.bias->constant)
-        kiln_trained_store_quantised(layer.bias);
-    const char *obstacle = try_to_fuse(node, &layer, constants);
+    kiln_trained_store_quantised(layer->weight);
+    if (layer->bias && !layer->bias->constant)
+        kiln_trained_store_quantised(layer->bias);
+    const char *obstacle = try_to_fuse(node, layer, constants);
     if (obstacle)
         kiln_model_note(node->graph->model, KILN_CONV_PASS, node,
                         "its weight is stored in 8 bits, but it computes in fp32: %s", obstacle);

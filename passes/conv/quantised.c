@@ -1,8 +1,5 @@
-#include "passes/conv/quantised.h"
-
-#include <math.h>
-
-#include "passes/conv/trained.h"
+/* Tensors held as uint8, and the QuantConv between two of them. */
+#include "passes/conv/lower.h"
 
 static kiln_value *byte_constant(kiln_graph *graph, const char *hint, int value)
 {
@@ -20,27 +17,13 @@ kiln_quantised kiln_quantised_on_grid(kiln_graph *graph, kiln_grid grid)
 
 kiln_quantised kiln_quantised_of_trained(kiln_node *node, kiln_graph *graph)
 {
-    kiln_trained_make_unsigned(node);
+    kiln_value *value = kiln_trained_make_unsigned(node);
     const kiln_value *zero = kiln_node_input(node, 2);
     kiln_grid grid = {(float)kiln_tensor_get(kiln_node_input(node, 1)->constant, 0),
                       zero ? (int)kiln_tensor_get_int(zero->constant, 0) : 0};
     kiln_quantised q = kiln_quantised_on_grid(graph, grid);
-    q.value =
-        kiln_node_is(node, "QuantizeLinear") ? kiln_node_output(node, 0) : kiln_node_input(node, 0);
+    q.value = value;
     return q;
-}
-
-kiln_value *kiln_emit_quantise(const kiln_quantised *q, kiln_value *real, kiln_graph *graph,
-                               kiln_node *before)
-{
-    return kiln_node_emit(graph, before, "QuantizeLinear", KILN_UINT8, 3,
-                          (kiln_value *[]){real, q->scale, q->zero});
-}
-
-kiln_value *kiln_emit_dequantise(const kiln_quantised *q, kiln_node *before)
-{
-    return kiln_node_emit(before->graph, before, "DequantizeLinear", KILN_FLOAT32, 3,
-                          (kiln_value *[]){q->value, q->scale, q->zero});
 }
 
 static int quantise_scalar(kiln_grid grid, float real)
@@ -53,10 +36,9 @@ void kiln_quantised_clip(kiln_quantised *q, kiln_range bounds, kiln_node *before
     int low = quantise_scalar(q->grid, bounds.min), high = quantise_scalar(q->grid, bounds.max);
     if (low == 0 && high == UINT8_MAX)
         return;
-    kiln_value *inputs[3] = {q->value};
-    inputs[1] = byte_constant(before->graph, "low", low);
-    inputs[2] = byte_constant(before->graph, "high", high);
-    q->value = kiln_node_emit(before->graph, before, "Clip", KILN_UINT8, 3, inputs);
+    kiln_value *min = byte_constant(before->graph, "low", low);
+    kiln_value *max = byte_constant(before->graph, "high", high);
+    q->value = KILN_EMIT(before, "Clip", KILN_UINT8, q->value, min, max);
 }
 
 void kiln_become_quant_conv(kiln_node *node, const kiln_conv_layer *layer,
@@ -87,8 +69,8 @@ void kiln_become_quant_conv(kiln_node *node, const kiln_conv_layer *layer,
     const kiln_value *source = layer->weight;
     inputs[KILN_QUANT_CONV_WEIGHT] = kiln_constant_share(
         constants, source, "int8", kiln_tensor_like(layer->shape, KILN_INT8, weights->values));
-    inputs[KILN_QUANT_CONV_WEIGHT_SCALE] = kiln_constant_share(
-        constants, source, "scale", kiln_vector_of(KILN_FLOAT32, count, scales));
+    inputs[KILN_QUANT_CONV_WEIGHT_SCALE] =
+        kiln_floats_share(constants, source, "scale", count, scales);
     if (op.conv.has_bias)
         inputs[KILN_QUANT_CONV_BIAS] =
             kiln_constant_share(constants, source, "bias", kiln_vector_of(KILN_INT32, count, bias));
@@ -96,8 +78,5 @@ void kiln_become_quant_conv(kiln_node *node, const kiln_conv_layer *layer,
     free(bias);
 
     kiln_node_become_fused(node, &op, inputs);
-    const kiln_type *type = &kiln_node_output(node, 0)->type;
-    y->value = kiln_value_create(node->graph, "codes");
-    kiln_value_set_type(y->value, KILN_UINT8, type->rank, type->dims);
-    kiln_node_set_output(node, 0, y->value);
+    y->value = kiln_node_renew_output(node, "codes", KILN_UINT8);
 }

@@ -6,16 +6,6 @@
 
 enum { MAX_GATE_NODES = 6 };
 
-bool kiln_is_channel_constant(const kiln_value *value, int rank, size_t channels)
-{
-    if (!kiln_is_float_constant(value) || value->constant->rank > rank)
-        return false;
-    int axis = value->constant->rank - rank + 1;
-    size_t count = kiln_tensor_count(value->constant);
-    return count == 1 ||
-           (count == channels && axis >= 0 && (size_t)value->constant->dims[axis] == count);
-}
-
 static bool may_take(const kiln_tail *tail, const kiln_node *node)
 {
     return node && node->graph == tail->result->graph && kiln_node_output(node, 0) &&
@@ -45,26 +35,15 @@ void kiln_tail_take_addend(kiln_tail *tail)
     take(tail, next_node(tail, "Add"));
 }
 
-typedef struct {
-    double slope, offset;
-} line;
-
 /* What `node` does to one channel of `x`, if that is to multiply and add by constants. */
 static bool read_line(const kiln_tail *tail, const kiln_node *node, const kiln_value *x,
-                      size_t channel, line *l)
+                      size_t channel, kiln_line *l)
 {
-    if (!kiln_node_is_among(node, "Add Div Mul Sub"))
+    size_t slot = kiln_node_input(node, 0) != x;
+    if (!kiln_node_is_among(node, slot ? "Add Mul Sub" : "Add Div Mul Sub") ||
+        !kiln_is_channel_constant(kiln_node_input(node, !slot), tail->rank, tail->channels))
         return false;
-    const kiln_value *other = kiln_other_operand(node, x);
-    bool x_leads = kiln_node_input(node, 0) == x;
-    if (!kiln_is_channel_constant(other, tail->rank, tail->channels) ||
-        (!x_leads && kiln_node_is(node, "Div")))
-        return false;
-    double c = kiln_tensor_get(other->constant, channel % kiln_tensor_count(other->constant));
-    if (kiln_node_is_among(node, "Div Mul"))
-        *l = (line){kiln_node_is(node, "Mul") ? c : 1 / c, 0};
-    else
-        *l = kiln_node_is(node, "Add") ? (line){1, c} : x_leads ? (line){1, -c} : (line){-1, c};
+    *l = kiln_line_of(node, slot, channel);
     return isfinite(l->slope) && isfinite(l->offset);
 }
 
@@ -75,7 +54,7 @@ typedef struct {
 
 static const ramp identity = {1, 0, -INFINITY, INFINITY};
 
-static ramp then(ramp r, line l, double low, double high)
+static ramp then(ramp r, kiln_line l, double low, double high)
 {
     return (ramp){r.slope * l.slope, r.offset * l.slope + l.offset,
                   fmin(fmax(r.low * l.slope + l.offset, low), high),
@@ -85,16 +64,15 @@ static ramp then(ramp r, line l, double low, double high)
 /* Makes `r`, which gives the input `x` of `node`, give its output. */
 static bool extend(const kiln_tail *tail, const kiln_node *node, const kiln_value *x, ramp *r)
 {
-    line l = {1, 0};
+    kiln_line l = {1, 0};
     double low = -INFINITY, high = INFINITY, scalar;
     if (kiln_node_is(node, "Relu")) {
         low = 0;
     } else if (kiln_node_is(node, "HardSigmoid")) {
-        l = (line){kiln_node_float(node, "alpha", 0.2F), kiln_node_float(node, "beta", 0.5F)};
+        l = (kiln_line){kiln_node_float(node, "alpha", 0.2F), kiln_node_float(node, "beta", 0.5F)};
         low = 0, high = 1;
     } else if (kiln_node_is(node, "Clip")) {
-        if ((kiln_node_input(node, 1) && !kiln_is_scalar(kiln_node_input(node, 1), &low)) ||
-            (kiln_node_input(node, 2) && !kiln_is_scalar(kiln_node_input(node, 2), &high)))
+        if (!kiln_clip_bounds(node, &low, &high))
             return false;
     } else if (!read_line(tail, node, x, 0, &l) ||
                !kiln_is_scalar(kiln_other_operand(node, x), &scalar)) {
@@ -123,7 +101,7 @@ static bool map_channels(kiln_tail *tail, const kiln_node *node, double factor)
     float *gain = kiln_arena_alloc(arena, 2 * tail->channels, sizeof *gain);
     float *shift = gain + tail->channels;
     for (size_t c = 0; c < tail->channels; c++) {
-        line l = {factor, 0};
+        kiln_line l = {factor, 0};
         if (node && !read_line(tail, node, tail->result, c, &l))
             return false;
         gain[c] = (float)((tail->gain ? tail->gain[c] : 1) * l.slope);
@@ -135,16 +113,16 @@ static bool map_channels(kiln_tail *tail, const kiln_node *node, double factor)
     return true;
 }
 
-/* x · gate(x), where `node` starts the gate and `product` ends it. */
-static bool take_gated(kiln_tail *tail, kiln_node *node, kiln_node *product)
+/* x · gate(x), where `node` starts the gate and `mul` ends it. */
+static bool take_gated(kiln_tail *tail, kiln_node *node, kiln_node *mul)
 {
     kiln_node *gate[MAX_GATE_NODES];
     size_t count = 0;
     ramp r = identity;
     bool is_sigmoid = false;
-    if (!kiln_node_is(product, "Mul") || !may_take(tail, product))
+    if (!kiln_node_is(mul, "Mul") || !may_take(tail, mul))
         return false;
-    for (const kiln_value *x = tail->result; node != product; node = kiln_value_only_user(x)) {
+    for (const kiln_value *x = tail->result; node != mul; node = kiln_value_only_user(x)) {
         if (count == MAX_GATE_NODES || is_sigmoid || !may_take(tail, node))
             return false;
         is_sigmoid = kiln_node_is(node, "Sigmoid");
@@ -159,7 +137,7 @@ static bool take_gated(kiln_tail *tail, kiln_node *node, kiln_node *product)
     tail->activation = is_sigmoid ? KILN_ACTIVATION_SILU : KILN_ACTIVATION_HARD_SWISH;
     for (size_t i = 0; i < count; i++)
         take(tail, gate[i]);
-    take(tail, product);
+    take(tail, mul);
     return true;
 }
 

@@ -20,10 +20,7 @@ typedef struct {
 kiln_value *kiln_tail_addend(const kiln_tail *tail);
 void kiln_tail_take_addend(kiln_tail *tail);
 
-/* Takes an activation, in any spelling, and then the products and sums with constants. */
+/* Takes an activation, in any spelling, and then the Muls and Adds by constants. */
 void kiln_tail_take_the_rest(kiln_tail *tail);
-
-/* Is it an fp32 constant with one number, or one for each channel of a tensor of that rank? */
-bool kiln_is_channel_constant(const kiln_value *value, int rank, size_t channels);
 
 #endif

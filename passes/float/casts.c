@@ -1,6 +1,5 @@
-#include "passes/float/casts.h"
-
-#include "passes/match.h"
+/* Casts at the edges of nodes whose type changes. */
+#include "passes/float/float.h"
 
 static kiln_value *create_like(kiln_graph *graph, const kiln_value *value, kiln_dtype dtype)
 {

@@ -1,6 +1,5 @@
-#include "passes/float/op_classes.h"
-
-#include "passes/match.h"
+/* What mixed precision may do with each op. */
+#include "passes/float/float.h"
 
 #define SLOT(index) (1U << (index))
 #define EVERY_SLOT (~0U)

@@ -3,8 +3,7 @@
 #include "passes/float/rounding.h"
 
 #include "common/precision.h"
-#include "passes/float/casts.h"
-#include "passes/match.h"
+#include "passes/float/float.h"
 #include "passes/onnx.h"
 
 /* Ops that hand tensors on, inside sequences or through subgraphs, and compute nothing. */

@@ -12,8 +12,7 @@
  * to nodes and values are stale afterwards.
  *
  * `*needed` says whether the model computes any such tensor. If not, there is nothing to run, and
- * the model may or may not have been inlined. A model that cannot be rounded in full is an error.
- */
+ * the model may or may not have been inlined. One that cannot be rounded in full is an error. */
 kiln_status kiln_model_make_rounding_explicit(kiln_model *model, bool *needed, kiln_error *err);
 
 #endif

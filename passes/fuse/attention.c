@@ -45,8 +45,8 @@ static int64_t find_merged_heads(const kiln_match *m, const kiln_attention *a)
     const kiln_shape *out = kiln_match_shape(m, split ? kiln_node_output(split, 0) : NULL);
     int64_t heads = kiln_shape_size(out, 1);
     bool splits = in->rank == 3 && out->rank == 4 && heads >= 1 &&
-                  heads <= KILN_ATTENTION_MAX_HEADS && kiln_term_equal(in->dims[1], out->dims[2]) &&
-                  kiln_term_equal(in->dims[2], out->dims[3]);
+                  heads <= KILN_ATTENTION_MAX_HEADS && kiln_same_dim(in, 1, out, 2) &&
+                  kiln_same_dim(in, 2, out, 3);
     return splits && kiln_scores_can_split(m, &a->scores, heads) ? heads : 0;
 }
 
@@ -87,8 +87,8 @@ static bool join_fixes_heads(const kiln_match *m, const kiln_attention *a)
     int64_t width = next && kiln_node_input(next, 0) == rows
                         ? kiln_shape_size(kiln_match_shape(m, kiln_node_input(next, 1)), -2)
                         : kiln_shape_size(out, 2);
-    return out->rank == 3 && width == a->q.heads * a->v.size &&
-           kiln_term_equal(out->dims[0], q->dims[0]) && kiln_term_equal(out->dims[1], q->dims[2]);
+    return out->rank == 3 && width == a->q.heads * a->v.size && kiln_same_dim(out, 0, q, 0) &&
+           kiln_same_dim(out, 1, q, 2);
 }
 
 static void settle_guesses(const kiln_match *m, kiln_attention *a)
@@ -113,10 +113,10 @@ static bool match_heads(kiln_match *m, kiln_attention *a)
     int rank = kiln_match_shape(m, q)->rank;
     if (rank < 3 || rank > 4 || kiln_match_shape(m, k)->rank != rank ||
         kiln_match_shape(m, v)->rank != rank)
-        return kiln_decline(m, "q, k and v are not known to have 4 axes each, or 3");
+        return KILN_DECLINE(m, "q, k and v are not known to have 4 axes each, or 3");
     a->queries = q;
     if (q->type.dtype != KILN_FLOAT32)
-        return kiln_decline(m, "'%s' is not fp32", q->name);
+        return KILN_DECLINE(m, "'%s' is not fp32", q->name);
 
     a->scores.merged_heads = find_merged_heads(m, a);
     trace_operands(m, a);
@@ -133,9 +133,9 @@ bool kiln_attention_describe(kiln_match *m, kiln_attention *a)
 {
     if (a->q.heads < 1 || a->k.heads < 1 || a->q.size < 1 || a->k.size < 1 || a->v.size < 1 ||
         (a->k.heads != a->q.heads && (a->k.is_guess || a->v.is_guess || a->heads_may_vary)))
-        return kiln_decline(m, "the number or the size of the heads is not fixed");
+        return KILN_DECLINE(m, "the number or the size of the heads is not fixed");
     if (a->k.heads != a->v.heads || a->q.heads % a->k.heads)
-        return kiln_decline(m, "the heads of q, k and v do not pair up");
+        return KILN_DECLINE(m, "the heads of q, k and v do not pair up");
     kiln_attention_spec *s = &a->spec.attention;
     a->spec.family = KILN_FAMILY_ATTENTION;
     s->dtype = KILN_FLOAT32;
@@ -148,7 +148,7 @@ bool kiln_attention_describe(kiln_match *m, kiln_attention *a)
     s->v_offset = (int)KILN_MIN(a->v.offset, INT32_MAX);
     s->scale *= (float)(a->q.scale * a->k.scale);
     return kiln_op_family_of(KILN_FAMILY_ATTENTION)->is_valid(&a->spec) ||
-           kiln_decline(m, "its scale, fill or sizes are out of range");
+           KILN_DECLINE(m, "its scale, fill or sizes are out of range");
 }
 
 /* Does the Reshape give [batch, queries, heads · size]? A mask may hide from the analysis that
@@ -160,8 +160,7 @@ static bool joins_heads(const kiln_match *m, const kiln_attention *a, const kiln
     const kiln_shape *q = kiln_match_shape(m, a->queries);
     return out->rank == 3 &&
            (kiln_shapes_start_alike(out, kiln_match_shape(m, kiln_node_input(reshape, 0)), 2) ||
-            (q->rank == 4 && kiln_term_equal(out->dims[0], q->dims[0]) &&
-             kiln_term_equal(out->dims[1], q->dims[2]) &&
+            (q->rank == 4 && kiln_same_dim(out, 0, q, 0) && kiln_same_dim(out, 1, q, 2) &&
              kiln_shape_size(out, 2) == a->q.heads * a->v.size));
 }
 
@@ -220,16 +219,16 @@ static bool fuse_attention(kiln_match *m, kiln_node *softmax)
     if (!a.mix || has_weight(a.mix))
         return false;
     if (!kiln_scores_trace(m, scores, &a.scores))
-        return kiln_decline(m, "'%s' is not a scaled and masked MatMul", scores->name);
+        return KILN_DECLINE(m, "'%s' is not a scaled and masked MatMul", scores->name);
     if (has_weight(a.scores.matmul))
         return false;
 
     int64_t axis = kiln_node_int(softmax, "axis", -1);
     if (axis != -1 && (axis < 0 || axis != kiln_match_shape(m, scores)->rank - 1))
-        return kiln_decline(m, "the Softmax is not over the keys");
+        return KILN_DECLINE(m, "the Softmax is not over the keys");
     if (kiln_match_shape(m, scores)->rank !=
         kiln_match_shape(m, kiln_node_output(a.scores.matmul, 0))->rank)
-        return kiln_decline(m, "the scores change their number of axes");
+        return KILN_DECLINE(m, "the scores change their number of axes");
     if (!kiln_match_removable(m, weights) || !kiln_match_removable(m, scores) ||
         !match_heads(m, &a) || !kiln_scores_describe(m, &a.scores, &a.spec.attention) ||
         !kiln_attention_describe(m, &a))

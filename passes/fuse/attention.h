@@ -24,8 +24,7 @@ enum {
 };
 
 /* Traces an operand of one of the two MatMuls. Changes nothing. With `merged_heads`, it looks for
- * the Reshape that merged that many heads into the batch, and the result has rank 4 if it finds it.
- */
+ * the Reshape that merged that many heads into the batch, and gives rank 4 if it finds it. */
 kiln_heads kiln_heads_trace(const kiln_match *m, kiln_value *value, unsigned flags,
                             int64_t merged_heads);
 

@@ -43,11 +43,6 @@ static bool undo_transpose(kiln_value **value, int rank, int axes[])
     return true;
 }
 
-static bool same_dim(const kiln_shape *a, int i, const kiln_shape *b, int j)
-{
-    return kiln_term_equal(kiln_shape_dim(a, i), kiln_shape_dim(b, j));
-}
-
 /* PyTorch's dynamo exporter swaps the last two axes with the leading ones flattened. */
 static bool undo_flat_transpose(const kiln_match *m, kiln_heads *h)
 {
@@ -59,8 +54,8 @@ static bool undo_flat_transpose(const kiln_match *m, kiln_heads *h)
     const kiln_shape *in = kiln_match_shape(m, x), *middle = kiln_match_shape(m, flat);
     const kiln_shape *out = kiln_match_shape(m, h->value);
     if (in->rank != 4 || middle->rank != 3 || !kiln_shapes_start_alike(in, out, 2) ||
-        !same_dim(in, 2, middle, 1) || !same_dim(in, 3, middle, 2) || !same_dim(in, 2, out, 3) ||
-        !same_dim(in, 3, out, 2))
+        !kiln_same_dim(in, 2, middle, 1) || !kiln_same_dim(in, 3, middle, 2) ||
+        !kiln_same_dim(in, 2, out, 3) || !kiln_same_dim(in, 3, out, 2))
         return false;
     for (int i = 0; i < 4; i++)
         h->axes[i] ^= h->axes[i] >= 2;
@@ -78,11 +73,11 @@ static bool undo_repeat(const kiln_match *m, kiln_heads *h)
     if (h->rank != 4 || !has_order(h, heads_first) || in->rank != 4 || one->rank != 5 ||
         many->rank != 5 || kiln_shape_size(one, 2) != 1 || kiln_shape_size(in, 1) < 1 ||
         !kiln_shapes_start_alike(in, one, 2) || !kiln_shapes_start_alike(in, many, 2) ||
-        !same_dim(in, 0, out, 0))
+        !kiln_same_dim(in, 0, out, 0))
         return false;
     for (int axis = -2; axis < 0; axis++)
-        if (!same_dim(in, axis, one, axis) || !same_dim(in, axis, many, axis) ||
-            !same_dim(in, axis, out, axis))
+        if (!kiln_same_dim(in, axis, one, axis) || !kiln_same_dim(in, axis, many, axis) ||
+            !kiln_same_dim(in, axis, out, axis))
             return false;
     h->value = x;
     h->heads = kiln_shape_size(in, 1);
@@ -186,7 +181,7 @@ static bool undo_merging(const kiln_match *m, kiln_heads *h, int64_t heads)
     kiln_value *x = source(h->value, "Reshape");
     const kiln_shape *in = kiln_match_shape(m, x), *out = kiln_match_shape(m, h->value);
     if (h->axes[0] != 0 || in->rank != 4 || kiln_shape_size(in, 1) != heads ||
-        !same_dim(in, 2, out, 1) || !same_dim(in, 3, out, 2))
+        !kiln_same_dim(in, 2, out, 1) || !kiln_same_dim(in, 3, out, 2))
         return false;
     memcpy(h->axes, (int[]){0, 1, h->axes[1] + 1, h->axes[2] + 1}, sizeof h->axes);
     h->value = x;
@@ -232,7 +227,6 @@ kiln_heads kiln_heads_trace(const kiln_match *m, kiln_value *value, unsigned fla
 
 kiln_value *kiln_heads_emit(const kiln_heads *h, kiln_node *before, kiln_layout *layout)
 {
-    kiln_graph *graph = before->graph;
     bool flattens = !h->in_rows && !h->is_guess && h->rank == 4 && has_order(h, length_first);
     *layout = h->in_rows || flattens || h->rank == 3 ? KILN_LAYOUT_ROWS : KILN_LAYOUT_HEADS;
     if (h->in_rows || has_order(h, heads_first))
@@ -241,11 +235,10 @@ kiln_value *kiln_heads_emit(const kiln_heads *h, kiln_node *before, kiln_layout 
     kiln_value *result;
     if (flattens) {
         kiln_value *shape =
-            kiln_constant_ints(graph, "rows", 3, (int64_t[]){0, 0, h->heads * h->size});
-        result = kiln_node_emit(graph, before, "Reshape", KILN_FLOAT32, 2,
-                                (kiln_value *[]){h->value, shape});
+            kiln_constant_ints(before->graph, "rows", 3, (int64_t[]){0, 0, h->heads * h->size});
+        result = KILN_EMIT(before, "Reshape", KILN_FLOAT32, h->value, shape);
     } else {
-        result = kiln_node_emit(graph, before, "Transpose", KILN_FLOAT32, 1, &h->value);
+        result = KILN_EMIT(before, "Transpose", KILN_FLOAT32, h->value);
         kiln_node_set_ints(result->producer, "perm", h->rank,
                            (int64_t[]){h->axes[0], h->axes[1], h->axes[2], h->axes[3]});
     }

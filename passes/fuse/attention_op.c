@@ -12,19 +12,19 @@ static bool check_options(kiln_match *m, const kiln_node *node, int rank)
     bool has_past = kiln_node_input(node, PAST_KEYS) && kiln_node_input(node, PAST_VALUES);
     if (kiln_node_input(node, 0)->type.dtype != KILN_FLOAT32 ||
         kiln_node_int(node, "softmax_precision", KILN_FLOAT32) != KILN_FLOAT32)
-        return kiln_decline(m, "it is not fp32");
+        return KILN_DECLINE(m, "it is not fp32");
     if (kiln_node_float(node, "softcap", 0) != 0 || kiln_node_input(node, KEY_LENGTHS))
-        return kiln_decline(m, "it caps its scores or takes the keys' lengths");
+        return KILN_DECLINE(m, "it caps its scores or takes the keys' lengths");
     if (kiln_value_is_read(kiln_node_output(node, SCORES)))
-        return kiln_decline(m, "its scores are used");
+        return KILN_DECLINE(m, "its scores are used");
     for (size_t i = 0; i < 3; i++)
         if (kiln_match_shape(m, kiln_node_input(node, i))->rank != rank || rank < 3 || rank > 4)
-            return kiln_decline(m, "q, k and v are not known to have 4 axes each, or 3");
+            return KILN_DECLINE(m, "q, k and v are not known to have 4 axes each, or 3");
     for (size_t i = 0; i < 2; i++)
         if ((!has_past || rank != 4) &&
             (kiln_node_input(node, PAST_KEYS + i) ||
              kiln_value_is_read(kiln_node_output(node, PRESENT_KEYS + i))))
-            return kiln_decline(m, "its cache is not simply joined to its keys and values");
+            return KILN_DECLINE(m, "its cache is not simply joined to its keys and values");
     return true;
 }
 
@@ -37,11 +37,10 @@ static bool describe_masks(kiln_match *m, const kiln_node *node, kiln_attention_
     spec->has_mask = mask && mask->type.dtype == KILN_FLOAT32;
     spec->fill = spec->causal || spec->has_keep ? -FLT_MAX : 0;
     if (mask && !spec->has_keep && (!spec->has_mask || spec->causal))
-        return kiln_decline(m, "its mask is neither boolean nor the only one and fp32");
-    if (spec->causal &&
-        !kiln_term_equal(kiln_shape_dim(kiln_match_shape(m, kiln_node_input(node, 0)), -2),
-                         kiln_shape_dim(kiln_match_shape(m, kiln_node_input(node, 1)), -2)))
-        return kiln_decline(m, "it is causal, and may have more or fewer queries than new keys");
+        return KILN_DECLINE(m, "its mask is neither boolean nor the only one and fp32");
+    if (spec->causal && !kiln_same_dim(kiln_match_shape(m, kiln_node_input(node, 0)), -2,
+                                       kiln_match_shape(m, kiln_node_input(node, 1)), -2))
+        return KILN_DECLINE(m, "it is causal, and may have more or fewer queries than new keys");
     return true;
 }
 
@@ -60,10 +59,9 @@ static kiln_heads read_operand(const kiln_match *m, const kiln_node *node, size_
 /* Joins the cache outside the op, and makes `h` read the result. */
 static void join_past(kiln_node *node, size_t index, kiln_heads *h)
 {
-    kiln_value *parts[] = {kiln_node_input(node, PAST_KEYS + index),
-                           kiln_node_input(node, 1 + index)};
-    kiln_value *joined = kiln_node_emit(node->graph, node, "Concat", KILN_FLOAT32, 2, parts);
-    kiln_node *concat = joined->producer;
+    kiln_value *past = kiln_node_input(node, PAST_KEYS + index);
+    kiln_node *concat =
+        KILN_EMIT(node, "Concat", KILN_FLOAT32, past, kiln_node_input(node, 1 + index))->producer;
     kiln_node_set_int(concat, "axis", 2);
     if (kiln_node_output(node, PRESENT_KEYS + index))
         kiln_node_set_output(concat, 0, kiln_node_output(node, PRESENT_KEYS + index));

@@ -35,8 +35,7 @@ static bool read_step(const kiln_match *m, const kiln_node *node, size_t slot,
         const kiln_shape *in = kiln_match_shape(m, step->input);
         const kiln_shape *out = kiln_match_shape(m, kiln_node_output(node, 0));
         step->kind = KILN_STEP_RESHAPE;
-        return kiln_term_equal(kiln_shape_dim(in, -2), kiln_shape_dim(out, -2)) &&
-               kiln_term_equal(kiln_shape_dim(in, -1), kiln_shape_dim(out, -1));
+        return kiln_same_dim(in, -2, out, -2) && kiln_same_dim(in, -1, out, -1);
     } else {
         step->kind = KILN_STEP_SCALE;
         return step->input && kiln_match_scaling(m, node, &step->number) == step->input;
@@ -155,10 +154,10 @@ static bool check_mask(kiln_match *m, const kiln_value *mask, const kiln_shape *
 {
     const kiln_shape *shape = kiln_match_shape(m, mask);
     if (shape->rank < 0 || shape->rank > scores->rank)
-        return kiln_decline(m, "the mask '%s' may have more axes than the scores", mask->name);
+        return KILN_DECLINE(m, "the mask '%s' may have more axes than the scores", mask->name);
     if (scores->rank == 4 && shape->rank >= 3 && kiln_shape_size(scores, 1) == 1 &&
         kiln_shape_size(shape, -3) != 1)
-        return kiln_decline(m, "the mask '%s' may have more heads than the scores", mask->name);
+        return KILN_DECLINE(m, "the mask '%s' may have more heads than the scores", mask->name);
     return true;
 }
 
@@ -171,7 +170,7 @@ bool kiln_scores_describe(kiln_match *m, kiln_scores *scores, kiln_attention_spe
             (step->mask && !check_mask(m, step->mask, kiln_match_shape(m, step->input))))
             return false;
         if (step->kind == KILN_STEP_RESHAPE && !scores->merged_heads)
-            return kiln_decline(m, "the scores are reshaped");
+            return KILN_DECLINE(m, "the scores are reshaped");
         if (step->kind == KILN_STEP_RESHAPE)
             continue;
         bool fills = spec->has_keep || spec->causal;
@@ -182,12 +181,12 @@ bool kiln_scores_describe(kiln_match *m, kiln_scores *scores, kiln_attention_spe
             spec->scale *= (float)step->number;
             spec->fill *= (float)step->number;
             if (!(step->number > 0))
-                return kiln_decline(m, "the scores are scaled by %g", step->number);
+                return KILN_DECLINE(m, "the scores are scaled by %g", step->number);
         } else if (step->kind == KILN_STEP_ADD) {
             spec->has_mask = true;
         } else {
             if (fills && spec->fill != (float)step->number)
-                return kiln_decline(m, "two masks fill with different numbers");
+                return KILN_DECLINE(m, "two masks fill with different numbers");
             spec->fill = (float)step->number;
             *(step->kind == KILN_STEP_CAUSAL ? &spec->causal : &spec->has_keep) = true;
         }
@@ -195,17 +194,10 @@ bool kiln_scores_describe(kiln_match *m, kiln_scores *scores, kiln_attention_spe
     return true;
 }
 
-static kiln_value *emit(kiln_node *before, const char *op_type, kiln_dtype dtype, kiln_value *a,
-                        kiln_value *b, kiln_value *c)
-{
-    return kiln_node_emit(before->graph, before, op_type, dtype, 1 + !!b + !!c,
-                          (kiln_value *[]){a, b, c});
-}
-
 static kiln_value *negate(kiln_node *before, kiln_value *drop)
 {
     kiln_node *inverse = kiln_produced_by(drop, "Not");
-    return inverse ? kiln_node_input(inverse, 0) : emit(before, "Not", KILN_BOOL, drop, NULL, NULL);
+    return inverse ? kiln_node_input(inverse, 0) : KILN_EMIT(before, "Not", KILN_BOOL, drop);
 }
 
 void kiln_scores_emit(const kiln_match *m, const kiln_scores *scores, kiln_node *before,
@@ -219,21 +211,21 @@ void kiln_scores_emit(const kiln_match *m, const kiln_scores *scores, kiln_node 
         const kiln_score_step *step = &scores->steps[i];
         kiln_value *given = step->kind == KILN_STEP_CAUSAL ? NULL : step->mask;
         if (lacks_heads && kiln_match_shape(m, given)->rank == 3)
-            given = emit(before, "Unsqueeze", given->type.dtype, given,
-                         kiln_constant_ints(graph, "heads_axis", 1, (int64_t[]){1}), NULL);
+            given = KILN_EMIT(before, "Unsqueeze", given->type.dtype, given,
+                              kiln_constant_ints(graph, "heads_axis", 1, (int64_t[]){1}));
 
         if (step->kind == KILN_STEP_SCALE && mask) {
-            mask = emit(before, "Mul", KILN_FLOAT32, mask,
-                        kiln_constant_float(graph, "scale", (float)step->number), NULL);
+            mask = KILN_EMIT(before, "Mul", KILN_FLOAT32, mask,
+                             kiln_constant_float(graph, "scale", (float)step->number));
         } else if (step->kind == KILN_STEP_ADD) {
-            mask = mask ? emit(before, "Add", KILN_FLOAT32, mask, given, NULL) : given;
+            mask = mask ? KILN_EMIT(before, "Add", KILN_FLOAT32, mask, given) : given;
         } else if (given) {
             given = step->kind == KILN_STEP_DROP ? negate(before, given) : given;
-            keep = keep ? emit(before, "And", KILN_BOOL, keep, given, NULL) : given;
+            keep = keep ? KILN_EMIT(before, "And", KILN_BOOL, keep, given) : given;
             /* The op adds after it fills, so what was added before must not count there. */
             if (mask)
-                mask = emit(before, "Where", KILN_FLOAT32, given, mask,
-                            kiln_constant_float(graph, "zero", 0));
+                mask = KILN_EMIT(before, "Where", KILN_FLOAT32, given, mask,
+                                 kiln_constant_float(graph, "zero", 0));
         }
     }
     inputs[KILN_ATTENTION_KEEP] = keep;

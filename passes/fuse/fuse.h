@@ -8,7 +8,7 @@
  * A model below KILN_OP_MIN_OPSET is left as it is. */
 kiln_status kiln_fuse(kiln_model *model, kiln_error *err);
 
-/* Only those fusions that give standard ops. */
-kiln_status kiln_fuse_standard(kiln_model *model, kiln_error *err);
+/* Only Gelu, which is a standard op, and the Linear that the flat format spells out again. */
+kiln_status kiln_fuse_for_flat_qdq(kiln_model *model, kiln_error *err);
 
 #endif

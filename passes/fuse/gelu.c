@@ -1,5 +1,4 @@
-/* ½ · x · (1 + f(p(x))) becomes Gelu, where f(p(x)) is erf(x / √2) or tanh(√(2/π) · (x + 0.044715
- * x³)).
+/* ½ · x · (1 + f(p(x))) becomes Gelu, for erf(x / √2) or tanh(√(2/π) · (x + 0.044715 x³)).
  *
  * Exporters group these products and sums in many ways, so p is compared as a polynomial. */
 #include <math.h>
@@ -107,7 +106,7 @@ static bool fuse_gelu(kiln_match *m, kiln_node *root)
     bool is_tanh = kiln_node_is(root, "Tanh");
     double slope = is_tanh ? sqrt(2 / M_PI) : M_SQRT1_2;
     if (!equals(m, kiln_node_input(root, 0), x, (cubic){{0, slope, 0, is_tanh * slope * 0.044715}}))
-        return kiln_decline(m, "the argument of %s is not GELU's function of '%s'", root->op_type,
+        return KILN_DECLINE(m, "the argument of %s is not GELU's function of '%s'", root->op_type,
                             x->name);
     kiln_node_become(last, "Gelu", 1, &x);
     if (is_tanh)

@@ -48,14 +48,14 @@ static bool rewrite(kiln_match *m, norm *n)
     enum { MAX_WIDTH = 1 << 24 };
     int64_t width = find_width(m, n);
     if (n->x->type.dtype != KILN_FLOAT32)
-        return kiln_decline(m, "'%s' is not fp32", n->x->name);
+        return KILN_DECLINE(m, "'%s' is not fp32", n->x->name);
     if (width < 1 || width > MAX_WIDTH)
-        return kiln_decline(m, "the last axis of '%s' has no fixed, usable size", n->x->name);
+        return KILN_DECLINE(m, "the last axis of '%s' has no fixed, usable size", n->x->name);
     n->spec.family = KILN_FAMILY_NORM;
     n->spec.norm.dtype = KILN_FLOAT32;
     n->spec.norm.has_bias = n->bias != NULL;
     if (!kiln_op_family_of(KILN_FAMILY_NORM)->is_valid(&n->spec))
-        return kiln_decline(m, "epsilon is %g", n->spec.norm.epsilon);
+        return KILN_DECLINE(m, "epsilon is %g", n->spec.norm.epsilon);
 
     kiln_value *inputs[KILN_NORM_INPUT_COUNT] = {
         [KILN_NORM_X] = n->x,
@@ -83,12 +83,12 @@ static bool fuse_standard(kiln_match *m, kiln_node *node)
               .bias = kiln_node_input(node, 2),
               .last = node};
     if (!is_last_axis(m, n.x, kiln_node_int(node, "axis", -1)))
-        return kiln_decline(m, "it normalises more than the last axis");
+        return KILN_DECLINE(m, "it normalises more than the last axis");
     for (size_t i = 1; i < node->outputs.count; i++)
         if (kiln_value_is_read(node->outputs.items[i]))
-            return kiln_decline(m, "its statistic '%s' is used", node->outputs.items[i]->name);
+            return KILN_DECLINE(m, "its statistic '%s' is used", node->outputs.items[i]->name);
     if (!is_row_constant(m, n.gain, n.x) || (n.bias && !is_row_constant(m, n.bias, n.x)))
-        return kiln_decline(m, "its gain and bias are not constant fp32 vectors");
+        return KILN_DECLINE(m, "its gain and bias are not constant fp32 vectors");
     return rewrite(m, &n);
 }
 
@@ -162,7 +162,7 @@ static bool fuse_spelled_out(kiln_match *m, kiln_node *node)
     if (!spread)
         return false;
     if (!spans_last_axis(m, spread))
-        return kiln_decline(m, "'%s' is no mean over the last axis alone", spread->name);
+        return KILN_DECLINE(m, "'%s' is no mean over the last axis alone", spread->name);
 
     kiln_node *centre = kiln_produced_by(n.x, "Sub");
     kiln_node *mean = centre ? kiln_produced_by(kiln_node_input(centre, 1), "ReduceMean") : NULL;

@@ -18,11 +18,3 @@ kiln_value *kiln_match_scaling(const kiln_match *m, const kiln_node *node, doubl
     }
     return kiln_node_is(node, "Mul") && kiln_match_scalar(m, a, b, factor) ? b : NULL;
 }
-
-kiln_node *kiln_read_only_by(const kiln_value *value, const char *op_types)
-{
-    kiln_node *node = value ? kiln_value_only_user(value) : NULL;
-    bool fits = kiln_node_is_among(node, op_types) && node->graph == value->graph &&
-                kiln_node_output(node, 0);
-    return fits ? node : NULL;
-}

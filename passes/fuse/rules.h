@@ -20,7 +20,4 @@ bool kiln_match_scalar(const kiln_match *m, const kiln_value *value, const kiln_
 /* If `node` multiplies or divides by such a number: its other input, and the factor. Else NULL. */
 kiln_value *kiln_match_scaling(const kiln_match *m, const kiln_node *node, double *factor);
 
-/* The only reader of `value` if it is one of `op_types` and in the same graph, else NULL. */
-kiln_node *kiln_read_only_by(const kiln_value *value, const char *op_types);
-
 #endif

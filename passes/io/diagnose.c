@@ -6,8 +6,7 @@
 #define EXPORT_IT "export the model to ONNX"
 #define DOWNLOAD_IT "download the raw file"
 
-/* The first that matches wins. A safetensors file starts with a length, which can spell anything.
- */
+/* The first match wins. A safetensors file starts with a length, which can spell anything. */
 static const struct {
     size_t offset;
     const char *magic, *kind, *remedy;

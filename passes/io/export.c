@@ -1,5 +1,4 @@
-/* From the IR to messages. Each starts as a copy of the one it came from, so that nothing is lost.
- */
+/* From the IR to messages. Each starts as a copy of the one it came from, so nothing is lost. */
 #include "passes/io/proto.h"
 
 enum { LEAST_IR_VERSION = 4, FUSED_IR_VERSION = 10 };

@@ -1,7 +1,6 @@
 /* Tensors whose data is in another file. */
 #include <ctype.h>
 #include <errno.h>
-#include <string.h>
 
 #include "common/files.h"
 #include "passes/io/proto.h"

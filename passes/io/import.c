@@ -1,5 +1,4 @@
 /* From messages to the IR. */
-#include <string.h>
 
 #include "passes/io/proto.h"
 #include "passes/weight_file.h"
@@ -75,26 +74,26 @@ void kiln_input_unfreeze(kiln_value *input)
     kiln_import_type(input, input->info);
 }
 
+typedef struct {
+    const void *items;
+    size_t count, item_bytes;
+} element_list;
+
 /* The list that holds a tensor's elements when it has no raw data. */
-static void find_list(const Onnx__TensorProto *proto, const void **items, size_t *count,
-                      size_t *item_bytes)
+static element_list list_of(const Onnx__TensorProto *proto)
 {
     switch (proto->data_type) {
     case KILN_FLOAT32:
-        *items = proto->float_data, *count = proto->n_float_data, *item_bytes = 4;
-        break;
+        return (element_list){proto->float_data, proto->n_float_data, 4};
     case KILN_FLOAT64:
-        *items = proto->double_data, *count = proto->n_double_data, *item_bytes = 8;
-        break;
+        return (element_list){proto->double_data, proto->n_double_data, 8};
     case KILN_INT64:
-        *items = proto->int64_data, *count = proto->n_int64_data, *item_bytes = 8;
-        break;
+        return (element_list){proto->int64_data, proto->n_int64_data, 8};
     case KILN_UINT32:
     case KILN_UINT64:
-        *items = proto->uint64_data, *count = proto->n_uint64_data, *item_bytes = 8;
-        break;
+        return (element_list){proto->uint64_data, proto->n_uint64_data, 8};
     default:
-        *items = proto->int32_data, *count = proto->n_int32_data, *item_bytes = 4;
+        return (element_list){proto->int32_data, proto->n_int32_data, 4};
     }
 }
 
@@ -111,10 +110,8 @@ static kiln_status import_tensor(kiln_model *model, const Onnx__TensorProto *pro
     if (!element_bytes)
         return KILN_OK;
 
-    const void *items;
-    size_t item_count, item_bytes;
-    find_list(proto, &items, &item_count, &item_bytes);
-    size_t held_bytes = proto->has_raw_data ? proto->raw_data.len : item_count * element_bytes;
+    element_list list = list_of(proto);
+    size_t held_bytes = proto->has_raw_data ? proto->raw_data.len : list.count * element_bytes;
     if (held_bytes != count * element_bytes)
         return kiln_fail(
             err, KILN_ERR_INPUT, "the tensor '%s' holds %zu bytes, but %s %s takes %zu",
@@ -130,8 +127,8 @@ static kiln_status import_tensor(kiln_model *model, const Onnx__TensorProto *pro
     } else {
         tensor->data = kiln_model_store(model, NULL, held_bytes);
         for (size_t i = 0; i < count; i++)
-            memcpy((char *)tensor->data + i * element_bytes, (const char *)items + i * item_bytes,
-                   element_bytes);
+            memcpy((char *)tensor->data + i * element_bytes,
+                   (const char *)list.items + i * list.item_bytes, element_bytes);
     }
     *result = tensor;
     return KILN_OK;

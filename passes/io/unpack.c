@@ -2,7 +2,6 @@
  *
  * protobuf-c recurses without a limit and copies every field. So the bytes are first walked against
  * the schema and copied without the large tensors' data, which a stub stands in for. */
-#include <string.h>
 
 #include "passes/io/proto.h"
 #include "passes/weight_file.h"

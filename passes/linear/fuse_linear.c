@@ -2,8 +2,7 @@
 #include <string.h>
 
 #include "passes/linear/linear.h"
-#include "passes/linear/operand.h"
-#include "passes/match.h"
+#include "passes/qdq/trained.h"
 
 typedef struct {
     kiln_linear_spec spec;
@@ -16,13 +15,6 @@ typedef struct {
     /* An activation behind a Reshape commutes with it, and is taken from there. */
     kiln_value *reshaped, *reshaped_active;
 } layer;
-
-/* The one reader of `value`, if it is that op and in the same graph. */
-static kiln_node *followed_by(const kiln_value *value, const char *op_type)
-{
-    kiln_node *user = kiln_value_only_user(value);
-    return kiln_node_is(user, op_type) && user->graph == value->graph ? user : NULL;
-}
 
 /* Is `value` a constant row or scalar, whose sum with the GEMM keeps the GEMM's shape? */
 static bool match_bias(kiln_value *value, int gemm_rank, layer *l)
@@ -41,15 +33,13 @@ static bool match_gemm(kiln_match *m, kiln_node *node, layer *l)
     kiln_value *weight = kiln_node_input(node, 1), *addend = kiln_node_input(node, 2);
     if (!weight || !kiln_node_input(node, 0) || !kiln_node_output(node, 0))
         return false;
-    if (!kiln_operand_match(weight, &l->weight)) {
-        if (weight->constant)
-            return kiln_decline(m, "the weight '%s' is not an fp32 matrix", weight->name);
+    bool is_operand = kiln_operand_match(weight, &l->weight);
+    if (!is_operand && !weight->constant)
         return false;
-    }
-    if (l->weight.source->rank != 2)
-        return kiln_decline(m, "the weight '%s' is not an fp32 matrix", weight->name);
+    if (!is_operand || l->weight.source->rank != 2)
+        return KILN_DECLINE(m, "the weight '%s' is not an fp32 matrix", weight->name);
     if (is_gemm && kiln_node_int(node, "transA", 0))
-        return kiln_decline(m, "its input is transposed");
+        return KILN_DECLINE(m, "its input is transposed");
 
     l->weight.transposed ^= is_gemm && kiln_node_int(node, "transB", 0);
     l->weight_factor = kiln_node_float(node, "alpha", 1);
@@ -60,12 +50,12 @@ static bool match_gemm(kiln_match *m, kiln_node *node, layer *l)
         return true;
     l->spec.has_bias = match_bias(addend, 2, l);
     return l->spec.has_bias ||
-           kiln_decline(m, "its addend '%s' is not a constant row", addend->name);
+           KILN_DECLINE(m, "its addend '%s' is not a constant row", addend->name);
 }
 
 static void take_bias(layer *l)
 {
-    kiln_node *add = followed_by(l->result, "Add");
+    kiln_node *add = kiln_read_only_by(l->result, "Add");
     if (l->spec.has_bias || !add ||
         !match_bias(kiln_other_operand(add, l->result), l->result->type.rank, l))
         return;
@@ -80,10 +70,10 @@ static kiln_node *match_silu(const kiln_value *value)
     if (value->uses.count != 2 || value->is_graph_output)
         return NULL;
     for (size_t i = 0; i < 2; i++) {
-        kiln_node *gate = value->uses.items[i].node, *product = value->uses.items[1 - i].node;
+        kiln_node *gate = value->uses.items[i].node, *mul = value->uses.items[1 - i].node;
         if (kiln_node_is(gate, "Sigmoid") && gate->graph == value->graph &&
-            followed_by(kiln_node_output(gate, 0), "Mul") == product)
-            return product;
+            kiln_read_only_by(kiln_node_output(gate, 0), "Mul") == mul)
+            return mul;
     }
     return NULL;
 }
@@ -92,9 +82,9 @@ static kiln_node *match_silu(const kiln_value *value)
 static kiln_value *match_activation(const kiln_value *value, kiln_activation *activation)
 {
     kiln_node *node;
-    if ((node = followed_by(value, "Relu")))
+    if ((node = kiln_read_only_by(value, "Relu")))
         *activation = KILN_ACTIVATION_RELU;
-    else if ((node = followed_by(value, "Gelu")))
+    else if ((node = kiln_read_only_by(value, "Gelu")))
         *activation = strcmp(kiln_node_string(node, "approximate", "none"), "tanh") == 0
                           ? KILN_ACTIVATION_GELU_TANH
                           : KILN_ACTIVATION_GELU;
@@ -105,7 +95,7 @@ static kiln_value *match_activation(const kiln_value *value, kiln_activation *ac
 
 static void take_activation(layer *l)
 {
-    kiln_node *reshape = followed_by(l->result, "Reshape");
+    kiln_node *reshape = kiln_read_only_by(l->result, "Reshape");
     if (reshape) {
         l->reshaped = kiln_node_output(reshape, 0);
         l->reshaped_active = match_activation(l->reshaped, &l->spec.activation);
@@ -119,7 +109,7 @@ static void take_activation(layer *l)
 /* The op allows any broadcast, but its kernels are fast only without one. */
 static void take_residual(layer *l)
 {
-    kiln_node *add = followed_by(l->result, "Add");
+    kiln_node *add = kiln_read_only_by(l->result, "Add");
     kiln_value *other = add ? kiln_other_operand(add, l->result) : NULL;
     if (!other || other->constant || other->type.rank != l->result->type.rank)
         return;
@@ -158,11 +148,11 @@ static void take_over(kiln_node *node, kiln_value *value)
 static bool fuse(kiln_match *m, kiln_node *node)
 {
     layer l = {.spec = {.dtype = KILN_FLOAT32, .weight_dtype = KILN_FLOAT32}};
-    if (!(kiln_node_is(node, "MatMul") || kiln_node_is(node, "Gemm")) || !match_gemm(m, node, &l))
+    if (!kiln_node_is_among(node, "Gemm MatMul") || !match_gemm(m, node, &l))
         return false;
     take_bias(&l);
     take_activation(&l);
-    if (*(const bool *)m->context)
+    if (m->rule == &kiln_fuse_linear)
         take_residual(&l);
 
     kiln_value *inputs[KILN_LINEAR_INPUT_COUNT] = {
@@ -178,20 +168,5 @@ static bool fuse(kiln_match *m, kiln_node *node)
     return true;
 }
 
-static kiln_status fuse_all(kiln_model *model, bool with_residual, kiln_error *err)
-{
-    static const kiln_rule rule = {"fuse-linear", NULL, fuse};
-    if (model->opset < KILN_OP_MIN_OPSET)
-        return KILN_OK;
-    return kiln_rule_apply(&rule, model, &with_residual, NULL, err);
-}
-
-kiln_status kiln_fuse_linear(kiln_model *model, kiln_error *err)
-{
-    return fuse_all(model, true, err);
-}
-
-kiln_status kiln_fuse_linear_without_residual(kiln_model *model, kiln_error *err)
-{
-    return fuse_all(model, false, err);
-}
+const kiln_rule kiln_fuse_linear = {"fuse-linear", NULL, fuse};
+const kiln_rule kiln_fuse_linear_without_residual = {"fuse-linear", NULL, fuse};

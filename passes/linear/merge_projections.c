@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "passes/linear/linear.h"
-#include "passes/match.h"
 
 enum { OPERAND_COUNT = 3 };
 
@@ -108,8 +107,8 @@ static kiln_value *join_weights(kiln_model *model, const projections *p)
     const char *name = weight_of(p->nodes[0])->name;
     for (size_t i = 1; i < p->count; i++)
         name = kiln_arena_format(model->arena, "%s:kiln+%s", name, weight_of(p->nodes[i])->name);
-    kiln_value *weight = kiln_model_value(model, name);
-    if (weight && weight->constant && weight->uses.count)
+    kiln_value *weight = kiln_model_live_constant(model, name);
+    if (weight)
         return weight;
 
     int64_t dims[] = {kiln_value_dim(weight_of(p->nodes[0]), 0), p->starts[p->count]};
@@ -175,8 +174,4 @@ static bool merge(kiln_match *m, kiln_node *attention)
     return true;
 }
 
-kiln_status kiln_merge_projections(kiln_model *model, kiln_error *err)
-{
-    static const kiln_rule rule = {"merge-projections", "Attention", merge};
-    return kiln_rule_apply(&rule, model, NULL, NULL, err);
-}
+const kiln_rule kiln_merge_projections = {"merge-projections", "Attention", merge};

@@ -1,6 +1,5 @@
 /* QuantLinear(Norm(x)) -> a Norm that also quantises, while each row is still in cache. */
 #include "passes/linear/linear.h"
-#include "passes/match.h"
 
 static kiln_value *add_output(kiln_node *norm, size_t slot, const char *suffix, kiln_dtype dtype)
 {
@@ -43,8 +42,4 @@ static bool fuse(kiln_match *m, kiln_node *node)
     return true;
 }
 
-kiln_status kiln_fuse_norm_quantise(kiln_model *model, kiln_error *err)
-{
-    static const kiln_rule rule = {"fuse-norm-quantise", "QuantLinear", fuse};
-    return kiln_rule_apply(&rule, model, NULL, NULL, err);
-}
+const kiln_rule kiln_fuse_norm_quantise = {"fuse-norm-quantise", "QuantLinear", fuse};

@@ -22,8 +22,7 @@ static const float damping = 0.05F;
 
 typedef float vector[RANK];
 
-/* The two loops that take the time. Lanes never mix, so every instruction set gives the same bits.
- */
+/* The two hot loops. Lanes never mix, so every instruction set gives the same bits. */
 typedef float lanes __attribute__((vector_size(32), aligned(4), may_alias));
 enum { GROUPS = RANK / 8, HELD_GROUPS = 8 };
 

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "common/buffer.h"
 #include "common/fingerprint.h"
 
 /* Rounding can double a sum of products, and correcting the bias can add as much again. */
@@ -60,9 +59,8 @@ kiln_int8 kiln_int8_prepare(kiln_arena *arena, kiln_int8_setup setup)
 
     /* With strides, an output of a transposed convolution sees only some of the taps. */
     bool may_adjust = !setup.trained_scales && (!w->by_input || w->taps == 1);
-    q.uses_gptq =
-        setup.choice.compensate && may_adjust && kiln_gptq_suits(w) && kiln_gptq_has_rows(t);
-    q.applied.compensate &= q.uses_gptq || (may_adjust && w->taps > 1);
+    q.uses_gptq = setup.choice.gptq && may_adjust && kiln_gptq_suits(w) && kiln_gptq_has_rows(t);
+    q.applied.gptq &= q.uses_gptq || (may_adjust && w->taps > 1);
     q.applied.correct_bias &= may_adjust && t->input;
     q.applied.smoothing = t->smooth ? setup.choice.smoothing : 0;
     q.applied.rotation = (int)t->rotation;
@@ -101,43 +99,60 @@ static void cancel_tap_errors(const kiln_int8 *q, const float *taps, float scale
     }
 }
 
-void kiln_int8_round(const kiln_int8 *q, int8_t *restrict values)
+int8_t *kiln_int8_round(const kiln_int8 *q)
 {
     const size_t width = kiln_matrix_width(&q->weight);
     const float least = q->least, greatest = q->greatest;
-    for (size_t c = 0; c < q->transform.depth; c++, values += width) {
+    int8_t *all = kiln_arena_alloc(q->arena, q->transform.depth, width);
+    for (size_t c = 0; c < q->transform.depth; c++) {
+        int8_t *restrict values = all + c * width;
         const float *row = q->weight.data + c * width, *scales = kiln_int8_row_scales(q, c);
         for (size_t j = 0; j < width; j++)
             values[j] = (int8_t)kiln_int8_nearest(row[j] / scales[j], least, greatest);
-        for (size_t j = 0; q->applied.compensate && !q->uses_gptq && j < width; j += q->weight.taps)
+        for (size_t j = 0; q->applied.gptq && !q->uses_gptq && j < width; j += q->weight.taps)
             cancel_tap_errors(q, row + j, scales[j], values + j);
     }
+    return all;
 }
 
-static void round_by_gptq(const kiln_int8 *q, kiln_weight_cache *cache, const char *layer,
-                          int8_t *values)
+kiln_weight_cache *kiln_weight_cache_create(void)
+{
+    kiln_arena *arena = kiln_arena_create();
+    return kiln_arena_copy(arena, &(kiln_weight_cache){.arena = arena}, 1,
+                           sizeof(kiln_weight_cache));
+}
+
+void kiln_weight_cache_destroy(kiln_weight_cache *cache)
+{
+    if (!cache)
+        return;
+    kiln_map_free(&cache->values);
+    kiln_arena_destroy(cache->arena);
+}
+
+/* The key names all that the values depend on. */
+static int8_t *round_by_gptq(const kiln_int8 *q, kiln_weight_cache *cache, const char *layer)
 {
     const kiln_transform *t = &q->transform;
-    size_t count = t->depth * kiln_matrix_width(&q->weight);
-    char *key = kiln_format("%g %d %zu %" PRIx64 " %" PRIx64 " %s", q->greatest,
-                            q->applied.correct_bias, t->rotation,
-                            kiln_fingerprint(t->smooth, t->smooth ? t->depth * sizeof(float) : 0),
-                            kiln_fingerprint(q->scales, q->weight.outputs * sizeof(float)), layer);
-    if (!kiln_weight_cache_get(cache, key, count, values)) {
-        kiln_gptq_round(q, values);
-        kiln_weight_cache_put(cache, key, count, values);
-    }
-    free(key);
+    const char *key = kiln_arena_format(
+        q->arena, "%g %d %zu %" PRIx64 " %" PRIx64 " %s", q->greatest, q->applied.correct_bias,
+        t->rotation, kiln_fingerprint(t->smooth, t->smooth ? t->depth * sizeof(float) : 0),
+        kiln_fingerprint(q->scales, q->weight.outputs * sizeof(float)), layer);
+    int8_t *values = cache ? kiln_map_get(&cache->values, key) : NULL;
+    if (values)
+        return values;
+    values =
+        kiln_arena_alloc(cache ? cache->arena : q->arena, t->depth, kiln_matrix_width(&q->weight));
+    kiln_gptq_round(q, values);
+    if (cache)
+        kiln_map_put(&cache->values, kiln_arena_strdup(cache->arena, key), values);
+    return values;
 }
 
 kiln_int8_weight kiln_int8_quantise(const kiln_int8 *q, kiln_weight_cache *cache, const char *layer)
 {
     const kiln_matrix *w = &q->setup.weight;
-    int8_t *values = kiln_arena_alloc(q->arena, w->outputs, w->inputs * w->taps);
-    if (q->uses_gptq)
-        round_by_gptq(q, cache, layer, values);
-    else
-        kiln_int8_round(q, values);
+    int8_t *values = q->uses_gptq ? round_by_gptq(q, cache, layer) : kiln_int8_round(q);
     kiln_int8_weight result = {values, q->scales, kiln_int8_bias(q, values)};
     if (w->by_input)
         return result;

@@ -3,7 +3,6 @@
 #define KILN_PASSES_QUANT_INT8_H
 
 #include "passes/quant/transform.h"
-#include "passes/weight_cache.h"
 
 /* Beyond this many products of a uint8 and an int8, their sum may not fit in 32 bits. */
 enum { KILN_INT8_MAX_DEPTH = INT32_MAX / (255 * 128) };
@@ -42,9 +41,18 @@ typedef struct {
     float *scales, *bias;
 } kiln_int8_weight;
 
+/* Keeps GPTQ's results from one plan to the next, for one model and one set of statistics. */
+typedef struct {
+    kiln_arena *arena;
+    kiln_map values;
+} kiln_weight_cache;
+
+kiln_weight_cache *kiln_weight_cache_create(void);
+void kiln_weight_cache_destroy(kiln_weight_cache *cache);
+
 kiln_int8 kiln_int8_prepare(kiln_arena *arena, kiln_int8_setup setup);
 
-/* `layer` names it in `cache`, which may be NULL. */
+/* `layer` names it in `cache`, which may be NULL, and which may own the values. */
 kiln_int8_weight kiln_int8_quantise(const kiln_int8 *q, kiln_weight_cache *cache,
                                     const char *layer);
 
@@ -57,7 +65,7 @@ double kiln_int8_noise(const kiln_int8 *q, double input_noise);
 
 /* The steps of quantising. Their values are by input. */
 
-void kiln_int8_round(const kiln_int8 *q, int8_t *values);
+int8_t *kiln_int8_round(const kiln_int8 *q);
 
 /* gptq.c: would a sample of the input's rows be of use, and is there one? */
 bool kiln_gptq_suits(const kiln_matrix *w);

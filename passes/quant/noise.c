@@ -23,10 +23,9 @@ static double measured_noise(const kiln_int8 *q)
 {
     const kiln_matrix *w = &q->weight;
     const kiln_transform *t = &q->transform;
-    int8_t *values = kiln_arena_alloc(q->arena, w->outputs, w->inputs * w->taps);
+    const int8_t *values = kiln_int8_round(q);
     float *means = kiln_arena_alloc(q->arena, 2 * t->depth, sizeof *means),
           *powers = means + t->depth;
-    kiln_int8_round(q, values);
     if (t->input && !q->applied.correct_bias)
         kiln_transform_row(t, t->input->channel_mean, means);
     for (size_t c = 0; c < t->depth; c++)

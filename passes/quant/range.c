@@ -5,8 +5,7 @@
 /* Clipping the top third of a peak costs about what rounding does. */
 static const double tolerated_overshoot = 1.5, max_headroom = 64;
 
-/* A range that clips the samples already would clip far more of an input that is a little larger.
- */
+/* A range that clips the samples would clip far more of an input that is a little larger. */
 static const float clipping_headroom = 1.25F;
 
 /* Peaks are taken to be log-normal, and one input in a thousand may exceed the estimate. The factor

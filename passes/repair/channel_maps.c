@@ -14,17 +14,6 @@ typedef struct {
     size_t group_size, group_channels, run;
 } layer;
 
-/* Does `value` hold one number, or one for each channel, when broadcast to the layer's output? */
-static bool is_by_channel(const layer *l, const kiln_value *value)
-{
-    if (!kiln_is_float_constant(value) || value->constant->rank > l->rank)
-        return false;
-    const kiln_tensor *tensor = value->constant;
-    int axis = tensor->rank - l->rank + 1;
-    size_t count = kiln_tensor_count(tensor);
-    return count == 1 || (count == l->channels && axis >= 0 && (size_t)tensor->dims[axis] == count);
-}
-
 static bool is_channel_vector(const layer *l, const kiln_value *value)
 {
     return kiln_is_float_constant(value) && value->constant->rank == 1 &&
@@ -55,13 +44,14 @@ static bool read_layer(kiln_node *node, layer *l)
     l->channels = l->group_channels * groups;
     l->run = kiln_tensor_count(w) / w->dims[0] / (leads ? 1 : w->dims[1]);
     return !l->bias ||
-           (kiln_node_is(node, "Gemm") ? is_by_channel(l, l->bias) : is_channel_vector(l, l->bias));
+           (kiln_node_is(node, "Gemm") ? kiln_is_channel_constant(l->bias, l->rank, l->channels)
+                                       : is_channel_vector(l, l->bias));
 }
 
 static bool is_channel_map(const layer *l, const kiln_node *node, size_t slot)
 {
     if (!kiln_node_is(node, "BatchNormalization"))
-        return is_by_channel(l, kiln_node_input(node, !slot)) &&
+        return kiln_is_channel_constant(kiln_node_input(node, !slot), l->rank, l->channels) &&
                (slot == 0 || !kiln_node_is(node, "Div"));
     for (size_t i = 1; i <= 4; i++)
         if (!is_channel_vector(l, kiln_node_input(node, i)) || kiln_node_output(node, i))
@@ -69,27 +59,19 @@ static bool is_channel_map(const layer *l, const kiln_node *node, size_t slot)
     return !kiln_node_int(node, "training_mode", 0);
 }
 
-typedef struct {
-    double gain, shift;
-} channel_map;
-
-static channel_map read_map(const kiln_node *node, size_t slot, size_t channel)
+static kiln_line read_map(const kiln_node *node, size_t slot, size_t channel)
 {
+    if (!kiln_node_is(node, "BatchNormalization"))
+        return kiln_line_of(node, slot, channel);
     kiln_value *const *in = node->inputs.items;
-    double c = at_channel(in[!slot], channel);
-    if (kiln_node_is(node, "Add"))
-        return (channel_map){1, c};
-    if (kiln_node_is(node, "Sub"))
-        return slot == 0 ? (channel_map){1, -c} : (channel_map){-1, c};
-    if (kiln_node_is_among(node, "Mul Div"))
-        return (channel_map){kiln_node_is(node, "Mul") ? c : 1 / c, 0};
-    double gain = c / sqrt(at_channel(in[4], channel) + kiln_node_float(node, "epsilon", 1e-5F));
-    return (channel_map){gain, at_channel(in[2], channel) - gain * at_channel(in[3], channel)};
+    double spread = sqrt(at_channel(in[4], channel) + kiln_node_float(node, "epsilon", 1e-5F));
+    double gain = at_channel(in[1], channel) / spread;
+    return (kiln_line){gain, at_channel(in[2], channel) - gain * at_channel(in[3], channel)};
 }
 
 /* These two give NULL where a number would leave fp32's range. */
 
-static kiln_value *map_weight(const layer *l, const channel_map *maps)
+static kiln_value *map_weight(const layer *l, const kiln_line *maps)
 {
     const kiln_tensor *old = l->weight->constant;
     kiln_value *weight = kiln_constant_create(l->node->graph, l->weight->name, KILN_FLOAT32,
@@ -99,13 +81,13 @@ static kiln_value *map_weight(const layer *l, const channel_map *maps)
     bool is_finite = true;
     for (size_t i = 0, count = kiln_tensor_count(old); i < count; i++) {
         size_t channel = i / l->group_size * l->group_channels + i / l->run % l->group_channels;
-        to[i] = (float)(from[i] * maps[channel].gain);
+        to[i] = (float)(from[i] * maps[channel].slope);
         is_finite &= isfinite(to[i]) != 0;
     }
     return is_finite ? weight : NULL;
 }
 
-static kiln_value *map_bias(const layer *l, const channel_map *maps)
+static kiln_value *map_bias(const layer *l, const kiln_line *maps)
 {
     kiln_value *bias = kiln_constant_create(l->node->graph, l->bias ? l->bias->name : "bias",
                                             KILN_FLOAT32, 1, &(int64_t){l->channels}, NULL);
@@ -113,7 +95,7 @@ static kiln_value *map_bias(const layer *l, const channel_map *maps)
     double beta = kiln_node_float(l->node, "beta", 1);
     for (size_t c = 0; c < l->channels; c++) {
         double old = l->bias ? beta * at_channel(l->bias, c) : 0;
-        to[c] = (float)(old * maps[c].gain + maps[c].shift);
+        to[c] = (float)(old * maps[c].slope + maps[c].offset);
         if (!isfinite(to[c]))
             return NULL;
     }
@@ -122,11 +104,11 @@ static kiln_value *map_bias(const layer *l, const channel_map *maps)
 
 static bool fold_into(const layer *l, kiln_node *node, size_t slot)
 {
-    channel_map *maps = kiln_alloc(l->channels, sizeof *maps);
+    kiln_line *maps = kiln_alloc(l->channels, sizeof *maps);
     bool scales = false;
     for (size_t c = 0; c < l->channels; c++) {
         maps[c] = read_map(node, slot, c);
-        scales |= maps[c].gain != 1;
+        scales |= maps[c].slope != 1;
     }
     /* A shared weight stays shared. */
     kiln_value *weight = !scales                      ? l->weight

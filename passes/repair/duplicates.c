@@ -65,15 +65,12 @@ static void merge_node(merger *g, kiln_node *node)
     if (!kiln_node_is_plain(node))
         return;
     kiln_buffer_printf(&g->key, "%s ", node->op_type);
-    KILN_EACH (output, node->outputs) {
+    KILN_EACH (output, node->outputs)
         kiln_buffer_printf(&g->key, "%d", *output != NULL);
-    }
-    KILN_EACH (input, node->inputs) {
+    KILN_EACH (input, node->inputs)
         kiln_buffer_printf(&g->key, " %p", (void *)*input);
-    }
-    KILN_EACH (attribute, node->attributes) {
+    KILN_EACH (attribute, node->attributes)
         spell_attribute(&g->key, attribute);
-    }
     kiln_node *first = first_with_key(g, node);
     for (size_t i = 0; first != node && i < node->outputs.count; i++)
         if (node->outputs.items[i])
@@ -83,9 +80,8 @@ static void merge_node(merger *g, kiln_node *node)
 static void merge_graph(kiln_graph *graph)
 {
     merger g = {.arena = kiln_arena_create()};
-    KILN_EACH (value, graph->initializers) {
+    KILN_EACH (value, graph->initializers)
         merge_constant(&g, *value);
-    }
     for (kiln_node *node = graph->first; node; node = node->next)
         merge_node(&g, node);
     kiln_buffer_free(&g.key);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "passes/emit.h"
 #include "passes/onnx.h"
 #include "passes/repair/steps.h"
 
@@ -86,28 +87,25 @@ static void mend_resize(const kiln_node *old, kiln_node *node)
     kiln_node_set_string(node, "nearest_mode", shrinks && !grows ? "ceil" : "floor");
     if (!grows || !shrinks || strcmp(kiln_node_string(node, "mode", "nearest"), "nearest") != 0)
         return;
-    kiln_graph *graph = node->graph;
-    kiln_value *both[] = {scales, kiln_constant_float(graph, "one", 1)},
-               *x = kiln_node_input(node, 0);
-    kiln_value *down = kiln_node_emit(graph, node, "Min", KILN_FLOAT32, 2, both);
-    x = kiln_node_emit(graph, node, "Resize", x->type.dtype, 3, (kiln_value *[]){x, NULL, down});
+    kiln_value *x = kiln_node_input(node, 0), *one = kiln_constant_float(node->graph, "one", 1);
+    kiln_value *down = KILN_EMIT(node, "Min", KILN_FLOAT32, scales, one);
+    x = KILN_EMIT(node, "Resize", x->type.dtype, x, NULL, down);
     kiln_node_set_string(x->producer, "coordinate_transformation_mode", "asymmetric");
     kiln_node_set_string(x->producer, "nearest_mode", "ceil");
     kiln_node_set_input(node, 0, x);
-    kiln_node_set_input(node, 2, kiln_node_emit(graph, node, "Max", KILN_FLOAT32, 2, both));
+    kiln_node_set_input(node, 2, KILN_EMIT(node, "Max", KILN_FLOAT32, scales, one));
 }
 
 /* These span every axis from `axis` on. The converter flattens those for all but Hardmax. */
 static void mend_softmax(const kiln_node *old, kiln_node *node)
 {
-    kiln_graph *graph = node->graph;
     kiln_value *x = kiln_node_input(node, 0);
     int64_t axis = kiln_node_int(old, "axis", 1);
     if (kiln_node_is(node, "Hardmax") && axis != -1) {
-        kiln_value *shape = kiln_node_emit(graph, node, "Shape", KILN_INT64, 1, &x);
-        kiln_value *flat = kiln_node_emit(graph, node, "Flatten", x->type.dtype, 1, &x);
+        kiln_value *shape = KILN_EMIT(node, "Shape", KILN_INT64, x);
+        kiln_value *flat = KILN_EMIT(node, "Flatten", x->type.dtype, x);
         kiln_node_set_int(flat->producer, "axis", axis);
-        kiln_value *chosen = kiln_node_emit(graph, node, "Hardmax", x->type.dtype, 1, &flat);
+        kiln_value *chosen = KILN_EMIT(node, "Hardmax", x->type.dtype, flat);
         kiln_node_become(node, "Reshape", 2, (kiln_value *[]){chosen, shape});
     }
     if (kiln_node_is(node, "Reshape"))
@@ -120,14 +118,10 @@ static void mend_numbers(const kiln_node *old, kiln_node *node)
 {
     kiln_dtype dtype = kiln_node_input(node, 0)->type.dtype;
     kiln_node_remove_attribute(node, "value");
-    for (size_t slot = kiln_node_is(old, "Pad") ? 2 : 1; slot < node->inputs.count; slot++) {
-        if (dtype == KILN_FLOAT32 || dtype == KILN_DTYPE_UNKNOWN)
-            break;
-        kiln_value *cast =
-            kiln_node_emit(node->graph, node, "Cast", dtype, 1, &node->inputs.items[slot]);
-        kiln_node_set_int(cast->producer, "to", dtype);
-        kiln_node_set_input(node, slot, cast);
-    }
+    if (dtype == KILN_FLOAT32 || dtype == KILN_DTYPE_UNKNOWN)
+        return;
+    for (size_t slot = kiln_node_is(old, "Pad") ? 2 : 1; slot < node->inputs.count; slot++)
+        kiln_node_set_input(node, slot, kiln_emit_cast(node, node->inputs.items[slot], dtype));
 }
 
 /* The later kernel does not count what hangs over the pads, and mixes up the pads of different
@@ -148,12 +142,10 @@ static void mend_average_pool(const kiln_node *old, kiln_node *node)
         kiln_node_set_ints(node, "pads", 2 * rank, pads);
         return;
     }
-    kiln_graph *graph = node->graph;
-    kiln_value *inputs[] = {kiln_node_input(node, 0),
-                            kiln_constant_ints(graph, "pads", 2 * rank, pads), NULL,
-                            kiln_constant_ints(graph, "axes", rank, (int64_t[]){2, 3, 4})};
-    kiln_node_set_input(node, 0,
-                        kiln_node_emit(graph, node, "Pad", inputs[0]->type.dtype, 4, inputs));
+    kiln_value *x = kiln_node_input(node, 0);
+    kiln_value *zeros = kiln_constant_ints(node->graph, "pads", 2 * rank, pads);
+    kiln_value *axes = kiln_constant_ints(node->graph, "axes", rank, (int64_t[]){2, 3, 4});
+    kiln_node_set_input(node, 0, KILN_EMIT(node, "Pad", x->type.dtype, x, zeros, NULL, axes));
     kiln_node_remove_attribute(node, "pads");
 }
 

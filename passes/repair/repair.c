@@ -23,22 +23,19 @@ bool kiln_node_is_plain(const kiln_node *node)
         kiln_node_is_among(node, "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike "
                                  "RandomUniform RandomUniformLike DequantizeLinear QuantizeLinear"))
         return false;
-    KILN_EACH (attribute, node->attributes) {
+    KILN_EACH (attribute, node->attributes)
         if (attribute->graph)
             return false;
-    }
     return true;
 }
 
 void kiln_model_each_graph(kiln_model *model, void (*visit)(kiln_graph *graph))
 {
     visit(model->graph);
-    KILN_EACH_NODE (node, model) {
-        KILN_EACH (attribute, node->attributes) {
+    KILN_EACH_NODE (node, model)
+        KILN_EACH (attribute, node->attributes)
             if (attribute->graph)
                 visit(attribute->graph);
-        }
-    }
 }
 
 static size_t weight_elements(const kiln_tensor *tensor)
@@ -146,9 +143,8 @@ static bool lift_constant(kiln_match *m, kiln_node *node)
 static bool is_idle_dropout(const kiln_node *node)
 {
     const kiln_value *training = kiln_node_input(node, 2), *mask = kiln_node_output(node, 1);
-    bool is_off = !training || (training->constant && kiln_tensor_count(training->constant) == 1 &&
-                                kiln_tensor_get(training->constant, 0) == 0);
-    return is_off && !kiln_value_is_read(mask);
+    double mode = 0;
+    return (!training || kiln_is_scalar(training, &mode)) && mode == 0 && !kiln_value_is_read(mask);
 }
 
 static bool remove_copy(kiln_match *m, kiln_node *node)

@@ -91,15 +91,15 @@ static bool unwrap_gemm(kiln_match *m, kiln_node *reshape)
     kiln_value *x = kiln_node_input(flatten, 0), *y = kiln_node_output(reshape, 0);
     const kiln_shape *in = shape_of(m, x), *out = shape_of(m, y);
     if (in->rank != out->rank || !kiln_shapes_start_alike(in, out, in->rank - 1) ||
-        !kiln_term_equal(kiln_shape_dim(in, -1), kiln_shape_dim(shape_of(m, rows), -1)))
+        !kiln_same_dim(in, -1, shape_of(m, rows), -1))
         return false;
 
-    kiln_value *product = kiln_value_create(gemm->graph, y->name);
-    kiln_value_set_type(product, y->type.dtype, y->type.rank, y->type.dims);
+    kiln_value *matmul = kiln_value_create(gemm->graph, y->name);
+    kiln_value_set_type(matmul, y->type.dtype, y->type.rank, y->type.dims);
     kiln_node_become(gemm, "MatMul", 2, (kiln_value *[]){x, weight});
-    kiln_node_set_output(gemm, 0, product);
+    kiln_node_set_output(gemm, 0, matmul);
     kiln_node_become(reshape, bias ? "Add" : "Identity", bias ? 2 : 1,
-                     (kiln_value *[]){product, bias});
+                     (kiln_value *[]){matmul, bias});
     return true;
 }
 

@@ -25,10 +25,10 @@ const kiln_scheme kiln_scheme_conv_chain = {
     .targets = KILN_TARGET_FUSED,
     .methods = KILN_INT8_METHODS | KILN_METHOD_STATIC | KILN_METHOD_CALIBRATION,
     .max_effort = KILN_EFFORT_FITTED,
-    .estimate = kiln_int8_estimate,
+    .estimate = kiln_integer_estimate,
     .candidates = candidates,
     .lower = kiln_lower_convs,
     .request_stats = request_stats,
     .alternatives = kiln_int8_alternatives,
-    .widen = kiln_int8_widen,
+    .make_safer = kiln_int8_use_full_range,
 };

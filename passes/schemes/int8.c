@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "passes/conv/conv.h"
-#include "passes/linear/linear.h"
 
 /* A method that costs time in every run must cut the error to this share to be taken. */
 static const double costly_method_share = 0.9, rotation_share = 0.96;
@@ -14,14 +13,14 @@ static const double full_range_time_saved = 0.4;
 /* About what clipping adds to the squared error of Gaussian channels, times the rows seen. */
 static const double clipped_power = 0.1;
 
-double kiln_int8_estimate(const kiln_layer *layer, const kiln_choice *choice,
-                          const kiln_stats *stats)
+double kiln_integer_estimate(const kiln_layer *layer, const kiln_choice *choice,
+                             const kiln_stats *stats)
 {
     return layer->kind == KILN_LAYER_CONV ? kiln_conv_estimate_error(layer->node, choice, stats)
                                           : kiln_linear_estimate_error(layer->node, choice, stats);
 }
 
-void kiln_int8_widen(kiln_choice *choice)
+void kiln_int8_use_full_range(kiln_choice *choice)
 {
     choice->full_range = true;
 }
@@ -124,7 +123,7 @@ void kiln_int8_candidates(const kiln_query *q, kiln_scaling scaling, kiln_candid
         .scaling = scaling,
         .calibration = q->forced & KILN_METHOD_CALIBRATION ? overrides->calibration : 0,
         .correct_bias = kiln_query_wants(q, KILN_METHOD_CORRECT_BIAS, KILN_EFFORT_PLAIN),
-        .compensate = kiln_query_wants(q, KILN_METHOD_COMPENSATE, KILN_EFFORT_FITTED),
+        .gptq = kiln_query_wants(q, KILN_METHOD_GPTQ, KILN_EFFORT_FITTED),
         .ties_away = q->forced & KILN_METHOD_TIES_AWAY};
     if (q->forced & KILN_METHOD_BOUNDS)
         start.bound_min = overrides->bound_min, start.bound_max = overrides->bound_max;
@@ -139,9 +138,9 @@ void kiln_int8_candidates(const kiln_query *q, kiln_scaling scaling, kiln_candid
     }
     choose_rotation(q, start, &best);
     kiln_candidates_add(candidates, q, best);
-    if (!q->scheme->widen)
+    if (!q->scheme->make_safer)
         return;
-    q->scheme->widen(&best.choice);
+    q->scheme->make_safer(&best.choice);
     best.noise = noise_of(q, &best.choice);
     best.time_saved = q->policy->device == KILN_DEVICE_CPU ? full_range_time_saved : 1;
     kiln_candidates_add(candidates, q, best);

@@ -4,17 +4,25 @@
 
 #include "passes/schemes/scheme.h"
 
-enum { KILN_INT8_METHODS = KILN_METHOD_SMOOTH | KILN_METHOD_CORRECT_BIAS | KILN_METHOD_COMPENSATE };
+enum { KILN_INT8_METHODS = KILN_METHOD_SMOOTH | KILN_METHOD_CORRECT_BIAS | KILN_METHOD_GPTQ };
 
-double kiln_int8_estimate(const kiln_layer *layer, const kiln_choice *choice,
-                          const kiln_stats *stats);
+double kiln_integer_estimate(const kiln_layer *layer, const kiln_choice *choice,
+                             const kiln_stats *stats);
 
-/* Adds the best choice with that scaling, and the same widened if the scheme can. */
+/* Adds the best choice with that scaling, and the same in full range if the scheme can. */
 void kiln_int8_candidates(const kiln_query *query, kiln_scaling scaling,
                           kiln_candidates *candidates);
 
 size_t kiln_int8_alternatives(const kiln_query *query, const kiln_choice *choice,
                               kiln_choice *others);
-void kiln_int8_widen(kiln_choice *choice);
+void kiln_int8_use_full_range(kiln_choice *choice);
+
+/* int8_linear.c: returns NULL, or why the Linear `node` cannot be lowered. */
+const char *kiln_linear_prepare(kiln_arena *arena, const kiln_node *node, kiln_choice choice,
+                                const kiln_stats *stats, bool is_estimate, kiln_int8 *q);
+
+/* int8_linear.c: its estimate, which reads the weight and runs nothing. */
+double kiln_linear_estimate_error(const kiln_node *node, const kiln_choice *choice,
+                                  const kiln_stats *stats);
 
 #endif

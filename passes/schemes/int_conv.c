@@ -1,12 +1,7 @@
 /* A convolution becomes an IntConv, with its input's scale found at run time. In int8 that is for
  * ConvTranspose, which no other scheme takes, and for --scaling tensor. */
 #include "passes/conv/conv.h"
-#include "passes/schemes/scheme.h"
-
-static double estimate(const kiln_layer *layer, const kiln_choice *choice, const kiln_stats *stats)
-{
-    return kiln_conv_estimate_error(layer->node, choice, stats);
-}
+#include "passes/schemes/int8.h"
 
 static void candidates(const kiln_query *q, kiln_candidates *found)
 {
@@ -33,7 +28,7 @@ const kiln_scheme kiln_scheme_int_conv = {
     .layer_kinds = KILN_BIT(KILN_LAYER_CONV),
     .targets = KILN_TARGET_FUSED,
     .methods = KILN_METHOD_ROW | KILN_METHOD_TENSOR,
-    .estimate = estimate,
+    .estimate = kiln_integer_estimate,
     .candidates = candidates,
     .lower = kiln_lower_convs,
 };

@@ -44,11 +44,11 @@ const kiln_scheme kiln_scheme_patch_conv = {
     .targets = KILN_TARGET_FUSED,
     .methods = KILN_INT8_METHODS | KILN_METHOD_ROW | KILN_METHOD_ROW_AFFINE | KILN_METHOD_ROTATE,
     .max_effort = KILN_EFFORT_FITTED,
-    .estimate = kiln_int8_estimate,
+    .estimate = kiln_integer_estimate,
     .candidates = candidates,
     .lower = kiln_lower_convs,
     .use = use,
     .reserves = reserves,
     .alternatives = kiln_int8_alternatives,
-    .widen = kiln_int8_widen,
+    .make_safer = kiln_int8_use_full_range,
 };

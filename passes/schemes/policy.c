@@ -30,7 +30,7 @@ static const struct {
     {KILN_METHOD_SMOOTH, "--smooth on"},
     {KILN_METHOD_ROTATE, "--rotate on"},
     {KILN_METHOD_CORRECT_BIAS, "--correct-bias on"},
-    {KILN_METHOD_COMPENSATE, "--compensate on"},
+    {KILN_METHOD_GPTQ, "--compensate on"},
     {KILN_METHOD_FP16_ACTIVATIONS, "--activations fp16"},
 };
 
@@ -66,10 +66,10 @@ kiln_precision kiln_policy_between_layers(const kiln_policy *policy, kiln_precis
                                           bool is_cautious)
 {
     const kiln_overrides *overrides = &policy->overrides;
-    if (precision == KILN_PRECISION_FP16 || precision == KILN_PRECISION_BF16) {
-        bool is_wide = (is_cautious && !(overrides->forced & KILN_METHOD_FP16_ACTIVATIONS)) ||
-                       overrides->forbidden & KILN_METHOD_FP16_ACTIVATIONS;
-        return is_wide ? KILN_PRECISION_FP32 : precision;
+    if (kiln_precision_is_half(precision)) {
+        bool stays_fp32 = (is_cautious && !(overrides->forced & KILN_METHOD_FP16_ACTIVATIONS)) ||
+                          overrides->forbidden & KILN_METHOD_FP16_ACTIVATIONS;
+        return stays_fp32 ? KILN_PRECISION_FP32 : precision;
     }
     bool takes_fp16 = kiln_schemes_methods(policy, precision) & KILN_METHOD_FP16_ACTIVATIONS;
     return takes_fp16 && policy->fp16_activations ? KILN_PRECISION_FP16 : precision;

@@ -20,7 +20,7 @@ enum {
     KILN_METHOD_SMOOTH = KILN_BIT(11),
     KILN_METHOD_ROTATE = KILN_BIT(12),
     KILN_METHOD_CORRECT_BIAS = KILN_BIT(13),
-    KILN_METHOD_COMPENSATE = KILN_BIT(14),
+    KILN_METHOD_GPTQ = KILN_BIT(14),
     KILN_METHOD_FP16_ACTIVATIONS = KILN_BIT(15),
     KILN_METHODS_OF_STATIC = KILN_METHOD_CALIBRATION | KILN_METHOD_TIES_AWAY | KILN_METHOD_BOUNDS,
 };
@@ -34,8 +34,7 @@ typedef struct {
 typedef struct {
     kiln_precision precision; /* May be auto. */
     kiln_device device;
-    unsigned
-        declined_families; /* The fused ops that the device's provider leaves to the runtime. */
+    unsigned declined_families; /* The fused ops that the provider leaves to the runtime. */
     bool for_speed, flat_qdq;
     bool fp16_activations; /* Between layers that quantise their own input. */
     kiln_overrides overrides;

@@ -71,9 +71,10 @@ struct kiln_scheme {
     /* Adds its choices for the layer, with kiln_candidates_add. */
     void (*candidates)(const kiln_query *, kiln_candidates *);
 
-    /* Rewrites the layers whose choice is its own, and records the methods that took effect.
-     * Neighbours in the table may share one function, which then runs once. */
-    kiln_status (*lower)(const kiln_lowering *, kiln_error *);
+    /* Rewrites the layers whose choice is its own, keeps their nodes' names, records the methods
+     * that took effect, and notes the layers that it must leave. A weight that several share is
+     * lowered once. Neighbours in the table may share one function, which then runs once. */
+    void (*lower)(const kiln_lowering *);
 
     /* The rest may be NULL. */
     void (*request_stats)(const kiln_model *, kiln_stats *);
@@ -84,12 +85,11 @@ struct kiln_scheme {
     /* Must no other scheme have this layer? */
     bool (*reserves)(const kiln_layer *);
 
-    /* Choices that cost what `choice` does, to be measured where estimates fail. Returns how many.
-     */
+    /* Returns how many choices cost what `choice` does. They are measured where estimates fail. */
     size_t (*alternatives)(const kiln_query *, const kiln_choice *choice, kiln_choice *others);
 
     /* Makes its second candidate from its first, if the two must share their methods. */
-    void (*widen)(kiln_choice *);
+    void (*make_safer)(kiln_choice *);
 };
 
 /* For schemes. */

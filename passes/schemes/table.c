@@ -1,10 +1,10 @@
 #include <assert.h>
 #include <math.h>
 
-#include "passes/float/float.h"
 #include "passes/linear/linear.h"
 #include "passes/schemes/scheme.h"
 #include "passes/sensitive/sensitive.h"
+#include "passes/weights/weights.h"
 #include "passes/work.h"
 
 extern const kiln_scheme kiln_scheme_flat_qdq, kiln_scheme_int8_linear, kiln_scheme_fp8_linear,
@@ -51,7 +51,7 @@ void kiln_schemes_request_stats(const kiln_policy *policy, const kiln_model *mod
         request_for(policy, kiln_policy_between_layers(policy, p, false), model, stats);
     }
     if (policy->device == KILN_DEVICE_CUDA)
-        kiln_mixed_request_stats(model, stats);
+        kiln_scheme_fp16.request_stats(model, stats);
 }
 
 unsigned kiln_schemes_methods(const kiln_policy *policy, kiln_precision precision)
@@ -134,7 +134,7 @@ unsigned kiln_candidate_methods(const kiln_candidate *candidate)
     unsigned absent = (choice->smoothing > 0 ? 0 : KILN_METHOD_SMOOTH) |
                       (choice->rotation ? 0 : KILN_METHOD_ROTATE) |
                       (choice->correct_bias ? 0 : KILN_METHOD_CORRECT_BIAS) |
-                      (choice->compensate ? 0 : KILN_METHOD_COMPENSATE);
+                      (choice->gptq ? 0 : KILN_METHOD_GPTQ);
     if (choice->scaling != KILN_SCALING_TENSOR)
         absent |= KILN_METHOD_TENSOR;
     return candidate->scheme->methods & ~absent;
@@ -173,11 +173,14 @@ kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err)
     for (size_t i = 0; i < KILN_COUNT(schemes); i++) {
         bool has_run = i && schemes[i - 1]->lower == schemes[i]->lower &&
                        suits_target(schemes[i - 1], lowering->plan->flat_qdq);
-        if (!has_run && suits_target(schemes[i], lowering->plan->flat_qdq))
-            KILN_TRY(schemes[i]->lower(lowering, err));
+        if (has_run || !suits_target(schemes[i], lowering->plan->flat_qdq))
+            continue;
+        schemes[i]->lower(lowering);
+        kiln_model_prune(lowering->model);
+        KILN_TRY(kiln_model_check(lowering->model, err));
     }
-    KILN_TRY(kiln_fuse_norm_quantise(lowering->model, err));
-    KILN_TRY(kiln_fp8_delay_activations(lowering->model, err));
+    KILN_TRY(kiln_rule_apply(&kiln_fuse_norm_quantise, lowering->model, NULL, NULL, err));
+    KILN_TRY(kiln_rule_apply(&kiln_delay_activations, lowering->model, NULL, NULL, err));
     kiln_retie_weights(lowering->model);
     kiln_model_release_pages(lowering->model);
     return kiln_model_check(lowering->model, err);

@@ -2,10 +2,22 @@
 #include "passes/schemes/scheme.h"
 #include "passes/weights/weights.h"
 
+/* The error left in the weight is also what to expect at the layer's output. */
 static double estimate(const kiln_layer *layer, const kiln_choice *choice, const kiln_stats *stats)
 {
     (void)stats;
-    return kiln_weight_only_estimate_error(layer, choice);
+    kiln_dtype dtype = kiln_storage_dtype(choice->precision);
+    kiln_qparams qparams;
+    if (!dtype || !kiln_weight_choose_qparams(layer, dtype, &qparams))
+        return INFINITY;
+    double error = kiln_qparams_error(&qparams, kiln_layer_weight(layer)->constant);
+    free(qparams.scales);
+    return error;
+}
+
+static void lower(const kiln_lowering *lowering)
+{
+    kiln_weights_store(lowering, true);
 }
 
 static double bits_of(kiln_precision precision)
@@ -43,6 +55,6 @@ const kiln_scheme kiln_scheme_weight_only = {
     .max_effort = KILN_EFFORT_COSTLY,
     .estimate = estimate,
     .candidates = candidates,
-    .lower = kiln_lower_weights_only,
+    .lower = lower,
     .request_stats = kiln_drift_request_stats,
 };

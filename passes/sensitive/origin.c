@@ -1,7 +1,7 @@
 /* Follows values forward from where they are made, until something gives them an ordinary range. */
 #include <math.h>
 
-#include "passes/conv/layer.h"
+#include "passes/conv/conv.h"
 #include "passes/sensitive/walks.h"
 
 /* A constant this small guards a division or a logarithm, and one this large masks. */

@@ -1,4 +1,4 @@
-#include "passes/conv/layer.h"
+#include "passes/conv/conv.h"
 #include "passes/sensitive/walks.h"
 
 enum { MAX_COMBINED = 4 }; /* The coordinates of a box. */
@@ -29,9 +29,8 @@ void kiln_sensitive_find(const kiln_model *model, const kiln_stats *stats, kiln_
 void kiln_sensitive_keep_layers(kiln_model *model, kiln_plan *plan)
 {
     kiln_map nodes = {0};
-    kiln_layers layers = {0};
     kiln_sensitive_find(model, NULL, &nodes);
-    kiln_layers_find(model, &layers);
+    kiln_layers layers = kiln_layers_find(model);
     KILN_EACH (layer, layers) {
         const kiln_sensitivity *why = kiln_map_get(&nodes, layer->node->name);
         if (!why || why->need != KILN_NEEDS_FP32)
@@ -39,6 +38,5 @@ void kiln_sensitive_keep_layers(kiln_model *model, kiln_plan *plan)
         kiln_plan_keep(plan, layer->node->name);
         kiln_model_note(model, "plan", layer->node, "it stays fp32: %s", why->reason);
     }
-    free(layers.items);
     kiln_map_free(&nodes);
 }

@@ -1,5 +1,5 @@
 /* Walks back from the inputs at which a small error becomes a large one. */
-#include "passes/conv/layer.h"
+#include "passes/conv/conv.h"
 #include "passes/sensitive/walks.h"
 
 #define SLOT(index) (1U << (index))
@@ -106,8 +106,7 @@ void kiln_sensitive_by_use(const kiln_model *model, kiln_map *nodes)
     KILN_EACH_NODE (node, model)
         total += weight_count(node);
     for (const use *u = uses; u < uses + KILN_COUNT(uses); u++) {
-        /* If most of the model leads there, it is the model's own work, for the verifier to judge.
-         */
+        /* If most of the model leads there, that is its own work, for the verifier to judge. */
         if (walk(model, u, true, &found) > total / 2)
             walk(model, u, false, &found);
         KILN_EACH (node, found)

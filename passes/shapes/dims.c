@@ -214,8 +214,7 @@ static bool concat(kiln_shape_step *s)
     if (!same(s) || !kiln_axis_resolve(&axis, s->out.rank))
         return false;
     kiln_term *dims = s->out.dims;
-    /* The parts agree along the other axes. What joins a cache knows more about those than it does.
-     */
+    /* The parts agree along the other axes, of which a cache knows less than what joins it. */
     bool follows_cache = kiln_node_input(s->node, 0)->is_graph_input;
     for (size_t slot = 1; slot < s->node->inputs.count; slot++) {
         for (int i = 0; i < s->out.rank; i++) {
@@ -329,13 +328,10 @@ static const struct {
      "Exp Floor Gelu GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization IsInf "
      "IsNaN LayerNormalization LeakyRelu Log LogSoftmax Mish Neg Not QuantizeLinear "
      "RMSNormalization Reciprocal Relu RotaryEmbedding Round ScatterElements ScatterND Selu "
-     "Sigmoid "
-     "Sign Sin Softmax Softplus Sqrt Swish Tanh Trilu",
+     "Sigmoid Sign Sin Softmax Softplus Sqrt Swish Tanh Trilu",
      same},
     {"Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu "
-     "Sub "
-     "Sum "
-     "Where Xor",
+     "Sub Sum Where Xor",
      broadcast},
     {"AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool MaxPool", windows},
     {"ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum", reduce},

@@ -129,10 +129,9 @@ kiln_shapes *kiln_shapes_create(const kiln_model *model)
 {
     kiln_shapes *shapes = kiln_alloc(1, sizeof *shapes);
     shapes->symbols.arena = kiln_arena_create();
-    KILN_EACH_NODE (node, model) {
+    KILN_EACH_NODE (node, model)
         for (size_t slot = 0; slot < node->outputs.count; slot++)
             follow(shapes, node, slot);
-    }
     return shapes;
 }
 

@@ -37,6 +37,12 @@ int64_t kiln_shape_size(const kiln_shape *shape, int axis);
 /* Or else a guess: what a Reshape's −1 comes to if the dynamic axes on its two sides are equal. */
 int64_t kiln_shape_likely_size(const kiln_shapes *shapes, const kiln_shape *shape, int axis);
 
+/* Is axis `i` of `a` sure to equal axis `j` of `b`? */
+static inline bool kiln_same_dim(const kiln_shape *a, int i, const kiln_shape *b, int j)
+{
+    return kiln_term_equal(kiln_shape_dim(a, i), kiln_shape_dim(b, j));
+}
+
 /* Are both sure to have the same first `count` dimensions? */
 bool kiln_shapes_start_alike(const kiln_shape *a, const kiln_shape *b, int count);
 bool kiln_shapes_equal(const kiln_shape *a, const kiln_shape *b);

@@ -1,8 +1,7 @@
 /* Bias correction for weights that are stored narrow, or that a 16-bit layer reads. All stays fp32
  * here: the later steps round to nearest, and so keep it. */
-#include "passes/conv/layer.h"
-#include "passes/float/casts.h"
-#include "passes/float/op_classes.h"
+#include "passes/conv/conv.h"
+#include "passes/float/float.h"
 #include "passes/linear/linear.h"
 #include "passes/quant/bias.h"
 #include "passes/weights/weights.h"
@@ -11,7 +10,7 @@
  * some of the taps. */
 static bool read_layer(const kiln_layer *layer, kiln_matrix *w)
 {
-    const kiln_value *weight = kiln_node_input(layer->node, layer->weight_slot);
+    const kiln_value *weight = kiln_layer_weight(layer);
     return kiln_layer_matrix(layer->node, w) && weight->uses.count == 1 &&
            !weight->is_graph_output &&
            !(w->spatial_rank ? w->by_input : kiln_linear_shares_weight(layer->node));
@@ -38,7 +37,7 @@ static void correct_layer(const kiln_lowering *lowering, const kiln_layer *layer
         return;
     const kiln_tensor_stats *input =
         kiln_matrix_input(&w, kiln_stats_find(lowering->stats, kiln_node_input(node, 0)->name));
-    if (!input || input->has_non_finite || !kiln_weight_choose_coding(layer, dtype, &qparams))
+    if (!input || input->has_non_finite || !kiln_weight_choose_qparams(layer, dtype, &qparams))
         return;
 
     bool is_narrow = !choice->weight_only && kiln_mixed_supports(node, dtype);
@@ -60,21 +59,17 @@ bool kiln_drift_can_correct(const kiln_layer *layer)
 
 void kiln_drift_request_stats(const kiln_model *model, kiln_stats *stats)
 {
-    kiln_layers layers = {0};
     kiln_matrix w;
-    kiln_layers_find(model, &layers);
+    kiln_layers layers = kiln_layers_find(model);
     KILN_EACH (layer, layers)
         if (read_layer(layer, &w))
             kiln_stats_request(stats, kiln_node_input(layer->node, 0)->name, KILN_OBSERVE_CHANNELS,
                                kiln_matrix_channel_axis(&w));
-    free(layers.items);
 }
 
 void kiln_lower_correct_drift(const kiln_lowering *lowering)
 {
-    kiln_layers layers = {0};
-    kiln_layers_find(lowering->model, &layers);
+    kiln_layers layers = kiln_layers_find(lowering->model);
     KILN_EACH (layer, layers)
         correct_layer(lowering, layer);
-    free(layers.items);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "kernels/quantise/qparams.h"
+#include "passes/emit.h"
 
 /* Tied weights are recognised by their values, since fusion has by now given each layer a copy in
  * its own layout. Stored values serve if they are about as close as new ones would be. int8's
@@ -131,17 +132,9 @@ static kiln_stored create_stored(const kiln_value *weight, const kiln_qparams *q
     return stored;
 }
 
-static kiln_value *emit_cast(kiln_node *before, kiln_value *value, kiln_dtype dtype)
-{
-    kiln_value *cast = kiln_node_emit(before->graph, before, "Cast", dtype, 1, &value);
-    kiln_node_set_int(cast->producer, "to", dtype);
-    return cast;
-}
-
 static kiln_stored emit_transposed(kiln_stored stored, const kiln_value *weight, kiln_node *front)
 {
-    stored.values = kiln_node_emit(front->graph, front, "Transpose", stored.values->type.dtype, 1,
-                                   &stored.values);
+    stored.values = KILN_EMIT(front, "Transpose", stored.values->type.dtype, stored.values);
     kiln_node_set_ints(stored.values->producer, "perm", 2, (int64_t[]){1, 0});
     if (stored.scales && stored.axis != KILN_WHOLE_TENSOR) {
         stored.axis = !stored.axis;
@@ -152,11 +145,8 @@ static kiln_stored emit_transposed(kiln_stored stored, const kiln_value *weight,
 
 static kiln_value *emit_widened(kiln_node *before, kiln_value *values, kiln_value *scales)
 {
-    kiln_value *real = emit_cast(before, values, KILN_FLOAT32);
-    if (!scales)
-        return real;
-    return kiln_node_emit(before->graph, before, "Mul", KILN_FLOAT32, 2,
-                          (kiln_value *[]){real, scales});
+    kiln_value *real = kiln_emit_cast(before, values, KILN_FLOAT32);
+    return scales ? KILN_EMIT(before, "Mul", KILN_FLOAT32, real, scales) : real;
 }
 
 static bool is_row_lookup(const kiln_use *use, int rank)
@@ -168,17 +158,13 @@ static bool is_row_lookup(const kiln_use *use, int rank)
 /* Widens only the rows that are looked up, so that the table stays narrow in memory too. */
 static void widen_after_lookup(kiln_node *gather, const kiln_stored *stored)
 {
-    kiln_graph *graph = gather->graph;
     kiln_value *result = kiln_node_output(gather, 0), *scales = stored->scales;
-    kiln_value *rows =
-        kiln_value_create(graph, kiln_arena_format(graph->model->arena, "%s_codes", result->name));
-    kiln_value_set_type(rows, stored->values->type.dtype, result->type.rank, result->type.dims);
+    const char *name = kiln_arena_format(gather->graph->model->arena, "%s_codes", result->name);
+    kiln_value *rows = kiln_node_renew_output(gather, name, stored->values->type.dtype);
     kiln_node_set_input(gather, 0, stored->values);
-    kiln_node_set_output(gather, 0, rows);
 
     if (scales && stored->axis == 0)
-        scales = kiln_node_emit(graph, gather, "Gather", KILN_FLOAT32, 2,
-                                (kiln_value *[]){scales, kiln_node_input(gather, 1)});
+        scales = KILN_EMIT(gather, "Gather", KILN_FLOAT32, scales, kiln_node_input(gather, 1));
     kiln_node *last = emit_widened(gather, rows, scales)->producer;
     kiln_node_set_output(last, 0, result);
     kiln_node_move(gather, scales ? last->previous : last);
@@ -190,7 +176,7 @@ static void redirect_readers(kiln_value *weight, kiln_stored stored, bool transp
     /* Gather does not take fp8, and fp16 holds every fp8 number. */
     kiln_value *values = stored.values;
     if (values->type.dtype == KILN_FLOAT8_E4M3)
-        stored.values = emit_cast(front, values, KILN_FLOAT16);
+        stored.values = kiln_emit_cast(front, values, KILN_FLOAT16);
     if (transposed) {
         stored = emit_transposed(stored, weight, front);
         values = stored.values;
@@ -214,12 +200,10 @@ bool kiln_stored_replace(kiln_value *weight, kiln_dtype dtype, int axis, kiln_no
         return false;
     bool transposed = false;
     const kiln_stored *twin = find_twin(known, weight->constant, &qparams, &transposed);
-    if (twin) {
-        redirect_readers(weight, *twin, transposed, front);
-    } else {
+    if (!twin)
         KILN_PUSH(*known, create_stored(weight, &qparams));
-        redirect_readers(weight, known->items[known->count - 1], false, front);
-    }
+    redirect_readers(weight, twin ? *twin : known->items[known->count - 1], twin && transposed,
+                     front);
     free(qparams.scales);
     return true;
 }

@@ -1,8 +1,6 @@
 /* Which weights are stored narrow, in which type, and along which axis they are scaled. */
 #include "passes/weights/weights.h"
 
-#include <math.h>
-
 #include "passes/match.h"
 #include "passes/weights/stored.h"
 
@@ -27,7 +25,6 @@ static const storage_format formats[] = {
 typedef struct {
     const kiln_lowering *lowering;
     kiln_model *model;
-    const kiln_plan *plan;
     kiln_node *front;
     kiln_stored_list known;
 } storing;
@@ -51,7 +48,7 @@ static int natural_axis(const kiln_node *node, size_t slot, int rank)
 {
     if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR) || kiln_node_is(node, "ConvTranspose"))
         return 1;
-    if (kiln_node_is(node, "Conv") || kiln_node_is(node, "DeformConv"))
+    if (kiln_node_is_among(node, "Conv DeformConv"))
         return 0;
     if (kiln_node_is(node, "Gather"))
         return (int)((kiln_node_int(node, "axis", 0) + rank) % rank);
@@ -70,35 +67,20 @@ static int scale_axis(const kiln_node *node, size_t slot)
     return axis;
 }
 
-bool kiln_weight_choose_coding(const kiln_layer *layer, kiln_dtype dtype, kiln_qparams *qparams)
+bool kiln_weight_choose_qparams(const kiln_layer *layer, kiln_dtype dtype, kiln_qparams *qparams)
 {
-    const kiln_value *weight = kiln_node_input(layer->node, layer->weight_slot);
+    const kiln_value *weight = kiln_layer_weight(layer);
     return kiln_is_float_constant(weight) &&
            kiln_qparams_choose(weight->constant, dtype, scale_axis(layer->node, layer->weight_slot),
                                qparams);
 }
 
-double kiln_weight_only_estimate_error(const kiln_layer *layer, const kiln_choice *choice)
+/* The format in which the plan wants the node's weights, if they are still fp32; or NULL. */
+static const storage_format *planned_format(const kiln_plan *plan, const kiln_node *node)
 {
-    const kiln_value *weight = kiln_node_input(layer->node, layer->weight_slot);
-    const storage_format *format = format_of(choice->precision);
-    kiln_qparams qparams;
-    if (!format || !kiln_weight_choose_coding(layer, format->dtype, &qparams))
-        return INFINITY;
-    double error = kiln_qparams_error(&qparams, weight->constant);
-    free(qparams.scales);
-    return error;
-}
-
-static bool is_weight_only(const kiln_choice *choice)
-{
-    return choice->weight_only && format_of(choice->precision);
-}
-
-static bool is_half(const kiln_choice *choice)
-{
-    return !choice->weight_only &&
-           (choice->precision == KILN_PRECISION_FP16 || choice->precision == KILN_PRECISION_BF16);
+    const kiln_choice *choice = kiln_plan_choice(plan, node->name);
+    bool is_stored = choice && (choice->weight_only || kiln_precision_is_half(choice->precision));
+    return is_stored && !kiln_plan_keeps(plan, node->name) ? format_of(choice->precision) : NULL;
 }
 
 /* The format that suits every reader of `weight`, or NULL if one needs it in fp32: a narrow copy
@@ -108,11 +90,8 @@ static const storage_format *agreed_format(storing *s, const kiln_node *node,
 {
     const storage_format *agreed = NULL;
     KILN_EACH (use, weight->uses) {
-        const kiln_choice *choice = kiln_plan_choice(s->plan, use->node->name);
-        const storage_format *format = choice && (choice->weight_only || is_half(choice))
-                                           ? format_of(choice->precision)
-                                           : NULL;
-        if (!format || kiln_plan_keeps(s->plan, use->node->name)) {
+        const storage_format *format = planned_format(s->lowering->plan, use->node);
+        if (!format) {
             kiln_model_note(s->model, KILN_WEIGHTS_PASS, node,
                             "'%s' is shared with '%s', which stays fp32", weight->name,
                             use->node->name);
@@ -169,24 +148,22 @@ static bool is_second_weight(const kiln_layer *layer, size_t slot)
            value->constant->rank > 2 && kiln_tensor_count(value->constant) >= LEAST_SECOND_WEIGHT;
 }
 
-static void store_weights(const kiln_lowering *lowering,
-                          bool (*is_wanted)(const kiln_choice *choice))
+void kiln_weights_store(const kiln_lowering *lowering, bool weight_only)
 {
     kiln_model *model = lowering->model;
     const kiln_plan *plan = lowering->plan;
     kiln_model_prune(model);
     if (!model->graph->first)
         return;
-    storing s = {lowering, .model = model, .plan = plan};
-    kiln_layers layers = {0};
-    kiln_layers_find(model, &layers);
+    storing s = {lowering, .model = model};
+    kiln_layers layers = kiln_layers_find(model);
     kiln_stored_find(model, &s.known);
 
     /* A marker that stays ahead of all the model's own nodes, however they are moved. */
     s.front = kiln_node_create(model->graph, model->graph->first, "Identity", "front", 0, NULL);
     KILN_EACH (layer, layers) {
-        const kiln_choice *choice = kiln_plan_choice(plan, layer->node->name);
-        if (!choice || !is_wanted(choice) || kiln_plan_keeps(plan, layer->node->name))
+        if (!planned_format(plan, layer->node) ||
+            kiln_plan_choice(plan, layer->node->name)->weight_only != weight_only)
             continue;
         for (size_t slot = 0; slot < layer->node->inputs.count; slot++)
             if (slot == layer->weight_slot || is_second_weight(layer, slot))
@@ -195,16 +172,4 @@ static void store_weights(const kiln_lowering *lowering,
     kiln_node_remove(s.front);
     kiln_model_prune(model);
     free(s.known.items);
-    free(layers.items);
-}
-
-void kiln_weights_store_halves(const kiln_lowering *lowering)
-{
-    store_weights(lowering, is_half);
-}
-
-kiln_status kiln_lower_weights_only(const kiln_lowering *lowering, kiln_error *err)
-{
-    store_weights(lowering, is_weight_only);
-    return kiln_model_check(lowering->model, err);
 }

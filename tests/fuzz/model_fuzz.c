@@ -36,9 +36,7 @@ static kiln_status rewrite(kiln_model *model, kiln_error *err)
     expect_ok(kiln_model_check(model, err));
     KILN_TRY(kiln_repair(model, kiln_evaluate_constants, err));
     KILN_TRY(kiln_fuse(model, err));
-    kiln_layers layers = {0};
-    kiln_layers_find(model, &layers);
-    free(layers.items);
+    kiln_layers_find(model);
     expect_readable_when_written(model);
     return KILN_OK;
 }

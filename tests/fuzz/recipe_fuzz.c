@@ -2,7 +2,6 @@
 #include "common/files.h"
 #include "fuzz/target.h"
 #include "passes/fuse/fuse.h"
-#include "passes/linear/linear.h"
 #include "passes/lower.h"
 #include "passes/onnx.h"
 #include "support/passes.h"
@@ -20,8 +19,7 @@ static void set_up(void)
         kiln_model_read(FUZZ_SEEDS "/recipe-model.onnx", test_folder(), &source, &test_error));
     fused = test_fused(source);
     fused_for_qdq = test_repaired(source);
-    expect_ok(kiln_fuse_standard(fused_for_qdq, &test_error));
-    expect_ok(kiln_fuse_linear_without_residual(fused_for_qdq, &test_error));
+    expect_ok(kiln_fuse_for_flat_qdq(fused_for_qdq, &test_error));
 }
 
 static kiln_status replay(kiln_recipe *recipe)

@@ -31,11 +31,9 @@ static inline trial prepare(kiln_model *source, kiln_choice choice, bool flat)
                            &(kiln_machine){.threads = 1}, t.stats, &test_error));
     kiln_samples_destroy(samples);
 
-    kiln_layers layers = {0};
-    kiln_layers_find(t.model, &layers);
+    kiln_layers layers = kiln_layers_find(t.model);
     KILN_EACH (layer, layers)
         kiln_plan_set(t.plan, layer->node->name, choice);
-    free(layers.items);
     return t;
 }
 
@@ -49,7 +47,7 @@ static inline const kiln_model *lower(trial *t)
     kiln_model_destroy(t->lowered);
     t->lowered = kiln_model_clone(t->model);
     kiln_lowering lowering = {.model = t->lowered, t->plan, t->stats, NULL};
-    expect_ok((t->plan->flat_qdq ? kiln_lower_flat_qdq : kiln_lower_convs)(&lowering, &test_error));
+    expect_ok(kiln_lower(&lowering, &test_error));
     return t->lowered;
 }
 

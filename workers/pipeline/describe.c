@@ -24,8 +24,7 @@ static void describe_layers(const kiln_converted *result, const kiln_model *fuse
 {
     static const char *const kinds[] = {"linear", "convolution", "table"};
     const double *errors = plans->proposal.layer_errors;
-    kiln_layers layers = {0};
-    kiln_layers_find(fused, &layers);
+    kiln_layers layers = kiln_layers_find(fused);
     for (size_t i = 0; i < layers.count; i++) {
         const kiln_node *node = layers.items[i].node;
         const kiln_choice *choice = kiln_plan_choice(result->applied, node->name), fp32 = {0};
@@ -41,7 +40,6 @@ static void describe_layers(const kiln_converted *result, const kiln_model *fuse
                                 errors ? errors[i] : NAN, kiln_node_macs(node, plans->stats)});
         kiln_buffer_free(&method);
     }
-    free(layers.items);
 }
 
 /* A safer plan was never tried by the search, so its figures are those of the held-out samples. */

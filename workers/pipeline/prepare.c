@@ -1,7 +1,6 @@
 #include "workers/pipeline/prepare.h"
 
 #include "passes/fuse/fuse.h"
-#include "passes/linear/linear.h"
 #include "passes/repair/repair.h"
 
 /* A fault of repair shows on any sample. */
@@ -79,8 +78,7 @@ kiln_status kiln_prepare(const kiln_model *repaired, const kiln_settings *settin
     prepared->blank_plan->flat_qdq = settings->policy.flat_qdq;
     if (!settings->policy.flat_qdq)
         return kiln_fuse(prepared->fused, err);
-    KILN_TRY(kiln_fuse_standard(prepared->fused, err));
-    return kiln_fuse_linear_without_residual(prepared->fused, err);
+    return kiln_fuse_for_flat_qdq(prepared->fused, err);
 }
 
 void kiln_prepared_free(kiln_prepared *prepared)

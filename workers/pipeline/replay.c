@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "passes/conv/layer.h"
+#include "passes/conv/conv.h"
 
 /* The statistics of fewer samples could give one of them away. */
 enum { LEAST_PUBLISHED_SAMPLES = 8 };
@@ -219,7 +219,7 @@ static bool stats_suffice(const kiln_model *fused, const kiln_plan *plan, const 
     KILN_EACH (entry, plan->entries) {
         const kiln_choice *choice = &entry->choice;
         const kiln_node *node = kiln_map_get(&fused->node_names, entry->layer);
-        if (choice->compensate)
+        if (choice->gptq)
             return false;
         if (version > 1 && choice->smoothing > 0 && !choice->rotation && kiln_node_input(node, 0) &&
             !(has_extremes(stats, kiln_node_input(node, 0)) &&

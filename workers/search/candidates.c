@@ -45,8 +45,7 @@ static void choose_candidates(const kiln_search_layers *layers, kiln_search_laye
 kiln_search_layers kiln_search_layers_build(const kiln_search_input *input,
                                             kiln_precision precision, kiln_scheme_set schemes)
 {
-    kiln_layers found = {0};
-    kiln_layers_find(input->model, &found);
+    kiln_layers found = kiln_layers_find(input->model);
     kiln_search_layers layers = {kiln_alloc(found.count, sizeof *layers.items), found.count,
                                  schemes, 1, kiln_model_fp32_bytes(input->model) + 1};
     KILN_EACH_NODE (node, input->model)
@@ -64,7 +63,6 @@ kiln_search_layers kiln_search_layers_build(const kiln_search_input *input,
             kiln_layer_is_reached(&found.items[i], input->stats))
             choose_candidates(&layers, layer);
     }
-    free(found.items);
     return layers;
 }
 

@@ -21,7 +21,7 @@ static kiln_status read_overrides(const kiln_job_options *options, kiln_override
     read_switch(options->smooth, KILN_METHOD_SMOOTH, o);
     read_switch(options->rotate, KILN_METHOD_ROTATE, o);
     read_switch(options->correct_bias, KILN_METHOD_CORRECT_BIAS, o);
-    read_switch(options->compensate, KILN_METHOD_COMPENSATE, o);
+    read_switch(options->compensate, KILN_METHOD_GPTQ, o);
     read_switch(switch_of(options->rounding, "away"), KILN_METHOD_TIES_AWAY, o);
     read_switch(switch_of(options->activations, "fp16"), KILN_METHOD_FP16_ACTIVATIONS, o);
     if (options->calibration) {

@@ -1,15 +1,13 @@
 #include "workers/search/promotions.h"
 
 #include <math.h>
-#include <string.h>
 
 static double yield_of(const kiln_promotion *step)
 {
     return step->relief / fmax(step->cost, 1e-12);
 }
 
-/* The candidate after `from` with the best yield. Skipping poor ones makes a layer's yields fall.
- */
+/* The best candidate after `from`. Skipping poor ones makes a layer's yields fall. */
 static kiln_promotion best_step(const kiln_search_layers *layers, size_t index, size_t from)
 {
     const kiln_search_layer *layer = &layers->items[index];
@@ -55,14 +53,6 @@ void kiln_promotions_order(const kiln_search_layers *layers, kiln_promotions *pr
         step->error = sqrt(fmax(power += step->relief, 0));
         step->gain = gain += step->cost;
     }
-}
-
-void kiln_promotions_apply(const kiln_promotions *promotions, size_t position, size_t layer_count,
-                           size_t *picks)
-{
-    memset(picks, 0, layer_count * sizeof *picks);
-    for (const kiln_promotion *step = promotions->items; position--; step++)
-        picks[step->layer] = KILN_MAX(picks[step->layer], step->candidate);
 }
 
 size_t kiln_promotions_find(const kiln_promotions *promotions, size_t from, size_t known,

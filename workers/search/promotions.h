@@ -17,10 +17,6 @@ typedef KILN_VECTOR(kiln_promotion) kiln_promotions;
 /* Replaces what `promotions` holds. Free `promotions->items`. */
 void kiln_promotions_order(const kiln_search_layers *layers, kiln_promotions *promotions);
 
-/* Fills in the index of each layer's candidate at `position`. */
-void kiln_promotions_apply(const kiln_promotions *promotions, size_t position, size_t layer_count,
-                           size_t *picks);
-
 /* The first position from `from` on that is predicted to leave `share` of the error at `known`. */
 size_t kiln_promotions_find(const kiln_promotions *promotions, size_t from, size_t known,
                             double share);

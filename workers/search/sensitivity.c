@@ -11,8 +11,7 @@
 
 enum { MAX_RUNS = 24, MAX_SAMPLES = 8, MAX_REFINED_LAYERS = 4 };
 
-/* A difference that leaves less than this share is mostly noise, and is measured when it matters.
- */
+/* A difference that leaves under this share is mostly noise, and is measured if it matters. */
 static const double least_trusted_rest = 0.2;
 
 /* Groups below this share of the budget's square cannot change the outcome. */
@@ -56,8 +55,7 @@ static double power_of(double l2)
     return pow(l2 < ruinous_error ? l2 : ruinous_error, 2);
 }
 
-/* Errors have heavy tails: one rare sample can fail on one layer. So the worst samples come first.
- */
+/* Errors have heavy tails: one rare sample can fail on one layer. So the worst come first. */
 static void choose_samples(analysis *a, const kiln_plan_score *whole)
 {
     for (; a->sample_count < whole->worst_count; a->sample_count++)
@@ -131,17 +129,17 @@ static kiln_status refine(analysis *a, group *g, double enough, kiln_error *err)
     size_t count = kiln_candidate_alternatives(first, &layer->query, others);
     for (size_t i = 0; i < count && g->power > enough && !kiln_tuner_out_of_time(a->tuner); i++)
         KILN_TRY(try_choice(a, g, others[i], err));
-    if (!count || second->scheme != first->scheme || !first->scheme->widen)
+    if (!count || second->scheme != first->scheme || !first->scheme->make_safer)
         return KILN_OK;
 
     /* The second candidate takes the same methods, and is measured in the place of the first. */
-    kiln_choice narrow = first->choice;
-    group widened = *g;
-    first->scheme->widen(&first->choice);
+    kiln_choice bolder = first->choice;
+    group safer = *g;
+    first->scheme->make_safer(&first->choice);
     second->choice = first->choice;
-    kiln_status status = measure(a, &widened, err);
-    first->choice = narrow;
-    second->noise = first->noise * fmin(widened.power / (g->power + 1e-30), 1);
+    kiln_status status = measure(a, &safer, err);
+    first->choice = bolder;
+    second->noise = first->noise * fmin(safer.power / (g->power + 1e-30), 1);
     return status;
 }
 

@@ -3,8 +3,7 @@
 
 #include "workers/search/tuner.h"
 
-/* After this many trials along the promotions, the search only halves its way to one that passes.
- */
+/* After this many trials along the promotions, the search only bisects for one that passes. */
 enum { GUIDED_TRIALS = 6, MARGIN_TRIALS = 3 };
 
 /* It aims a little under the budget, and is content with a plan this close to it. */
@@ -13,8 +12,7 @@ static const double aim = 0.97, close_enough = 0.92;
 /* Above this share of the budget, a plan may well fail, so the safer ones need measuring too. */
 static const double comfortable = 0.85;
 
-/* A change that is made on a suspicion stays only if it leaves less than this share of the error.
- */
+/* A change made on a suspicion stays only if it leaves less than this share of the error. */
 static const double clear_error_left = 0.8;
 
 /* A margin for a heavy-tailed error must keep this share of the plan's gain. */

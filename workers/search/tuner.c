@@ -1,6 +1,7 @@
 #include "workers/search/tuner.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "common/clock.h"
 
@@ -35,7 +36,9 @@ kiln_plan *kiln_tuner_plan(const kiln_tuner *t, const size_t *picks)
 
 const size_t *kiln_tuner_picks(kiln_tuner *t, size_t position)
 {
-    kiln_promotions_apply(&t->promotions, position, t->layers.count, t->picks);
+    memset(t->picks, 0, t->layers.count * sizeof *t->picks);
+    for (const kiln_promotion *step = t->promotions.items; position--; step++)
+        t->picks[step->layer] = KILN_MAX(t->picks[step->layer], step->candidate);
     return t->picks;
 }
 
@@ -58,7 +61,7 @@ kiln_sample_set kiln_tuner_samples(const kiln_tuner *t)
     kiln_sample_set all = t->input->tuning;
     size_t unseen = t->input->stats->rowless_samples;
     KILN_EACH (layer, t->layers)
-        if (unseen && kiln_first_candidate(layer)->choice.compensate)
+        if (unseen && kiln_first_candidate(layer)->choice.gptq)
             return (kiln_sample_set){all.items + all.count - unseen, unseen};
     return all;
 }

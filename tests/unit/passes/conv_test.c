@@ -180,12 +180,12 @@ TEST(smoothing_saves_quiet_channels)
 }
 
 /* The input is nearly the same everywhere, so the weights' rounding shifts every output alike. */
-TEST(a_mean_error_is_corrected_or_compensated)
+TEST(a_mean_error_is_corrected_or_rounded_away)
 {
-    for (int compensate = 0; compensate < 2; compensate++) {
+    for (int gptq = 0; gptq < 2; gptq++) {
         kiln_choice choice = {.precision = KILN_PRECISION_INT8};
-        choice.compensate = compensate;
-        choice.correct_bias = !compensate;
+        choice.gptq = gptq;
+        choice.correct_bias = !gptq;
         trial t = prepare(test_model("g (float[16,8,9,9] x, float[32,8,7,7] w_a)"
                                      " => (float[16,32,3,3] y) <float k = {40}> {"
                                      " s = Add(x, k)  y = Conv(s, w_a) }"),
@@ -288,8 +288,7 @@ TEST(a_deformable_convolution_stays_fp32)
                                    " => (float[16,8,4,4] y) { y = DeformConv(x, w_a, offsets) }");
     trial t = {model, kiln_model_clone(model), NULL, kiln_stats_create(),
                kiln_plan_create(KILN_PRECISION_INT16)};
-    expect_ok(
-        kiln_lower_convs(&(kiln_lowering){.model = t.model, t.plan, t.stats, NULL}, &test_error));
+    expect_ok(kiln_lower(&(kiln_lowering){.model = t.model, t.plan, t.stats, NULL}, &test_error));
     expect_ops(t.model, "DeformConv");
     expect_note(t.model, "deformable");
     finish(&t, 0);
@@ -338,7 +337,7 @@ int main(void)
         cmocka_unit_test(every_rank_and_padding_has_a_quant_conv),
         cmocka_unit_test(both_branches_of_an_if_are_lowered),
         cmocka_unit_test(smoothing_saves_quiet_channels),
-        cmocka_unit_test(a_mean_error_is_corrected_or_compensated),
+        cmocka_unit_test(a_mean_error_is_corrected_or_rounded_away),
         cmocka_unit_test(cost_and_error_are_estimated),
         cmocka_unit_test(a_trained_convolution_keeps_its_scales),
         cmocka_unit_test(q_and_dq_that_are_left_keep_their_effect),

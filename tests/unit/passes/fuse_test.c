@@ -142,7 +142,7 @@ TEST(standard_fusion_makes_no_op_of_ours)
                         " y = LayerNormalization (u, one) }",
                         gelu);
     after = test_repaired(before);
-    expect_ok(kiln_fuse_standard(after, &test_error));
+    expect_ok(kiln_fuse_for_flat_qdq(after, &test_error));
     expect_ops(after, "Gelu LayerNormalization");
 }
 

@@ -1,9 +1,9 @@
 #include <math.h>
 
 #include "common/random.h"
-#include "passes/linear/int8.h"
 #include "passes/linear/linear.h"
 #include "passes/lower.h"
+#include "passes/schemes/int8.h"
 #include "support/passes.h"
 
 /* The fused model must have those ops and the same meaning. Returns its first Linear's spec. */
@@ -246,7 +246,7 @@ TEST(bias_correction_and_gptq_each_cut_the_error_on_fresh_rows)
     double errors[3];
     for (size_t methods = 0; methods < KILN_COUNT(errors); methods++) {
         kiln_choice choice = int8_rows;
-        choice.correct_bias = methods > 0, choice.compensate = methods > 1;
+        choice.correct_bias = methods > 0, choice.gptq = methods > 1;
         kiln_int8 q;
         assert_null(kiln_linear_prepare(arena, fused->graph->first, choice, stats, false, &q));
         errors[methods] = output_error(&q, fresh);

@@ -2,10 +2,12 @@
 #include <math.h>
 
 #include "common/random.h"
-#include "passes/float/float.h"
 #include "passes/lower.h"
+#include "passes/schemes/scheme.h"
 #include "passes/weights/weights.h"
 #include "support/passes.h"
+
+extern const kiln_scheme kiln_scheme_fp8_linear, kiln_scheme_weight_only;
 
 #define WEIGHT_ONLY(name) ((kiln_choice){.precision = KILN_PRECISION_##name, .weight_only = true})
 
@@ -30,12 +32,10 @@ static kiln_model *lowered(const kiln_model *source, kiln_choice linear, kiln_ch
     kiln_model *model = test_fused(source);
     kiln_plan *plan = kiln_plan_create(other.precision);
     kiln_stats *stats = kiln_stats_create();
-    kiln_layers layers = {0};
-    kiln_layers_find(model, &layers);
+    kiln_layers layers = kiln_layers_find(model);
     KILN_EACH (layer, layers)
         kiln_plan_set(plan, layer->node->name, layer->kind == KILN_LAYER_LINEAR ? linear : other);
     expect_ok(kiln_lower(&(kiln_lowering){.model = model, plan, stats, NULL}, &test_error));
-    free(layers.items);
     kiln_stats_destroy(stats);
     kiln_plan_destroy(plan);
     return model;
@@ -190,7 +190,8 @@ TEST(fp8_leaves_a_static_layer_that_no_sample_reached)
     kiln_choice choice = {.precision = KILN_PRECISION_FP8, .scaling = KILN_SCALING_STATIC};
     kiln_model *model = lowered(source, choice, (kiln_choice){0});
     expect_note(model, "needs a sample");
-    assert_true(isinf(kiln_fp8_estimate_error(test_first_op(model, "Linear"), &choice, NULL)));
+    kiln_layer layer = {KILN_LAYER_LINEAR, test_first_op(model, "Linear"), KILN_LINEAR_WEIGHT};
+    assert_true(isinf(kiln_scheme_fp8_linear.estimate(&layer, &choice, NULL)));
     expect_stored(model, source, KILN_FLOAT32, 1, 1e-6);
 }
 
@@ -230,12 +231,12 @@ TEST(estimates_are_near_the_errors_of_the_formats)
     kiln_layer layer = {KILN_LAYER_LINEAR, test_first_op(model, "Linear"), KILN_LINEAR_WEIGHT};
     for (size_t i = 0; i < KILN_COUNT(formats); i++) {
         kiln_choice choice = {.precision = formats[i].precision, .weight_only = true};
-        expect_near(kiln_weight_only_estimate_error(&layer, &choice) / formats[i].error, 0.65,
-                    0.25);
+        expect_near(kiln_scheme_weight_only.estimate(&layer, &choice, NULL) / formats[i].error,
+                    0.65, 0.25);
     }
-    assert_true(isinf(kiln_weight_only_estimate_error(&layer, &WEIGHT_ONLY(INT31))));
+    assert_true(isinf(kiln_scheme_weight_only.estimate(&layer, &WEIGHT_ONLY(INT31), NULL)));
     kiln_choice fp8 = {.precision = KILN_PRECISION_FP8};
-    expect_near(kiln_fp8_estimate_error(layer.node, &fp8, NULL), 0.037, 0.003);
+    expect_near(kiln_scheme_fp8_linear.estimate(&layer, &fp8, NULL), 0.037, 0.003);
     kiln_model_destroy(model);
     kiln_model_destroy(source);
 }

@@ -214,7 +214,7 @@ TEST(smoothing_saves_quiet_channels)
 TEST(a_rotation_leaves_the_product_as_it_is)
 {
     kiln_choice choice = patched;
-    choice.rotation = 16, choice.smoothing = 0.5F, choice.correct_bias = choice.compensate = true;
+    choice.rotation = 16, choice.smoothing = 0.5F, choice.correct_bias = choice.gptq = true;
     trial t = prepare(test_model("g (" X ", " W " w_a, " POINTS " w_b) => (" Y ") {"
                                  " a = " CONV "(x, w_a)  r = Relu(a)  y = Conv(r, w_b) }"),
                       choice, false);
@@ -225,10 +225,10 @@ TEST(a_rotation_leaves_the_product_as_it_is)
 }
 
 /* The 64 channels are mixtures of two, so nearly all of the weights' error can be cancelled. */
-TEST(rounding_is_compensated_across_channels)
+TEST(gptq_spreads_errors_across_channels)
 {
     kiln_choice choice = patched;
-    choice.compensate = true;
+    choice.gptq = true;
     trial t = prepare(test_model("g (float[2,2,9,9] x, float[64,2,1,1] w_a, float[32,64,1,1] w_b)"
                                  " => (float[2,32,9,9] y) { a = Conv(x, w_a)  y = Conv(a, w_b) }"),
                       choice, false);
@@ -251,7 +251,7 @@ int main(void)
         cmocka_unit_test(a_branch_changes_the_layout_for_itself),
         cmocka_unit_test(smoothing_saves_quiet_channels),
         cmocka_unit_test(a_rotation_leaves_the_product_as_it_is),
-        cmocka_unit_test(rounding_is_compensated_across_channels),
+        cmocka_unit_test(gptq_spreads_errors_across_channels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-#include "passes/conv/trained.h"
+#include "passes/qdq/trained.h"
 
 #include <math.h>
 
@@ -52,24 +52,16 @@ bool kiln_affine_read(const kiln_node *node, const char *op_type, kiln_affine *a
     return affine->dtype == KILN_INT8 || affine->dtype == KILN_UINT8 || affine->dtype == KILN_INT32;
 }
 
-static bool read_limit(const kiln_node *clip, size_t slot, int *limit)
-{
-    double scalar = *limit;
-    bool is_known =
-        !kiln_node_input(clip, slot) || kiln_is_scalar(kiln_node_input(clip, slot), &scalar);
-    *limit = (int)scalar;
-    return is_known;
-}
-
 kiln_value *kiln_affine_read_quantiser(const kiln_value *quantised, kiln_affine *affine)
 {
     const kiln_node *clip = kiln_produced_by(quantised, "Clip");
     const kiln_node *node = clip ? kiln_node_input(clip, 0)->producer : quantised->producer;
     if (!kiln_affine_read(node, QUANTISE, affine) || affine->dtype == KILN_INT32)
         return NULL;
-    if (clip && !(read_limit(clip, 1, &affine->least) && read_limit(clip, 2, &affine->greatest) &&
-                  affine->least < affine->greatest))
+    double low = affine->least, high = affine->greatest;
+    if (clip && !(kiln_clip_bounds(clip, &low, &high) && low < high))
         return NULL;
+    affine->least = (int)low, affine->greatest = (int)high;
     return kiln_node_input(node, 0);
 }
 
@@ -183,31 +175,26 @@ static void shift_zero(kiln_node *node)
         kiln_constant_create(node->graph, "zero", KILN_UINT8, scale->rank, scale->dims, &shifted));
 }
 
-void kiln_trained_make_unsigned(kiln_node *node)
+kiln_value *kiln_trained_make_unsigned(kiln_node *node)
 {
+    kiln_value *old = quantised_of(node);
     if (quantised_dtype(node) == KILN_UINT8)
-        return;
-    kiln_value *old = quantised_of(node), *quantised = kiln_value_create(old->graph, old->name);
-    kiln_node *quantise = old->producer;
-    kiln_value_set_type(quantised, KILN_UINT8, old->type.rank, old->type.dims);
+        return old;
+    kiln_value *quantised = kiln_node_renew_output(old->producer, old->name, KILN_UINT8);
     KILN_EACH (use, old->uses)
         shift_zero(use->node);
-    shift_zero(quantise);
-    kiln_node_remove_attribute(quantise, "output_dtype");
-    kiln_node_set_output(quantise, 0, quantised);
+    shift_zero(quantised->producer);
+    kiln_node_remove_attribute(quantised->producer, "output_dtype");
     kiln_value_replace_uses(old, quantised);
+    return quantised;
 }
 
-/* The runtime removes these, or moves a DQ down across them. */
-static bool lets_dequantise_through(const kiln_node *node)
-{
-    return kiln_node_is_among(
-        node, "Cast Dropout Expand Identity MaxPool Reshape Slice Squeeze Transpose Unsqueeze");
-}
-
+/* The runtime removes these ops, or moves a DQ down across them. */
 static bool is_dequantised(const kiln_value *value)
 {
-    while (value && lets_dequantise_through(value->producer))
+    while (value &&
+           kiln_node_is_among(value->producer, "Cast Dropout Expand Identity MaxPool "
+                                               "Reshape Slice Squeeze Transpose Unsqueeze"))
         value = kiln_node_input(value->producer, 0);
     return kiln_produced_by(value, DEQUANTISE) != NULL;
 }
@@ -233,7 +220,7 @@ void kiln_guard_from_fusion(kiln_node *node)
     if (!is_fused_wrongly(node) || !is_dequantised(x) || x->type.dtype != KILN_FLOAT32)
         return;
     /* The runtime sees through Identity, but not through a Sum of one term. */
-    kiln_value *copy = kiln_node_emit(node->graph, node, "Sum", KILN_FLOAT32, 1, &x);
+    kiln_value *copy = KILN_EMIT(node, "Sum", KILN_FLOAT32, x);
     kiln_value_set_type(copy, KILN_FLOAT32, x->type.rank, x->type.dims);
     kiln_node_set_input(node, 0, copy);
 }

@@ -1,9 +1,9 @@
-#include "passes/linear/operand.h"
-
+/* Reading a linear layer's operands through their Q/DQ. */
 #include <math.h>
 
 #include "common/numbers.h"
 #include "passes/match.h"
+#include "passes/qdq/trained.h"
 
 bool kiln_operand_match(kiln_value *value, kiln_operand *operand)
 {
@@ -80,8 +80,8 @@ kiln_value *kiln_operand_weight(const kiln_operand *operand, float factor)
     const char *name =
         kiln_arena_format(model->arena, "%s:kiln%s:%08x", value->name,
                           operand->transposed ? ":T" : "", kiln_float_to_bits(factor));
-    kiln_value *weight = kiln_model_value(model, name);
-    if (weight && weight->constant && weight->uses.count)
+    kiln_value *weight = kiln_model_live_constant(model, name);
+    if (weight)
         return weight;
 
     const int64_t *dims = operand->source->dims;
