@@ -142,7 +142,9 @@ TEST(a_kept_node_is_left_as_it_is)
     expect_ops(lower(&t), "Transpose PatchConv Transpose Relu Conv");
     kiln_plan_set(t.plan, producer(&t, "a")->name, (kiln_choice){0});
     expect_ops(lower(&t), "Conv Relu Conv");
-    finish(&t, 0);
+    KILN_EACH (weight, t.lowered->graph->initializers)
+        assert_ptr_equal((*weight)->constant, kiln_model_value(t.model, (*weight)->name)->constant);
+    finish(&t, 1e-6); /* The runtime's optimiser may reorder the sums of even an untouched Conv. */
 }
 
 TEST(every_rank_and_padding_has_a_body)
