@@ -108,7 +108,7 @@ static void list_outputs(kiln_judge *judge, const kiln_model *model)
         kiln_judged_output output = {
             .name = name,
             .decision = kiln_decision_find(model->graph->outputs.items[i], judge->arena),
-            .profile = {name, origins[i]},
+            .profile = {.name = name, .origin = origins[i]},
         };
         const char *scores = output.decision.scores;
         if (scores && !kiln_model_value(model, scores)->is_graph_output)
