@@ -9,6 +9,7 @@ enum { KILN_MIN_HELD_OUT = 8 };
 
 /* How the samples are divided. A recipe keeps its rule, so that what tuned it is never held out. */
 typedef enum {
+    KILN_SPLIT_NEWEST = 0,  /* Never stored. */
     KILN_SPLIT_QUARTER = 1, /* A quarter is held out. */
     KILN_SPLIT_REST = 2,    /* All that tuning does not need. */
 } kiln_split;
@@ -28,7 +29,7 @@ typedef struct {
     const char *scratch;
     uint64_t seed;
     bool hold_out_all; /* Nothing will be tuned. */
-    kiln_split split;  /* 0 stands for the newest. */
+    kiln_split split;
 } kiln_samples_source;
 
 typedef struct {

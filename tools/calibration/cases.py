@@ -8,7 +8,7 @@ import onnx
 from support.graphs import Graph
 
 from calibration import scoring
-from calibration.networks import Classifier, Network
+from calibration.networks import Classifier, Network, fp32
 from calibration.scoring import Array
 
 Arrays = dict[str, Array]
@@ -106,10 +106,10 @@ def mask(seed: int) -> Case:
 def span(seed: int) -> Case:
     """One step of each input is marked as the start, and one as the end."""
     net = Network(seed, (12,))
-    marks = np.float32(0.8 * net.rng.standard_normal((2, net.weights[0].shape[0])))
+    marks = fp32(0.8 * net.rng.standard_normal((2, net.weights[0].shape[0])))
 
     def marked(rng: np.random.Generator, count: int) -> tuple[Array, Array]:
-        places = np.float32(np.eye(12)[rng.integers(12, size=(count, 2))].transpose(0, 2, 1))
+        places = fp32(np.eye(12)[rng.integers(12, size=(count, 2))].transpose(0, 2, 1))
         return net.noise(rng, count) + places @ marks, 10 * places
 
     halves = net.g.Split(net.fitted_head(*marked(net.rng, 256)), axis=2, outputs=2)
@@ -154,6 +154,17 @@ def cosine(seed: int) -> Case:
     return _case(net, net.model(y=net.random_head(32)), scoring.cosine, 0.0002, "cosine")
 
 
+def pooled(seed: int) -> Case:
+    net = Network(seed, (6,))
+    model = net.model(y=net.random_head(32))
+    return _case(net, model, lambda a, b: scoring.cosine(a.mean(1), b.mean(1)), 0.0002, "pooled-mean")
+
+
+def order(seed: int) -> Case:
+    net = Network(seed)
+    return _case(net, net.model(y=net.random_head(8)), scoring.order, 0.01, "order")
+
+
 def iou(seed: int) -> Case:
     net = Network(seed)
     return _case(net, net.model(y=net.g.Sigmoid(net.random_head(64, 3, -2))), scoring.iou, 0.02, "iou")
@@ -175,7 +186,7 @@ def detector(seed: int) -> Case:
     net = Network(seed, (24,))
     g = net.g
     corners = net.rng.uniform(0, 100, (24, 2))
-    boxes = g.Add(net.random_head(4, 3), np.float32(np.hstack([corners, corners + 40])))
+    boxes = g.Add(net.random_head(4, 3), fp32(np.hstack([corners, corners + 40])))
     scores = g.Transpose(g.Sigmoid(net.random_head(2, 3, -3)), perm=[0, 2, 1])
     kept = g.NonMaxSuppression(boxes, scores, [20], [0.45], [0.3])
     rows = [
@@ -202,7 +213,8 @@ def queries(seed: int) -> Case:
     def detect(logits: Array, boxes: Array) -> Array:
         scores = np.exp(logits[0, :, :-1]) / np.exp(logits[0]).sum(-1, keepdims=True)
         centre, half = boxes[0, :, :2], boxes[0, :, 2:] / 2
-        return np.column_stack([centre - half, centre + half, scores.argmax(-1)])[scores.max(-1) > 0.5]
+        rows = np.column_stack([centre - half, centre + half, scores.argmax(-1)])
+        return np.asarray(rows[scores.max(-1) > 0.5])
 
     def used(want: Outputs, got: Outputs, _: Arrays) -> float:
         return scoring.boxes(list(map(detect, *want)), list(map(detect, *got))) / 0.015
@@ -217,7 +229,7 @@ def varying_loudness(seed: int) -> Case:
     g.output(g.Conv(x, g.weight(32, 48, 3, scale=0.1), pads=[1, 1]), ["batch", 32, 16], name="y")
 
     def draw(rng: np.random.Generator, count: int) -> Arrays:
-        return {"x": np.float32(rng.standard_normal((count, 16, 16)) * rng.lognormal(0, 1, (count, 1, 1)))}
+        return {"x": fp32(rng.standard_normal((count, 16, 16)) * rng.lognormal(0, 1, (count, 1, 1)))}
 
     return Case(g.model(), draw, (), lambda a, b, _: scoring.relative_l2(*_first(a, b)) / INT8_BUDGET)
 
@@ -227,6 +239,6 @@ CASES: dict[str, Callable[[int], Case]] = {
     for make in (
         *(embedding, one_number, coordinates_and_a_score, varying_loudness, cosine, psnr),
         *(logits, untrained_logits, softmax, two_class_softmax, sigmoid, label, span),
-        *(top1, top3, accuracy, ctc, mask, iou, detector, queries),
+        *(top1, top3, accuracy, ctc, mask, iou, detector, queries, order, pooled),
     )
 }

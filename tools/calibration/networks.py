@@ -2,11 +2,16 @@
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 from support.graphs import Graph
 
 from calibration.scoring import Array
 
 INPUTS, HIDDEN = 48, 96
+
+
+def fp32(values: ArrayLike) -> Array:
+    return np.asarray(values, np.float32)
 
 
 class Network:
@@ -16,13 +21,13 @@ class Network:
         self.g = Graph(seed)
         self.rng = np.random.default_rng(seed)
         self.steps = steps
-        self.weights = [self.random(rows, HIDDEN) * np.float32(2**0.5) for rows in (INPUTS, HIDDEN)]
+        self.weights = [self.random(rows, HIDDEN) * 2**0.5 for rows in (INPUTS, HIDDEN)]
         self.features = self.g.input("x", ["batch", *steps, INPUTS])
         for weight in self.weights:
             self.features = self.g.Relu(self.g.MatMul(self.features, weight))
 
     def random(self, rows: int, columns: int) -> Array:
-        return (self.rng.standard_normal((rows, columns)) / np.sqrt(rows)).astype(np.float32)
+        return fp32(self.rng.standard_normal((rows, columns)) / np.sqrt(rows))
 
     def noise(self, rng: np.random.Generator, count: int) -> Array:
         return rng.standard_normal((count, *self.steps, INPUTS), np.float32)
@@ -40,13 +45,13 @@ class Network:
         weight = self.random(HIDDEN, width)
         outputs = self.run(self.noise(self.rng, 256)).reshape(-1, HIDDEN) @ weight
         gain = scale / outputs.std(0)
-        return self.layer(np.float32(weight * gain), np.float32(offset - outputs.mean(0) * gain))
+        return self.layer(fp32(weight * gain), fp32(offset - outputs.mean(0) * gain))
 
     def fitted_head(self, x: Array, targets: Array) -> str:
         features = self.run(x).reshape(-1, HIDDEN)
         features = np.hstack([features, np.ones((len(features), 1), np.float32)])
         normal = features.T @ features + 0.05 * len(features) * np.diag([1.0] * HIDDEN + [0.0])
-        solution = np.float32(np.linalg.solve(normal, features.T @ targets.reshape(len(features), -1)))
+        solution = fp32(np.linalg.solve(normal, features.T @ targets.reshape(len(features), -1)))
         return self.layer(solution[:-1], solution[-1])
 
     def model(self, **outputs: str) -> onnx.ModelProto:
@@ -63,7 +68,7 @@ class Classifier(Network):
 
     def __init__(self, seed: int, classes: int, spread: float, steps: tuple[int, ...] = ()) -> None:
         super().__init__(seed, steps)
-        self.centres = np.float32(spread * self.rng.standard_normal((classes, INPUTS)))
+        self.centres = fp32(spread * self.rng.standard_normal((classes, INPUTS)))
         x, labels = self.labelled(self.rng, 2048 // int(np.prod(steps)))
         self.logits = self.fitted_head(x, 10 * (np.eye(classes)[labels] - 1 / classes))
 

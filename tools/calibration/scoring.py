@@ -28,6 +28,11 @@ def cosine(want: Array, got: Array) -> float:
     return float(1 - np.mean((a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)))
 
 
+def order(want: Array, got: Array) -> float:
+    ahead, still = (each[:, :, None] > each[:, None, :] for each in (want, got))
+    return float((ahead & ~still).sum() / ahead.sum())
+
+
 def iou(want: Array, got: Array) -> float:
     return float(((want > 0.5) != (got > 0.5)).sum() / ((want > 0.5) | (got > 0.5)).sum())
 

@@ -82,7 +82,8 @@ void kiln_profile_add(kiln_profile *profile, const kiln_tensor *tensor, kiln_are
 {
     bool is_float = kiln_dtype_is_float(tensor->dtype);
     if (is_float && !profile->has_floats)
-        *profile = (kiln_profile){.name = profile->name, .origin = profile->origin, .has_floats = true};
+        *profile =
+            (kiln_profile){.name = profile->name, .origin = profile->origin, .has_floats = true};
     if (!kiln_tensor_count(tensor) || is_float != profile->has_floats)
         return;
     if (!profile->element_count) {
