@@ -66,3 +66,75 @@ def test_an_export_is_kept_and_one_that_strays_is_refused(checkpoint):
         prepare(checkpoint, "third")
     with pytest.raises(Refusal, match="was not trained for"):
         prepare(checkpoint, "fourth", task="text-classification")
+
+
+SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+
+
+def bert(head):
+    def build(folder):
+        config = transformers.BertConfig(vocab_size=len(VOCABULARY), **SIZES)
+        getattr(transformers, f"Bert{head}")(config).save_pretrained(write_tokenizer(folder))
+        rows = zip(sentences(4), sentences(4, seed=1), strict=True)
+        (folder.parent / "a.csv").write_text("\n".join(map(",".join, [("question", "context"), *rows])))
+        return {"samples": folder.parent / "a.csv", "columns": None if "Question" in head else "context"}
+
+    return build
+
+
+def pictures(folder):
+    from PIL import Image
+
+    (folder := folder.with_name("photos")).mkdir()
+    for index in range(3):
+        pixels = np.random.default_rng(index).integers(256, size=(60, 60 + 30 * index, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / f"{index}.png")
+    return {"samples": folder}
+
+
+def vit(folder):
+    config = transformers.ViTConfig(image_size=32, **SIZES)
+    transformers.ViTForImageClassification(config).half().save_pretrained(folder)
+    transformers.ViTImageProcessor(size=32).save_pretrained(folder)
+    return pictures(folder)
+
+
+def detr(folder):
+    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 5}
+    unnamed = {"use_timm_backbone": False, "use_pretrained_backbone": False, "backbone": None}
+    config = transformers.DetrConfig(backbone_config=backbone, **unnamed, **sizes)
+    transformers.DetrForObjectDetection(config).save_pretrained(folder)
+    transformers.DetrImageProcessor(size={"shortest_edge": 48, "longest_edge": 96}).save_pretrained(folder)
+    return pictures(folder)
+
+
+def wav2vec2(folder):
+    soundfile = pytest.importorskip("soundfile")
+    convolutions = {"conv_dim": [8, 8], "conv_stride": [8, 8], "conv_kernel": [8, 8]}
+    transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(**SIZES, **convolutions)).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    (folder := folder.with_name("clips")).mkdir()
+    soundfile.write(folder / "a.flac", np.random.default_rng(0).uniform(-1, 1, (9000, 2)), 44100)
+    return {"samples": folder}
+
+
+@pytest.mark.parametrize(
+    ("build", "task", "metric"),
+    [
+        (bert("ForTokenClassification"), "token-classification", "top1"),
+        (bert("ForQuestionAnswering"), "question-answering", "top1"),
+        (vit, "image-classification", "top1"),
+        (detr, "object-detection", "boxes"),
+        (wav2vec2, "automatic-speech-recognition", "ctc:0"),
+    ],
+)
+def test_each_kind_of_checkpoint_is_exported_as_pytorch_runs_it(tmp_path, monkeypatch, build, task, metric):
+    from kiln_hf.prepare import Request, prepare
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "scratch").mkdir()
+    job = prepare(Request(str(tmp_path / "net"), tmp_path / "scratch", **build(tmp_path / "net")))
+    assert (job.about["task"]["name"], job.options["metric"]) == (task, metric)
+    assert job.about["source"]["export_check"]["error"] < 1e-4
+    assert {"tokenizer_config.json", "preprocessor_config.json"} & set(job.companions)
