@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.graphs import Graph
 from support.verify import pair, verify
 
 RNG = np.random.default_rng(0)
@@ -49,3 +50,19 @@ def test_order_counts_the_pairs_that_swap_within_a_sample(tmp_path):
 def test_one_score_a_sample_proves_no_order(tmp_path):
     want = RNG.standard_normal((48, 1, 1))
     assert judge(tmp_path, want, -want, "order", 0.03).verdict != "verified"
+
+
+@pytest.mark.parametrize(("longest", "verdict"), [(12, "unproven"), (10**6, "verified")])
+def test_a_ranker_that_is_wrong_only_on_long_inputs_fails_a_probe(tmp_path, longest, verdict):
+    def ranker(limit):
+        g = Graph()
+        x = g.input("x", ["batch", "length"])
+        length = g.ReduceMean(g.Cast(g.Shape(x, start=1), to=1))
+        fault = g.Mul(g.Cast(g.Greater(length, np.float32(limit)), to=1), np.float32(50))
+        score = g.ReduceMax(g.Mul(x, g.Sub(np.float32(1), fault)), axes=[1])
+        g.output(g.Identity(score), ["batch", 1], name="y")
+        return g.model()
+
+    feeds = [{"x": RNG.standard_normal((4, 6 + i % 5)).astype(np.float32)} for i in range(48)]
+    flags = ("--metric", "order", "--max-error", 0.03)
+    assert verify(tmp_path, ranker(10**7), ranker(longest), feeds, *flags).verdict == verdict

@@ -1,18 +1,36 @@
 /* The share of pairs of a sample's scores that swap places, as among one query's passages. */
 #include "verify/measures/measure.h"
+#include "verify/quantile.h"
 
 enum { MOST_SCORES = 1024 }; /* The work grows as the square. */
+
+/* A tie is a twentieth of the typical gap. A lone score that strays counts as this many answers. */
+enum { TIES_IN_A_GAP = 20, LONE_ANSWERS = 16 };
 
 static double lead(const kiln_tensor *scores, size_t a, size_t b)
 {
     return kiln_element(scores, a) - kiln_element(scores, b);
 }
 
+/* A probe's scores come one at a time, and would pass whatever they were. One that moves by more
+ * than two scores typically differ has lost its place. One that does not is no evidence of order.
+ */
+static void tally_lone(const kiln_check *check, const kiln_pair *pair, kiln_tally *tally)
+{
+    double shift = pair->got ? kiln_element(pair->got, 0) - kiln_element(pair->want, 0) : INFINITY;
+    if (check->tie_margin > 0 && fabs(shift) > TIES_IN_A_GAP * check->tie_margin) {
+        tally->ratio.part++;
+        tally->ratio.whole++;
+        tally->count += LONE_ANSWERS;
+    }
+}
+
 /* Scores that the reference ties have no order. A new tie counts as a swap. */
 static void tally(const kiln_check *check, const kiln_pair *pair, kiln_tally *tally)
 {
-    (void)check;
     size_t count = kiln_tensor_count(pair->want);
+    if (count == 1)
+        tally_lone(check, pair, tally);
     for (size_t a = 0; a < count; a++)
         for (size_t b = 0; b < count; b++) {
             if (!(lead(pair->want, a, b) > 0))
@@ -33,6 +51,20 @@ static void margins(const kiln_check *check, const kiln_pair *pair, const kiln_m
             if (want[0] > want[1])
                 kiln_margin_add_lead(sink, check->link, want, got, 1);
         }
+}
+
+static double typical_lead(const kiln_check *check, const kiln_pair *pair)
+{
+    (void)check;
+    KILN_VECTOR(double) gaps = {0};
+    size_t count = kiln_tensor_count(pair->want);
+    for (size_t a = 0; a < count; a++)
+        for (size_t b = 0; b < count; b++)
+            if (lead(pair->want, a, b) > 0)
+                KILN_PUSH(gaps, lead(pair->want, a, b));
+    double median = gaps.count ? kiln_quantile(gaps.items, gaps.count, 0.5) : NAN;
+    free(gaps.items);
+    return median;
 }
 
 static void describe(const kiln_check *check, double error, kiln_buffer *text)
@@ -69,6 +101,7 @@ const kiln_measure kiln_measure_order = {
     .tally = tally,
     .describe = describe,
     .margins = margins,
+    .typical_lead = typical_lead,
     .accept = accept,
     .doubt = doubt,
 };
