@@ -33,10 +33,6 @@ void kiln_render_model_card(const json_t *report, kiln_buffer *card)
     kiln_buffer_printf(card, "# Converted by Kiln\n\n");
     kiln_buffer summary = {0};
     kiln_render_summary(report, &summary);
-    if (*kiln_member_text(report, "covers")) {
-        kiln_buffer_printf(&summary, "  covers   ");
-        kiln_buffer_append_printable(&summary, kiln_member_text(report, "covers"));
-    }
     char *lines = summary.data;
     for (const char *line; (line = strsep(&lines, "\n"));)
         if (*line)

@@ -138,3 +138,35 @@ def test_each_kind_of_checkpoint_is_exported_as_pytorch_runs_it(tmp_path, monkey
     assert (job.about["task"]["name"], job.options["metric"]) == (task, metric)
     assert job.about["source"]["export_check"]["error"] < 1e-4
     assert {"tokenizer_config.json", "preprocessor_config.json"} & set(job.companions)
+
+
+@pytest.mark.parametrize("kind", ["SentenceTransformer", "CrossEncoder"])
+def test_sentence_transformers_loads_a_folder_on_the_provider(checkpoint, tmp_path, kind):
+    """The folder is put together here, with the export for its model."""
+    import kiln_client
+    from kiln_hf.prepare import Request, prepare
+
+    library = pytest.importorskip("sentence_transformers")
+    texts = sentences(4)
+    if kind == "CrossEncoder":
+        texts = list(zip(texts, sentences(4, seed=1), strict=True))
+        config = transformers.AutoConfig.from_pretrained(checkpoint, num_labels=1, initializer_range=0.5)
+        transformers.BertForSequenceClassification(config).save_pretrained(checkpoint)
+    else:
+        stages = [library.models.Transformer(str(checkpoint)), library.models.Pooling(64, "cls")]
+        checkpoint = tmp_path / "pooled"
+        library.SentenceTransformer(modules=stages).save(str(checkpoint), create_model_card=False)
+    job = prepare(Request(str(checkpoint), tmp_path))
+    assert job.options["metric"] == ("order" if kind == "CrossEncoder" else "pooled-cls")
+    for name, path in (
+        job.companions | {"model.onnx": job.model, "report.json": job.save_about(tmp_path)}
+    ).items():
+        (tmp_path / "out" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "out" / name).write_bytes(path.read_bytes())
+
+    ours, theirs = kiln_client.load(tmp_path / "out"), getattr(library, kind)(str(checkpoint))
+    assert "Kiln" in (ours.model if kind == "CrossEncoder" else ours[0].auto_model).providers[0]
+    got, want = (
+        getattr(each, "predict" if kind == "CrossEncoder" else "encode")(texts) for each in (ours, theirs)
+    )
+    np.testing.assert_allclose(got, want, atol=1e-4)
