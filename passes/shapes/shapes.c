@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "passes/match.h"
 #include "passes/shapes/rules.h"
 
 static const kiln_term unknown;
@@ -80,7 +81,10 @@ const kiln_shape *kiln_shape_of(kiln_shapes *shapes, const kiln_value *value)
  * Whatever it works out from such a size is as doubtful. */
 static bool inference_holds(kiln_shapes *shapes, const kiln_node *node)
 {
-    if (kiln_node_is(node, "STFT") || kiln_node_int(node, "ceil_mode", 0))
+    bool pads_dilated_pool = kiln_node_is_among(node, "AveragePool LpPool MaxPool") &&
+                             kiln_node_attribute(node, "dilations") &&
+                             kiln_node_string(node, "auto_pad", "")[0] == 'S';
+    if (kiln_node_is(node, "STFT") || kiln_node_int(node, "ceil_mode", 0) || pads_dilated_pool)
         return false;
     KILN_EACH (input, node->inputs) {
         const kiln_shape *shape = kiln_shape_of(shapes, *input);

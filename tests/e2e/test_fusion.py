@@ -223,7 +223,7 @@ def test_random_shape_arithmetic_keeps_its_meaning(fuse):
 
 
 def test_random_ops_of_every_opset_keep_their_meaning(fuse):
-    assert sum(random_suite.check_ops(seed, fuse) for seed in range(144)) > 300
+    assert sum(random_suite.check_ops(seed, fuse) for seed in [*range(144), 2908]) > 300
 
 
 def test_random_attention_between_unlike_inputs_keeps_its_meaning(fuse):
