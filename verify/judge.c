@@ -101,8 +101,8 @@ static kiln_status apply_metric_item(kiln_judge *judge, char *item, kiln_error *
 
 static void list_outputs(kiln_judge *judge, const kiln_model *model)
 {
-    kiln_origin *origins = kiln_alloc(model->graph->outputs.count, sizeof *origins);
-    kiln_origins_find(model, origins);
+    kiln_output_origin *origins = kiln_alloc(model->graph->outputs.count, sizeof *origins);
+    kiln_output_origins_find(model, origins);
     for (size_t i = 0; i < model->graph->outputs.count; i++) {
         const char *name = judge->outputs_declared.items[i].name;
         kiln_judged_output output = {

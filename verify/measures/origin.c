@@ -121,14 +121,14 @@ static void follow_graph(const kiln_graph *graph, kiln_map *known, kiln_arena *a
     }
 }
 
-void kiln_origins_find(const kiln_model *model, kiln_origin *origins)
+void kiln_output_origins_find(const kiln_model *model, kiln_output_origin *origins)
 {
     kiln_arena *arena = kiln_arena_create();
     kiln_map known = {0};
     follow_graph(model->graph, &known, arena);
     KILN_EACH (output, model->graph->outputs) {
         history past = history_of(&known, *output);
-        *origins = (kiln_origin){
+        *origins = (kiln_output_origin){
             .ending = ending_of(*output),
             .is_exact = !past.floats,
             .follows_nms = past.nms != NULL,

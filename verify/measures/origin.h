@@ -20,9 +20,9 @@ typedef struct {
     bool follows_nms;     /* With no layer in between. */
     bool nms_has_corners; /* That NMS reads two corners, and not a centre and a size. */
     int64_t input_width;  /* The last axis of the model's first input; negative if unknown. */
-} kiln_origin;
+} kiln_output_origin;
 
 /* Fills one for each of the model's outputs. */
-void kiln_origins_find(const kiln_model *model, kiln_origin *origins);
+void kiln_output_origins_find(const kiln_model *model, kiln_output_origin *origins);
 
 #endif

@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    kiln_origin origin;
+    kiln_output_origin origin;
 
     kiln_tensor form; /* Of the last tensor with anything in it. It has no data. */
     bool has_floats;  /* If so, the rest is of the floating-point tensors alone. */
