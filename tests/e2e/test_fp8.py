@@ -68,12 +68,12 @@ def test_the_body_is_the_formula(tmp_path, scaling, x_tile, weight_tile):
     assert session.run(None, {"x": x[:, :0]})[0].shape == (4, 0, N)
 
 
-def test_a_norm_hands_its_codes_to_the_layer(tmp_path):
+def test_a_norm_hands_its_quantised_rows_to_the_layer(tmp_path):
     g = Graph()
     weight = g.rng.standard_normal((K, N), np.float32)
-    normal = g.output(g.layer_norm(g.input("x", ["n", K]), K), ["n", K])
-    g.output(g.MatMul(normal, weight), ["n", N])
+    normal = g.output(g.layer_norm(g.input("x", ["n", "t", K]), K), ["n", "t", K])
+    g.output(g.MatMul(normal, weight), ["n", "t", N])
     model, feeds = convert(tmp_path, g, "row")
     assert [a.s for node in model.graph.node for a in node.attribute if a.name == "scaling"] == [b"given"]
-    rows, got = kiln.stock_session(model).run(None, feeds[0])
+    rows, got = (y.reshape(-1, y.shape[-1]) for y in kiln.stock_session(model).run(None, feeds[0]))
     assert kiln.relative_l2(got, rounded(rows, 1, K).astype(np.float64) @ rounded(weight, K, 1)) < 1e-5

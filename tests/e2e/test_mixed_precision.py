@@ -103,10 +103,10 @@ def test_what_would_overflow_or_vanish_stays_fp32(tmp_path):
         assert reason in result.report
 
 
-def test_loud_squares_are_summed_in_fp32(tmp_path):
+def test_large_squares_are_summed_in_fp32(tmp_path):
     g = Graph()
     hidden = g.Mul(g.linear(g.input("x", ROWS), 64, 64), 400.0)
-    energy = g.ReduceSum(g.Mul(hidden, hidden, name="square"), [0], name="sum")
+    energy = g.ReduceSum(g.Mul(hidden, hidden, name="square"), [1], name="sum")
     g.output(g.linear(g.Div(hidden, g.Sqrt(energy)), 64, 64), ROWS)
     result = Converted(tmp_path, g.model())
     assert result.inputs("square") == [FLOAT, FLOAT]

@@ -137,7 +137,7 @@ def test_only_the_methods_that_took_effect_are_kept(tmp_path):
     g = Graph()
     x, shared = g.input("x", ["batch", 32]), g.weight(32, 32)
     hidden = g.MatMul(g.Tanh(g.MatMul(x, shared)), shared)
-    g.output(g.MatMul(hidden, g.weight(32, 32)), ["batch", 32], name="y")
+    g.output(g.MatMul(hidden, g.weight(32, 128)), ["batch", 128], name="y")
     options = ("--smooth", "on", "--compensate", "on", "--max-error", 0.05)
     done, recipe = make(tmp_path, g.model(), options=options)
     assert [layer["choice"]["compensate"] for layer in recipe["layers"]] == [False, False, True]
