@@ -221,3 +221,18 @@ def test_a_job_finds_a_plan_that_passes_its_probes(tmp_path):
     assert done.verdict == "verified" and "either value of 'flag'" in done.report["covers"]
     other = [feed | {"flag": np.array(0)} for feed in samples]
     assert verify(tmp_path, g.model(), done.output, other, "--max-error", 0.01).verdict == "verified"
+
+
+@pytest.mark.parametrize(("noise", "verdict"), [(0.01, "verified"), (3.0, "unproven")])
+def test_scores_that_move_far_fail_a_probe_whose_few_answers_stay(tmp_path, noise, verdict):
+    def classifier(on_long_inputs):
+        g = Graph()
+        scores = g.ReduceMax(g.input("x", [1, "t", 8]), axes=[1], keepdims=0)
+        spread = g.Where(g.Greater(size(g, 1), 40), 1.0 + on_long_inputs, 1.0)
+        g.output(g.Mul(scores, spread), None, name="y")
+        return g.model()
+
+    models, samples = (classifier(0.0), classifier(noise)), draw(128, x=(1, 12, 8))
+    result = verify(tmp_path, *models, samples, "--metric", "top1", "--max-error", 0.02)
+    assert result.verdict == verdict, result.reason
+    assert [name[:13] for name in names(result, passed=False)] == ["longer length"] * (noise > 1)
