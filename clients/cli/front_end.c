@@ -78,8 +78,8 @@ static kiln_status run(char *const *argv, bool is_quiet, bool *is_unequipped, ki
     if (end.cannot_execute)
         return kiln_fail(err, KILN_ERR_USAGE,
                          "hub names, checkpoints and raw samples need Python, and %s cannot be "
-                         "run; pip install 'kiln-onnx[hf]', and put that Python on the PATH or in "
-                         "KILN_PYTHON",
+                         "run; pip install 'WHEEL[hf]' with the file from `make wheel`, and put "
+                         "that Python on the PATH or in KILN_PYTHON",
                          argv[0]);
     if (l.error.status != KILN_OK)
         return (*err = l.error).status;

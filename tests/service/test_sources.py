@@ -74,7 +74,7 @@ def test_without_python_or_its_packages_a_name_gives_the_line_to_install_them(cl
     bare.chmod(0o755)
     for python in (bare, tmp_path / "absent"):
         said = cluster.kiln(*SUBMIT, "hf://owner/net", env={"KILN_PYTHON": str(python)}, status=2)
-        assert "pip install 'kiln-onnx[hf]'" in said
+        assert "pip install 'WHEEL[hf]'" in said
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hunter2/@x"])

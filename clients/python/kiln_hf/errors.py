@@ -1,13 +1,21 @@
 """Refusals, and the care that their text holds no secret."""
 
 import importlib
+import importlib.metadata
 import os
 import re
 from typing import Any
 from urllib.parse import quote, unquote
 
 USAGE, INPUT, UNAVAILABLE = 1, 2, 9  # As in common/error.h.
-INSTALL = "get it with: pip install 'kiln-onnx[hf]' (or set KILN_PYTHON to a Python that has it)"
+
+# Unless the wheel is installed, pip would look for its name in an index, where it may be anyone's.
+_COMMAND = (
+    "pip install 'kiln-onnx[hf]'"
+    if any(importlib.metadata.distributions(name="kiln-onnx"))
+    else "pip install 'WHEEL[hf]' with the file from `make wheel`"
+)
+INSTALL = f"get it by {_COMMAND} (or set KILN_PYTHON to a Python that has it)"
 
 
 def _secrets() -> list[str]:
