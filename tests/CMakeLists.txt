@@ -39,7 +39,9 @@ foreach(source ${python_tests})
   string(REGEX REPLACE "^(.*)/test_(.*)\\.py$" "\\1_\\2" name ${source})
   add_test(NAME ${name} COMMAND ${KILN_PYTHON} -m pytest tests/${source}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES LABELS python TIMEOUT 600 ENVIRONMENT "${test_environment}")
+  # pytest exits with 5 when a whole file is skipped for want of a package.
+  set_tests_properties(${name} PROPERTIES LABELS python TIMEOUT 600 SKIP_RETURN_CODE 5
+                       ENVIRONMENT "${test_environment}")
 endforeach()
 
 # Some tests drive the tools, and the rest must keep building.

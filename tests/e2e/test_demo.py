@@ -50,14 +50,15 @@ def test_the_demo_takes_the_users_model(tmp_path):
     assert session.get_inputs()[0].shape == ["batch", 64]
 
 
-def test_the_readmes_python_runs_a_model_through_the_provider(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (kiln.ROOT / "README.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["guide.md", "providers.md"])
+def test_the_manuals_python_runs_a_model_through_the_provider(tmp_path, page):
+    blocks = re.findall(r"```python\n(.*?)```", (kiln.ROOT / "docs" / page).read_text(), re.DOTALL)
     (snippet,) = (block for block in blocks if "register_execution_provider_library" in block)
 
     model = graphs.mlp()
     result = kiln.convert(tmp_path, model, graphs.random_feeds(model), "--goal", "size")
     snippet = re.sub(r'"[^"]*\.onnx"', repr(str(result.output)), snippet)
-    (tmp_path / "build").symlink_to(kiln.BUILD)
+    snippet = snippet.replace("/opt/kiln", str(kiln.BUILD))
     done = subprocess.run(
         [sys.executable, "-c", snippet + COUNT_CALLS], cwd=tmp_path, capture_output=True, text=True
     )

@@ -48,8 +48,9 @@ def test_a_recipe_still_gives_its_model(folder, name, tmp_path):
     source = folder / name.split("-")[0]
     recipe = ("--recipe", folder / f"{name}.recipe.json", "--threads", 1, "--allow-unproven")
     done = kiln.convert(tmp_path, source.with_suffix(".onnx"), source.with_suffix(".npz"), *recipe)
-    # The first format's static ranges have no headroom, and the probes find that this one clips.
-    clips = (folder.name, name) == ("recipe-1", "mlp-static")
+    # Static ranges clip one of the convolutions' 8 held-out samples, and a louder probe of the
+    # first format's MLP, which has no headroom.
+    clips = name == "conv-int8" or (folder.name, name) == ("recipe-1", "mlp-static")
     assert done.verdict == ("unproven" if clips else "verified"), done.stderr
     check_answer(kiln.stock_session(done.output), folder, name)
 
