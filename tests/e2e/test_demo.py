@@ -1,4 +1,4 @@
-"""The demo, the README's Python, and a real pretrained model."""
+"""The demo, the manual's Python, and a real pretrained model."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from zoo import catalogue, check, hub
 COUNT_CALLS = """
 import ctypes, numpy
 session.run(None, {"x": numpy.ones((2, 64), numpy.float32)})
-print(ctypes.CDLL("build/lib/libkiln_cpu.so").kiln_provider_calls(b"QuantLinear"))
+print(ctypes.CDLL("/opt/kiln/lib/libkiln_cpu.so").kiln_provider_calls(b"QuantLinear"))
 """
 
 
@@ -58,10 +58,8 @@ def test_the_manuals_python_runs_a_model_through_the_provider(tmp_path, page):
     model = graphs.mlp()
     result = kiln.convert(tmp_path, model, graphs.random_feeds(model), "--goal", "size")
     snippet = re.sub(r'"[^"]*\.onnx"', repr(str(result.output)), snippet)
-    snippet = snippet.replace("/opt/kiln", str(kiln.BUILD))
-    done = subprocess.run(
-        [sys.executable, "-c", snippet + COUNT_CALLS], cwd=tmp_path, capture_output=True, text=True
-    )
+    snippet = (snippet + COUNT_CALLS).replace("/opt/kiln", str(kiln.BUILD))
+    done = subprocess.run([sys.executable, "-c", snippet], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "2\n", done.stderr
 
 

@@ -9,7 +9,7 @@ from kiln_hf.checkpoint import Checkpoint
 from kiln_hf.columns import read_texts
 from kiln_hf.errors import Refusal
 from kiln_hf.prepare import Request, prepare
-from kiln_hf.samples import Ledger
+from kiln_hf.samples import SampleLog
 from kiln_hf.tasks import TASKS, choose_task
 from support.hub import VOCABULARY, image_checkpoint, text_checkpoint, write_files, write_tokenizer
 
@@ -28,8 +28,8 @@ TABLES = {
 
 def read(tmp_path, name, content, task="text-classification", columns=None):
     (tmp_path / name).write_bytes(content)
-    ledger = Ledger()
-    return read_texts(tmp_path / name, TASKS[task], columns, ledger), ledger
+    log = SampleLog()
+    return read_texts(tmp_path / name, TASKS[task], columns, log), log
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -69,8 +69,8 @@ def test_what_is_in_doubt_is_refused_or_named(tmp_path):
         read(tmp_path, "a.csv", table, columns="txt")
     with pytest.raises(Refusal, match="line 2 .* not UTF-8"):
         read(tmp_path, "a.txt", "one\ncafé\n".encode("cp1252"))
-    samples, ledger = read(tmp_path, "a.csv", b"text,label\na,1\nb,c,0\n,1\nd,0\n")
-    assert len(samples) == 2 and [skip["place"] for skip in ledger.skips] == ["line 3", "line 4"]
+    samples, log = read(tmp_path, "a.csv", b"text,label\na,1\nb,c,0\n,1\nd,0\n")
+    assert len(samples) == 2 and [skip["place"] for skip in log.skips] == ["line 3", "line 4"]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from .errors import USAGE, Refusal
-from .samples import Ledger, RawSample
+from .samples import RawSample, SampleLog
 from .tables import Table, is_number, read_table
 from .tasks import Task
 
@@ -81,12 +81,12 @@ def _choose(table: Table, task: Task, picked: list[str], path: Path) -> tuple[li
     return texts, labels if len(labels) == 1 else []
 
 
-def read_texts(path: Path, task: Task, columns: str | None, ledger: Ledger) -> list[RawSample]:
+def read_texts(path: Path, task: Task, columns: str | None, log: SampleLog) -> list[RawSample]:
     """Where a task takes one text, each of several picked columns gives samples of its own."""
     picked = [each.strip() for each in columns.split(",")] if columns is not None else []
     names = {each.removeprefix(LABEL_PREFIX).casefold() for each in picked if not each[-1:].isdecimal()}
     names |= FIRST_NAMES | TEXT_NAMES | SECOND_NAMES | LABEL_NAMES | {"id", "idx"}
-    table = read_table(path, names, 1 not in task.texts, ledger)
+    table = read_table(path, names, 1 not in task.texts, log)
     if not table.rows:
         return []
     texts, labels = _choose(table, task, picked, path)
@@ -100,5 +100,5 @@ def read_texts(path: Path, task: Task, columns: str | None, ledger: Ledger) -> l
                 label = cells[labels[0]] if labels else None
                 samples.append(RawSample(f"line {line}", tuple(cells[i] for i in group), label=label))
             else:
-                ledger.skip(f"line {line}", "a text is missing")
+                log.skip(f"line {line}", "a text is missing")
     return samples

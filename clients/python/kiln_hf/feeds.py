@@ -8,7 +8,7 @@ from typing import Any, Literal
 from .checkpoint import Checkpoint
 from .errors import Refusal, require
 from .graph import Graph
-from .samples import Ledger
+from .samples import SampleLog
 
 Feed = dict[str, Any]
 
@@ -56,7 +56,7 @@ def choose_feeds(path: Path, graph: Graph, most: int) -> list[Feed]:
     return [{name: array[row : row + 1] for name, array in feeds[0].items()} for row in rows]
 
 
-def add_labels(folder: Path, labels: list[str | None], checkpoint: Checkpoint, ledger: Ledger) -> None:
+def add_labels(folder: Path, labels: list[str | None], checkpoint: Checkpoint, log: SampleLog) -> None:
     """Gives each sample its class, by the model's name for it or by its number; or gives none any."""
     classes = {str(number): number for number in range(checkpoint.class_count)}
     names = checkpoint.config.get("id2label") or dict(enumerate(checkpoint.config.get("label_names", ())))
@@ -66,6 +66,6 @@ def add_labels(folder: Path, labels: list[str | None], checkpoint: Checkpoint, l
     if len(numbers) == len(labels):
         for path, number in zip(sorted(folder.iterdir()), numbers, strict=True):
             save_feed({"labels": [number]}, path, "a")
-        ledger.labelled = len(numbers)
+        log.labelled = len(numbers)
     elif any(labels):
-        ledger.notes.append("The labels are not used, since some are missing or are not the model's classes.")
+        log.notes.append("The labels are not used, since some are missing or are not the model's classes.")

@@ -11,7 +11,7 @@ from .checkpoint import Checkpoint, open_checkpoint
 from .errors import USAGE, Refusal
 from .export import Export
 from .graph import Graph, read_graph
-from .samples import Ledger, RawSample
+from .samples import RawSample, SampleLog
 from .tasks import Task, borrow_task, choose_task, find_task
 
 CHECKED_SAMPLES = {"text": 32, "image": 8, "audio": 8}
@@ -88,7 +88,7 @@ class _Samples:
 
     request: Request
     task: Task
-    ledger: Ledger = field(default_factory=Ledger)
+    log: SampleLog = field(default_factory=SampleLog)
     raw: list[RawSample] = field(default_factory=list)
 
     def read(self) -> "_Samples":
@@ -96,7 +96,7 @@ class _Samples:
         if path and not path.exists():
             raise Refusal(f"cannot read {path}: there is no such file or folder")
         if path and not feeds.holds_tensors(path):
-            self.raw = preprocess.read_raw_samples(path, self.task, self.request.columns, self.ledger)
+            self.raw = preprocess.read_raw_samples(path, self.task, self.request.columns, self.log)
             self._check_some(len(self.raw))
         elif self.request.columns is not None:
             raise Refusal("--columns needs --samples with a file of text", USAGE)
@@ -104,7 +104,7 @@ class _Samples:
 
     def _check_some(self, count: int) -> None:
         if not count:
-            first = "".join(f" ({each['place']}: {each['reason']})" for each in self.ledger.skips[:1])
+            first = "".join(f" ({each['place']}: {each['reason']})" for each in self.log.skips[:1])
             raise Refusal(f"{self.request.samples} holds no {self.task.medium} that can be used{first}")
 
     def write(
@@ -118,15 +118,15 @@ class _Samples:
         job.samples = self.request.scratch / "samples"
         job.samples.mkdir()
         labels = []
-        encoded = preprocess.encode(self.raw, preprocessor, owner, self.task, graph, self.ledger)
+        encoded = preprocess.encode(self.raw, preprocessor, owner, self.task, graph, self.log)
         for index, sample in enumerate(encoded):
             feeds.save_feed(feeds.fit_feed(sample.arrays, graph), job.samples / f"{index:06}.npz")
             job.previews.append(sample.preview)
             labels.append(sample.label)
         self._check_some(len(job.previews))
         if self.task.has_classes:
-            feeds.add_labels(job.samples, labels, model, self.ledger)
-        job.about["raw_samples"] = self.ledger.to_json()
+            feeds.add_labels(job.samples, labels, model, self.log)
+        job.about["raw_samples"] = self.log.to_json()
 
 
 def _prepare_file(request: Request) -> Prepared:

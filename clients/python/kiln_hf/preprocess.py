@@ -11,7 +11,7 @@ from .checkpoint import Checkpoint
 from .columns import read_texts
 from .errors import INSTALL, USAGE, MissingPackage, Refusal, quoted, require
 from .graph import Graph
-from .samples import Ledger, RawSample
+from .samples import RawSample, SampleLog
 from .tasks import Task
 
 MOST_TEXTS, MOST_FILES, MOST_SECONDS = 2048, 512, 30
@@ -81,32 +81,32 @@ def _most_tokens(tokenizer: Any, checkpoint: Checkpoint) -> int:
     return int(min(limit for limit in limits if limit and limit > 0))
 
 
-def _group_by_query(samples: list[RawSample], ledger: Ledger) -> list[list[RawSample]]:
+def _group_by_query(samples: list[RawSample], log: SampleLog) -> list[list[RawSample]]:
     """A query's passages, a few at a time: a verdict needs many samples, and an order needs two."""
     queries = defaultdict(list)
     for sample in {each.texts: each for each in samples}.values():
         queries[sample.texts[0]].append(sample)
     lone = [each[0] for each in queries.values() if len(each) == 1]
     if len(lone) > 1:
-        ledger.notes.append(f"{len(lone)} queries have one passage, and are ordered among each other.")
+        log.notes.append(f"{len(lone)} queries have one passage, and are ordered among each other.")
     size = min(max(len(samples) // 64, 2), 8)
     groups = []
     for members in [*(each for each in queries.values() if len(each) > 1), lone]:
         count = max(len(members) // size, 1)
         groups += [members[start::count] for start in range(count)]
     for sample in (group[0] for group in groups if len(group) == 1):
-        ledger.skip(sample.place, "its query has no other passage")
+        log.skip(sample.place, "its query has no other passage")
     return [group for group in groups if len(group) > 1]
 
 
 def _encode_texts(
-    tokenizer: Any, checkpoint: Checkpoint, graph: Graph, groups: list[list[RawSample]], ledger: Ledger
+    tokenizer: Any, checkpoint: Checkpoint, graph: Graph, groups: list[list[RawSample]], log: SampleLog
 ) -> Iterator[Encoded]:
     most = _most_tokens(tokenizer, checkpoint)
     for group in groups:
         texts = [list(column) for column in zip(*(sample.texts for sample in group), strict=True)]
-        ledger.used += len(group)
-        ledger.truncated += sum(len(ids) > most for ids in tokenizer(*texts, verbose=False)["input_ids"])
+        log.used += len(group)
+        log.truncated += sum(len(ids) > most for ids in tokenizer(*texts, verbose=False)["input_ids"])
         arrays = tokenizer(
             *texts,
             truncation=True,
@@ -125,7 +125,7 @@ def _encode_texts(
 
 
 def _encode_image(
-    processor: Any, checkpoint: Checkpoint, file: Path, _: Ledger
+    processor: Any, checkpoint: Checkpoint, file: Path, _: SampleLog
 ) -> tuple[Any, dict[str, str]]:
     config = checkpoint.config
     channels = config["pretrained_cfg"]["input_size"][0] if checkpoint.is_timm else config.get("num_channels")
@@ -133,29 +133,29 @@ def _encode_image(
     return processor(image, return_tensors="np"), {"jpeg": media.thumbnail(image)}
 
 
-def _encode_audio(extractor: Any, _: Checkpoint, file: Path, ledger: Ledger) -> tuple[Any, dict[str, str]]:
+def _encode_audio(extractor: Any, _: Checkpoint, file: Path, log: SampleLog) -> tuple[Any, dict[str, str]]:
     wave, is_cut = media.read_audio(file, extractor.sampling_rate, MOST_SECONDS)
-    ledger.truncated += is_cut
+    log.truncated += is_cut
     options = {"sampling_rate": extractor.sampling_rate, "return_attention_mask": True}
     return extractor(wave, return_tensors="np", **options), {}
 
 
-FILE_ENCODERS: dict[str, Callable[[Any, Checkpoint, Path, Ledger], tuple[Any, dict[str, str]]]] = {
+FILE_ENCODERS: dict[str, Callable[[Any, Checkpoint, Path, SampleLog], tuple[Any, dict[str, str]]]] = {
     "image": _encode_image,
     "audio": _encode_audio,
 }
 
 
-def read_raw_samples(path: Path, task: Task, columns: str | None, ledger: Ledger) -> list[RawSample]:
+def read_raw_samples(path: Path, task: Task, columns: str | None, log: SampleLog) -> list[RawSample]:
     if task.medium == "text":
         if path.is_dir() or path.suffix.lower() not in tables.SUFFIXES:
             raise Refusal(f"{task.name} takes text in a .txt, .csv, .tsv or .jsonl file, not {path}", USAGE)
-        return ledger.thin(read_texts(path, task, columns, ledger), MOST_TEXTS)
+        return log.thin(read_texts(path, task, columns, log), MOST_TEXTS)
     if not path.is_dir():
         raise Refusal(f"{task.name} takes a folder of {task.medium} files, not {path}", USAGE)
     if columns is not None:
         raise Refusal(f"--columns is for a file of text, and {path} is a folder", USAGE)
-    return ledger.thin(media.list_files(path), MOST_FILES)
+    return log.thin(media.list_files(path), MOST_FILES)
 
 
 def encode(
@@ -164,18 +164,18 @@ def encode(
     checkpoint: Checkpoint,
     task: Task,
     graph: Graph,
-    ledger: Ledger,
+    log: SampleLog,
 ) -> Iterator[Encoded]:
     if task.medium == "text":
-        groups = _group_by_query(samples, ledger) if task.is_ranked else [[sample] for sample in samples]
-        yield from _encode_texts(preprocessor, checkpoint, graph, groups, ledger)
+        groups = _group_by_query(samples, log) if task.is_ranked else [[sample] for sample in samples]
+        yield from _encode_texts(preprocessor, checkpoint, graph, groups, log)
         return
     for sample in samples:
         assert sample.file
         try:
-            arrays, preview = FILE_ENCODERS[task.medium](preprocessor, checkpoint, sample.file, ledger)
+            arrays, preview = FILE_ENCODERS[task.medium](preprocessor, checkpoint, sample.file, log)
         except media.Unreadable as error:
-            ledger.skip(sample.place, str(error))
+            log.skip(sample.place, str(error))
             continue
-        ledger.used += 1
+        log.used += 1
         yield Encoded(arrays, {"place": sample.place} | preview, sample.label)

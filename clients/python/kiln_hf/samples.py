@@ -18,7 +18,7 @@ class RawSample:
 
 
 @dataclass
-class Ledger:
+class SampleLog:
     """It goes into the report, so it holds no sample's content."""
 
     used: int = 0

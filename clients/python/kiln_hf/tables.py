@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import Refusal
-from .samples import Ledger
+from .samples import SampleLog
 
 SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".ndjson")
 EVEN_SHARE = 0.9  # Of the rows have the same width, if the delimiter is the right one.
@@ -101,15 +101,15 @@ def _has_header(rows: Rows, known: Collection[str]) -> bool:
     )
 
 
-def _delimited(rows: Rows, known: Collection[str], ledger: Ledger) -> Table:
+def _delimited(rows: Rows, known: Collection[str], log: SampleLog) -> Table:
     width, _ = _usual_width(rows)
     even: Rows = []
     for line, cells in rows:
         is_title = not even and width > 1 and sum(map(bool, cells)) == 1 and len(rows) > 1
         if is_title and not any(cell.casefold() in known for cell in cells):
-            ledger.skip(f"line {line}", "it stands above the table")
+            log.skip(f"line {line}", "it stands above the table")
         elif len(cells) < width or any(cells[width:]):
-            ledger.skip(f"line {line}", f"it has {len(cells)} fields, and most have {width}")
+            log.skip(f"line {line}", f"it has {len(cells)} fields, and most have {width}")
         else:
             even.append((line, cells[:width]))
     if even and _has_header(even, known):
@@ -127,13 +127,13 @@ def _cell(value: object) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _json_lines(text: str, ledger: Ledger) -> Table:
+def _json_lines(text: str, log: SampleLog) -> Table:
     records = []
     for line, content in _lines(text):
         try:
             record = json.loads(content)
         except ValueError:
-            ledger.skip(f"line {line}", "it is not JSON")
+            log.skip(f"line {line}", "it is not JSON")
             continue
         if not isinstance(record, dict):
             values = record if isinstance(record, list) else [record]
@@ -144,12 +144,12 @@ def _json_lines(text: str, ledger: Ledger) -> Table:
     return Table(names, rows, not all(name.isdigit() for name in names))
 
 
-def read_table(path: Path, known: Collection[str], has_pairs: bool, ledger: Ledger) -> Table:
+def read_table(path: Path, known: Collection[str], has_pairs: bool, log: SampleLog) -> Table:
     """`known` are names that a header may have, in lower case. With `has_pairs`, a .txt has tabs."""
     text, suffix = _decode(path), path.suffix.lower()
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     if suffix in (".jsonl", ".ndjson"):
-        return _json_lines(text, ledger)
+        return _json_lines(text, log)
     if suffix == ".txt" and not has_pairs:
         return Table(["1"], [(number, [line]) for number, line in _lines(text)], False)
-    return _delimited(_split_csv(text, path) if suffix == ".csv" else _split(text, "\t"), known, ledger)
+    return _delimited(_split_csv(text, path) if suffix == ".csv" else _split(text, "\t"), known, log)
