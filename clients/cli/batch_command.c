@@ -261,7 +261,7 @@ static kiln_status start_job(batch *b, batch_job *job, kiln_error *err)
     if (b->is_fleeting && resume_job(b, job, &id))
         return KILN_OK;
     if (!b->service)
-        KILN_TRY(kiln_service_open(b->plan.common, KILN_SERVICE_ANY, NULL, &b->service, err));
+        KILN_TRY(kiln_service_open(b->plan.common, KILN_SERVICE_ANY, &b->service, err));
     KILN_TRY(choose_id(b, &key, &id, err));
     json_object_set_new(order->fields, "job", json_string(id.text));
 
@@ -344,7 +344,7 @@ static kiln_status open_service(batch *b, const kiln_arguments *arguments, kiln_
 {
     b->is_fleeting = !kiln_service_address(arguments).endpoint &&
                      !kiln_argument_or_variable(arguments, "store", "KILN_STORE");
-    KILN_TRY(kiln_service_open(arguments, KILN_SERVICE_ANY, NULL, &b->service, err));
+    KILN_TRY(kiln_service_open(arguments, KILN_SERVICE_ANY, &b->service, err));
     return kiln_call(kiln_service_connection(b->service), "status", NULL, NULL, err);
 }
 

@@ -73,7 +73,7 @@ static int convert(const kiln_arguments *arguments)
     if (prepare(arguments, &order, &err) != KILN_OK ||
         check_outputs(arguments, &order, &err) != KILN_OK ||
         check_provable(arguments, &order, &err) != KILN_OK ||
-        kiln_service_open(arguments, KILN_SERVICE_ANY, NULL, &service, &err) != KILN_OK ||
+        kiln_service_open(arguments, KILN_SERVICE_ANY, &service, &err) != KILN_OK ||
         convert_each(arguments, &order, service, &exit_status, &err) != KILN_OK)
         exit_status = kiln_command_fail(&err);
     kiln_service_destroy(service);
@@ -102,7 +102,7 @@ static int submit(const kiln_arguments *arguments)
     int exit_status = KILN_EXIT_OK;
     if (prepare(arguments, &order, &err) != KILN_OK ||
         check_provable(arguments, &order, &err) != KILN_OK ||
-        kiln_service_open(arguments, KILN_SERVICE_NAMED, NULL, &service, &err) != KILN_OK ||
+        kiln_service_open(arguments, KILN_SERVICE_NAMED, &service, &err) != KILN_OK ||
         submit_each(&order, kiln_service_connection(service), &err) != KILN_OK)
         exit_status = kiln_command_fail(&err);
     kiln_service_destroy(service);

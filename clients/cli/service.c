@@ -130,7 +130,7 @@ static bool is_store(const char *folder)
 }
 
 static kiln_status start(kiln_service *service, const kiln_arguments *arguments,
-                         kiln_service_need need, const char *fallback_store, kiln_error *err)
+                         kiln_service_need need, kiln_error *err)
 {
     const char *store = kiln_argument_or_variable(arguments, "store", "KILN_STORE");
     if (kiln_argument(arguments, "store") && kiln_argument(arguments, "broker"))
@@ -149,20 +149,20 @@ static kiln_status start(kiln_service *service, const kiln_arguments *arguments,
             KILN_TRY(kiln_store_folder_check_whole(store, false, err));
             return kiln_fail(err, KILN_ERR_INPUT, "%s is not a Kiln store", store);
         }
-        KILN_TRY(start_locally(service, store ? store : fallback_store, err));
+        KILN_TRY(start_locally(service, store, err));
     }
     return kiln_connection_create(&service->address, service->interrupt, &service->connection, err);
 }
 
 kiln_status kiln_service_open(const kiln_arguments *arguments, kiln_service_need need,
-                              const char *fallback_store, kiln_service **service, kiln_error *err)
+                              kiln_service **service, kiln_error *err)
 {
     *service = kiln_alloc(1, sizeof **service);
     **service = (kiln_service){.interrupt = kiln_signals_catch(0).stop,
                                .endpoint.folder_fd = -1,
                                .stop_broker = kiln_latch_create(),
                                .stop_workers = kiln_latch_create()};
-    kiln_status status = start(*service, arguments, need, fallback_store, err);
+    kiln_status status = start(*service, arguments, need, err);
     if (status != KILN_OK) {
         kiln_service_destroy(*service);
         *service = NULL;
@@ -259,7 +259,7 @@ int kiln_service_converse(const kiln_arguments *arguments, kiln_conversation tal
     kiln_error err;
     kiln_service *service;
     int exit_status = KILN_EXIT_OK;
-    if (kiln_service_open(arguments, KILN_SERVICE_EXISTING, NULL, &service, &err) != KILN_OK ||
+    if (kiln_service_open(arguments, KILN_SERVICE_EXISTING, &service, &err) != KILN_OK ||
         talk(service->connection, arguments, &exit_status, &err) != KILN_OK)
         exit_status = kiln_command_fail(&err);
     kiln_service_destroy(service);

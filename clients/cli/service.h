@@ -22,14 +22,13 @@ kiln_address kiln_service_address(const kiln_arguments *arguments);
 typedef enum {
     KILN_SERVICE_EXISTING, /* A broker or a store must be named, and be there. */
     KILN_SERVICE_NAMED,    /* A store is created if need be. */
-    KILN_SERVICE_ANY,      /* If none is named, a store is made for the occasion. */
+    KILN_SERVICE_ANY,      /* If none is named, a temporary store is made. */
 } kiln_service_need;
 
 typedef struct kiln_service kiln_service;
 
-/* `fallback_store` is for KILN_SERVICE_ANY; with NULL the store is a temporary one. */
 kiln_status kiln_service_open(const kiln_arguments *arguments, kiln_service_need need,
-                              const char *fallback_store, kiln_service **service, kiln_error *err);
+                              kiln_service **service, kiln_error *err);
 void kiln_service_destroy(kiln_service *service);
 
 kiln_connection *kiln_service_connection(const kiln_service *service);
