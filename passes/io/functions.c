@@ -15,6 +15,18 @@ static const char *fingerprint_of(const Onnx__FunctionProto *function, kiln_aren
     return kiln_arena_format(arena, "%016" PRIx64, fingerprint);
 }
 
+/* What a function computes does not depend on whether its nodes have names. */
+static const char *nameless_fingerprint(const Onnx__FunctionProto *function, kiln_arena *arena)
+{
+    Onnx__FunctionProto nameless = *function;
+    nameless.node = kiln_arena_alloc(arena, function->n_node, sizeof(Onnx__NodeProto *));
+    for (size_t i = 0; i < function->n_node; i++) {
+        nameless.node[i] = kiln_arena_copy(arena, function->node[i], 1, sizeof(Onnx__NodeProto));
+        nameless.node[i]->name = NULL;
+    }
+    return fingerprint_of(&nameless, arena);
+}
+
 kiln_status kiln_variant_create(const kiln_op_spec *spec, const char *name, int64_t opset,
                                 kiln_arena *arena, kiln_variant *variant, kiln_error *err)
 {
@@ -25,6 +37,9 @@ kiln_status kiln_variant_create(const kiln_op_spec *spec, const char *name, int6
         variant->spec = spec;
         variant->function = (Onnx__FunctionProto *)kiln_proto_unpack_trusted(
             &onnx__function_proto__descriptor, kiln_buffer_bytes(&bytes), arena);
+        /* ONNX Runtime 1.18 to 1.21 give nameless nodes names that clash between two calls. */
+        for (size_t i = 0; i < variant->function->n_node; i++)
+            variant->function->node[i]->name = kiln_arena_format(arena, "%zu", i);
         variant->fingerprint = fingerprint_of(variant->function, arena);
     } else {
         status = kiln_fail(err, KILN_ERR_INTERNAL, "the body of %s: %s", name, err->message);
@@ -126,7 +141,7 @@ static const char *fingerprint_in_file(const kiln_model *model, const char *name
             found = function;
         }
     }
-    return found ? fingerprint_of(found, arena) : "";
+    return found ? nameless_fingerprint(found, arena) : "";
 }
 
 /* `proven` maps a function's name to the spec that it has been shown to implement. */
@@ -141,7 +156,8 @@ static bool calls_our_function(const kiln_node *node, const kiln_op_spec *spec, 
     kiln_variant ours;
     kiln_error ignored;
     if (kiln_variant_create(spec, node->op_type, model->opset, arena, &ours, &ignored) != KILN_OK ||
-        strcmp(ours.fingerprint, fingerprint_in_file(model, node->op_type, arena)) != 0)
+        strcmp(nameless_fingerprint(ours.function, arena),
+               fingerprint_in_file(model, node->op_type, arena)) != 0)
         return false;
     kiln_map_put(proven, node->op_type, kiln_arena_copy(arena, spec, 1, sizeof *spec));
     return true;

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from support import backend_suite, random_suite
 from support.fusion import Fuser, count_ops
-from support.graphs import Graph
+from support.graphs import Graph, encoder
 from support.kiln import provider_session, relative_l2, stock_session
 
 # fp32 sums in another order, over a few layers.
@@ -211,6 +211,14 @@ def test_norm(fuse, rms, residual):
     expect_outputs(
         fused, {"x": x}, v / np.sqrt((v**2).mean(-1, keepdims=True) + 0.1) * gain + bias * (not rms)
     )
+
+
+def test_each_node_of_a_body_has_its_own_name_as_older_runtimes_need():
+    with Fuser() as fuser:
+        functions = fuser(encoder()).functions
+    assert len(functions) >= 3
+    for function in functions:
+        assert len({node.name for node in function.node} - {""}) == len(function.node)
 
 
 def test_random_graphs_keep_their_meaning(fuse):
