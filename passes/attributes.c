@@ -48,6 +48,11 @@ void kiln_node_set_int(kiln_node *node, const char *name, int64_t value)
     kiln_node_copy_attribute(node, &(kiln_attribute){name, KILN_ATTRIBUTE_INT, .i = value});
 }
 
+void kiln_node_set_float(kiln_node *node, const char *name, float value)
+{
+    kiln_node_copy_attribute(node, &(kiln_attribute){name, KILN_ATTRIBUTE_FLOAT, .f = value});
+}
+
 void kiln_node_set_string(kiln_node *node, const char *name, const char *value)
 {
     kiln_attribute attribute = {name, KILN_ATTRIBUTE_STRING, .count = strlen(value)};

@@ -242,6 +242,7 @@ float kiln_node_float(const kiln_node *node, const char *name, float fallback);
 const char *kiln_node_string(const kiln_node *node, const char *name, const char *fallback);
 
 void kiln_node_set_int(kiln_node *node, const char *name, int64_t value);
+void kiln_node_set_float(kiln_node *node, const char *name, float value);
 void kiln_node_set_string(kiln_node *node, const char *name, const char *value);
 void kiln_node_set_ints(kiln_node *node, const char *name, size_t count, const int64_t *values);
 void kiln_node_remove_attribute(kiln_node *node, const char *name);

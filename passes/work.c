@@ -14,6 +14,20 @@ static const kiln_op_family *multiplying_family(const kiln_node *node)
     return family && family->multiply_adds ? family : NULL;
 }
 
+/* The largest fp32 weight of an op whose work is not known, or NULL. */
+static const kiln_value *opaque_weight(const kiln_node *node)
+{
+    const kiln_value *largest = NULL;
+    if (node->fused || (!node->domain[0] && !kiln_node_is(node, "Einsum")))
+        return NULL;
+    KILN_EACH (input, node->inputs)
+        if (kiln_is_float_constant(*input) && (*input)->constant->rank >= 2 &&
+            (!largest ||
+             kiln_tensor_count((*input)->constant) > kiln_tensor_count(largest->constant)))
+            largest = *input;
+    return largest;
+}
+
 static void request(kiln_stats *stats, const kiln_value *value)
 {
     if (value && !value->constant)
@@ -23,7 +37,8 @@ static void request(kiln_stats *stats, const kiln_value *value)
 void kiln_work_request_stats(const kiln_model *model, kiln_stats *stats)
 {
     KILN_EACH_NODE (node, model) {
-        if (kiln_node_is_among(node, MATMULS " " CONVS " " CELLS) || multiplying_family(node)) {
+        if (kiln_node_is_among(node, MATMULS " " CONVS " " CELLS) || multiplying_family(node) ||
+            opaque_weight(node)) {
             request(stats, kiln_node_input(node, 0));
             request(stats, kiln_node_input(node, 1));
             request(stats, kiln_node_output(node, 0));
@@ -80,6 +95,10 @@ double kiln_node_macs(const kiln_node *node, const kiln_stats *stats)
     if (kiln_node_is_among(node, CELLS))
         return elements(x, stats) / size_of(x, -1, stats) *
                (elements(w, stats) + elements(kiln_node_input(node, 2), stats));
+    const kiln_value *weight = opaque_weight(node);
+    if (weight && x->type.dtype != KILN_INT32 && x->type.dtype != KILN_INT64) /* Not a table. */
+        return elements(x, stats) / size_of(x, weight->constant->rank > 3 ? 1 : -1, stats) *
+               elements(weight, stats);
     return multiplying_family(node) ? results * fused_macs_per_result(node, stats) : 0;
 }
 

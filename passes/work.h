@@ -7,7 +7,9 @@
 
 void kiln_work_request_stats(const kiln_model *model, kiln_stats *stats);
 
-/* A node's multiply-adds for one sample: those of matmuls, convolutions and recurrent layers. */
+/* A node's multiply-adds for one sample: those of matmuls, convolutions and recurrent layers. An op
+ * of another domain is taken to apply its largest weight to each row or pixel of its first input.
+ */
 double kiln_node_macs(const kiln_node *node, const kiln_stats *stats);
 
 /* The elements of its first input and output for one sample, where it multiplies. */

@@ -1,5 +1,6 @@
 #include "passes/repair/repair.h"
 
+#include "passes/expand/expand.h"
 #include "passes/onnx.h"
 #include "passes/repair/steps.h"
 
@@ -161,6 +162,19 @@ static bool remove_copy(kiln_match *m, kiln_node *node)
 static const kiln_rule lift_constants = {"repair", "Constant", lift_constant};
 static const kiln_rule remove_copies = {"repair", NULL, remove_copy};
 
+static kiln_status expand_ops(kiln_model *model, kiln_error *err)
+{
+    for (size_t count = model->opset >= KILN_OP_MIN_OPSET; count;) {
+        count = 0;
+        KILN_TRY(kiln_rule_apply(&kiln_expand_ops, model, NULL, &count, err));
+        if (count) {
+            forget_declared_types(model);
+            KILN_TRY(kiln_model_infer_shapes(model, err));
+        }
+    }
+    return KILN_OK;
+}
+
 static kiln_status fold_round(kiln_model *model, kiln_evaluator *evaluate, size_t *count,
                               kiln_error *err)
 {
@@ -190,10 +204,12 @@ kiln_status kiln_repair(kiln_model *model, kiln_evaluator *evaluate, kiln_error 
         KILN_TRY(kiln_model_infer_shapes(model, err));
     for (size_t round = 0, count = 1; count && round < MAX_ROUNDS; round++) {
         count = 0;
+        KILN_TRY(expand_ops(model, err));
         KILN_TRY(fold_round(model, evaluate, &count, err));
         if (count)
             KILN_TRY(kiln_model_infer_shapes(model, err));
     }
+    kiln_note_unexpanded(model);
     kiln_separate_streams(model);
     return kiln_rule_apply(&kiln_fold_channel_maps, model, NULL, NULL, err);
 }

@@ -1,0 +1,39 @@
+#include "passes/expand/ops.h"
+
+kiln_value *kiln_emit_add(kiln_node *before, kiln_value *x, kiln_value *addend)
+{
+    return addend ? KILN_EMIT_FP32(before, "Add", x, addend) : x;
+}
+
+kiln_value *kiln_emit_scale(kiln_node *before, kiln_value *x, float factor)
+{
+    if (factor == 1)
+        return x;
+    return KILN_EMIT_FP32(before, "Mul", x, kiln_constant_float(before->graph, "factor", factor));
+}
+
+kiln_value *kiln_emit_transpose(kiln_node *before, kiln_value *x, int rank, const int64_t *perm)
+{
+    bool moves = false;
+    for (int axis = 0; axis < rank; axis++)
+        moves |= perm[axis] != axis;
+    if (!moves)
+        return x;
+    kiln_value *y = KILN_EMIT_FP32(before, "Transpose", x);
+    kiln_node_set_ints(y->producer, "perm", (size_t)rank, perm);
+    return y;
+}
+
+bool kiln_has_inputs_from(const kiln_node *node, size_t slot)
+{
+    while (slot < node->inputs.count && !kiln_node_input(node, slot))
+        slot++;
+    return slot < node->inputs.count;
+}
+
+bool kiln_reads_outputs_from(const kiln_node *node, size_t slot)
+{
+    while (slot < node->outputs.count && !kiln_value_is_read(kiln_node_output(node, slot)))
+        slot++;
+    return slot < node->outputs.count;
+}

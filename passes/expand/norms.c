@@ -1,0 +1,79 @@
+/* ONNX Runtime's norms that add their input up first. */
+#include <string.h>
+
+#include "passes/expand/ops.h"
+
+#define DEFAULT_EPSILON 1e-12F
+
+static kiln_value *layer_norm(kiln_node *node, kiln_value *x, kiln_value *gain, kiln_value *bias)
+{
+    kiln_value *y = kiln_node_emit(node->graph, node, "LayerNormalization", KILN_FLOAT32,
+                                   bias ? 3 : 2, (kiln_value *[]){x, gain, bias});
+    kiln_node_set_float(y->producer, "epsilon", kiln_node_float(node, "epsilon", DEFAULT_EPSILON));
+    return y;
+}
+
+static kiln_value *rms_norm(kiln_node *node, kiln_value *x, kiln_value *gain)
+{
+    float epsilon = kiln_node_float(node, "epsilon", DEFAULT_EPSILON);
+    kiln_value *squares = KILN_EMIT_FP32(node, "Mul", x, x);
+    kiln_value *mean = KILN_EMIT_FP32(node, "ReduceMean", squares, KILN_INTS(node, -1));
+    kiln_value *guarded =
+        kiln_emit_add(node, mean, kiln_constant_float(node->graph, "epsilon", epsilon));
+    kiln_value *unit = KILN_EMIT_FP32(node, "Div", x, KILN_EMIT_FP32(node, "Sqrt", guarded));
+    return KILN_EMIT_FP32(node, "Mul", unit, gain);
+}
+
+/* Makes `sum` the node's output in that slot, if it has one there. */
+static kiln_value *hand_over(kiln_node *node, size_t slot, kiln_value *sum)
+{
+    kiln_value *output = kiln_node_output(node, slot);
+    if (output)
+        kiln_node_set_output(sum->producer, 0, output);
+    return output ? output : sum;
+}
+
+kiln_value *kiln_expand_skip_norm(kiln_node *node)
+{
+    enum { X, SKIP, GAIN, BETA };
+    enum { MEAN = 1, INVERSE_DEVIATION, SUM };
+    if (kiln_value_is_read(kiln_node_output(node, MEAN)) ||
+        kiln_value_is_read(kiln_node_output(node, INVERSE_DEVIATION)))
+        return NULL;
+    bool is_rms = strstr(node->op_type, "Simplified") != NULL;
+    kiln_value *bias = kiln_node_input(node, is_rms ? BETA : BETA + 1);
+    kiln_value *gain = kiln_node_input(node, GAIN);
+    kiln_value *x = kiln_emit_add(node, kiln_node_input(node, X), bias);
+    kiln_value *sum = hand_over(node, SUM, kiln_emit_add(node, x, kiln_node_input(node, SKIP)));
+    return is_rms ? rms_norm(node, sum, gain)
+                  : layer_norm(node, sum, gain, kiln_node_input(node, BETA));
+}
+
+static kiln_value *positions_of(kiln_node *node, kiln_value *ids)
+{
+    kiln_value *numbers[2];
+    for (int64_t i = 0; i < 2; i++)
+        numbers[i] = kiln_constant_create(node->graph, "number", KILN_INT64, 0, NULL, &i);
+    kiln_value *shape = KILN_EMIT(node, "Shape", KILN_INT64, ids);
+    kiln_value *length = KILN_EMIT(node, "Gather", KILN_INT64, shape, numbers[1]);
+    return KILN_EMIT(node, "Range", KILN_INT64, numbers[0], length, numbers[1]);
+}
+
+kiln_value *kiln_expand_embed_norm(kiln_node *node)
+{
+    enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, GAIN, BETA, MASK, POSITION_IDS, COUNT };
+    enum { LENGTHS = 1, SUM };
+    kiln_value *in[COUNT];
+    for (size_t slot = 0; slot < COUNT; slot++)
+        in[slot] = kiln_node_input(node, slot);
+    if (!in[WORDS] || !in[POSITIONS] || !in[GAIN] || !in[SEGMENTS] != !in[SEGMENT_IDS] ||
+        kiln_value_is_read(kiln_node_output(node, LENGTHS)))
+        return NULL;
+    kiln_value *places = in[POSITION_IDS] ? in[POSITION_IDS] : positions_of(node, in[IDS]);
+    kiln_value *sum = KILN_EMIT_FP32(node, "Gather", in[WORDS], in[IDS]);
+    sum = kiln_emit_add(node, sum, KILN_EMIT_FP32(node, "Gather", in[POSITIONS], places));
+    if (in[SEGMENTS])
+        sum =
+            kiln_emit_add(node, sum, KILN_EMIT_FP32(node, "Gather", in[SEGMENTS], in[SEGMENT_IDS]));
+    return layer_norm(node, hand_over(node, SUM, sum), in[GAIN], in[BETA]);
+}
