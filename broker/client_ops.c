@@ -62,6 +62,7 @@ static json_t *describe_job(const kiln_broker_state *state, const kiln_job *job)
                   "attempts", r->attempts, "sequence", COUNT(r->sequence), "revision",
                   COUNT(job->revision), "submitted_ms", COUNT(r->submitted_ms), "started_ms",
                   COUNT(r->started_ms), "finished_ms", COUNT(r->finished_ms));
+    json_object_set_new(view, "target", json_string(kiln_target_names[kiln_job_record_target(r)]));
     if (r->submitter.key.text[0])
         kiln_identity_describe(&r->submitter, "submitter", view);
     json_t *more;
@@ -190,8 +191,12 @@ static kiln_status list(kiln_broker_state *state, kiln_request *request, kiln_er
 static json_t *describe_worker(const kiln_queue *queue, const kiln_queue_worker *worker)
 {
     const kiln_worker_profile *profile = &worker->profile;
-    return json_pack("{ss so ss sI sI ss? so*}", "worker", profile->id.text, "description",
-                     kiln_printable_string(profile->description), "device",
+    json_t *runtimes = json_array();
+    for (kiln_runtime_id id = 0; id < KILN_RUNTIME_COUNT; id++)
+        if (profile->runtimes >> id & 1)
+            json_array_append_new(runtimes, json_string(kiln_runtime_names[id]));
+    return json_pack("{ss so so ss sI sI ss? so*}", "worker", profile->id.text, "runtimes",
+                     runtimes, "description", kiln_printable_string(profile->description), "device",
                      kiln_device_names[profile->device], "memory_mib", COUNT(profile->memory_mib),
                      "silent_ms", COUNT(queue->now_ms - worker->seen_ms), "job",
                      worker->job ? worker->job->record.id.text : NULL, "sick",

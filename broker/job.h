@@ -51,8 +51,15 @@ typedef struct {
     char key[33];     /* Equal for jobs that ask for the same work. */
     kiln_id platform; /* Of the worker that ran it. */
     char precision[16], device[8], verdict[11];
+    char target[16]; /* Empty for the default. */
     char name[KILN_MAX_NAME_BYTES + 1];
 } kiln_job_record;
+
+static inline kiln_target kiln_job_record_target(const kiln_job_record *record)
+{
+    return *record->target ? (kiln_target)kiln_name_index(kiln_target_names, record->target)
+                           : KILN_TARGET_KILN;
+}
 
 static inline bool kiln_job_record_is_verified(const kiln_job_record *record)
 {
@@ -113,6 +120,7 @@ typedef struct {
     kiln_id platform; /* A hash of all that its results depend on, besides the job. */
     kiln_device device;
     unsigned precisions; /* A bit for each kiln_precision. */
+    unsigned runtimes;   /* A bit for each kiln_runtime_id. */
     uint32_t memory_mib;
     uint8_t verifier;
     bool is_private; /* It takes only the jobs that name it as their owner. */

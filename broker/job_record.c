@@ -27,6 +27,7 @@ static const field fields[] = {
     FIELD("weights", weights, TEXT),
     FIELD("precision", precision, TEXT),
     FIELD("device", device, TEXT),
+    FIELD("target", target, TEXT),
     FIELD("submitted_ms", submitted_ms, COUNT),
     FIELD("submitter", submitter.key, TEXT),
     FIELD("submitter_name", submitter.name, TEXT),
@@ -180,7 +181,8 @@ bool kiln_job_record_is_well_formed(const kiln_job_record *r)
            (!r->is_cacheable || r->state == KILN_JOB_DONE) &&
            (!r->version || kiln_job_record_is_verified(r)) && r->version <= INT32_MAX &&
            kiln_name_index(kiln_precision_names, r->precision) >= 0 &&
-           kiln_name_index(kiln_device_names, r->device) >= 0;
+           kiln_name_index(kiln_device_names, r->device) >= 0 && IS_TERMINATED(r->target) &&
+           (!*r->target || kiln_name_index(kiln_target_names, r->target) >= 0);
 }
 
 kiln_status kiln_job_record_read_spec(kiln_job_record *record, const json_t *spec, kiln_error *err)
@@ -192,6 +194,8 @@ kiln_status kiln_job_record_read_spec(kiln_job_record *record, const json_t *spe
     record->weights = kiln_spec_weights(spec);
     snprintf(record->name, sizeof record->name, "%s", kiln_field_text(spec, "name"));
     snprintf(record->device, sizeof record->device, "%s", kiln_device_names[options.device]);
+    if (options.target != KILN_TARGET_KILN)
+        snprintf(record->target, sizeof record->target, "%s", kiln_target_names[options.target]);
     snprintf(record->precision, sizeof record->precision, "%s",
              kiln_precision_names[options.precision]);
     return KILN_OK;

@@ -11,6 +11,7 @@ typedef struct kiln_lane {
     const turn *turn;
     kiln_precision precision;
     kiln_device device;
+    kiln_target target;
     size_t count;
     kiln_job *first, *last; /* Never NULL: an empty lane is removed. */
 } kiln_lane;
@@ -46,7 +47,7 @@ static bool share_a_lane(const kiln_job_record *a, const kiln_job_record *b)
 {
     return a->priority == b->priority && a->memory_mib == b->memory_mib &&
            strcmp(a->precision, b->precision) == 0 && strcmp(a->device, b->device) == 0 &&
-           strcmp(a->owner.text, b->owner.text) == 0 &&
+           strcmp(a->target, b->target) == 0 && strcmp(a->owner.text, b->owner.text) == 0 &&
            strcmp(a->failed_worker.text, b->failed_worker.text) == 0;
 }
 
@@ -60,6 +61,7 @@ static kiln_lane *lane_for(kiln_lanes *lanes, const kiln_job_record *record)
     lane->turn = submitters;
     lane->precision = (kiln_precision)kiln_name_index(kiln_precision_names, record->precision);
     lane->device = (kiln_device)kiln_name_index(kiln_device_names, record->device);
+    lane->target = kiln_job_record_target(record);
     KILN_PUSH(lanes->lines, lane);
     return lane;
 }
@@ -100,13 +102,19 @@ size_t kiln_lanes_count(const kiln_lanes *lanes, kiln_device device)
     return count;
 }
 
+/* A worker that announces no runtime knows no target but the default. */
+static bool serves(const kiln_worker_profile *worker, kiln_target target)
+{
+    return target == KILN_TARGET_KILN || worker->runtimes >> kiln_targets[target].runtime & 1;
+}
+
 bool kiln_lanes_fits(const kiln_job *job, const kiln_worker_profile *worker)
 {
     const kiln_lane *lane = job->lane;
     if (job->record.owner.text[0] || worker->is_private)
         return strcmp(job->record.owner.text, worker->id.text) == 0;
     return (lane->device == KILN_DEVICE_ANY || lane->device == worker->device) &&
-           (worker->precisions >> lane->precision & 1) &&
+           (worker->precisions >> lane->precision & 1) && serves(worker, lane->target) &&
            job->record.memory_mib <= worker->memory_mib;
 }
 

@@ -29,11 +29,13 @@ static void set_text(json_t *summary, const char *key, const char *text)
     free(start);
 }
 
-/* A file in QDQ form is for other runtimes than a fused one, whatever it was verified on. */
+/* A report of the first release names no target. */
 static const char *target_of(const json_t *figures, const json_t *options)
 {
     const char *name = kiln_field_text(figures, "target");
-    return *name ? name : strcmp(kiln_field_text(options, "format"), "qdq") == 0 ? "qdq" : "kiln";
+    return *name                                                    ? name
+           : strcmp(kiln_field_text(options, "format"), "qdq") == 0 ? "tensorrt"
+                                                                    : "kiln";
 }
 
 void kiln_summary_write(kiln_store *store, const kiln_job *job, const json_t *report)

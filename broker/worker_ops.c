@@ -34,6 +34,9 @@ static kiln_status greet(kiln_queue *queue, const json_t *fields, kiln_queue_wor
                             : -1;
         profile.precisions |= precision < 0 ? 0 : 1U << precision;
     }
+    for (kiln_runtime_id id = 0; id < KILN_RUNTIME_COUNT; id++)
+        if (json_object_get(json_object_get(fields, "runtimes"), kiln_runtime_names[id]))
+            profile.runtimes |= 1U << id;
     *worker = kiln_queue_greet(queue, &profile);
     return KILN_OK;
 }

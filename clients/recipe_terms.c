@@ -25,6 +25,22 @@ static kiln_status refuse(const json_t *given, const char *name, const char *set
                      name, kiln_field_text(given, name), name, settled);
 }
 
+static kiln_status follow_target(kiln_job_options *options, const json_t *given,
+                                 const json_t *recipe, kiln_error *err)
+{
+    int target = kiln_name_index(kiln_target_names, kiln_field_text(recipe, "target"));
+    if (target < 0)
+        target = kiln_field_flag(recipe, "flat_qdq") ? KILN_TARGET_TENSORRT : KILN_TARGET_KILN;
+    const char *flag = json_object_get(given, "target") ? "target" : "format";
+    if (json_object_get(given, flag) && (kiln_target)target != options->target)
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "--%s %s does not go with a recipe whose target is %s; leave out one or "
+                         "the other",
+                         flag, kiln_field_text(given, flag), kiln_target_names[target]);
+    options->target = (kiln_target)target;
+    return KILN_OK;
+}
+
 static kiln_status follow(kiln_job_options *options, const json_t *given, const json_t *recipe,
                           kiln_error *err)
 {
@@ -44,10 +60,7 @@ static kiln_status follow(kiln_job_options *options, const json_t *given, const 
         snprintf(digits, sizeof digits, "%lld", json_integer_value(seed));
         return refuse(given, "seed", digits, err);
     }
-    bool is_qdq = kiln_field_flag(recipe, "flat_qdq");
-    if (json_object_get(given, "format") && is_qdq != (options->format == KILN_FORMAT_QDQ))
-        return refuse(given, "format", is_qdq ? "qdq" : "fused", err);
-    return KILN_OK;
+    return follow_target(options, given, recipe, err);
 }
 
 kiln_status kiln_job_options_follow_recipe(kiln_job_options *options, const json_t *given,

@@ -8,6 +8,9 @@
 
 #include "passes/graph.h"
 
+/* Of ONNX Runtime's own ops. A model that has one is written with the import. */
+#define KILN_CONTRIB_DOMAIN "com.microsoft"
+
 typedef KILN_VECTOR(char *) kiln_paths;
 
 /* Reads a model and its external data. `scratch` is an existing folder that outlasts the model.
@@ -25,6 +28,17 @@ kiln_status kiln_model_list_external_files(const char *path, kiln_paths *files, 
 
 /* The same list, for a model whose external data is yet to be fetched. */
 kiln_status kiln_model_name_external_files(const char *path, kiln_paths *files, kiln_error *err);
+
+typedef struct {
+    char *name;
+    kiln_dtype dtype; /* KILN_DTYPE_UNKNOWN unless it is declared as a tensor. */
+} kiln_declared_output;
+
+typedef KILN_VECTOR(kiln_declared_output) kiln_declared_outputs;
+
+/* Lists a file's graph outputs in `arena`, without loading its weights. */
+kiln_status kiln_model_list_outputs(const char *path, kiln_arena *arena,
+                                    kiln_declared_outputs *outputs, kiln_error *err);
 
 /* Writes a model that stands alone. If it is too large for one protobuf, its weights go beside it
  * first, in a file named after their hash; `weights_name` then gets that name, to be freed, and

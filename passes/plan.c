@@ -11,7 +11,7 @@ kiln_plan *kiln_plan_create(kiln_precision precision)
 kiln_plan *kiln_plan_clone(const kiln_plan *plan)
 {
     kiln_plan *copy = kiln_plan_create(plan->precision);
-    copy->flat_qdq = plan->flat_qdq;
+    copy->target = plan->target;
     KILN_EACH (entry, plan->entries)
         kiln_plan_set(copy, entry->layer, entry->choice);
     KILN_EACH (node, plan->kept_nodes)

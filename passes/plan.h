@@ -2,6 +2,7 @@
 #ifndef KILN_PASSES_PLAN_H
 #define KILN_PASSES_PLAN_H
 
+#include "common/target.h"
 #include "passes/choice.h"
 #include "passes/graph.h"
 
@@ -40,7 +41,7 @@ typedef struct {
 
 typedef struct {
     kiln_precision precision; /* With fp16 or bf16, the nodes between the layers are lowered too. */
-    bool flat_qdq;            /* --format qdq */
+    kiln_target target;
     KILN_VECTOR(kiln_plan_entry) entries;
     KILN_VECTOR(const char *) kept_nodes; /* From --keep-ops and --keep-nodes. */
 

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-typedef enum { CHOICE, INTEGER, REAL, TEXT, BOUNDS, FLAG } option_kind;
+typedef enum { CHOICE, INTEGER, REAL, TEXT, BOUNDS, FLAG, TARGET, FORMAT } option_kind;
 
 typedef struct {
     kiln_job_option about;
@@ -38,8 +38,10 @@ static const option table[] = {
      CHOICE, FIELD(goal), NAMES("default", "speed", "size"), 0},
     {{"device", "NAME", "Where to verify and time: cpu, cuda or any (default)"},
      CHOICE, FIELD(device), kiln_device_names, 0},
-    {{"format", "NAME", "fused (default), or qdq for TensorRT and OpenVINO"},
-     CHOICE, FIELD(format), NAMES("fused", "qdq"), 0},
+    {{"target", "NAME", "Where it will run: kiln (default), onnxruntime, openvino or tensorrt"},
+     TARGET, FIELD(target), kiln_target_names, 0},
+    {{"format", "NAME", "fused means --target kiln, and qdq --target tensorrt"},
+     FORMAT, FIELD(format), NAMES("fused", "qdq"), 0},
     {{"keep-ops", "TYPES", "Op types to leave in fp32, separated by commas"},
      TEXT, FIELD(keep_ops), NULL, 0},
     {{"keep-nodes", "REGEX", "Names of nodes to leave in fp32"},
@@ -146,6 +148,27 @@ static kiln_status set_flag(const option *row, bool *field, const char *value, k
     return KILN_OK;
 }
 
+/* Whichever of --target and --format comes first, they must agree. */
+static kiln_status set_target(const option *row, kiln_job_options *options, int choice,
+                              kiln_error *err)
+{
+    if (row->kind == TARGET)
+        options->target = (kiln_target)choice, options->has_target = true;
+    else
+        options->format = choice ? KILN_FORMAT_QDQ : KILN_FORMAT_FUSED;
+    if (!options->format)
+        return KILN_OK;
+    bool is_qdq = options->format == KILN_FORMAT_QDQ;
+    kiln_target spelled = is_qdq ? KILN_TARGET_TENSORRT : KILN_TARGET_KILN;
+    if (options->has_target && options->target != spelled)
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "--format %s means --target %s, not %s; leave out --format",
+                         is_qdq ? "qdq" : "fused", kiln_target_names[spelled],
+                         kiln_target_names[options->target]);
+    options->target = spelled;
+    return KILN_OK;
+}
+
 kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, const char *value,
                                  kiln_error *err)
 {
@@ -160,6 +183,8 @@ kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, co
             KILN_TRY(kiln_quant_bounds_parse(value, &(int){0}, &(int){0}, err));
         if (row->kind == FLAG)
             return set_flag(row, field, value, err);
+        if (row->kind == TARGET || row->kind == FORMAT)
+            return set_target(row, options, choice, err);
         if (row->kind == CHOICE)
             memcpy(field, &choice, sizeof choice);
         else if (row->kind == TEXT || row->kind == BOUNDS)
@@ -203,11 +228,12 @@ bool kiln_job_option_print(const kiln_job_options *options, size_t index, kiln_b
     const void *field = (const char *)options + row->offset;
     static const size_t sizes_bytes[] = {[CHOICE] = sizeof(int),    [INTEGER] = sizeof(int),
                                          [REAL] = sizeof(double),   [TEXT] = sizeof(char *),
-                                         [BOUNDS] = sizeof(char *), [FLAG] = sizeof(bool)};
+                                         [BOUNDS] = sizeof(char *), [FLAG] = sizeof(bool),
+                                         [TARGET] = sizeof(int),    [FORMAT] = 0};
     if (memcmp(field, (const char *)&defaults + row->offset, sizes_bytes[row->kind]) == 0)
         return false;
 
-    if (row->kind == CHOICE)
+    if (row->kind == CHOICE || row->kind == TARGET)
         kiln_buffer_printf(text, "%s", row->names[*(const int *)field]);
     else if (row->kind == INTEGER)
         kiln_buffer_printf(text, "%d", *(const int *)field);

@@ -7,9 +7,10 @@
 #include "common/buffer.h"
 #include "common/error.h"
 #include "common/precision.h"
+#include "common/target.h"
 
 typedef enum { KILN_GOAL_DEFAULT, KILN_GOAL_SPEED, KILN_GOAL_SIZE } kiln_goal;
-typedef enum { KILN_FORMAT_FUSED, KILN_FORMAT_QDQ } kiln_output_format;
+typedef enum { KILN_FORMAT_UNSET, KILN_FORMAT_FUSED, KILN_FORMAT_QDQ } kiln_output_format;
 typedef enum { KILN_SWITCH_AUTO, KILN_SWITCH_ON, KILN_SWITCH_OFF } kiln_switch;
 
 /* Start from kiln_job_options_default. Strings are borrowed, and NULL when not given. Samples and
@@ -18,8 +19,10 @@ typedef struct {
     kiln_precision precision; /* Default int8. */
     kiln_device device;       /* Default any. */
     kiln_goal goal;
-    kiln_output_format format;
-    double max_error; /* Negative for the precision's default. */
+    kiln_target target;
+    bool has_target;           /* --target itself was given. */
+    kiln_output_format format; /* Only as given: it sets the target, and does not travel. */
+    double max_error;          /* Negative for the precision's default. */
     const char *metric, *keep_ops, *keep_nodes, *input_shapes;
     bool allow_unproven;
     int threads;         /* 0 for the worker's own number. */

@@ -165,6 +165,17 @@ static json_t *describe_hardware(const kiln_report_hardware *hardware)
                      hardware->cores, "architecture", kiln_json_text(hardware->architecture));
 }
 
+static json_t *describe_target(const kiln_report *report)
+{
+    const kiln_target_traits *target = &kiln_targets[report->target];
+    const char *version = report->target_runtime_version;
+    bool ran = !target->is_stood_in_for && report->verification.runs.count;
+    return json_pack("{s:s, s:o, s:b, s:s, s:o}", "name", kiln_target_names[report->target],
+                     "version", kiln_json_text(target->is_stood_in_for ? NULL : version), "ran",
+                     ran, "runtime", kiln_runtime_names[target->runtime], "runtime_version",
+                     kiln_json_text(version));
+}
+
 static void set_findings(json_t *json, const kiln_verification *found)
 {
     SET(json, "error", kiln_json_number(found->error));
@@ -211,6 +222,7 @@ static json_t *describe_report(const kiln_report *report)
     SET(json, "advice", describe_advice(report));
     SET(json, "name", kiln_json_text(report->name));
     SET(json, "precision", json_string(kiln_precision_names[report->precision]));
+    SET(json, "target", describe_target(report));
     SET(json, "budget", kiln_json_number(report->budget));
     set_findings(json, found);
     SET(json, "latency", describe_latency(report));

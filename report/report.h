@@ -6,6 +6,7 @@
 
 #include "common/precision.h"
 #include "common/sha256.h"
+#include "common/target.h"
 #include "report/verification.h"
 
 enum { KILN_REPORT_SCHEMA = 1 };
@@ -74,7 +75,9 @@ typedef struct {
         kiln_digest source, graph, samples, recipe, result; /* Zeroed where there is none. */
     } hashes;
     kiln_report_hardware hardware;
-    const char *runtime_version;
+    const char *runtime_version; /* ONNX Runtime's, which gives the reference. */
+    kiln_target target;
+    const char *target_runtime_version; /* Of what the result was run on. */
 } kiln_report;
 
 /* Starts as a rejection. */

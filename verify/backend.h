@@ -26,6 +26,6 @@ struct kiln_session {
     kiln_map claims; /* By a fused node's first output: its `unsigned` calls in each run. */
 };
 
-extern const kiln_backend kiln_ort_backend;
+extern const kiln_backend kiln_ort_backend, kiln_openvino_backend;
 
 #endif

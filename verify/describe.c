@@ -6,6 +6,7 @@
 
 #include "passes/graph_hash.h"
 #include "verify/device.h"
+#include "verify/target.h"
 
 void kiln_describe_machine(const kiln_machine *machine, kiln_report *report)
 {
@@ -23,6 +24,8 @@ void kiln_describe_machine(const kiln_machine *machine, kiln_report *report)
                                .threads = machine->threads,
                                .cores = (int)sysconf(_SC_NPROCESSORS_ONLN)};
     report->runtime_version = kiln_runtime_version();
+    report->target = machine->target;
+    kiln_target_runtime(machine->target)->load(&report->target_runtime_version, &ignored);
 }
 
 static const kiln_node *find_random_op(const kiln_model *model)

@@ -5,13 +5,15 @@
 
 #include "passes/float/rounding.h"
 #include "passes/onnx.h"
+#include "passes/targets/target.h"
 #include "verify/judge/conclude.h"
 #include "verify/judge/state.h"
+#include "verify/target.h"
 
 typedef enum { PORTABLE, ROUNDED, FUSED, RUN_COUNT } run_kind;
 
+/* The first is named by the target's runtime. */
 static const kiln_scored_run blank_runs[RUN_COUNT] = {
-    [PORTABLE] = {.name = "portable", .phrase = "on stock ONNX Runtime"},
     [ROUNDED] = {.name = "rounded", .phrase = "with its 16-bit tensors really rounded"},
     [FUSED] = {.name = "fused", .phrase = "through Kiln's provider"},
 };
@@ -83,7 +85,10 @@ static kiln_status score_probes(trial *t, const char *run, kiln_session *session
 static kiln_status score_session(trial *t, run_kind kind, kiln_session *session, kiln_error *err)
 {
     kiln_scored_run *run = &t->runs[t->run_count];
+    const kiln_runtime_row *runtime = kiln_target_runtime(t->verifier->machine->target);
     *run = blank_runs[kind];
+    if (kind == PORTABLE)
+        run->name = runtime->run, run->phrase = runtime->phrase;
     KILN_TRY(kiln_judge_score(t->verifier->judge, session, t->held_out, &run->score, err));
     t->run_count++;
 
@@ -159,10 +164,20 @@ static kiln_status make_runs(trial *t, kiln_model *model, kiln_error *err)
 {
     if (kiln_judge_check_interface(t->verifier->judge, model, err) != KILN_OK)
         return blame_file(t, "The model cannot replace the original", err);
-    bool has_fused_run = plan_fused_run(t, model);
+    kiln_target target = t->verifier->machine->target;
+    const kiln_runtime_row *runtime = kiln_target_runtime(target);
+    const kiln_dialect *dialect = kiln_dialect_of(target);
+    kiln_arena *arena = t->result->arena;
+    if (dialect->check && dialect->check(model, err) != KILN_OK)
+        return blame_file(
+            t,
+            kiln_arena_format(arena, "The model breaks a rule of %s's", kiln_targets[target].title),
+            err);
+    bool has_fused_run = kiln_targets[target].has_provider && plan_fused_run(t, model);
 
-    if (run_file(t, PORTABLE, model, KILN_EXECUTOR_STOCK, err) != KILN_OK)
-        return blame_file(t, "The model does not run on stock ONNX Runtime", err);
+    if (run_file(t, PORTABLE, model, runtime->executor, err) != KILN_OK)
+        return blame_file(t, kiln_arena_format(arena, "The model does not run %s", runtime->phrase),
+                          err);
     if (run_rounded(t, model, err) != KILN_OK)
         return blame_file(t, "The model could not be run with its 16-bit tensors rounded", err);
     if (has_fused_run && run_file(t, FUSED, model, KILN_EXECUTOR_PROVIDER, err) != KILN_OK)

@@ -11,6 +11,7 @@ static const kiln_backend *const backends[] = {
     [KILN_EXECUTOR_REFERENCE] = &kiln_ort_backend,
     [KILN_EXECUTOR_STOCK] = &kiln_ort_backend,
     [KILN_EXECUTOR_PROVIDER] = &kiln_ort_backend,
+    [KILN_EXECUTOR_OPENVINO] = &kiln_openvino_backend,
 };
 
 kiln_feed kiln_feed_create(size_t count)

@@ -2,6 +2,7 @@
 #ifndef KILN_VERIFY_SESSION_H
 #define KILN_VERIFY_SESSION_H
 
+#include "common/target.h"
 #include "passes/graph.h"
 #include "passes/repair/repair.h"
 
@@ -9,11 +10,13 @@ typedef enum {
     KILN_EXECUTOR_REFERENCE, /* The stock runtime with its optimiser off. */
     KILN_EXECUTOR_STOCK,     /* The stock runtime, as a user would open it. */
     KILN_EXECUTOR_PROVIDER,  /* Kiln's provider for the machine's device. */
+    KILN_EXECUTOR_OPENVINO,
 } kiln_executor;
 
 /* Where sessions run. Zeroed, it is the CPU with a thread for each core. */
 typedef struct {
     kiln_device device; /* Never ANY. */
+    kiln_target target; /* Set by kiln_machine_aim. */
     int device_index;
     int threads;
     const char *tuning_path; /* The GPU's choices: read if it exists, and added to. May be NULL. */

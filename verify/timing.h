@@ -26,10 +26,4 @@ typedef enum { KILN_SLOWER, KILN_TIE, KILN_FASTER } kiln_speed;
 /* A tie unless the whole interval lies clear of `threshold`. */
 kiln_speed kiln_latency_compare(const kiln_latency *latency, double threshold);
 
-/* What runs the fp32 model that every speed-up is measured against. */
-static inline kiln_executor kiln_baseline_executor(const kiln_machine *machine)
-{
-    return machine->device == KILN_DEVICE_CPU ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER;
-}
-
 #endif

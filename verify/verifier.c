@@ -1,6 +1,7 @@
 #include "verify/verifier.h"
 
 #include "verify/runs.h"
+#include "verify/target.h"
 #include "verify/timing.h"
 
 /* Past this size a third session at once would take too much memory. */
@@ -25,7 +26,9 @@ static kiln_status open_sessions(const kiln_verifier *v, const char *path, bool 
         v->baseline
             ? kiln_session_open_model(v->baseline, executor, v->machine, &sessions[BASELINE], err)
             : kiln_session_open(v->original->path, executor, v->machine, &sessions[BASELINE], err));
-    KILN_TRY(kiln_session_open(path, has_provider ? KILN_EXECUTOR_PROVIDER : KILN_EXECUTOR_STOCK,
+    KILN_TRY(kiln_session_open(path,
+                               has_provider ? KILN_EXECUTOR_PROVIDER
+                                            : kiln_target_runtime(v->machine->target)->executor,
                                v->machine, &sessions[CONVERTED], err));
     if (has_provider && v->original->size_bytes <= MAX_STOCK_TIMED_BYTES)
         KILN_TRY(kiln_session_open(path, KILN_EXECUTOR_STOCK, v->machine, &sessions[STOCK], err));

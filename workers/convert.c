@@ -4,6 +4,7 @@
 #include "common/files.h"
 #include "report/json.h"
 #include "verify/describe.h"
+#include "verify/target.h"
 #include "workers/pipeline/describe.h"
 #include "workers/pipeline/keep.h"
 #include "workers/pipeline/replay.h"
@@ -210,7 +211,8 @@ static kiln_status convert(pipeline *p, kiln_error *err)
         KILN_TRY(kiln_recipe_read(c->recipe_path, &p->recipe, err));
         KILN_TRY(kiln_replay_settle(&p->recipe, &c->options, err));
     }
-    KILN_TRY(kiln_settings_read(&c->options, &p->recipe, c->device, c->samples_path != NULL,
+    KILN_TRY(kiln_machine_aim(&p->machine, c->options.target, c->options.device, err));
+    KILN_TRY(kiln_settings_read(&c->options, &p->recipe, p->machine.device, c->samples_path != NULL,
                                 &p->settings, err));
     if (p->machine.tuning_path && c->tuning_path)
         KILN_TRY(copy_tuning(c->tuning_path, p->machine.tuning_path, err));

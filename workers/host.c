@@ -6,6 +6,7 @@
 #include "common/files.h"
 #include "common/sha256.h"
 #include "common/verifier.h"
+#include "verify/target.h"
 #include "workers/gpu_check.h"
 
 static kiln_status examine_device(kiln_device kind, int index, kiln_device_info *device,
@@ -58,6 +59,28 @@ static void hash_provider(kiln_sha256 *hash, kiln_device device)
     free(path);
 }
 
+static void hash_runtimes(kiln_sha256 *hash)
+{
+    for (kiln_runtime_id id = 0; id < KILN_RUNTIME_COUNT; id++) {
+        char *path = kiln_runtimes[id].locate ? kiln_runtimes[id].locate() : NULL;
+        if (path)
+            hash_program(hash, path);
+        free(path);
+    }
+}
+
+/* Their versions, by name. */
+static json_t *find_runtimes(void)
+{
+    json_t *runtimes = json_object();
+    for (kiln_runtime_id id = 0; id < KILN_RUNTIME_COUNT; id++) {
+        const char *version;
+        if (kiln_runtimes[id].load(&version, &(kiln_error){0}) == KILN_OK)
+            json_object_set_new(runtimes, kiln_runtime_names[id], kiln_printable_string(version));
+    }
+    return runtimes;
+}
+
 /* A hash of all that a result depends on besides its job. */
 static kiln_id identify_platform(const kiln_worker_config *config, const kiln_device_info *device)
 {
@@ -67,6 +90,7 @@ static kiln_id identify_platform(const kiln_worker_config *config, const kiln_de
     kiln_sha256_update(hash, text, strlen(text));
     hash_program(hash, config->runner ? config->runner : "/proc/self/exe");
     hash_provider(hash, config->device);
+    hash_runtimes(hash);
     kiln_digest digest = kiln_sha256_finish(hash);
     kiln_sha256_destroy(hash);
     free(text);
@@ -107,5 +131,7 @@ kiln_status kiln_host_profile(const kiln_worker_config *config, json_t **profile
                          (json_int_t)(config->memory_bytes >> 20), "private", config->is_private,
                          "description", kiln_printable_string(description));
     free(description);
+    if (!config->is_private) /* Its owner checks for the one runtime that it needs. */
+        json_object_set_new(*profile, "runtimes", find_runtimes());
     return KILN_OK;
 }

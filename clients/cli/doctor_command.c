@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "clients/cli/command.h"
+#include "verify/target.h"
 #include "workers/gpu_check.h"
 
 typedef struct {
@@ -30,12 +31,26 @@ static findings examine(kiln_device device)
     return found;
 }
 
+static void list_targets(void)
+{
+    for (kiln_target target = 0; target < KILN_TARGET_COUNT; target++) {
+        const char *version;
+        kiln_error err;
+        printf("--target %-12s", kiln_target_names[target]);
+        if (kiln_target_runtime(target)->load(&version, &err) == KILN_OK)
+            printf("is verified %s %s\n", kiln_target_runtime(target)->phrase, version);
+        else
+            printf("is unavailable: %s\n", err.message);
+    }
+}
+
 static int run_doctor(const kiln_arguments *arguments)
 {
     (void)arguments;
     printf("kiln %s, ONNX Runtime %s\n", KILN_VERSION, kiln_runtime_version());
     findings cpus = examine(KILN_DEVICE_CPU), gpus = examine(KILN_DEVICE_CUDA);
     printf("--device any uses %s\n", gpus.is_first_sound ? "cuda:0" : "the CPU");
+    list_targets();
     return cpus.count && cpus.is_sound && gpus.is_sound ? KILN_EXIT_OK : KILN_EXIT_FAILURE;
 }
 
@@ -60,7 +75,7 @@ const kiln_command kiln_check_gpu_command = {
 const kiln_command kiln_doctor_command = {
     .name = "doctor",
     .operands = "",
-    .summary = "Show the devices that Kiln finds, and check their kernels",
+    .summary = "Show the devices and runtimes that Kiln finds, and check its kernels",
     .examples = "kiln doctor\n",
     .run = run_doctor,
 };

@@ -215,7 +215,7 @@ kiln_status kiln_order_run(kiln_order *order, kiln_service *service, kiln_precis
 {
     kiln_connection *connection = kiln_service_connection(service);
     *view = NULL;
-    KILN_TRY(kiln_service_attach(service, order->options.device, order->fields, err));
+    KILN_TRY(kiln_service_attach(service, &order->options, order->fields, err));
     progress->is_attached = true;
 
     /* The job is abandoned if this process was suspended, or cut off, for long. */

@@ -20,11 +20,17 @@ bool kiln_progress_warn_if_stranded(const json_t *view)
 {
     if (!json_object_get(view, "workers") || kiln_field_count(view, "workers") > 0)
         return false;
-    fprintf(stderr,
-            "kiln: no connected worker can run job %s (%s on %s); it waits for one, such as "
-            "'kiln worker'\n",
+    fprintf(stderr, "kiln: no connected worker can run job %s (%s on %s",
             kiln_field_text(view, "job"), kiln_field_text(view, "precision"),
             kiln_field_text(view, "device"));
+    int target = kiln_name_index(kiln_target_names, kiln_field_text(view, "target"));
+    if (target > KILN_TARGET_KILN)
+        fprintf(stderr, ", for %s", kiln_targets[target].title);
+    fprintf(stderr, "); it waits for one, such as 'kiln worker'");
+    if (target >= 0 && kiln_targets[target].runtime != KILN_RUNTIME_ONNXRUNTIME)
+        fprintf(stderr, " after 'pip install %s'",
+                kiln_runtime_names[kiln_targets[target].runtime]);
+    fprintf(stderr, "\n");
     return true;
 }
 

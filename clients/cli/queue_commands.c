@@ -79,12 +79,16 @@ static void print_status(const json_t *status)
     json_array_foreach (workers, index, worker) {
         const char *job = kiln_field_text(worker, "job");
         const char *sickness = kiln_field_text(worker, "sick");
-        printf("  %s  %-4s  %6" PRIu64 " MiB  %-16s  %s\n", kiln_field_text(worker, "worker"),
+        printf("  %s  %-4s  %6" PRIu64 " MiB  %-16s  %s", kiln_field_text(worker, "worker"),
                kiln_field_text(worker, "device"), kiln_field_count(worker, "memory_mib"),
                *job        ? job
                : *sickness ? "sick"
                            : "idle",
                kiln_field_text(worker, "description"));
+        const json_t *runtimes = json_object_get(worker, "runtimes");
+        for (size_t i = 0; json_is_string(json_array_get(runtimes, i)); i++)
+            printf("%s%s", i ? ", " : "; has ", json_string_value(json_array_get(runtimes, i)));
+        printf("\n");
         if (*sickness)
             printf("    %s\n", sickness);
     }

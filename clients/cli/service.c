@@ -7,6 +7,7 @@
 #include "broker/broker.h"
 #include "clients/cli/signals.h"
 #include "store/folder.h"
+#include "verify/target.h"
 #include "workers/host.h"
 #include "workers/scratch.h"
 
@@ -230,12 +231,15 @@ static kiln_device choose_device(kiln_service *service)
     return service->chosen_device;
 }
 
-kiln_status kiln_service_attach(kiln_service *service, kiln_device device, json_t *fields,
-                                kiln_error *err)
+kiln_status kiln_service_attach(kiln_service *service, const kiln_job_options *options,
+                                json_t *fields, kiln_error *err)
 {
     json_object_set_new(fields, "attached", json_true());
     if (!kiln_service_is_local(service))
         return KILN_OK;
+    kiln_machine machine = {.device = options->device};
+    KILN_TRY(kiln_machine_aim(&machine, options->target, options->device, err));
+    kiln_device device = machine.device;
     if (device == KILN_DEVICE_ANY)
         device = choose_device(service);
     if (!service->workers[device].worker)

@@ -6,8 +6,8 @@
 #define KILN_CLIENTS_CLI_SERVICE_H
 
 #include "clients/cli/command.h"
-#include "common/precision.h"
 #include "protocol/connection.h"
+#include "protocol/options.h"
 
 /* --broker, --store, --key and --broker-key. */
 extern const kiln_flag kiln_service_flags[];
@@ -36,8 +36,8 @@ bool kiln_service_is_local(const kiln_service *service);
 
 /* Sees to it that someone runs a job for `device` while this command lasts, and no longer, by
  * adding to the fields of its submit request. A local service starts a worker for that. */
-kiln_status kiln_service_attach(kiln_service *service, kiln_device device, json_t *fields,
-                                kiln_error *err);
+kiln_status kiln_service_attach(kiln_service *service, const kiln_job_options *options,
+                                json_t *fields, kiln_error *err);
 
 /* Gives up an attached job after an interruption. */
 void kiln_service_detach(kiln_service *service, const char *job);

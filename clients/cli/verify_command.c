@@ -13,6 +13,7 @@
 #include "verify/describe.h"
 #include "verify/device.h"
 #include "verify/foreign.h"
+#include "verify/target.h"
 #include "verify/verifier.h"
 
 typedef struct {
@@ -37,6 +38,7 @@ static kiln_status read_options(comparison *c, kiln_error *err)
             KILN_TRY(kiln_job_options_set(&c->options, setting->name, setting->value, err));
     }
     c->machine.threads = c->options.threads;
+    KILN_TRY(kiln_machine_aim(&c->machine, c->options.target, c->options.device, err));
     if (c->options.device != KILN_DEVICE_CUDA)
         return KILN_OK;
     kiln_device_info info;
@@ -199,6 +201,7 @@ static const kiln_flag flags[] = {
     {"metric", "SPEC", "A task measure in place of relative L2, such as top1", 0},
     {"input-shapes", "SPEC", "The shapes that you will serve, such as ids:1..8x16..128", 0},
     KILN_ALLOW_UNPROVEN_FLAG,
+    {"target", "NAME", "Where it will run: kiln (default), onnxruntime, openvino or tensorrt", 0},
     {"device", "NAME", "Where Kiln's provider runs: cpu (the default) or cuda", 0},
     {"threads", "N", "Threads to run on (default: one for each core)", 0},
     {"report", "FILE", "Write the report as JSON", 0},

@@ -311,18 +311,23 @@ static Onnx__OperatorSetIdProto *opset_import(exporter *e, const char *domain, i
 static void export_opsets(exporter *e, Onnx__ModelProto *proto)
 {
     const kiln_model *model = e->out->model;
-    proto->opset_import = pointers(e, proto->n_opset_import + 2);
+    proto->opset_import = pointers(e, proto->n_opset_import + 3);
     proto->n_opset_import = 0;
     if (model->opset)
         proto->opset_import[proto->n_opset_import++] = opset_import(e, "", model->opset);
 
-    bool imports_ours = false;
+    bool imports_ours = false, lacks_contrib = false;
+    KILN_EACH_NODE (node, model)
+        lacks_contrib |= strcmp(node->domain, KILN_CONTRIB_DOMAIN) == 0;
     for (size_t i = 0; i < model->origin->n_opset_import; i++) {
         Onnx__OperatorSetIdProto *opset = model->origin->opset_import[i];
         imports_ours |= is_ours(opset->domain);
+        lacks_contrib &= !opset->domain || strcmp(opset->domain, KILN_CONTRIB_DOMAIN) != 0;
         if (!kiln_is_standard_domain(opset->domain))
             proto->opset_import[proto->n_opset_import++] = opset;
     }
+    if (lacks_contrib)
+        proto->opset_import[proto->n_opset_import++] = opset_import(e, KILN_CONTRIB_DOMAIN, 1);
     if (e->variants.count && !imports_ours)
         proto->opset_import[proto->n_opset_import++] =
             opset_import(e, KILN_OP_DOMAIN, KILN_OP_DOMAIN_VERSION);

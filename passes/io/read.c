@@ -204,6 +204,25 @@ kiln_status kiln_model_name_external_files(const char *path, kiln_paths *files, 
     return list_files(path, false, files, err);
 }
 
+kiln_status kiln_model_list_outputs(const char *path, kiln_arena *arena,
+                                    kiln_declared_outputs *outputs, kiln_error *err)
+{
+    kiln_arena *parsed = kiln_arena_create();
+    parsed_file file = {0};
+    kiln_status status = parse_file(path, parsed, &file, err);
+    for (size_t i = 0; status == KILN_OK && i < file.proto->graph->n_output; i++) {
+        const Onnx__ValueInfoProto *info = file.proto->graph->output[i];
+        kiln_declared_output output = {.name =
+                                           kiln_arena_strdup(arena, info->name ? info->name : "")};
+        if (info->type && info->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+            output.dtype = (kiln_dtype)info->type->tensor_type->elem_type;
+        KILN_ARENA_PUSH(arena, *outputs, output);
+    }
+    close_file(&file);
+    kiln_arena_destroy(parsed);
+    return status;
+}
+
 const char *kiln_model_scratch(const kiln_model *model)
 {
     return kiln_weights_folder(model->weights);

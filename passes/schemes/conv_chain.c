@@ -22,7 +22,6 @@ const kiln_scheme kiln_scheme_conv_chain = {
     .name = "QuantConv",
     .precisions = KILN_BIT(KILN_PRECISION_INT8),
     .layer_kinds = KILN_BIT(KILN_LAYER_CONV),
-    .targets = KILN_TARGET_FUSED,
     .methods = KILN_INT8_METHODS | KILN_METHOD_STATIC | KILN_METHOD_CALIBRATION,
     .max_effort = KILN_EFFORT_FITTED,
     .estimate = kiln_integer_estimate,

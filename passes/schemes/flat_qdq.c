@@ -205,7 +205,6 @@ const kiln_scheme kiln_scheme_flat_qdq = {
     .name = "Q/DQ",
     .precisions = KILN_BIT(KILN_PRECISION_INT8),
     .layer_kinds = KILN_BIT(KILN_LAYER_LINEAR) | KILN_BIT(KILN_LAYER_CONV),
-    .targets = KILN_TARGET_FLAT_QDQ,
     .methods = KILN_INT8_METHODS | KILN_METHOD_STATIC | KILN_METHOD_CALIBRATION,
     .estimate = kiln_integer_estimate,
     .candidates = candidates,

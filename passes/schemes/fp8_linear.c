@@ -296,7 +296,6 @@ const kiln_scheme kiln_scheme_fp8_linear = {
     .name = "QuantLinear",
     .precisions = KILN_BIT(KILN_PRECISION_FP8),
     .layer_kinds = KILN_BIT(KILN_LAYER_LINEAR),
-    .targets = KILN_TARGET_FUSED,
     .methods = KILN_METHOD_ROW | KILN_METHOD_TENSOR | KILN_METHOD_BLOCK | KILN_METHOD_STATIC |
                KILN_METHOD_CALIBRATION | KILN_METHOD_FP16_ACTIVATIONS,
     .estimate = estimate,

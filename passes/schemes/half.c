@@ -306,7 +306,6 @@ static void candidates(const kiln_query *q, kiln_candidates *found)
         .name = (label),                                                                           \
         .precisions = KILN_BIT(precision),                                                         \
         .layer_kinds = KILN_BIT(KILN_LAYER_LINEAR) | KILN_BIT(KILN_LAYER_CONV),                    \
-        .targets = KILN_TARGET_FUSED,                                                              \
         .methods = KILN_METHOD_CORRECT_BIAS | (own_methods),                                       \
         .max_effort = KILN_EFFORT_COSTLY,                                                          \
         .estimate = estimate,                                                                      \

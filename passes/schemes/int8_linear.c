@@ -192,7 +192,6 @@ const kiln_scheme kiln_scheme_int8_linear = {
     .name = "QuantLinear",
     .precisions = KILN_BIT(KILN_PRECISION_INT8),
     .layer_kinds = KILN_BIT(KILN_LAYER_LINEAR),
-    .targets = KILN_TARGET_FUSED,
     .methods = KILN_INT8_METHODS | KILN_METHOD_ROW | KILN_METHOD_ROW_AFFINE | KILN_METHOD_STATIC |
                KILN_METHODS_OF_STATIC | KILN_METHOD_ROTATE | KILN_METHOD_FP16_ACTIVATIONS,
     .max_effort = KILN_EFFORT_FITTED,

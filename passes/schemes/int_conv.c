@@ -26,7 +26,6 @@ const kiln_scheme kiln_scheme_int_conv = {
     .precisions = KILN_BIT(KILN_PRECISION_INT8) | KILN_BIT(KILN_PRECISION_INT16) |
                   KILN_BIT(KILN_PRECISION_INT31) | KILN_BIT(KILN_PRECISION_INT_WITH_LL),
     .layer_kinds = KILN_BIT(KILN_LAYER_CONV),
-    .targets = KILN_TARGET_FUSED,
     .methods = KILN_METHOD_ROW | KILN_METHOD_TENSOR,
     .estimate = kiln_integer_estimate,
     .candidates = candidates,

@@ -41,7 +41,6 @@ const kiln_scheme kiln_scheme_patch_conv = {
     .name = "PatchConv",
     .precisions = KILN_BIT(KILN_PRECISION_INT8),
     .layer_kinds = KILN_BIT(KILN_LAYER_CONV),
-    .targets = KILN_TARGET_FUSED,
     .methods = KILN_INT8_METHODS | KILN_METHOD_ROW | KILN_METHOD_ROW_AFFINE | KILN_METHOD_ROTATE,
     .max_effort = KILN_EFFORT_FITTED,
     .estimate = kiln_integer_estimate,

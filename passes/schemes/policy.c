@@ -1,4 +1,6 @@
-#include "passes/schemes/scheme.h"
+#include <stdio.h>
+
+#include "passes/targets/target.h"
 
 enum { CPU = KILN_BIT(KILN_DEVICE_CPU), GPU = KILN_BIT(KILN_DEVICE_CUDA) };
 
@@ -49,6 +51,8 @@ bool kiln_precision_is_for_speed(kiln_precision precision)
 
 static bool is_requested(const kiln_policy *policy, kiln_precision precision)
 {
+    if (kiln_dialect_of(policy->target)->refused_precisions & KILN_BIT(precision))
+        return false;
     if (policy->precision != KILN_PRECISION_AUTO)
         return precision == policy->precision;
     return KILN_BIT(policy->device) & (policy->for_speed ? precisions[precision].auto_for_speed
@@ -83,6 +87,27 @@ kiln_precision kiln_policy_fallback(const kiln_policy *policy, kiln_precision pr
                                                                       : KILN_PRECISION_FP32;
 }
 
+static bool needs_static_scales(const kiln_policy *policy)
+{
+    return kiln_dialect_of(policy->target)->has_static_scales &&
+           (is_requested(policy, KILN_PRECISION_INT8) || is_requested(policy, KILN_PRECISION_FP8));
+}
+
+static kiln_status check_precision(const kiln_policy *policy, kiln_error *err)
+{
+    if (policy->precision == KILN_PRECISION_AUTO || is_requested(policy, policy->precision))
+        return KILN_OK;
+    kiln_buffer others = {0};
+    for (kiln_precision p = 0; p < KILN_PRECISION_AUTO; p++)
+        if (!(kiln_dialect_of(policy->target)->refused_precisions & KILN_BIT(p)))
+            kiln_buffer_printf(&others, "%s%s", others.data ? ", " : "", kiln_precision_names[p]);
+    kiln_fail(err, KILN_ERR_USAGE, "--precision %s does not go with --target %s, which takes %s",
+              kiln_precision_names[policy->precision], kiln_target_names[policy->target],
+              others.data);
+    kiln_buffer_free(&others);
+    return KILN_ERR_USAGE;
+}
+
 static kiln_status check_conflicts(const kiln_policy *policy, kiln_error *err)
 {
     unsigned forced = policy->overrides.forced, of_static = forced & KILN_METHODS_OF_STATIC;
@@ -90,10 +115,13 @@ static kiln_status check_conflicts(const kiln_policy *policy, kiln_error *err)
         return kiln_fail(err, KILN_ERR_USAGE, "%s is for static scales, and does not go with %s",
                          kiln_method_flag(of_static),
                          kiln_method_flag(forced & KILN_METHOD_SCALINGS));
-    if (!(forced & KILN_METHOD_STATIC) && !policy->flat_qdq)
+    char flag[32];
+    if (forced & KILN_METHOD_STATIC)
+        snprintf(flag, sizeof flag, "%s", kiln_method_flag(of_static | KILN_METHOD_STATIC));
+    else if (needs_static_scales(policy))
+        snprintf(flag, sizeof flag, "--target %s", kiln_target_names[policy->target]);
+    else
         return KILN_OK;
-    const char *flag =
-        policy->flat_qdq ? "--format qdq" : kiln_method_flag(of_static | KILN_METHOD_STATIC);
     if (forced & KILN_METHOD_ROTATE)
         return kiln_fail(err, KILN_ERR_USAGE,
                          "--rotate on needs scales found at run time, and does not go with %s",
@@ -108,8 +136,7 @@ static kiln_status check_conflicts(const kiln_policy *policy, kiln_error *err)
 
 kiln_status kiln_policy_check(const kiln_policy *policy, kiln_error *err)
 {
-    if (policy->flat_qdq && policy->precision != KILN_PRECISION_INT8)
-        return kiln_fail(err, KILN_ERR_USAGE, "--format qdq goes only with --precision int8");
+    KILN_TRY(check_precision(policy, err));
     KILN_TRY(check_conflicts(policy, err));
     unsigned refused = 0;
     for (kiln_precision p = 0; p < KILN_PRECISION_AUTO; p++) {
@@ -120,8 +147,10 @@ kiln_status kiln_policy_check(const kiln_policy *policy, kiln_error *err)
             refused = missing;
     }
     const char *flag = kiln_method_flag(refused);
-    if (policy->flat_qdq)
-        return kiln_fail(err, KILN_ERR_USAGE, "%s does not go with --format qdq", flag);
+    if (policy->target != KILN_TARGET_KILN)
+        return kiln_fail(err, KILN_ERR_USAGE, "%s does not go with --target %s in %s", flag,
+                         kiln_target_names[policy->target],
+                         kiln_precision_names[policy->precision]);
 
     kiln_buffer others = {0};
     for (kiln_precision p = 0; p < KILN_PRECISION_AUTO; p++)

@@ -35,7 +35,8 @@ typedef struct {
     kiln_precision precision; /* May be auto. */
     kiln_device device;
     unsigned declined_families; /* The fused ops that the provider leaves to the runtime. */
-    bool for_speed, flat_qdq;
+    kiln_target target;
+    bool for_speed;
     bool fp16_activations; /* Between layers that quantise their own input. */
     kiln_overrides overrides;
 } kiln_policy;

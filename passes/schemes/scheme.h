@@ -1,5 +1,5 @@
-/* A scheme is one way to lower a layer. Each is a file here and a row of table.c, and
- * docs/architecture.md says how to add one. */
+/* A scheme is one way to lower a layer. Each is a file here and a row of table.c. The targets that
+ * allow it list it, and docs/architecture.md says how to add one. */
 #ifndef KILN_PASSES_SCHEMES_SCHEME_H
 #define KILN_PASSES_SCHEMES_SCHEME_H
 
@@ -7,7 +7,6 @@
 #include "passes/schemes/policy.h"
 
 enum { KILN_MAX_CANDIDATES = 8, KILN_MAX_ALTERNATIVES = 4 };
-enum { KILN_TARGET_FUSED = 1, KILN_TARGET_FLAT_QDQ = 2 };
 
 /* Each level adds methods that cost more: the second in every run, such as rotation, and the third
  * in the conversion, such as GPTQ. */
@@ -60,9 +59,9 @@ typedef struct {
 
 struct kiln_scheme {
     const char *name;
-    unsigned precisions, layer_kinds, targets; /* Where it applies, as bits. */
-    unsigned methods;                          /* The overrides that it can obey. */
-    kiln_effort max_effort;                    /* More effort changes none of its candidates. */
+    unsigned precisions, layer_kinds; /* Where it applies, as bits. */
+    unsigned methods;                 /* The overrides that it can obey. */
+    kiln_effort max_effort;           /* More effort changes none of its candidates. */
 
     /* The relative L2 error that a choice is expected to add at the layer's own output, with no
      * run; infinite if the layer cannot be lowered so. */

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "passes/linear/linear.h"
-#include "passes/schemes/scheme.h"
 #include "passes/sensitive/sensitive.h"
+#include "passes/targets/target.h"
 #include "passes/weights/weights.h"
 #include "passes/work.h"
 
@@ -21,14 +21,11 @@ static const kiln_scheme *const schemes[] = {
 /* A guess at the share of the time saved by 8 bits that 16 save. It only orders promotions. */
 static const double fallback_time_saved = 0.7;
 
-static bool suits_target(const kiln_scheme *scheme, bool flat_qdq)
-{
-    return scheme->targets & (flat_qdq ? KILN_TARGET_FLAT_QDQ : KILN_TARGET_FUSED);
-}
-
 static bool serves(const kiln_scheme *scheme, const kiln_policy *policy, kiln_precision precision)
 {
-    return scheme->precisions & KILN_BIT(precision) && suits_target(scheme, policy->flat_qdq);
+    const kiln_dialect *dialect = kiln_dialect_of(policy->target);
+    return scheme->precisions & ~dialect->refused_precisions & KILN_BIT(precision) &&
+           kiln_dialect_allows(dialect, scheme);
 }
 
 static void request_for(const kiln_policy *policy, kiln_precision precision,
@@ -169,18 +166,19 @@ void kiln_candidates_add(kiln_candidates *candidates, const kiln_query *query,
 
 kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err)
 {
+    const kiln_dialect *dialect = kiln_dialect_of(lowering->plan->target);
+    void (*last)(const kiln_lowering *) = NULL;
     kiln_lower_correct_drift(lowering);
     for (size_t i = 0; i < KILN_COUNT(schemes); i++) {
-        bool has_run = i && schemes[i - 1]->lower == schemes[i]->lower &&
-                       suits_target(schemes[i - 1], lowering->plan->flat_qdq);
-        if (has_run || !suits_target(schemes[i], lowering->plan->flat_qdq))
+        if (schemes[i]->lower == last || !kiln_dialect_allows(dialect, schemes[i]))
             continue;
-        schemes[i]->lower(lowering);
+        last = schemes[i]->lower;
+        last(lowering);
         kiln_model_prune(lowering->model);
         KILN_TRY(kiln_model_check(lowering->model, err));
     }
-    KILN_TRY(kiln_rule_apply(&kiln_fuse_norm_quantise, lowering->model, NULL, NULL, err));
-    KILN_TRY(kiln_rule_apply(&kiln_delay_activations, lowering->model, NULL, NULL, err));
+    for (const kiln_rule *const *rule = dialect->rewrites; *rule; rule++)
+        KILN_TRY(kiln_rule_apply(*rule, lowering->model, lowering, NULL, err));
     kiln_retie_weights(lowering->model);
     kiln_model_release_pages(lowering->model);
     return kiln_model_check(lowering->model, err);

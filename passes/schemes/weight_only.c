@@ -1,5 +1,5 @@
 /* The weight is stored narrow, and the arithmetic stays fp32. */
-#include "passes/schemes/scheme.h"
+#include "passes/targets/target.h"
 #include "passes/weights/weights.h"
 
 /* The error left in the weight is also what to expect at the layer's output. */
@@ -28,7 +28,8 @@ static double bits_of(kiln_precision precision)
 static void add(const kiln_query *q, kiln_precision precision, kiln_candidates *found)
 {
     kiln_choice choice = {precision, .weight_only = true};
-    kiln_effort from = q->policy->flat_qdq ? KILN_EFFORT_COUNT : KILN_EFFORT_COSTLY;
+    kiln_effort from = kiln_dialect_of(q->policy->target)->has_static_scales ? KILN_EFFORT_COUNT
+                                                                             : KILN_EFFORT_COSTLY;
     choice.correct_bias =
         kiln_query_wants(q, KILN_METHOD_CORRECT_BIAS, from) && kiln_drift_can_correct(&q->layer);
     kiln_candidates_add(
@@ -50,7 +51,6 @@ const kiln_scheme kiln_scheme_weight_only = {
                   KILN_BIT(KILN_PRECISION_INT16),
     .layer_kinds =
         KILN_BIT(KILN_LAYER_LINEAR) | KILN_BIT(KILN_LAYER_CONV) | KILN_BIT(KILN_LAYER_TABLE),
-    .targets = KILN_TARGET_FUSED | KILN_TARGET_FLAT_QDQ,
     .methods = KILN_METHOD_CORRECT_BIAS,
     .max_effort = KILN_EFFORT_COSTLY,
     .estimate = estimate,

@@ -4,6 +4,7 @@
 #include "passes/fuse/fuse.h"
 #include "passes/lower.h"
 #include "passes/onnx.h"
+#include "passes/targets/target.h"
 #include "support/passes.h"
 #include "workers/pipeline/recipe.h"
 
@@ -26,10 +27,12 @@ static kiln_status replay(kiln_recipe *recipe)
 {
     if (!recipe->stats)
         recipe->stats = kiln_stats_create();
-    kiln_lowering lowering = {.model =
-                                  kiln_model_clone(recipe->plan->flat_qdq ? fused_for_qdq : fused),
-                              .plan = recipe->plan,
-                              .stats = recipe->stats};
+    kiln_lowering lowering = {
+        .model = kiln_model_clone(
+            kiln_dialect_of(recipe->plan->target)->fuse == kiln_fuse_for_flat_qdq ? fused_for_qdq
+                                                                                  : fused),
+        .plan = recipe->plan,
+        .stats = recipe->stats};
     kiln_status status = kiln_lower(&lowering, &test_error);
     kiln_model_destroy(lowering.model);
     return status;

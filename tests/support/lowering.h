@@ -19,7 +19,7 @@ static inline trial prepare(kiln_model *source, kiln_choice choice, bool flat)
 {
     trial t = {source, flat ? test_fused(source) : test_repaired(source), NULL, kiln_stats_create(),
                kiln_plan_create(choice.precision)};
-    t.plan->flat_qdq = flat;
+    t.plan->target = flat ? KILN_TARGET_TENSORRT : KILN_TARGET_KILN;
     if (flat)
         kiln_linear_request_stats(t.model, t.stats);
     kiln_conv_request_stats(t.model, choice.precision, t.stats);

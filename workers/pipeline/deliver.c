@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "passes/onnx.h"
-#include "passes/schemes/scheme.h"
+#include "passes/targets/target.h"
 #include "workers/convert.h"
 #include "workers/pipeline/gain.h"
 
@@ -32,7 +32,9 @@ static kiln_status lower(const kiln_delivery_input *in, kiln_converted *result, 
     KILN_TRY(kiln_lower(
         &(kiln_lowering){result->model, plan, plans->stats, plans->cache, result->applied}, err));
     result->shares = kiln_lowered_shares(in->prepared->fused, result->model, plans->stats);
-    return KILN_OK;
+    return kiln_dialect_of(plan->target)->keeps_functions
+               ? KILN_OK
+               : kiln_model_inline_functions(result->model, err);
 }
 
 static uint64_t file_bytes(const char *path)
@@ -104,8 +106,15 @@ static bool decide_if_final(void *context, const kiln_verification *found)
 
 static kiln_gain gain_of(const kiln_delivery_input *in, const kiln_converted *result)
 {
-    return (kiln_gain){in->plans->proposal.precision, in->settings->policy.for_speed,
-                       result->shares, in->verifier->original->size_bytes, result->size_bytes};
+    const kiln_policy *policy = &in->settings->policy;
+    return (kiln_gain){in->plans->proposal.precision,
+                       policy->for_speed,
+                       result->shares,
+                       in->verifier->original->size_bytes,
+                       result->size_bytes,
+                       kiln_targets[policy->target].has_provider &&
+                           kiln_precision_is_for_speed(in->plans->proposal.precision) &&
+                           policy->device == KILN_DEVICE_CPU};
 }
 
 /* What a GPU's user would run otherwise is fused fp16. It is only timed, never judged. */

@@ -53,29 +53,16 @@ static void describe_safer_plan(const kiln_converted *result, kiln_report *repor
                                                      result->shares.macs, true});
 }
 
-static bool has_patch_conv(const kiln_model *model)
-{
-    KILN_EACH_NODE (node, model)
-        if (kiln_node_is_fused(node, KILN_FAMILY_PATCH_CONV))
-            return true;
-    return false;
-}
-
 static void describe_speed(const kiln_converted *result, const kiln_search_result *search,
                            kiln_report *report)
 {
     const kiln_latency *converted = &result->verification.converted;
-    const kiln_latency *stock = &result->verification.stock;
     for (size_t i = 0; i < search->trials.count && converted->run_count; i++)
         report->plans.items[i].ms =
             result->verification.fp32.median_ms / search->trials.items[i].speedup;
     KILN_EACH (plan, report->plans)
         if (plan->chosen && converted->run_count)
             plan->ms = converted->median_ms;
-    if (stock->run_count && stock->speedup < 1 && converted->speedup >= 1 &&
-        has_patch_conv(result->model))
-        kiln_report_add_advice(report, "These convolutions are fast only through Kiln's provider. "
-                                       "For stock ONNX Runtime, try --scaling static.");
 }
 
 void kiln_describe_result(const kiln_converted *result, const kiln_model *fused,

@@ -8,6 +8,9 @@ static const double token_share = 0.05;
 /* A file that keeps more of its source's size is no smaller. */
 static const double smaller_share = 0.98;
 
+/* The provider's speed over the stock runtime's, from which the summary points it out. */
+static const double much_faster = 1.25;
+
 static bool is_smaller(const kiln_gain *gain)
 {
     return (double)gain->converted_bytes <= smaller_share * (double)gain->source_bytes;
@@ -30,6 +33,22 @@ double kiln_gain_speedup_in_question(const kiln_gain *gain)
     if (gain->precision == KILN_PRECISION_FP32 || lowers_nothing(gain))
         return 0;
     return gain->for_speed || (is_meant_to_gain(gain) && !is_smaller(gain));
+}
+
+/* Most users cannot load the provider, and should learn what they then lose. */
+static void advise_without_provider(kiln_verification *verification)
+{
+    const kiln_latency *with = &verification->converted, *without = &verification->stock;
+    if (!without->run_count || with->speedup <= without->speedup)
+        return;
+    bool is_slower = kiln_latency_compare(without, 1) == KILN_SLOWER;
+    if (is_slower || with->speedup >= much_faster * without->speedup)
+        kiln_verification_advise(
+            verification,
+            "Without Kiln's provider this file is %s, at %.2f times %s speed. If "
+            "you cannot load the provider, convert with --target onnxruntime.",
+            is_slower ? "slower than fp32" : "much slower",
+            without->speedup / (is_slower ? 1 : with->speedup), is_slower ? "its" : "the");
 }
 
 void kiln_gain_judge(const kiln_gain *gain, kiln_verification *verification)
@@ -70,4 +89,6 @@ void kiln_gain_judge(const kiln_gain *gain, kiln_verification *verification)
     else if (gain->for_speed && speed == KILN_TIE)
         kiln_verification_advise(verification, "The result is smaller, but on this device the "
                                                "timing cannot tell its speed from fp32's.");
+    if (verification->verdict != KILN_REJECTED && gain->is_for_cpu_provider)
+        advise_without_provider(verification);
 }

@@ -10,6 +10,7 @@ typedef struct {
     bool for_speed;
     kiln_shares lowered;
     uint64_t source_bytes, converted_bytes;
+    bool is_for_cpu_provider;
 } kiln_gain;
 
 /* The speed-up on which the result's use depends, or 0 if it depends on none. */

@@ -1,7 +1,8 @@
 #include "workers/pipeline/prepare.h"
 
-#include "passes/fuse/fuse.h"
 #include "passes/repair/repair.h"
+#include "passes/targets/target.h"
+#include "verify/target.h"
 
 /* A fault of repair shows on any sample. */
 enum { REPAIR_CHECK_SAMPLES = 2 };
@@ -32,6 +33,28 @@ static bool differs(const kiln_score *score, double budget)
     return !score->passed && !(score->l2 <= budget);
 }
 
+/* The reference runs on ONNX Runtime, so it does not show that another runtime takes the model. */
+static kiln_status try_on_target(const kiln_model *model, const kiln_verifier *verifier,
+                                 double budget, char **fault, kiln_error *err)
+{
+    kiln_target target = verifier->machine->target;
+    if (kiln_targets[target].runtime == KILN_RUNTIME_ONNXRUNTIME)
+        return KILN_OK;
+    kiln_score score = {0};
+    kiln_status status =
+        score_briefly(model, kiln_target_runtime(target)->executor, verifier, &score, err);
+    if (status == KILN_ERR_RUNTIME || (status == KILN_OK && differs(&score, budget))) {
+        *fault = kiln_format("%s %s this model, even in fp32: %s. Use another --target, or export "
+                             "that part in another way.",
+                             kiln_targets[target].title,
+                             status == KILN_OK ? "gives other results for" : "cannot run",
+                             status == KILN_OK ? score.reason : err->message);
+        status = KILN_OK;
+    }
+    kiln_score_free(&score);
+    return status;
+}
+
 kiln_status kiln_repair_and_check(kiln_model *model, const kiln_verifier *verifier, double budget,
                                   kiln_progress *progress, char **fault, kiln_error *err)
 {
@@ -49,12 +72,15 @@ kiln_status kiln_repair_and_check(kiln_model *model, const kiln_verifier *verifi
     if (status == KILN_OK && differs(&score, budget))
         *fault = explain_difference(verifier->judge, &score);
     kiln_score_free(&score);
-    return status;
+    return status == KILN_OK && !*fault ? try_on_target(model, verifier, budget, fault, err)
+                                        : status;
 }
 
 void kiln_blame_optimiser(const kiln_model *repaired, const kiln_verifier *verifier,
                           kiln_report *report)
 {
+    if (kiln_targets[verifier->machine->target].runtime != KILN_RUNTIME_ONNXRUNTIME)
+        return;
     kiln_score score = {0};
     kiln_error fault;
     kiln_status status = score_briefly(repaired, KILN_EXECUTOR_STOCK, verifier, &score, &fault);
@@ -75,10 +101,8 @@ kiln_status kiln_prepare(const kiln_model *repaired, const kiln_settings *settin
 {
     *prepared = (kiln_prepared){repaired, kiln_model_clone(repaired),
                                 kiln_plan_create(settings->policy.precision)};
-    prepared->blank_plan->flat_qdq = settings->policy.flat_qdq;
-    if (!settings->policy.flat_qdq)
-        return kiln_fuse(prepared->fused, err);
-    return kiln_fuse_for_flat_qdq(prepared->fused, err);
+    prepared->blank_plan->target = settings->policy.target;
+    return kiln_dialect_of(settings->policy.target)->fuse(prepared->fused, err);
 }
 
 void kiln_prepared_free(kiln_prepared *prepared)

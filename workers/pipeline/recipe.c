@@ -123,7 +123,7 @@ kiln_status kiln_recipe_write(const kiln_recipe *recipe, const char *path, kiln_
         {"samples", pack_digest(&recipe->samples)},
         {"result", pack_digest(&recipe->result)},
         {"between_layers", json_string(kiln_precision_names[recipe->plan->precision])},
-        {"flat_qdq", json_boolean(recipe->plan->flat_qdq)},
+        {"target", json_string(kiln_target_names[recipe->plan->target])},
         {"kept", kept},
         {"layers", layers},
         {"tensors", tensors},
@@ -180,12 +180,30 @@ static kiln_status read_digest(const json_t *root, const char *field, kiln_diges
                : kiln_fail(err, KILN_ERR_INPUT, "'%s' must be a SHA-256, in hexadecimal", field);
 }
 
+/* Version 1 says only whether the job had --format qdq. */
+static kiln_status read_target(const json_t *root, kiln_target *target, kiln_error *err)
+{
+    if (!json_object_get(root, "target") && json_object_get(root, "flat_qdq")) {
+        bool is_qdq;
+        KILN_TRY(read_flag(root, "flat_qdq", &is_qdq, err));
+        *target = is_qdq ? KILN_TARGET_TENSORRT : KILN_TARGET_KILN;
+        return KILN_OK;
+    }
+    const json_t *name;
+    KILN_TRY(kiln_recipe_member(root, "target", JSON_STRING, &name, err));
+    int index = kiln_name_index(kiln_target_names, json_string_value(name));
+    if (index < 0)
+        return kiln_fail(err, KILN_ERR_INPUT, "'target' cannot be '%s'", json_string_value(name));
+    *target = (kiln_target)index;
+    return KILN_OK;
+}
+
 static kiln_status read_plan(const json_t *root, kiln_plan *plan, kiln_error *err)
 {
     const json_t *kept, *layers, *item;
     size_t i;
     KILN_TRY(read_precision(root, "between_layers", &plan->precision, err));
-    KILN_TRY(read_flag(root, "flat_qdq", &plan->flat_qdq, err));
+    KILN_TRY(read_target(root, &plan->target, err));
     KILN_TRY(kiln_recipe_member(root, "kept", JSON_ARRAY, &kept, err));
     KILN_TRY(kiln_recipe_member(root, "layers", JSON_ARRAY, &layers, err));
     json_array_foreach (kept, i, item) {

@@ -39,8 +39,8 @@ kiln_status kiln_replay_settle(const kiln_recipe *recipe, kiln_job_options *opti
         return refuse_flag("precision", err);
     if (options->seed != unset.seed && options->seed != recipe->seed)
         return refuse_flag("seed", err);
-    if (options->format == KILN_FORMAT_QDQ && !recipe->plan->flat_qdq)
-        return refuse_flag("format", err);
+    if (options->target != unset.target && options->target != recipe->plan->target)
+        return refuse_flag("target", err);
     KILN_TRY(refuse_overrides(options, err));
 
     bool changes_measure = options->metric && recipe->version > 1 &&
@@ -56,7 +56,7 @@ kiln_status kiln_replay_settle(const kiln_recipe *recipe, kiln_job_options *opti
     if (options->goal == KILN_GOAL_DEFAULT)
         options->goal = KILN_GOAL_SIZE;
     options->precision = recipe->precision;
-    options->format = recipe->plan->flat_qdq ? KILN_FORMAT_QDQ : KILN_FORMAT_FUSED;
+    options->target = recipe->plan->target;
     options->seed = recipe->seed; /* So that the samples which tuned it are not held out now. */
     return KILN_OK;
 }

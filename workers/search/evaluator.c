@@ -4,6 +4,7 @@
 
 #include "passes/float/rounding.h"
 #include "passes/schemes/scheme.h"
+#include "verify/target.h"
 #include "verify/timing.h"
 
 /* The held-out samples give other probes, so those of the search must pass with room to spare. */
@@ -80,9 +81,9 @@ static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *p
     if (status == KILN_OK)
         kiln_judge_expose_scores(setup->judge, model);
     if (status == KILN_OK)
-        status = kiln_session_open_model(model,
-                                         is_rounded ? KILN_EXECUTOR_STOCK : KILN_EXECUTOR_PROVIDER,
-                                         setup->machine, &session, err);
+        status = kiln_session_open_model(
+            model, is_rounded ? KILN_EXECUTOR_STOCK : kiln_result_executor(setup->machine),
+            setup->machine, &session, err);
     if (status == KILN_OK)
         status = kiln_judge_score(setup->judge, session, request.samples, &score, err);
     summarise(&score, summary);
@@ -100,8 +101,8 @@ static kiln_status open_plan(const runner *r, const kiln_plan *plan, kiln_sessio
     kiln_model *model;
     kiln_status status = lower(r, plan, &model, err);
     if (status == KILN_OK)
-        status =
-            kiln_session_open_model(model, KILN_EXECUTOR_PROVIDER, r->setup.machine, session, err);
+        status = kiln_session_open_model(model, kiln_result_executor(r->setup.machine),
+                                         r->setup.machine, session, err);
     kiln_model_destroy(model);
     return status;
 }

@@ -42,25 +42,25 @@ static kiln_status read_overrides(const kiln_job_options *options, kiln_override
 kiln_status kiln_policy_read(const kiln_job_options *options, kiln_device device, bool has_samples,
                              kiln_policy *policy, kiln_error *err)
 {
-    *policy =
-        (kiln_policy){options->precision, device, .flat_qdq = options->format == KILN_FORMAT_QDQ};
+    *policy = (kiln_policy){options->precision, device, .target = options->target};
     kiln_overrides *overrides = &policy->overrides;
     KILN_TRY(read_overrides(options, overrides, err));
     if (!has_samples) /* The range of generated inputs says nothing of that of real ones. */
         overrides->forbidden |= KILN_METHOD_STATIC;
 
-    /* The flat format is for other runtimes, whose speed cannot be measured here. */
+    /* A stand-in's timing must not decide for another runtime. */
     policy->for_speed = options->goal == KILN_GOAL_DEFAULT
-                            ? kiln_precision_is_for_speed(options->precision) && !policy->flat_qdq
+                            ? kiln_precision_is_for_speed(options->precision) &&
+                                  !kiln_targets[policy->target].is_stood_in_for
                             : options->goal == KILN_GOAL_SPEED;
 
     /* On a GPU, fp32 between the layers would cost more time than quantising them saves. */
     policy->fp16_activations = options->activations
                                    ? overrides->forced & KILN_METHOD_FP16_ACTIVATIONS
-                                   : device == KILN_DEVICE_CUDA && !policy->flat_qdq;
+                                   : device == KILN_DEVICE_CUDA;
     KILN_TRY(kiln_policy_check(policy, err));
     for (kiln_family family = 0; family < KILN_FAMILY_COUNT; family++)
-        if (kiln_device_declines(device, family))
+        if (kiln_targets[policy->target].has_provider && kiln_device_declines(device, family))
             policy->declined_families |= KILN_BIT(family);
     return KILN_OK;
 }

@@ -45,7 +45,8 @@ const size_t *kiln_tuner_picks(kiln_tuner *t, size_t position)
 double kiln_tuner_value(kiln_tuner *t, size_t position)
 {
     const kiln_policy *policy = t->input->policy;
-    if (!policy->flat_qdq && !(policy->overrides.forced & KILN_METHOD_SCALINGS))
+    if (!kiln_targets[policy->target].is_stood_in_for &&
+        !(policy->overrides.forced & KILN_METHOD_SCALINGS))
         return position < t->promotions.count ? t->promotions.items[position].gain : 0;
     const size_t *picks = kiln_tuner_picks(t, position);
     double macs = 0;

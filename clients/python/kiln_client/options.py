@@ -36,7 +36,7 @@ def option_texts(options: Mapping[str, Option]) -> dict[str, str]:
 
 
 def follow_recipe(options: dict[str, str], path: Path) -> dict[str, str]:
-    """Adds the recipe's precision, and refuses what contradicts it. The job names a faulty recipe."""
+    """Adds the recipe's precision and target, and refuses what contradicts it. The job names a faulty recipe."""
     try:
         recipe = json.loads(path.read_text(encoding="utf-8-sig"))
         precision, seed = recipe["precision"], recipe["seed"]
@@ -44,14 +44,12 @@ def follow_recipe(options: dict[str, str], path: Path) -> dict[str, str]:
         return options
     if not isinstance(precision, str) or not isinstance(seed, int):
         return options
-    settled = {
-        "precision": precision,
-        "seed": str(seed),
-        "format": "qdq" if recipe.get("flat_qdq") else "fused",
-    }
+    target = str(recipe.get("target", "tensorrt" if recipe.get("flat_qdq") else "kiln"))
+    settled = {"precision": precision, "seed": str(seed), "target": target}
+    settled["format"] = {"kiln": "fused", "tensorrt": "qdq"}.get(target, f"that of {target}")
     for name, value in settled.items():
         if options.get(name, value) not in (value, "auto"):
             raise KilnError(
                 Status.USAGE, f"{name}={options[name]} does not go with a recipe whose {name} is {value}"
             )
-    return options | {"precision": precision}
+    return options | {"precision": precision, "target": target}

@@ -81,12 +81,37 @@ TEST(timing_is_prolonged_only_where_speed_decides)
     expect_near(kiln_gain_speedup_in_question(&smaller), 1, 0);
 }
 
+static void expect_advice(double with, double without, const char *advice)
+{
+    kiln_gain gain = {KILN_PRECISION_INT8, true, {1, 1}, 400, 100, .is_for_cpu_provider = true};
+    kiln_arena *arena = kiln_arena_create();
+    kiln_verification found = kiln_verification_start(arena);
+    found.verdict = KILN_VERIFIED;
+    found.converted = (kiln_latency){25, with, with - 0.02, with + 0.02, 1, 1, false};
+    found.stock = (kiln_latency){25, without, without - 0.02, without + 0.02, 1, 1, false};
+    kiln_gain_judge(&gain, &found);
+    assert_int_equal(found.advice.count, advice != NULL);
+    if (advice) {
+        assert_non_null(strstr(found.advice.items[0], advice));
+        assert_non_null(strstr(found.advice.items[0], "--target onnxruntime"));
+    }
+    kiln_arena_destroy(arena);
+}
+
+TEST(a_file_that_needs_the_provider_names_the_target_that_does_not)
+{
+    expect_advice(3, 1.5, "much slower, at 0.50 times");
+    expect_advice(1.1, 0.91, "slower than fp32, at 0.91 times");
+    expect_advice(2, 1.9, NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_result_must_gain_and_a_tie_is_not_slower),
         cmocka_unit_test(on_a_gpu_eight_bits_must_beat_fp16_and_not_only_fp32),
         cmocka_unit_test(timing_is_prolonged_only_where_speed_decides),
+        cmocka_unit_test(a_file_that_needs_the_provider_names_the_target_that_does_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
