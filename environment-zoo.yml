@@ -21,6 +21,6 @@ dependencies:
       - rapidocr==3.4.2
       - silero-vad==6.3
       # The benchmark's peers
-      - onnxruntime==1.24.2
+      - onnxruntime==1.32.0
       - openvino==2026.5.1
       - nncf==3.4.0

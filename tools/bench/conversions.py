@@ -1,17 +1,29 @@
 """Converts a model with each tool, measures what that costs, and keeps the results for the next run."""
 
+import contextlib
 import dataclasses
+import fcntl
 import hashlib
 import json
 import shutil
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from support import cost, kiln
 from support.graphs import load_feeds, save_feeds
+from zoo import measures
 from zoo.catalogue import CACHE
 
-CONVERTERS = ("ort-best", "ort-dynamic", "openvino", "kiln")
+from bench import peers, runners
+from bench.workloads import Model
+
+# Each is `kiln convert` with these options.
+KILN_CONVERTERS: dict[str, tuple[str, ...]] = {"kiln": ()}
+CONVERTERS = ("ort-best", "ort-dynamic", "openvino", *KILN_CONVERTERS)
+
+# The peers whose error sets Kiln's budget, and what runs each.
+BUDGET_PEERS = {"ort-best": runners.stock, "openvino": runners.openvino}
 
 
 @dataclasses.dataclass
@@ -39,59 +51,109 @@ class Conversion:
         return f"{report['verdict']}, {report['lowered']['macs']:.0%} of MACs lowered"
 
 
-def _fingerprint(command, files):
-    digest = hashlib.sha256(" ".join(map(str, command)).encode())
-    for file in files:
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
 
 
-def _convert(command, output, key, again):
-    """Runs `command` unless it has already run under the same key."""
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Several runs may share a cache."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(folder.parent / f".{folder.name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _cached(output: Path) -> Conversion | None:
+    record = output.parent / "cost.json"
+    if not record.exists():
+        return None
+    return Conversion(output.parent, output, cost.Cost(**json.loads(record.read_text())), cached=True)
+
+
+def _convert(command: Sequence[object], output: Path) -> Conversion:
     folder = output.parent
-    record = folder / "cost.json"
-    if record.exists() and not again:
-        saved = json.loads(record.read_text())
-        if saved["key"] == key:
-            return Conversion(folder, output, cost.Cost(**saved["cost"]), cached=True)
-
     print(f"converting into {folder}", file=sys.stderr, flush=True)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     taken = cost.measure(command, folder / "log")
     shutil.rmtree(folder / "store", ignore_errors=True)
-    record.write_text(json.dumps({"key": key, "cost": dataclasses.asdict(taken)}))
+    if taken.status == 0:
+        (folder / "cost.json").write_text(json.dumps(dataclasses.asdict(taken)))
     return Conversion(folder, output, taken, cached=False)
 
 
-def _samples(model):
+def _samples(model: Model) -> Path:
     folder = CACHE / "bench" / model.label / "samples"
-    return save_feeds(model.feeds("samples", model.sample_count), folder)
+    with _locked(folder):
+        if not folder.exists():
+            unfinished = folder.with_name(".samples")
+            save_feeds(model.feeds("samples", model.sample_count), unfinished).rename(folder)
+    return folder
 
 
-def with_peer(peer, model, again=False):
+def with_peer(peer: str, model: Model, again: bool = False) -> Conversion:
     samples = _samples(model)
-    output = samples.parent / peer / ("model.xml" if peer == "openvino" else "model.onnx")
+    folder = samples.parent / f"{peer}-{_digest(peers.settings(peer, model))}"
+    output = folder / ("model.xml" if peer == "openvino" else "model.onnx")
     command = [sys.executable, "-m", "bench.peers", peer, model.label, samples, output]
-    # The environment's file pins the peers' versions.
-    key = _fingerprint([peer], [Path(__file__).with_name("peers.py"), kiln.ROOT / "environment-zoo.yml"])
-    return _convert(command, output, key, again)
+    with _locked(folder):
+        return (not again and _cached(output)) or _convert(command, output)
 
 
-def error_on_samples(model, conversion):
-    """The error of an ONNX conversion on the samples that every tool is given."""
-    record = conversion.folder / "error.json"
+def _error_on_samples(model: Model, peer: str) -> float:
+    conversion = with_peer(peer, model)
+    if conversion.cost.status:
+        sys.exit(f"{peer}, which sets Kiln's budget, gave no model; see {conversion.folder / 'log'}")
+    record = conversion.folder / f"error-{model.metric or 'l2'}.json"
     if not record.exists():
-        sessions = map(kiln.stock_session, (conversion.output, model.path))
-        record.write_text(json.dumps(kiln.session_error(*sessions, load_feeds(_samples(model)))))
-    return json.loads(record.read_text())
+        feeds = load_feeds(_samples(model))
+        both = (BUDGET_PEERS[peer](conversion.output, 1), runners.stock(model.path, 1))
+        outputs = ([runner.run(feed) for feed in feeds] for runner in both)
+        record.write_text(json.dumps(measures.error(model.metric, *outputs)))
+    return float(json.loads(record.read_text()))
 
 
-def with_kiln(model, options, again=False):
-    samples = _samples(model)
-    folder = samples.parent / "kiln"
-    command = [kiln.KILN, "convert", model.path, "--samples", samples, *options, "-o", folder / "model.onnx"]
-    command += ["--report", folder / "report.json", "--store", folder / "store"]
-    command += ["--allow-unproven"]  # Every converter gets the same few samples; the tables give the verdict.
-    key = _fingerprint(options, [kiln.KILN, kiln.CPU_PROVIDER])
-    return _convert(command, folder / "model.onnx", key, again)
+def least_error_of_peers(model: Model) -> float:
+    """On the samples that every tool is given."""
+    return min(_error_on_samples(model, peer) for peer in BUDGET_PEERS)
+
+
+def _kiln_command(model: Model, options: Sequence[object], folder: Path) -> list[object]:
+    command = [kiln.KILN, "convert", model.path, "--samples", _samples(model), *options]
+    command += ["-o", folder / "model.onnx", "--report", folder / "report.json", "--store", folder / "store"]
+    return [*command, "--allow-unproven"]  # Every converter gets the same few samples.
+
+
+def _replay(model: Model, searched: Conversion) -> bool:
+    """Writes the model anew from its recipe. The cost stays that of the search."""
+    folder = searched.folder / "replay"
+    command = _kiln_command(model, ["--recipe", searched.folder / "recipe.json"], folder)
+    if _convert(command, folder / "model.onnx").cost.status:
+        return False
+    for file in folder.glob("model.*"):
+        file.replace(searched.folder / file.name)
+    return True
+
+
+def with_kiln(
+    model: Model,
+    options: Sequence[object],
+    converter: str = "kiln",
+    again: bool = False,
+    keeps_file: bool = False,
+) -> Conversion:
+    """A rebuilt Kiln replays the cached recipe, unless `keeps_file`. Only `again` forces a new search."""
+    options = [*KILN_CONVERTERS[converter], *map(str, options)]
+    folder = _samples(model).parent / f"{converter}-{_digest(options)}"
+    output, stamp = folder / "model.onnx", folder / "build"
+    build = hashlib.sha256(kiln.KILN.read_bytes()).hexdigest()
+    with _locked(folder):
+        found = None if again else _cached(output)
+        if found and (keeps_file or stamp.read_text() == build):
+            return found
+        if not (found and _replay(model, found)):
+            command = _kiln_command(model, [*options, "--save-recipe", folder / "recipe.json"], folder)
+            found = _convert(command, output)
+        stamp.write_text(build)
+        return found

@@ -4,14 +4,18 @@ usage: python -m bench.peers PEER MODEL SAMPLES OUTPUT
 """
 
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 from support.graphs import load_feeds
 
-from bench.workloads import BY_LABEL
+from bench import machine
+from bench.workloads import BY_LABEL, Model
 
-# Without a reduced range, the products saturate on a CPU that lacks VNNI.
-ORT_WEIGHTS = {"per_channel": True, "reduce_range": True}
+# Raise it with any change to a recipe below, so that cached conversions are made again.
+REVISION = 1
+
+ORT_WEIGHTS = {"per_channel": True, "reduce_range": machine.saturates()}
 PER_CHANNEL_OPSET = 13
 
 
@@ -109,6 +113,14 @@ PEERS = {
     "ort-best": ort_best,
     "openvino": openvino_nncf,
 }
+
+
+def settings(peer: str, model: Model) -> tuple[object, ...]:
+    """All that a conversion depends on, beside its model and samples."""
+    if peer == "openvino":
+        return REVISION, version("openvino"), version("nncf")
+    return REVISION, version("onnxruntime"), ORT_WEIGHTS, model.static_ops
+
 
 if __name__ == "__main__":
     peer, name, samples, output = sys.argv[1:]

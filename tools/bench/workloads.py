@@ -21,6 +21,15 @@ def _passages(length):
     return feeds
 
 
+def _padded_batches(pairs: bool) -> Callable:
+    def feeds(part: str, count: int) -> list:
+        tokenizer = Tokenizer.from_pretrained("google-bert/bert-base-uncased")
+        batches = text.mixed_batches(tokenizer, Part(part, count), 32, 128, pairs)
+        return [{name: feed[name] for name in feed if pairs or name != "token_type_ids"} for feed in batches]
+
+    return feeds
+
+
 def _decoding_steps(part, count):
     return [feed for feed in _zoo_feeds("distilgpt2")(part, None) if feed["input_ids"].size == 1][:count]
 
@@ -34,6 +43,8 @@ class Model:
     width: int = 768
     sample_count: int | None = 16  # How many every converter gets; None for all.
     static_ops: tuple | None = None  # What ONNX Runtime does best to quantise, if not all that it can.
+    metric: str | None = None  # As --metric; None for relative L2.
+    max_error: float | None = None  # Kiln's budget; None for the least error of the peers.
 
     @property
     def path(self):
@@ -51,6 +62,9 @@ MODELS = {
         Model("bert-base", _passages(128), "bert"),
         Model("distilgpt2", _decoding_steps, "gpt2"),
         Model("vit-base", _zoo_feeds("vit-base"), "vit"),
+        Model("whisper-encoder", _zoo_feeds("whisper-encoder"), "bart", heads=6, width=384, sample_count=8),
+        Model("reranker", _zoo_feeds("reranker"), "bert", width=384),
+        Model("distilbert-sst2", _zoo_feeds("distilbert-sst2"), "bert"),
         Model("resnet-50", _zoo_feeds("resnet-50"), None),
     )
 }
@@ -82,5 +96,8 @@ WORKLOADS = {
     "minilm-128": (MODELS["minilm"], _passages(128)),
     "distilgpt2-step": (MODELS["distilgpt2"], _decoding_steps),
     "vit-base": (MODELS["vit-base"], _zoo_feeds("vit-base")),
+    "whisper-encoder": (MODELS["whisper-encoder"], _zoo_feeds("whisper-encoder")),
+    "reranker-32": (MODELS["reranker"], _padded_batches(pairs=True)),
+    "classifier-32": (MODELS["distilbert-sst2"], _padded_batches(pairs=False)),
     "resnet-50": (MODELS["resnet-50"], _zoo_feeds("resnet-50")),
 }

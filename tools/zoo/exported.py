@@ -79,6 +79,16 @@ def distilbert_sst2(path):
     return _export_encoder(path, model, logits, ["input_ids", "attention_mask"], {"logits": {0: "batch"}})
 
 
+def reranker(path):
+    """Scores a query beside a passage. It shares BERT's vocabulary."""
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        "cross-encoder/ms-marco-MiniLM-L6-v2", attn_implementation="eager"
+    )
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    _export_encoder(path, model, logits, names, {"logits": {0: "batch"}})
+    return lambda part: text.mixed_batches(Tokenizer.from_pretrained(BERT), part, 4, 128, pairs=True)
+
+
 def _decode(model, input_ids, attention_mask, position_ids, **past):
     tensors = list(past.values())
     cache = transformers.DynamicCache(list(zip(tensors[::2], tensors[1::2], strict=True)))

@@ -8,14 +8,10 @@ from importlib.metadata import distribution
 from itertools import zip_longest
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
-import piper
-import scipy.signal
 from support.kiln import stock_session
-from zoo import images, text
+from zoo import images, speech
 
-VOICE = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 FILE_TYPES = (".py", ".h", ".json", ".txt", ".png", ".so", ".html", ".cmake", ".yaml", ".md", ".gz", ".pc")
 
 
@@ -72,23 +68,11 @@ def silero_vad(path):
     """Detects speech in a stream. A sample is one step, with the state that the steps before left."""
     shutil.copyfile(_shipped("silero_vad", "data/silero_vad.onnx"), path)
     session = stock_session(path)
-    voice = piper.PiperVoice.load(
-        huggingface_hub.hf_hub_download(*VOICE), huggingface_hub.hf_hub_download(VOICE[0], VOICE[1] + ".json")
-    )
-    rate, step, context = 16000, 512, 64
-
-    def recording(part):
-        pieces = []
-        without_randomness = piper.SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0)
-        for sentence in text.sentences(part)[:3]:
-            for chunk in voice.synthesize(sentence, without_randomness):
-                speech = scipy.signal.resample_poly(chunk.audio_float_array, rate, chunk.sample_rate)
-                pieces += [speech * part.rng.uniform(0.1, 0.6), np.zeros(2 * rate)]
-        audio = np.concatenate(pieces)
-        return (audio + part.rng.normal(0, 0.003, audio.shape)).astype(np.float32)
+    rate, step, context = speech.RATE, 512, 64
 
     def feeds(part):
-        audio, state, steps = recording(part), np.zeros((2, 1, 128), np.float32), []
+        audio = speech.recording(part, speech.utterances(part, 3))
+        state, steps = np.zeros((2, 1, 128), np.float32), []
         for start in range(context, len(audio) - step, step):
             window = audio[None, start - context : start + step]
             steps.append({"input": window, "state": state, "sr": np.array(rate, np.int64)})

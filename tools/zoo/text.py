@@ -37,3 +37,19 @@ def passages(tokenizer, part, length):
     tokenizer.enable_truncation(length)
     pool = sentences(part)
     return [encode(tokenizer, [" ".join(part.rng.permutation(pool))]) for _ in range(part.count)]
+
+
+def mixed_batches(tokenizer, part, size: int, longest: int, pairs: bool) -> list:
+    """Batches of passages of one to four sentences, cut at `longest` tokens and padded to the longest.
+
+    With `pairs`, each follows a query of six words.
+    """
+    tokenizer.enable_truncation(longest)
+    pool = sentences(part)
+
+    def item() -> str | tuple[str, str]:
+        passage = " ".join(part.rng.choice(pool, part.rng.integers(1, 5)))
+        source = passage if part.rng.random() < 0.5 else part.rng.choice(pool)
+        return (" ".join(source.split()[:6]), passage) if pairs else passage
+
+    return [encode(tokenizer, [item() for _ in range(size)]) for _ in range(part.count)]
