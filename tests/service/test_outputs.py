@@ -177,7 +177,7 @@ def test_a_recipe_settles_the_jobs_precision(running, convert, tmp_path):
     assert (tmp_path / "relu.fp16.onnx").exists()
     assert running.submit("succeed", recipe=recipe).status()["precision"] == "fp16"
     for name, value in (("precision", "int8"), ("seed", 0), ("format", "qdq")):
-        assert f"whose {name} is" in convert("succeed", "--recipe", recipe, f"--{name}", value, status=2)
+        assert "a recipe whose" in convert("succeed", "--recipe", recipe, f"--{name}", value, status=2)
         with pytest.raises(KilnError, match=f"whose {name} is"):
             running.submit("succeed", recipe=recipe, **{name: value})
     convert("succeed", "--recipe", recipe, "--precision", "fp16,int8", status=2)

@@ -106,15 +106,8 @@ static bool decide_if_final(void *context, const kiln_verification *found)
 
 static kiln_gain gain_of(const kiln_delivery_input *in, const kiln_converted *result)
 {
-    const kiln_policy *policy = &in->settings->policy;
-    return (kiln_gain){in->plans->proposal.precision,
-                       policy->for_speed,
-                       result->shares,
-                       in->verifier->original->size_bytes,
-                       result->size_bytes,
-                       kiln_targets[policy->target].has_provider &&
-                           kiln_precision_is_for_speed(in->plans->proposal.precision) &&
-                           policy->device == KILN_DEVICE_CPU};
+    return (kiln_gain){in->plans->proposal.precision, in->settings->policy.for_speed,
+                       result->shares, in->verifier->original->size_bytes, result->size_bytes};
 }
 
 /* What a GPU's user would run otherwise is fused fp16. It is only timed, never judged. */
@@ -188,5 +181,9 @@ kiln_status kiln_deliver_plans(const kiln_delivery_input *input, kiln_converted 
     kiln_gain gain = gain_of(input, result);
     if (result->verification.verdict != KILN_REJECTED)
         kiln_gain_judge(&gain, &result->verification);
+    if (result->verification.verdict != KILN_REJECTED &&
+        kiln_precision_is_for_speed(gain.precision) &&
+        input->settings->policy.device == KILN_DEVICE_CPU)
+        kiln_gain_advise_without_provider(&result->verification);
     return KILN_OK;
 }

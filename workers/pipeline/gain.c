@@ -35,8 +35,7 @@ double kiln_gain_speedup_in_question(const kiln_gain *gain)
     return gain->for_speed || (is_meant_to_gain(gain) && !is_smaller(gain));
 }
 
-/* Most users cannot load the provider, and should learn what they then lose. */
-static void advise_without_provider(kiln_verification *verification)
+void kiln_gain_advise_without_provider(kiln_verification *verification)
 {
     const kiln_latency *with = &verification->converted, *without = &verification->stock;
     if (!without->run_count || with->speedup <= without->speedup)
@@ -89,6 +88,4 @@ void kiln_gain_judge(const kiln_gain *gain, kiln_verification *verification)
     else if (gain->for_speed && speed == KILN_TIE)
         kiln_verification_advise(verification, "The result is smaller, but on this device the "
                                                "timing cannot tell its speed from fp32's.");
-    if (verification->verdict != KILN_REJECTED && gain->is_for_cpu_provider)
-        advise_without_provider(verification);
 }

@@ -10,7 +10,6 @@ typedef struct {
     bool for_speed;
     kiln_shares lowered;
     uint64_t source_bytes, converted_bytes;
-    bool is_for_cpu_provider;
 } kiln_gain;
 
 /* The speed-up on which the result's use depends, or 0 if it depends on none. */
@@ -18,5 +17,8 @@ double kiln_gain_speedup_in_question(const kiln_gain *gain);
 
 /* Rejects a timed result that is of no use. */
 void kiln_gain_judge(const kiln_gain *gain, kiln_verification *verification);
+
+/* Most users cannot load the CPU's provider, and should learn what they then lose. */
+void kiln_gain_advise_without_provider(kiln_verification *verification);
 
 #endif

@@ -24,7 +24,7 @@ TEST(every_field_survives)
         END(id.text), END(worker.text),   END(failed_worker.text), END(submitter.key.text),
         END(name),    END(weights.text),  END(submitter.name),     END(owner.text),
         END(key),     END(platform.text), END(precision),          END(device),
-        END(verdict),
+        END(verdict), END(target),
     };
     for (size_t i = 0; i < KILN_COUNT(ends); i++)
         *ends[i] = '\0';

@@ -103,12 +103,14 @@ TEST(the_key_ignores_spelling_and_nothing_else)
 
 TEST(every_option_prints_what_was_set)
 {
-    static const char *const values[] = {"7",     "fp16", "size", "cuda", "qdq", "mse",
+    static const char *const values[] = {"7",     "fp16", "size", "cuda", "openvino", "mse",
                                          "block", "away", "on",   "true", "-9,9"};
     for (size_t i = 0; kiln_job_option_at(i); i++) {
         kiln_job_options options = kiln_job_options_default();
         kiln_buffer text = {0};
         assert_false(kiln_job_option_print(&options, i, &text));
+        if (strcmp(kiln_job_option_at(i)->name, "format") == 0) /* It prints as a target. */
+            continue;
         size_t v = 0;
         while (kiln_job_options_set(&options, kiln_job_option_at(i)->name, values[v], &test_error))
             assert_true(++v < KILN_COUNT(values));
@@ -116,6 +118,24 @@ TEST(every_option_prints_what_was_set)
         assert_string_equal(text.data, values[v]);
         kiln_buffer_free(&text);
     }
+}
+
+TEST(a_format_is_a_spelling_of_a_target)
+{
+    kiln_job_options format = kiln_job_options_default(), target = format, both = format;
+    expect_ok(kiln_job_options_set(&format, "format", "qdq", &test_error));
+    expect_ok(kiln_job_options_set(&target, "target", "tensorrt", &test_error));
+    json_t *a = kiln_job_options_to_json(&format), *b = kiln_job_options_to_json(&target);
+    assert_true(json_object_size(a) == 1 && json_equal(a, b));
+    json_decref(a);
+    json_decref(b);
+
+    expect_ok(kiln_job_options_set(&target, "format", "qdq", &test_error));
+    expect_error(kiln_job_options_set(&format, "target", "kiln", &test_error), KILN_ERR_USAGE,
+                 "--format qdq means --target tensorrt, not kiln");
+    expect_ok(kiln_job_options_set(&both, "target", "openvino", &test_error));
+    expect_error(kiln_job_options_set(&both, "format", "fused", &test_error), KILN_ERR_USAGE,
+                 "not openvino");
 }
 
 TEST(quant_bounds_are_two_numbers_around_zero)
@@ -152,6 +172,7 @@ int main(void)
         cmocka_unit_test(the_key_covers_fields_that_are_yet_to_come),
         cmocka_unit_test(the_key_ignores_spelling_and_nothing_else),
         cmocka_unit_test(every_option_prints_what_was_set),
+        cmocka_unit_test(a_format_is_a_spelling_of_a_target),
         cmocka_unit_test(quant_bounds_are_two_numbers_around_zero),
         cmocka_unit_test(bad_specs_name_their_fault),
     };

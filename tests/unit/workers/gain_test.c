@@ -83,13 +83,12 @@ TEST(timing_is_prolonged_only_where_speed_decides)
 
 static void expect_advice(double with, double without, const char *advice)
 {
-    kiln_gain gain = {KILN_PRECISION_INT8, true, {1, 1}, 400, 100, .is_for_cpu_provider = true};
     kiln_arena *arena = kiln_arena_create();
     kiln_verification found = kiln_verification_start(arena);
     found.verdict = KILN_VERIFIED;
     found.converted = (kiln_latency){25, with, with - 0.02, with + 0.02, 1, 1, false};
     found.stock = (kiln_latency){25, without, without - 0.02, without + 0.02, 1, 1, false};
-    kiln_gain_judge(&gain, &found);
+    kiln_gain_advise_without_provider(&found);
     assert_int_equal(found.advice.count, advice != NULL);
     if (advice) {
         assert_non_null(strstr(found.advice.items[0], advice));
