@@ -3,6 +3,8 @@
 #include "common/random.h"
 #include "support/test.h"
 
+#include <string.h>
+
 #define HASH "\"0000000000000000000000000000000000000000000000000000000000000000\""
 #define BYTES(text) ((kiln_bytes){(const uint8_t *)(text), sizeof(text) - 1})
 
