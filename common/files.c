@@ -89,11 +89,19 @@ kiln_status kiln_new_file_append(kiln_new_file *file, const void *data, size_t s
     return KILN_OK;
 }
 
-kiln_status kiln_new_file_commit(kiln_new_file *file, kiln_error *err)
+kiln_status kiln_new_file_commit_scratch(kiln_new_file *file, kiln_error *err)
 {
-    if (fsync(file->fd) != 0 || rename(file->temporary, file->path) != 0)
+    if (rename(file->temporary, file->path) != 0)
         return kiln_fail_errno(err, KILN_ERR_IO, "cannot write %s", file->path);
     file->committed = true;
+    return KILN_OK;
+}
+
+kiln_status kiln_new_file_commit(kiln_new_file *file, kiln_error *err)
+{
+    if (fsync(file->fd) != 0)
+        return kiln_fail_errno(err, KILN_ERR_IO, "cannot write %s", file->path);
+    KILN_TRY(kiln_new_file_commit_scratch(file, err));
 
     /* Some file systems cannot sync a folder. The file is whole either way. */
     int folder = open(file->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -22,6 +22,9 @@ kiln_status kiln_new_file_append(kiln_new_file *file, const void *data, size_t s
                                  kiln_error *err);
 kiln_status kiln_new_file_commit(kiln_new_file *file, kiln_error *err);
 
+/* Without the fsync, for a file that need not outlast a crash of the machine. */
+kiln_status kiln_new_file_commit_scratch(kiln_new_file *file, kiln_error *err);
+
 /* Removes the temporary file unless it was committed. */
 void kiln_new_file_destroy(kiln_new_file *file);
 

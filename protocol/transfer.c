@@ -152,16 +152,28 @@ static kiln_status receive_chunks(kiln_connection *connection, const json_t *fil
     return status;
 }
 
-kiln_status kiln_download(kiln_connection *connection, const json_t *file, const char *local_path,
-                          kiln_error *err)
+static kiln_status download(kiln_connection *connection, const json_t *file, const char *local_path,
+                            kiln_status (*commit)(kiln_new_file *, kiln_error *), kiln_error *err)
 {
     kiln_new_file *out;
     KILN_TRY(kiln_new_file_create(local_path, &out, err));
     kiln_status status = receive_chunks(connection, file, out, NULL, err);
     if (status == KILN_OK)
-        status = kiln_new_file_commit(out, err);
+        status = commit(out, err);
     kiln_new_file_destroy(out);
     return status;
+}
+
+kiln_status kiln_download(kiln_connection *connection, const json_t *file, const char *local_path,
+                          kiln_error *err)
+{
+    return download(connection, file, local_path, kiln_new_file_commit, err);
+}
+
+kiln_status kiln_download_scratch(kiln_connection *connection, const json_t *file,
+                                  const char *local_path, kiln_error *err)
+{
+    return download(connection, file, local_path, kiln_new_file_commit_scratch, err);
 }
 
 kiln_status kiln_download_bytes(kiln_connection *connection, const json_t *file,

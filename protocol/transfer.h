@@ -18,9 +18,11 @@ kiln_status kiln_upload(kiln_connection *connection, const json_t *file, const c
 kiln_status kiln_check_stored(kiln_connection *connection, const json_t *owner, kiln_error *err);
 
 /* These check the hash, and have the store drop a damaged copy. The file appears whole or not at
- * all; the buffer is appended to. */
+ * all, and a scratch file is not synced; the buffer is appended to. */
 kiln_status kiln_download(kiln_connection *connection, const json_t *file, const char *local_path,
                           kiln_error *err);
+kiln_status kiln_download_scratch(kiln_connection *connection, const json_t *file,
+                                  const char *local_path, kiln_error *err);
 kiln_status kiln_download_bytes(kiln_connection *connection, const json_t *file,
                                 kiln_buffer *content, kiln_error *err);
 

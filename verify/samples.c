@@ -235,6 +235,7 @@ kiln_status kiln_samples_read(kiln_samples *samples, size_t index, kiln_feed *fe
             tensor->data =
                 kiln_arena_copy(feed->arena, tensor->data, kiln_tensor_size_bytes(tensor), 1);
     }
+    kiln_map_free(&feed->places);
     return KILN_OK;
 }
 

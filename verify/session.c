@@ -17,18 +17,32 @@ static const kiln_backend *const backends[] = {
 kiln_feed kiln_feed_create(size_t count)
 {
     kiln_arena *arena = kiln_arena_create();
-    return (kiln_feed){arena, count, kiln_arena_alloc(arena, count, sizeof(char *)),
-                       kiln_arena_alloc(arena, count, sizeof(kiln_tensor))};
+    return (kiln_feed){.arena = arena,
+                       .count = count,
+                       .names = kiln_arena_alloc(arena, count, sizeof(char *)),
+                       .tensors = kiln_arena_alloc(arena, count, sizeof(kiln_tensor))};
 }
 
 void kiln_feed_free(kiln_feed *feed)
 {
+    kiln_map_free(&feed->places);
     kiln_arena_destroy(feed->arena);
     *feed = (kiln_feed){0};
 }
 
+void kiln_feed_index(kiln_feed *feed)
+{
+    kiln_map_free(&feed->places);
+    for (size_t i = feed->count; i-- > 0;)
+        kiln_map_put(&feed->places, feed->names[i], &feed->names[i]);
+}
+
 const kiln_tensor *kiln_feed_find(const kiln_feed *feed, const char *name)
 {
+    if (feed->places.count) {
+        const char **place = kiln_map_get(&feed->places, name);
+        return place ? &feed->tensors[place - feed->names] : NULL;
+    }
     for (size_t i = 0; i < feed->count; i++)
         if (strcmp(feed->names[i], name) == 0)
             return &feed->tensors[i];
@@ -84,14 +98,6 @@ kiln_status kiln_session_output(kiln_session *session, size_t index, const kiln_
     return session->backend->read_output(session, index, output, err);
 }
 
-static bool repeats_a_name(const kiln_session *session, size_t index)
-{
-    for (size_t i = 0; i < index; i++)
-        if (strcmp(session->output_names[i], session->output_names[index]) == 0)
-            return true;
-    return false;
-}
-
 kiln_status kiln_session_record(kiln_session *session, kiln_feed *record, kiln_error *err)
 {
     KILN_VECTOR(const char *) names = {0};
@@ -99,15 +105,17 @@ kiln_status kiln_session_record(kiln_session *session, kiln_feed *record, kiln_e
     *record = kiln_feed_create(0);
     for (size_t i = 0; i < session->output_count; i++) {
         const kiln_output *output;
-        if (repeats_a_name(session, i))
-            continue;
+        if (kiln_map_get(&record->places, session->output_names[i]))
+            continue; /* The graph lists it twice. */
+        kiln_map_put(&record->places, session->output_names[i], session);
         KILN_TRY(kiln_session_output(session, i, &output, err));
         KILN_EACH (tensor, *output) {
             KILN_ARENA_PUSH(record->arena, names, session->output_names[i]);
             KILN_ARENA_PUSH(record->arena, tensors, *tensor);
         }
     }
-    *record = (kiln_feed){record->arena, tensors.count, names.items, tensors.items};
+    record->count = tensors.count, record->names = names.items, record->tensors = tensors.items;
+    kiln_feed_index(record);
     return KILN_OK;
 }
 

@@ -30,6 +30,7 @@ typedef struct {
     size_t count;
     const char **names;
     kiln_tensor *tensors;
+    kiln_map places; /* Empty, or each name's first place in `names`, which must then not change. */
 } kiln_feed;
 
 /* What one output gave: a tensor, or the tensors inside a sequence, map or optional, in order. A
@@ -75,6 +76,9 @@ char *kiln_session_placement(const kiln_session *session);
 /* A feed with room for `count` tensors. */
 kiln_feed kiln_feed_create(size_t count);
 void kiln_feed_free(kiln_feed *feed);
+
+/* Fills in `places`, for a feed that may have thousands of tensors. */
+void kiln_feed_index(kiln_feed *feed);
 
 /* The first tensor of that name, or NULL. */
 const kiln_tensor *kiln_feed_find(const kiln_feed *feed, const char *name);

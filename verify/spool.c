@@ -114,5 +114,6 @@ kiln_status kiln_spool_read(const kiln_spool *spool, size_t record, kiln_feed *f
         tensor->data = kiln_arena_alloc(feed->arena, kiln_tensor_size_bytes(tensor), 1);
         KILN_TRY(get(spool->fd, &place.offset, tensor->data, kiln_tensor_size_bytes(tensor), err));
     }
+    kiln_feed_index(feed);
     return KILN_OK;
 }

@@ -51,7 +51,7 @@ static kiln_status fetch_input(const workplace *w, const json_t *file, kiln_erro
     kiln_status status = kiln_folder_create(parent, 0700, err);
     free(parent);
     if (status == KILN_OK)
-        status = kiln_download(w->attempt->connection, file, path, err);
+        status = kiln_download_scratch(w->attempt->connection, file, path, err);
     return status;
 }
 

@@ -32,6 +32,13 @@ def expect_on_device(gpu, path, samples, tolerance):
         assert gpu.last_run()["slow_paths"] == []
 
 
+def count_kernels(graph):
+    """A layer whose weight is only stored narrow runs as its body."""
+    stored = {tensor.name for tensor in graph.initializer}
+    fused = [node for node in graph.node if node.domain == "ai.kiln"]
+    return sum(not node.op_type.startswith("Linear") or node.input[1] in stored for node in fused)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_as_exported(gpu, exported, name):
     expect_on_device(gpu, exported / name / "model.onnx", exported / name / "samples", 1e-5)
@@ -52,5 +59,4 @@ def test_as_converted(gpu, exported, tmp_path, name, precision, tolerance):
     assert ("Attention" in done.report["ops"]) == (name != "resnet")
     calls = gpu.fused_calls()
     expect_on_device(gpu, done.output, samples, tolerance)
-    fused = sum(node.domain == "ai.kiln" for node in onnx.load(done.output).graph.node)
-    assert gpu.fused_calls() - calls == 2 * 3 * fused > 0
+    assert gpu.fused_calls() - calls == 2 * 3 * count_kernels(onnx.load(done.output).graph) > 0

@@ -6,3 +6,7 @@ PASSES = ("import", "repair", "fuse", "plan", "lower", "write")
 
 def passes_s(report):
     return sum(stage["seconds"] for stage in report["stages"] if stage["name"] in PASSES)
+
+
+def job_s(report):
+    return sum(stage["seconds"] for stage in report["stages"])

@@ -17,10 +17,10 @@ typedef struct {
 
 kiln_output kiln_record_output(const kiln_feed *record, const char *name)
 {
-    kiln_output output = {0};
-    for (size_t i = 0; i < record->count; i++)
-        if (strcmp(record->names[i], name) == 0 && output.count++ == 0)
-            output.items = &record->tensors[i];
+    kiln_output output = {.items = (kiln_tensor *)kiln_feed_find(record, name)};
+    size_t at = output.items ? (size_t)(output.items - record->tensors) : record->count;
+    while (at < record->count && strcmp(record->names[at++], name) == 0)
+        output.count++;
     return output;
 }
 
@@ -56,15 +56,6 @@ static kiln_status reopen(recorder *r, kiln_error *err)
     return KILN_OK;
 }
 
-/* A name that the graph lists twice is kept once. */
-static bool is_repeat(const kiln_session *session, size_t index)
-{
-    for (size_t i = 0; i < index; i++)
-        if (!strcmp(kiln_session_output_name(session, i), kiln_session_output_name(session, index)))
-            return true;
-    return false;
-}
-
 static bool holds_nan(const kiln_tensor *tensors, size_t count)
 {
     for (const kiln_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
@@ -81,20 +72,16 @@ static kiln_status run_and_keep(recorder *r, const kiln_feed *feed, size_t recor
 {
     KILN_TRY(kiln_session_run(r->session, feed, err));
     bool is_fed_nan = holds_nan(feed->tensors, feed->count);
-    for (size_t i = 0; i < kiln_session_output_count(r->session); i++) {
-        const kiln_output *output;
-        if (is_repeat(r->session, i))
-            continue;
-        KILN_TRY(kiln_session_output(r->session, i, &output, err));
-        if (is_fed_nan && holds_nan(output->items, output->count))
-            return kiln_fail(err, KILN_ERR_INPUT,
-                             "it holds NaN, which reaches the output '%s'; remove or mend it",
-                             kiln_session_output_name(r->session, i));
-        KILN_EACH (tensor, *output)
-            KILN_TRY(kiln_spool_add(r->spool, record, kiln_session_output_name(r->session, i),
-                                    tensor, err));
-    }
-    return KILN_OK;
+    kiln_feed outputs;
+    kiln_status status = kiln_session_record(r->session, &outputs, err);
+    for (size_t i = 0; status == KILN_OK && i < outputs.count; i++)
+        status = is_fed_nan && holds_nan(&outputs.tensors[i], 1)
+                     ? kiln_fail(err, KILN_ERR_INPUT,
+                                 "it holds NaN, which reaches the output '%s'; remove or mend it",
+                                 outputs.names[i])
+                     : kiln_spool_add(r->spool, record, outputs.names[i], &outputs.tensors[i], err);
+    kiln_feed_free(&outputs);
+    return status;
 }
 
 static kiln_status record_sample(recorder *r, size_t sample, size_t record, kiln_error *err)
