@@ -15,15 +15,18 @@ from support.graphs import load_feeds, save_feeds
 from zoo import measures
 from zoo.catalogue import CACHE
 
-from bench import peers, runners
+from bench import peers, runners, timing
 from bench.workloads import Model
 
 # Each is `kiln convert` with these options.
 KILN_CONVERTERS: dict[str, tuple[str, ...]] = {"kiln": ()}
 CONVERTERS = ("ort-best", "ort-dynamic", "openvino", *KILN_CONVERTERS)
 
-# The peers whose error sets Kiln's budget, and what runs each.
-BUDGET_PEERS = {"ort-best": runners.stock, "openvino": runners.openvino}
+# The faster of these sets Kiln's budget. Each has a way to run any sample, and one to run fastest.
+BUDGET_PEERS = {
+    "ort-best": (runners.stock, runners.stock),
+    "openvino": (runners.openvino, runners.openvino_fixed),
+}
 
 
 @dataclasses.dataclass
@@ -101,22 +104,28 @@ def with_peer(peer: str, model: Model, again: bool = False) -> Conversion:
         return (not again and _cached(output)) or _convert(command, output)
 
 
-def _error_on_samples(model: Model, peer: str) -> float:
-    conversion = with_peer(peer, model)
-    if conversion.cost.status:
-        sys.exit(f"{peer}, which sets Kiln's budget, gave no model; see {conversion.folder / 'log'}")
-    record = conversion.folder / f"error-{model.metric or 'l2'}.json"
-    if not record.exists():
-        feeds = load_feeds(_samples(model))
-        both = (BUDGET_PEERS[peer](conversion.output, 1), runners.stock(model.path, 1))
-        outputs = ([runner.run(feed) for feed in feeds] for runner in both)
-        record.write_text(json.dumps(measures.error(model.metric, *outputs)))
-    return float(json.loads(record.read_text()))
+def _try_peers(model: Model, converted: dict[str, Conversion]) -> dict[str, dict[str, float]]:
+    feeds = load_feeds(_samples(model))
+    want = [*map(runners.stock(model.path, 1).run, feeds)]
+    loaded = {peer: load(converted[peer].output, 1) for peer, (load, _) in BUDGET_PEERS.items()}
+    errors = {peer: measures.error(model.metric, [*map(r.run, feeds)], want) for peer, r in loaded.items()}
+    loaded = {peer: load(converted[peer].output, 1) for peer, (_, load) in BUDGET_PEERS.items()}
+    times_ms = timing.interleave(loaded, feeds[0], rounds=5)
+    return {peer: {"error": errors[peer], "ms": times_ms[peer].min()} for peer in BUDGET_PEERS}
 
 
-def least_error_of_peers(model: Model) -> float:
+def error_of_faster_peer(model: Model) -> float:
     """On the samples that every tool is given."""
-    return min(_error_on_samples(model, peer) for peer in BUDGET_PEERS)
+    converted = {peer: with_peer(peer, model) for peer in BUDGET_PEERS}
+    for peer, each in converted.items():
+        if each.cost.status:
+            sys.exit(f"{peer}, which sets Kiln's budget, gave no model; see {each.folder / 'log'}")
+    key = _digest(model.metric, [each.folder.name for each in converted.values()])
+    record = _samples(model).parent / f"peers-{key}.json"
+    with _locked(record):
+        if not record.exists():
+            record.write_text(json.dumps(_try_peers(model, converted)))
+    return float(min(json.loads(record.read_text()).values(), key=lambda peer: peer["ms"])["error"])
 
 
 def _kiln_command(model: Model, options: Sequence[object], folder: Path) -> list[object]:

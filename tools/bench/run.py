@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--error-samples", type=int, default=8, help="0 measures no error")
-    parser.add_argument("--max-error", type=float, help="Kiln's budget; by default the peers' least error")
+    parser.add_argument("--max-error", type=float, help="Kiln's budget; by default the faster peer's error")
     parser.add_argument(
         "--reconvert", nargs="+", choices=conversions.CONVERTERS, default=[], help="even if cached"
     )
@@ -44,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def budget_for(model: Model, options: argparse.Namespace) -> list[str]:
-    max_error = options.max_error or model.max_error or conversions.least_error_of_peers(model)
+    max_error = options.max_error or model.max_error or conversions.error_of_faster_peer(model)
     return [*(("--metric", model.metric) if model.metric else ()), "--max-error", f"{max_error:.3g}"]
 
 

@@ -44,7 +44,7 @@ class Model:
     sample_count: int | None = 16  # How many every converter gets; None for all.
     static_ops: tuple | None = None  # What ONNX Runtime does best to quantise, if not all that it can.
     metric: str | None = None  # As --metric; None for relative L2.
-    max_error: float | None = None  # Kiln's budget; None for the least error of the peers.
+    max_error: float | None = None  # Kiln's budget; None for the error of the faster peer.
 
     @property
     def path(self):
