@@ -12,6 +12,7 @@ dependencies:
   - cmocka=2.0.1
   - jansson=2.15
   - libmicrohttpd=1.0
+  - libopenblas=0.3
   - libzip=1.12
   - lmdb=0.9.35
   - msgpack-c=6.1.0

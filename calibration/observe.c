@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "calibration/watch.h"
+#include "passes/quant/lapack.h"
 #include "verify/ort/runtime.h"
 
 #define DOMAIN "ai.kiln.observe"
@@ -158,8 +159,8 @@ static void instrument(kiln_model *model, kiln_stats *stats, observer *o)
             row_bytes += sizeof(float) * (width > 0 ? (size_t)width : USUAL_ROW_WIDTH);
     }
     size_t fair_rows = MAX_ROW_BYTES / KILN_MAX(row_bytes, 1);
-    o->room =
-        (kiln_watch_room){stats->arena, KILN_MIN(fair_rows, (size_t)MAX_ROWS), MAX_ROW_BYTES, true};
+    o->room = (kiln_watch_room){stats->arena, KILN_MIN(fair_rows, (size_t)MAX_ROWS), MAX_ROW_BYTES,
+                                .takes_rows = true};
 }
 
 static kiln_status run_samples(const kiln_model *model, OrtCustomOpDomain *ops,
@@ -186,11 +187,15 @@ kiln_status kiln_observe(const kiln_model *model, kiln_samples *samples, kiln_sa
 {
     OrtCustomOpDomain *ops;
     KILN_TRY(kiln_runtime_start(err));
+    KILN_EACH (tensor, stats->tensors)
+        if ((*tensor)->wanted & KILN_OBSERVE_HESSIAN)
+            KILN_TRY(kiln_lapack_load(err));
     KILN_RUNTIME_TRY(CreateCustomOpDomain(DOMAIN, &ops));
 
     observer o = {.op = observe_op};
     kiln_model *copy = kiln_model_clone(model);
     instrument(copy, stats, &o);
+    o.room.home = (kiln_model *)model; /* Its weight file grows, and its graph stays as it is. */
     kiln_status status = kiln_runtime_check(kiln_runtime->CustomOpDomain_Add(ops, &o.op), err);
     if (status == KILN_OK && o.watches.count)
         status =

@@ -190,6 +190,8 @@ void kiln_watch_add(kiln_watch *watch, const kiln_tensor *tensor)
         add_channels(watch, tensor);
     if (stats->wanted & KILN_OBSERVE_ROWS && watch->room->takes_rows)
         add_rows(watch, tensor, all.count == count);
+    if (stats->wanted & KILN_OBSERVE_HESSIAN && watch->room->takes_rows)
+        kiln_hessian_add(&watch->batch, tensor, watch->room->home, stats);
 }
 
 static void finish_channels(const kiln_watch *watch)
@@ -224,6 +226,7 @@ void kiln_watch_finish(kiln_watch *watch, size_t sample_count)
             sqrt(fmax(watch->log_peak_squares - n * mean * mean, 0) / (n - 1));
     }
     finish_channels(watch);
+    kiln_hessian_finish(&watch->batch, watch->room->home, stats);
     free(watch->histogram);
     free(watch->channel_sums);
 }

@@ -2,6 +2,7 @@
 #ifndef KILN_CALIBRATION_WATCH_H
 #define KILN_CALIBRATION_WATCH_H
 
+#include "calibration/hessian.h"
 #include "calibration/histogram.h"
 #include "common/random.h"
 
@@ -11,6 +12,7 @@ typedef struct {
     size_t row_limit;      /* For each tensor. */
     size_t row_bytes_left; /* For all of them. */
     bool takes_rows;       /* From the present sample. */
+    kiln_model *home;      /* Of the Hessians. */
 } kiln_watch_room;
 
 /* Starts zeroed but for the first two fields. */
@@ -26,6 +28,7 @@ typedef struct {
     size_t row_capacity;
     uint64_t rows_seen;
     kiln_random random;
+    kiln_hessian_batch batch;
 } kiln_watch;
 
 void kiln_watch_add(kiln_watch *watch, const kiln_tensor *tensor);

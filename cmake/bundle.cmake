@@ -25,7 +25,7 @@ function(kiln_bundle_licence record prefix)
   return(PROPAGATE CMAKE_INSTALL_MANIFEST_FILES)
 endfunction()
 
-# Installs all that `binary` loads from `lib_dir`, unless that is the system's own.
+# Installs all that `binary` loads from `lib_dir`, and itself if it lies there, unless that is the system's own.
 function(kiln_bundle binary lib_dir)
   cmake_path(GET lib_dir PARENT_PATH prefix)
   file(GLOB records "${prefix}/conda-meta/*.json")
@@ -38,7 +38,7 @@ function(kiln_bundle binary lib_dir)
                   OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
   string(REGEX MATCHALL "=> /[^\n]+ \\(" libraries "${listing}")
   list(TRANSFORM libraries REPLACE "^=> (.+) \\($" "\\1")
-  foreach(library IN LISTS libraries)
+  foreach(library IN LISTS binary libraries)
     cmake_path(IS_PREFIX lib_dir "${library}" NORMALIZE is_ours)
     if(is_ours)
       cmake_path(GET library FILENAME name)

@@ -13,6 +13,8 @@ endfunction()
 
 install(TARGETS kiln DESTINATION bin COMPONENT command)
 kiln_install_bundle(kiln "$ORIGIN/../lib/kiln" command)
+install(CODE "kiln_bundle(\"${KILN_DEPENDENCY_LIB_DIR}/libopenblas.so.0\" \"${KILN_DEPENDENCY_LIB_DIR}\")"
+  COMPONENT command) # It is opened at run time.
 # An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH, which may hold another ONNX Runtime.
 target_link_options(kiln PRIVATE LINKER:--disable-new-dtags)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/share/ DESTINATION share COMPONENT command

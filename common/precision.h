@@ -12,6 +12,7 @@ typedef enum {
     KILN_PRECISION_INT16,
     KILN_PRECISION_INT31,
     KILN_PRECISION_INT_WITH_LL,
+    KILN_PRECISION_INT4,
     KILN_PRECISION_AUTO, /* Jobs only. */
     KILN_PRECISION_COUNT
 } kiln_precision;

@@ -31,6 +31,7 @@ static dtype_info describe(kiln_dtype dtype)
         [KILN_UINT64] = {"uint64", 8, false},
         [KILN_BFLOAT16] = {"bfloat16", 2, true},
         [KILN_FLOAT8_E4M3] = {"float8_e4m3fn", 1, true},
+        [KILN_INT4] = {"int4", 0, false},
     };
     if ((size_t)dtype < KILN_COUNT(table) && table[dtype].name)
         return table[dtype];
@@ -77,7 +78,8 @@ size_t kiln_tensor_count(const kiln_tensor *tensor)
 
 size_t kiln_tensor_size_bytes(const kiln_tensor *tensor)
 {
-    return kiln_tensor_count(tensor) * kiln_dtype_size(tensor->dtype);
+    size_t count = kiln_tensor_count(tensor);
+    return tensor->dtype == KILN_INT4 ? (count + 1) / 2 : count * kiln_dtype_size(tensor->dtype);
 }
 
 bool kiln_tensor_same_shape(const kiln_tensor *a, const kiln_tensor *b)
@@ -93,6 +95,8 @@ int64_t kiln_tensor_get_int(const kiln_tensor *tensor, size_t index)
         return ((const uint8_t *)tensor->data)[index];
     case KILN_INT8:
         return ((const int8_t *)tensor->data)[index];
+    case KILN_INT4:
+        return ((((const uint8_t *)tensor->data)[index / 2] >> index % 2 * 4 & 15) ^ 8) - 8;
     case KILN_UINT16:
         return ((const uint16_t *)tensor->data)[index];
     case KILN_INT16:

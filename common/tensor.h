@@ -26,9 +26,10 @@ typedef enum {
     KILN_UINT64 = 13,
     KILN_BFLOAT16 = 16,
     KILN_FLOAT8_E4M3 = 17,
+    KILN_INT4 = 22, /* Two to a byte, the first in the low bits. Only lowering makes these. */
 } kiln_dtype;
 
-/* Bytes an element, or 0 for strings and for the types not listed above. */
+/* Bytes an element, or 0 for strings, for int4 and for the types not listed above. */
 size_t kiln_dtype_size(kiln_dtype dtype);
 bool kiln_dtype_is_float(kiln_dtype dtype);
 
@@ -50,7 +51,7 @@ size_t kiln_tensor_count(const kiln_tensor *tensor);
 size_t kiln_tensor_size_bytes(const kiln_tensor *tensor);
 bool kiln_tensor_same_shape(const kiln_tensor *a, const kiln_tensor *b);
 
-/* Element `index` of any type that has a size. */
+/* Element `index` of int4, or of any type that has a size. */
 double kiln_tensor_get(const kiln_tensor *tensor, size_t index);
 
 /* Element `index` of an integer or boolean tensor, exactly. */

@@ -17,7 +17,10 @@ target_link_libraries(kiln_onnx_schema PUBLIC dep::protobuf_c)
 add_dependencies(generated kiln_onnx_schema)
 
 kiln_folder(passes SOURCES *.c */*.c */*.cc USES common kernels
-            LIBRARIES kiln_onnx_schema dep::onnx dep::onnx_proto dep::protobuf dep::jansson)
+            LIBRARIES kiln_onnx_schema dep::onnx dep::onnx_proto dep::protobuf dep::jansson
+                      ${CMAKE_DL_LIBS})
+# quant/lapack.c opens OpenBLAS by name. Under a sanitizer, that searches an RPATH but no RUNPATH.
+target_link_options(kiln_passes INTERFACE $<HOST_LINK:LINKER:--disable-new-dtags>)
 set_source_files_properties(io/libonnx.cc PROPERTIES
   COMPILE_DEFINITIONS "ONNX_NAMESPACE=onnx;ONNX_ML=1;NDEBUG")
 if(KILN_SANITIZE MATCHES thread) # With it, protobuf's headers disagree with its library on layout.

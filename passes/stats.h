@@ -25,6 +25,7 @@ enum {
     KILN_OBSERVE_HISTOGRAM = 1,
     KILN_OBSERVE_CHANNELS = 2,
     KILN_OBSERVE_ROWS = 4,
+    KILN_OBSERVE_HESSIAN = 8,
 };
 
 /* Of one fp32 tensor. All figures leave out NaN and infinities. */
@@ -56,6 +57,11 @@ typedef struct {
     /* ROWS: a uniform, seeded sample of bounded size, of vectors along the channels' axis. */
     size_t row_count, row_width;
     float *rows;
+
+    /* HESSIAN: Σ x·xᵀ over the vectors along the last axis, in LAPACK's rectangular full packed
+     * form. It lies in the observed model's weight file. The count is zero if there is none. */
+    size_t hessian_row_count, hessian_width;
+    float *hessian;
 } kiln_tensor_stats;
 
 typedef struct {

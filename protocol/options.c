@@ -26,7 +26,7 @@ static const char *const switch_names[] = {"auto", "on", "off", NULL};
 
 // clang-format off
 static const option table[] = {
-    {{"precision", "NAME", "int8 (default), fp8, fp16, bf16, int16, int31, int_with_ll, fp32 or auto"},
+    {{"precision", "NAME", "int8 (default), int4, fp8, fp16, bf16, int16, int31, int_with_ll, fp32 or auto"},
      CHOICE, FIELD(precision), kiln_precision_names, 0},
     {{"max-error", "X", "Error budget (default: by precision, 0.05 for int8)"},
      REAL, FIELD(max_error), NULL, 1e30},

@@ -13,6 +13,9 @@ static size_t count_elements(const kiln_model *model, kiln_dtype dtype)
         KILN_EACH (attribute, node->attributes)
             if (attribute->tensor && attribute->tensor->dtype == dtype)
                 count += kiln_tensor_count(attribute->tensor);
+        KILN_EACH (input, node->inputs)
+            count +=
+                dtype == KILN_INT4 && *input && (*input)->tensor && (*input)->type.dtype == dtype;
         /* A model without weights shows its precision only in its inputs and casts. */
         const kiln_value *first = kiln_node_input(node, 0);
         bool has_type = (first && first->is_graph_input && first->type.dtype == dtype) ||
@@ -28,9 +31,10 @@ kiln_precision kiln_foreign_precision(const kiln_model *converted, const kiln_mo
         kiln_dtype dtype;
         kiln_precision precision;
     } coarsest_first[] = {
-        {KILN_FLOAT8_E4M3, KILN_PRECISION_FP8}, {KILN_INT8, KILN_PRECISION_INT8},
-        {KILN_UINT8, KILN_PRECISION_INT8},      {KILN_BFLOAT16, KILN_PRECISION_BF16},
-        {KILN_FLOAT16, KILN_PRECISION_FP16},    {KILN_INT16, KILN_PRECISION_INT16},
+        {KILN_INT4, KILN_PRECISION_INT4},     {KILN_FLOAT8_E4M3, KILN_PRECISION_FP8},
+        {KILN_INT8, KILN_PRECISION_INT8},     {KILN_UINT8, KILN_PRECISION_INT8},
+        {KILN_BFLOAT16, KILN_PRECISION_BF16}, {KILN_FLOAT16, KILN_PRECISION_FP16},
+        {KILN_INT16, KILN_PRECISION_INT16},
     };
     for (size_t i = 0; i < KILN_COUNT(coarsest_first); i++)
         if (count_elements(converted, coarsest_first[i].dtype) >

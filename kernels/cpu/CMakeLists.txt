@@ -6,7 +6,7 @@ function(kiln_cpu_isa name)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 -mavx2 -mfma)
+  set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   kiln_cpu_isa(avx2 ${avx2})
   kiln_cpu_isa(conv_avx2 ${avx2})

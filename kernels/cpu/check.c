@@ -39,7 +39,7 @@ static void draw(trial *t, size_t slot, kiln_dtype dtype, double mean, double sp
     for (size_t i = 0, count = kiln_tensor_count(tensor); i < count; i++) {
         double value = mean + spread * kiln_random_normal(&t->random);
         kiln_tensor_set(tensor, i,
-                        dtype == KILN_FLOAT32 ? value : fmin(fmax(rint(value), low), high));
+                        kiln_dtype_is_float(dtype) ? value : fmin(fmax(rint(value), low), high));
     }
 }
 
@@ -103,6 +103,37 @@ static void draw_quant_linear(trial *t)
     s->max = ONE_OF(t, int, 127, 50);
     s->zero = ONE_OF(t, int, 0, 11, s->min);
     draw_gemm(t, 0.01);
+}
+
+static void draw_block_linear(trial *t)
+{
+    kiln_linear_spec *s = &t->spec.linear;
+    t->spec.family = KILN_FAMILY_BLOCK_LINEAR;
+    *s = (kiln_linear_spec){.dtype = KILN_FLOAT32};
+    s->weight_dtype = below(t, 3) ? KILN_INT4 : KILN_INT8;
+    s->activation = (kiln_activation)below(t, KILN_ACTIVATION_SILU + 1);
+    s->has_bias = below(t, 2);
+    s->has_residual = below(t, 2);
+    s->gated = s->has_residual && below(t, 2);
+    int64_t rows = ONE_OF(t, int, 1, 1, 2, 3, 4, 7, 9, 13);
+    int64_t depth = ONE_OF(t, int, 1, 7, 31, 32, 33, 64, 100);
+    int64_t columns = ONE_OF(t, int, 1, 5, 8, 16, 17, 32, 33, 70);
+
+    /* With the larger mean, every activation is 127, and the 16-bit sums are at their fullest. */
+    draw(t, KILN_LINEAR_X, KILN_FLOAT32, ONE_OF(t, int, 0, 0, 1000), 1, SHAPE(rows, depth));
+    draw(t, KILN_LINEAR_WEIGHT, KILN_INT8, ONE_OF(t, int, 0, 0, 400), 80, SHAPE(depth, columns));
+    t->inputs[KILN_LINEAR_WEIGHT].dtype = s->weight_dtype;
+    if (s->weight_dtype == KILN_INT4)
+        draw(t, KILN_LINEAR_WEIGHT_SCALE, KILN_FLOAT16, 0, below(t, 4) ? 0.02 : 5e-5,
+             SHAPE(KILN_CEIL_DIV(depth, KILN_BLOCK_SIZE), columns));
+    else
+        draw(t, KILN_LINEAR_WEIGHT_SCALE, KILN_FLOAT32, 0.002, 0.0005, SHAPE(columns));
+    draw(t, KILN_LINEAR_BIAS, KILN_FLOAT32, 0, 1, SHAPE(columns));
+    if (s->gated)
+        draw(t, KILN_LINEAR_RESIDUAL, KILN_FLOAT32, 0, 1, SHAPE(rows, columns));
+    else
+        draw(t, KILN_LINEAR_RESIDUAL, KILN_FLOAT32, 0, 1,
+             SHAPE(1 + below(t, 2), or_one(t, rows), or_one(t, columns)));
 }
 
 static void draw_norm(trial *t)
@@ -231,8 +262,9 @@ static void draw_patch_conv(trial *t)
 
 kiln_status kiln_cpu_check(const kiln_cpu_isa *isa, uint64_t count, kiln_error *err)
 {
-    static void (*const kinds[])(trial *) = {draw_integer_gemm, draw_quant_linear, draw_norm,
-                                             draw_attention, draw_patch_conv};
+    static void (*const kinds[])(trial *) = {draw_integer_gemm, draw_quant_linear,
+                                             draw_norm,         draw_attention,
+                                             draw_patch_conv,   draw_block_linear};
     for (uint64_t seed = 0; seed < count * KILN_COUNT(kinds); seed++) {
         trial t = {.random = {seed}};
         kinds[seed % KILN_COUNT(kinds)](&t);

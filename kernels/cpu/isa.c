@@ -27,7 +27,10 @@ unsigned kiln_cpu_features(void)
 {
     unsigned features = 0;
 #if defined(__x86_64__)
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+    /* Not every compiler's builtin knows F16C and AVX-VNNI. */
+    unsigned eax, ebx, ecx, edx;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !(ecx & bit_F16C))
         return 0;
     features = KILN_CPU_AVX2;
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
@@ -35,8 +38,6 @@ unsigned kiln_cpu_features(void)
         features |= KILN_CPU_AVX512;
     if (__builtin_cpu_supports("avx512vnni"))
         features |= KILN_CPU_AVX512_VNNI;
-    /* Not every compiler's builtin knows this one. */
-    unsigned eax, ebx, ecx, edx;
     if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI))
         features |= KILN_CPU_AVX_VNNI;
 #elif defined(__aarch64__)

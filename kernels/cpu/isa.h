@@ -2,6 +2,7 @@
 #ifndef KILN_KERNELS_CPU_ISA_H
 #define KILN_KERNELS_CPU_ISA_H
 
+#include "kernels/cpu/block_loops.h"
 #include "kernels/cpu/conv_tile.h"
 #include "kernels/cpu/packed.h"
 #include "kernels/cpu/patch_loops.h"
@@ -34,6 +35,8 @@ typedef struct {
 
     /* Rows [first_row, end_row) of one panel's columns. */
     void (*multiply)(const kiln_int8_gemm *gemm, size_t first_row, size_t end_row, size_t panel);
+
+    const kiln_block_loops *blocks;
 } kiln_int8_loops;
 
 typedef struct {
@@ -64,7 +67,7 @@ typedef struct {
 } kiln_float_loops;
 
 enum {
-    KILN_CPU_AVX2 = 1,   /* With FMA. */
+    KILN_CPU_AVX2 = 1,   /* With FMA and F16C. */
     KILN_CPU_AVX512 = 2, /* F, BW, DQ and VL. */
     KILN_CPU_AVX_VNNI = 4,
     KILN_CPU_AVX512_VNNI = 8,

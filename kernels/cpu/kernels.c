@@ -4,6 +4,7 @@ const kiln_kernel *kiln_cpu_kernel_for(kiln_family family)
 {
     static const kiln_kernel *const kernels[KILN_FAMILY_COUNT] = {
         [KILN_FAMILY_QUANT_LINEAR] = &kiln_cpu_quant_linear,
+        [KILN_FAMILY_BLOCK_LINEAR] = &kiln_cpu_block_linear,
         [KILN_FAMILY_ATTENTION] = &kiln_cpu_attention,
         [KILN_FAMILY_NORM] = &kiln_cpu_norm,
         [KILN_FAMILY_INT_CONV] = &kiln_cpu_int_conv,

@@ -5,6 +5,7 @@
 #include "kernels/cpu/session.h"
 
 extern const kiln_kernel kiln_cpu_quant_linear;
+extern const kiln_kernel kiln_cpu_block_linear;
 extern const kiln_kernel kiln_cpu_attention;
 extern const kiln_kernel kiln_cpu_norm;
 extern const kiln_kernel kiln_cpu_int_conv;

@@ -4,7 +4,7 @@
 
 #include "kernels/ops/op.h"
 
-extern const kiln_op_family kiln_linear_family, kiln_quant_linear_family;
+extern const kiln_op_family kiln_linear_family, kiln_quant_linear_family, kiln_block_linear_family;
 extern const kiln_op_family kiln_attention_family, kiln_norm_family;
 extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_patch_conv_family;
 
@@ -77,6 +77,9 @@ void kiln_body_rotate(int rotation, kiln_buffer *text);
 
 /* Appends the attributes of a standard Conv or ConvTranspose, between angle brackets. */
 void kiln_body_conv_attributes(const kiln_conv_spec *spec, kiln_buffer *text);
+
+/* Appends what follows a linear layer's GEMM, from `product` to y. */
+void kiln_body_linear_epilogue(const kiln_linear_spec *spec, kiln_buffer *text);
 
 /* Appends QuantLinear's e4m3 GEMM, from `v` (or `x`, if that is quantised) to `product`. */
 void kiln_body_fp8_gemm(const kiln_linear_spec *spec, kiln_buffer *text);

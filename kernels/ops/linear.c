@@ -110,15 +110,14 @@ static void write_activation(kiln_buffer *text, const char *to, kiln_activation 
         kiln_buffer_printf(text, "%s = %s (%s)\n", to, ops[activation], from);
 }
 
-/* From `product` to y. */
-static void write_epilogue(const kiln_linear_spec *s, kiln_buffer *text)
+void kiln_body_linear_epilogue(const kiln_linear_spec *s, kiln_buffer *text)
 {
     kiln_buffer_printf(text, "biased = %s\n",
                        s->has_bias ? "Add (product, bias)" : "Identity (product)");
     write_activation(text, "active", s->activation, "biased");
     if (s->has_residual) {
         kiln_body_cast(text, "skip", KILN_FLOAT32, "residual", s->dtype);
-        kiln_buffer_printf(text, "sum = Add (active, skip)\n");
+        kiln_buffer_printf(text, "sum = %s (active, skip)\n", s->gated ? "Mul" : "Add");
     }
     kiln_body_cast(text, "y", s->dtype, s->has_residual ? "sum" : "active", KILN_FLOAT32);
 }
@@ -128,7 +127,7 @@ static void write_linear(const kiln_op_spec *spec, kiln_buffer *text)
     kiln_body_cast(text, "v", KILN_FLOAT32, "x", spec->linear.dtype);
     kiln_body_cast(text, "w", KILN_FLOAT32, "weight", spec->linear.weight_dtype);
     kiln_buffer_printf(text, "product = MatMul (v, w)\n");
-    write_epilogue(&spec->linear, text);
+    kiln_body_linear_epilogue(&spec->linear, text);
 }
 
 static void write_affine_rows(kiln_buffer *text)
@@ -265,7 +264,7 @@ static void write_quant_linear(const kiln_op_spec *spec, kiln_buffer *text)
         kiln_body_fp8_gemm(s, text);
     else
         write_int8_gemm(s, text);
-    write_epilogue(s, text);
+    kiln_body_linear_epilogue(s, text);
 }
 
 static double multiply_adds(const kiln_op_spec *spec, const kiln_tensor *inputs)

@@ -4,7 +4,11 @@
  * residual and y have the type `dtype`; bias, smooth and all scales are fp32, and so is every sum.
  * Linear has fp32, fp16 or bf16 weights. QuantLinear has int8 or e4m3 weights, W = weight · scale,
  * and quantises v = x · smooth (or x alone) as `scaling` says. With a `rotation` of b, each run of
- * b elements in a row of v is first multiplied by Sylvester's b × b Hadamard matrix of ±1. */
+ * b elements in a row of v is first multiplied by Sylvester's b × b Hadamard matrix of ±1.
+ *
+ * BlockLinear has the same slots, and an fp32 x. Its weight is int4, with an fp16 scale of either
+ * sign for each KILN_BLOCK_SIZE rows of a column, or int8 with an fp32 scale for each column. A
+ * kernel may round each KILN_BLOCK_SIZE elements of a row of x as KILN_SCALING_ROW rounds a row. */
 #ifndef KILN_KERNELS_OPS_LINEAR_H
 #define KILN_KERNELS_OPS_LINEAR_H
 
@@ -16,6 +20,7 @@
 
 enum {
     KILN_SCALE_BLOCK = 128,
+    KILN_BLOCK_SIZE = 32,
     /* Two products of a uint8 and a weight this small fit in 16 bits, so AVX2 cannot saturate. */
     KILN_REDUCED_RANGE_MAX = 64,
     KILN_MIN_ROTATION = 16,
@@ -70,6 +75,7 @@ typedef struct {
     kiln_dtype weight_dtype;
     kiln_activation activation;
     bool has_bias, has_residual;
+    bool gated; /* BlockLinear only: the residual, which has the GEMM's shape, is a factor. */
 
     /* QuantLinear only. */
     kiln_scaling scaling;

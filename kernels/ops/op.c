@@ -10,6 +10,7 @@
 static const kiln_op_family *const families[KILN_FAMILY_COUNT] = {
     [KILN_FAMILY_LINEAR] = &kiln_linear_family,
     [KILN_FAMILY_QUANT_LINEAR] = &kiln_quant_linear_family,
+    [KILN_FAMILY_BLOCK_LINEAR] = &kiln_block_linear_family,
     [KILN_FAMILY_INT_CONV] = &kiln_int_conv_family,
     [KILN_FAMILY_QUANT_CONV] = &kiln_quant_conv_family,
     [KILN_FAMILY_PATCH_CONV] = &kiln_patch_conv_family,

@@ -40,13 +40,14 @@ typedef enum {
     KILN_FAMILY_INT_CONV,
     KILN_FAMILY_QUANT_CONV,
     KILN_FAMILY_PATCH_CONV,
+    KILN_FAMILY_BLOCK_LINEAR,
     KILN_FAMILY_COUNT
 } kiln_family;
 
 typedef struct {
     kiln_family family;
     union {
-        kiln_linear_spec linear; /* Linear and QuantLinear. */
+        kiln_linear_spec linear; /* Linear, QuantLinear and BlockLinear. */
         kiln_attention_spec attention;
         kiln_norm_spec norm;
         kiln_conv_spec conv; /* IntConv and QuantConv. */

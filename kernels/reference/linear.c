@@ -37,6 +37,24 @@ static kiln_status check_scales(const kiln_op_spec *spec, const kiln_tensor *inp
     return KILN_OK;
 }
 
+static kiln_status check_blocks(const kiln_op_spec *spec, const kiln_tensor *inputs,
+                                kiln_error *err)
+{
+    const int64_t *weight_dims = inputs[KILN_LINEAR_WEIGHT].dims;
+    kiln_tensor gemm = kiln_linear_gemm_shape(inputs);
+    if (spec->linear.gated && !kiln_tensor_same_shape(&inputs[KILN_LINEAR_RESIDUAL], &gemm))
+        return kiln_fail_shape(spec, inputs, KILN_LINEAR_RESIDUAL,
+                               kiln_dims_text(gemm.dims, gemm.rank).text, err);
+    if (spec->linear.weight_dtype == KILN_INT8)
+        return kiln_expect_vector(spec, inputs, KILN_LINEAR_WEIGHT_SCALE, weight_dims[1], err);
+    kiln_tensor blocks = {.rank = 2,
+                          .dims = {KILN_CEIL_DIV(weight_dims[0], KILN_BLOCK_SIZE), weight_dims[1]}};
+    if (!kiln_tensor_same_shape(&inputs[KILN_LINEAR_WEIGHT_SCALE], &blocks))
+        return kiln_fail_shape(spec, inputs, KILN_LINEAR_WEIGHT_SCALE,
+                               kiln_dims_text(blocks.dims, 2).text, err);
+    return kiln_expect_dtype(spec, inputs, KILN_LINEAR_WEIGHT_SCALE, KILN_FLOAT16, err);
+}
+
 static kiln_dtype x_dtype(const kiln_linear_spec *s)
 {
     if (s->scaling != KILN_SCALING_GIVEN)
@@ -66,6 +84,8 @@ kiln_status kiln_linear_resolve(const kiln_op_spec *spec, const kiln_tensor *inp
     KILN_TRY(kiln_expect_vector(spec, inputs, KILN_LINEAR_BIAS, weight->dims[1], err));
     if (spec->family == KILN_FAMILY_QUANT_LINEAR)
         KILN_TRY(check_scales(spec, inputs, err));
+    if (spec->family == KILN_FAMILY_BLOCK_LINEAR)
+        KILN_TRY(check_blocks(spec, inputs, err));
 
     kiln_tensor *y = &outputs[0];
     *y = kiln_linear_gemm_shape(inputs);
@@ -219,12 +239,25 @@ static double *round_x(const kiln_linear_spec *s, const kiln_tensor *inputs,
     return rounded;
 }
 
+static double *round_x_by_block(const kiln_tensor *x, kiln_linear_shape shape)
+{
+    double *rounded = kiln_alloc(shape.rows * shape.depth, sizeof *rounded);
+    for (size_t m = 0; m < shape.rows; m++)
+        for (size_t k = 0, at = m * shape.depth; k < shape.depth; k += KILN_BLOCK_SIZE)
+            round_symmetric((const float *)x->data + at + k,
+                            KILN_MIN(shape.depth - k, KILN_BLOCK_SIZE), false, rounded + at + k);
+    return rounded;
+}
+
 static double weight_at(const kiln_op_spec *spec, const kiln_tensor *inputs, size_t k, size_t n)
 {
     size_t columns = (size_t)inputs[KILN_LINEAR_WEIGHT].dims[1];
     double weight = kiln_tensor_get(&inputs[KILN_LINEAR_WEIGHT], k * columns + n);
     if (spec->family == KILN_FAMILY_LINEAR)
         return weight;
+    if (spec->linear.weight_dtype == KILN_INT4)
+        return weight * kiln_tensor_get(&inputs[KILN_LINEAR_WEIGHT_SCALE],
+                                        k / KILN_BLOCK_SIZE * columns + n);
     const float *scales = inputs[KILN_LINEAR_WEIGHT_SCALE].data;
     if (spec->linear.weight_granularity == KILN_GRANULARITY_BLOCK)
         return weight * scales[k / KILN_SCALE_BLOCK * KILN_CEIL_DIV(columns, KILN_SCALE_BLOCK) +
@@ -237,7 +270,9 @@ void kiln_linear_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,
 {
     const kiln_linear_spec *s = &spec->linear;
     kiln_linear_shape shape = kiln_linear_shape_of(spec, inputs);
-    double *x = round_x(s, inputs, shape);
+    double *x = spec->family == KILN_FAMILY_BLOCK_LINEAR
+                    ? round_x_by_block(&inputs[KILN_LINEAR_X], shape)
+                    : round_x(s, inputs, shape);
     double *column = kiln_alloc(shape.depth, sizeof *column);
     double *active = kiln_alloc(shape.rows * shape.columns, sizeof *active);
     for (size_t n = 0; n < shape.columns; n++) {
@@ -255,7 +290,9 @@ void kiln_linear_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,
     const kiln_tensor *residual = &inputs[KILN_LINEAR_RESIDUAL];
     for (size_t i = 0, count = kiln_tensor_count(y); i < count; i++) {
         double sum = active[kiln_broadcast_index(&sums, y, i)];
-        if (s->has_residual)
+        if (s->gated)
+            sum *= kiln_tensor_get(residual, i);
+        else if (s->has_residual)
             sum += kiln_tensor_get(residual, kiln_broadcast_index(residual, y, i));
         kiln_tensor_set(y, i, sum);
     }

@@ -1,4 +1,4 @@
-/* Linear and QuantLinear, written to be believed. */
+/* Linear, QuantLinear and BlockLinear, written to be believed. */
 #ifndef KILN_KERNELS_REFERENCE_LINEAR_H
 #define KILN_KERNELS_REFERENCE_LINEAR_H
 

@@ -22,19 +22,13 @@ static const float damping = 0.05F;
 
 typedef float vector[RANK];
 
-/* The two hot loops. Lanes never mix, so every instruction set gives the same bits. */
+/* For the two hot loops. */
 typedef float lanes __attribute__((vector_size(32), aligned(4), may_alias));
 enum { GROUPS = RANK / 8, HELD_GROUPS = 8 };
 
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#define VECTORISED __attribute__((target_clones("avx2", "default")))
-#else
-#define VECTORISED
-#endif
-
 /* out = Σ factors[i·stride] · vectors[i] */
-VECTORISED static void combine(vector out, const float *factors, size_t stride, vector *vectors,
-                               size_t count)
+KILN_VECTORISED static void combine(vector out, const float *factors, size_t stride,
+                                    vector *vectors, size_t count)
 {
     for (size_t first = 0; first < GROUPS; first += HELD_GROUPS) {
         lanes sums[HELD_GROUPS] = {0};
@@ -50,7 +44,8 @@ VECTORISED static void combine(vector out, const float *factors, size_t stride, 
 }
 
 /* vectors[i] += factors[i] · v */
-VECTORISED static void spread(vector *vectors, size_t count, const float *factors, const vector v)
+KILN_VECTORISED static void spread(vector *vectors, size_t count, const float *factors,
+                                   const vector v)
 {
     for (size_t i = 0; i < count; i++) {
         float factor = factors[i];

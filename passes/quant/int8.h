@@ -82,6 +82,13 @@ static inline const float *kiln_int8_row_scales(const kiln_int8 *q, size_t c)
     return q->column_scales + c / q->weight.inputs * kiln_matrix_width(&q->weight);
 }
 
+/* For hot loops whose lanes never mix, so that every instruction set gives the same bits. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#define KILN_VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define KILN_VECTORISED
+#endif
+
 /* Ties go to even. Adding 1.5 × 2²³ rounds without a call, so loops vectorise. */
 static inline float kiln_int8_nearest(float value, float least, float greatest)
 {

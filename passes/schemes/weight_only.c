@@ -39,8 +39,9 @@ static void add(const kiln_query *q, kiln_precision precision, kiln_candidates *
 
 static void candidates(const kiln_query *q, kiln_candidates *found)
 {
-    add(q, q->precision, found);
-    if (bits_of(q->precision) < 16 && !q->policy->for_speed)
+    kiln_precision least = q->precision == KILN_PRECISION_INT4 ? KILN_PRECISION_INT8 : q->precision;
+    add(q, least, found);
+    if (bits_of(least) < 16 && !q->policy->for_speed)
         add(q, KILN_PRECISION_FP16, found);
 }
 
@@ -48,7 +49,7 @@ const kiln_scheme kiln_scheme_weight_only = {
     .name = "weight only",
     .precisions = KILN_BIT(KILN_PRECISION_INT8) | KILN_BIT(KILN_PRECISION_FP8) |
                   KILN_BIT(KILN_PRECISION_FP16) | KILN_BIT(KILN_PRECISION_BF16) |
-                  KILN_BIT(KILN_PRECISION_INT16),
+                  KILN_BIT(KILN_PRECISION_INT16) | KILN_BIT(KILN_PRECISION_INT4),
     .layer_kinds =
         KILN_BIT(KILN_LAYER_LINEAR) | KILN_BIT(KILN_LAYER_CONV) | KILN_BIT(KILN_LAYER_TABLE),
     .methods = KILN_METHOD_CORRECT_BIAS,

@@ -15,7 +15,8 @@ void kiln_stored_find(const kiln_model *model, kiln_stored_list *known)
 {
     KILN_EACH_NODE (node, model) {
         if (!kiln_node_is_fused(node, KILN_FAMILY_LINEAR) &&
-            !kiln_node_is_fused(node, KILN_FAMILY_QUANT_LINEAR))
+            !kiln_node_is_fused(node, KILN_FAMILY_QUANT_LINEAR) &&
+            !kiln_node_is_fused(node, KILN_FAMILY_BLOCK_LINEAR))
             continue;
         kiln_stored stored = {kiln_node_input(node, KILN_LINEAR_WEIGHT),
                               kiln_node_input(node, KILN_LINEAR_WEIGHT_SCALE), 1};

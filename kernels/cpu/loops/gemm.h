@@ -7,6 +7,7 @@
 #ifndef KILN_KERNELS_CPU_LOOPS_GEMM_H
 #define KILN_KERNELS_CPU_LOOPS_GEMM_H
 
+#include "kernels/cpu/loops/blocks.h"
 #include "kernels/cpu/loops/functions.h"
 #include "kernels/cpu/loops/pack.h"
 
@@ -246,6 +247,6 @@ static void multiply(const kiln_int8_gemm *gemm, size_t first_row, size_t end_ro
     }
 }
 
-#define INT8_LOOPS {TILE_ROWS, PANEL_COLUMNS, pack, multiply}
+#define INT8_LOOPS {TILE_ROWS, PANEL_COLUMNS, pack, multiply, &block_loops}
 
 #endif

@@ -1,0 +1,154 @@
+/* A table of embeddings in int4. Gather takes no int4, and a DequantizeLinear before it would widen
+ * the whole table in every run. So rows are stored as bytes, and those looked up are unpacked.
+ *
+ * The bytes are [rows, blocks, 16]. Each holds value i of its block, plus 8, in the low nibble, and
+ * value i + 16 in the high one. The scales are fp16 [rows, blocks, 1]. */
+#include <math.h>
+
+#include "passes/blocked/blocked.h"
+#include "passes/emit.h"
+
+enum { HALF_BLOCK = KILN_BLOCK_SIZE / 2 };
+
+static bool is_row_lookup(const kiln_use *use)
+{
+    return kiln_node_is(use->node, "Gather") && use->slot == 0 &&
+           kiln_node_int(use->node, "axis", 0) % 2 == 0;
+}
+
+static bool is_tied(const kiln_value *table)
+{
+    const kiln_model *model = table->graph->model;
+    KILN_EACH (other, model->graph->initializers)
+        if ((*other)->uses.count &&
+            kiln_model_live_constant(model, (*other)->transpose_of) == table)
+            return true;
+    return false;
+}
+
+bool kiln_block_table_prepare(const kiln_layer *layer, kiln_blocked_setup *setup)
+{
+    const kiln_value *table = kiln_layer_weight(layer);
+    if (!kiln_is_float_constant(table) || table->constant->rank != 2 || table->is_graph_input ||
+        table->is_graph_output || is_tied(table))
+        return false;
+    KILN_EACH (use, table->uses)
+        if (!is_row_lookup(use))
+            return false;
+    size_t rows = (size_t)table->constant->dims[0], width = (size_t)table->constant->dims[1];
+    *setup = (kiln_blocked_setup){table->constant->data, width, rows, 1, width, .dtype = KILN_INT4};
+    return width >= KILN_BLOCK_SIZE && isfinite(kiln_absmax(setup->data, rows * width));
+}
+
+static kiln_blocked_weight pack(const kiln_blocked_setup *setup, kiln_arena *arena)
+{
+    kiln_arena *scratch = kiln_arena_create();
+    kiln_blocked_weight columns = kiln_blocked_quantise(setup, scratch);
+    size_t rows = setup->width, blocks = KILN_CEIL_DIV(setup->depth, KILN_BLOCK_SIZE);
+    uint8_t *bytes = kiln_arena_alloc(arena, rows * blocks, HALF_BLOCK);
+    uint16_t *scales = kiln_arena_alloc(arena, rows * blocks, sizeof *scales);
+    for (size_t block = 0; block < blocks; block++)
+        for (size_t row = 0; row < rows; row++) {
+            size_t at = row * blocks + block, k = block * KILN_BLOCK_SIZE;
+            scales[at] = ((const uint16_t *)columns.scales.data)[block * rows + row];
+            for (size_t i = 0; i < KILN_BLOCK_SIZE && k < setup->depth; i++, k++)
+                bytes[at * HALF_BLOCK + i % HALF_BLOCK] |=
+                    (uint8_t)((kiln_tensor_get_int(&columns.values, k * rows + row) + 8)
+                              << i / HALF_BLOCK * 4);
+        }
+    kiln_arena_destroy(scratch);
+    return (kiln_blocked_weight){
+        {KILN_UINT8, 3, {(int64_t)rows, (int64_t)blocks, HALF_BLOCK}, bytes},
+        .scales = {KILN_FLOAT16, 3, {(int64_t)rows, (int64_t)blocks, 1}, scales}};
+}
+
+static const kiln_blocked_weight *quantise(const kiln_blocked_setup *setup, const kiln_value *table,
+                                           kiln_weight_cache *cache)
+{
+    const char *key = kiln_arena_format(table->graph->model->arena, "table %s", table->name);
+    kiln_blocked_weight *known = kiln_map_get(&cache->values, key);
+    if (known)
+        return known;
+    known = kiln_arena_alloc(cache->arena, 1, sizeof *known);
+    *known = pack(setup, cache->arena);
+    kiln_map_put(&cache->values, kiln_arena_strdup(cache->arena, key), known);
+    return known;
+}
+
+static kiln_value *look_up(kiln_node *gather, kiln_value *from)
+{
+    kiln_value *rows =
+        KILN_EMIT(gather, "Gather", from->type.dtype, from, kiln_node_input(gather, 1));
+    return kiln_emit_cast(gather, rows, KILN_FLOAT32);
+}
+
+static kiln_value *number(const kiln_node *node, int64_t value)
+{
+    return kiln_constant_ints(node->graph, "number", 1, &value);
+}
+
+static void unpack_after_lookup(kiln_node *at, kiln_value *bytes, kiln_value *scales, int64_t width)
+{
+    kiln_value *sixteen = kiln_constant_float(at->graph, "sixteen", 16);
+    kiln_value *both = look_up(at, bytes);
+    kiln_value *high =
+        KILN_EMIT(at, "Floor", KILN_FLOAT32, KILN_EMIT(at, "Div", KILN_FLOAT32, both, sixteen));
+    kiln_value *low =
+        KILN_EMIT(at, "Sub", KILN_FLOAT32, both, KILN_EMIT(at, "Mul", KILN_FLOAT32, high, sixteen));
+    kiln_value *nibbles = KILN_EMIT(at, "Concat", KILN_FLOAT32, low, high);
+    kiln_node_set_int(nibbles->producer, "axis", -1);
+    kiln_value *values =
+        KILN_EMIT(at, "Sub", KILN_FLOAT32, nibbles, kiln_constant_float(at->graph, "eight", 8));
+    kiln_value *blocks = KILN_EMIT(at, "Mul", KILN_FLOAT32, values, look_up(at, scales));
+
+    kiln_value *outer = KILN_EMIT(at, "Shape", KILN_INT64, kiln_node_input(at, 1));
+    kiln_value *shape = KILN_EMIT(at, "Concat", KILN_INT64, outer,
+                                  number(at, KILN_ROUND_UP(width, KILN_BLOCK_SIZE)));
+    kiln_node_set_int(shape->producer, "axis", 0);
+    kiln_value *rows = KILN_EMIT(at, "Reshape", KILN_FLOAT32, blocks, shape);
+    kiln_node_set_int(rows->producer, "allowzero", 1);
+    kiln_node_become(at, "Slice", 4,
+                     (kiln_value *[]){rows, number(at, 0), number(at, width), number(at, -1)});
+}
+
+static bool is_planned(const kiln_plan *plan, const kiln_node *node)
+{
+    const kiln_choice *choice = kiln_plan_choice(plan, node->name);
+    return choice && choice->precision == KILN_PRECISION_INT4 && !kiln_plan_keeps(plan, node->name);
+}
+
+static void lower_table(const kiln_lowering *lowering, const kiln_layer *layer,
+                        kiln_weight_cache *cache)
+{
+    kiln_value *table = kiln_layer_weight(layer);
+    kiln_blocked_setup setup;
+    bool suits = kiln_block_table_prepare(layer, &setup);
+    KILN_EACH (use, table->uses)
+        suits &= is_planned(lowering->plan, use->node);
+    if (!suits) {
+        kiln_model_note(lowering->model, KILN_BLOCKED_PASS, layer->node,
+                        "int4 is for a finite table that only int4 lookups of rows read");
+        return;
+    }
+    const kiln_blocked_weight *packed = quantise(&setup, table, cache);
+    kiln_value *bytes = kiln_constant_derive(table, "int4", packed->values);
+    kiln_value *scales = kiln_constant_derive(table, "scale", packed->scales);
+    while (table->uses.count) {
+        kiln_node *gather = table->uses.items[0].node;
+        unpack_after_lookup(gather, bytes, scales, (int64_t)setup.depth);
+        kiln_lowering_record(lowering, gather,
+                             (kiln_choice){KILN_PRECISION_INT4, .weight_only = true});
+    }
+    kiln_model_release_pages(lowering->model);
+}
+
+void kiln_lower_block_tables(const kiln_lowering *lowering)
+{
+    kiln_weight_cache *cache = lowering->cache ? lowering->cache : kiln_weight_cache_create();
+    kiln_layers layers = kiln_layers_find(lowering->model);
+    KILN_EACH (layer, layers)
+        if (kiln_node_is(layer->node, "Gather") && is_planned(lowering->plan, layer->node))
+            lower_table(lowering, layer, cache);
+    if (!lowering->cache)
+        kiln_weight_cache_destroy(cache);
+}
