@@ -16,7 +16,7 @@ target_include_directories(kiln_onnx_schema SYSTEM PUBLIC ${generated})
 target_link_libraries(kiln_onnx_schema PUBLIC dep::protobuf_c)
 add_dependencies(generated kiln_onnx_schema)
 
-kiln_folder(passes SOURCES *.c */*.c */*.cc USES common kernels
+kiln_folder(passes SOURCES *.c */*.c targets/*/*.c */*.cc USES common kernels
             LIBRARIES kiln_onnx_schema dep::onnx dep::onnx_proto dep::protobuf dep::jansson
                       ${CMAKE_DL_LIBS})
 # quant/lapack.c opens OpenBLAS by name. Under a sanitizer, that searches an RPATH but no RUNPATH.

@@ -17,6 +17,7 @@ const kiln_choice_field kiln_choice_fields[] = {
     {FIELD("wide", FLAG, full_range), 0, 1, ", 8-bit weights"},
     {FIELD("smoothing", REAL, smoothing), 0, 1, ", smoothed "},
     {FIELD("rotation", INTEGER, rotation), 0, KILN_MAX_ROTATION, ", rotated by "},
+    {FIELD("outliers", INTEGER, outliers), 0, KILN_MAX_OUTLIERS, ", channels in fp32: "},
     {FIELD("correct_bias", FLAG, correct_bias), 0, 1, ", bias corrected"},
     {FIELD("compensate", FLAG, gptq), 0, 1, ", compensated"},
     {FIELD("ties_away", FLAG, ties_away), 0, 1},

@@ -7,6 +7,8 @@
 #include "kernels/ops/linear.h"
 #include "passes/stats.h"
 
+enum { KILN_MAX_OUTLIERS = 64 };
+
 /* Zeroed, it leaves the layer in fp32. Zero is every field's default. */
 typedef struct {
     kiln_precision precision;
@@ -23,6 +25,8 @@ typedef struct {
     /* For a linear layer's static int8 scale. Bounds make it symmetric; both 0 means none. */
     bool ties_away;
     int bound_min, bound_max;
+
+    int outliers; /* How many of an int8 linear layer's input channels stay in fp32. */
 } kiln_choice;
 
 typedef enum {

@@ -12,6 +12,20 @@ kiln_value *kiln_emit_cast(kiln_node *before, kiln_value *value, kiln_dtype dtyp
     return cast;
 }
 
+kiln_value *kiln_emit_activation(kiln_node *before, kiln_activation activation, kiln_value *x)
+{
+    if (activation == KILN_ACTIVATION_NONE)
+        return x;
+    if (activation == KILN_ACTIVATION_SILU)
+        return KILN_EMIT(before, "Mul", KILN_FLOAT32, x,
+                         KILN_EMIT(before, "Sigmoid", KILN_FLOAT32, x));
+    kiln_value *y =
+        KILN_EMIT(before, activation == KILN_ACTIVATION_RELU ? "Relu" : "Gelu", KILN_FLOAT32, x);
+    if (activation == KILN_ACTIVATION_GELU_TANH)
+        kiln_node_set_string(y->producer, "approximate", "tanh");
+    return y;
+}
+
 kiln_value *kiln_scale_channels(kiln_node *before, kiln_value *x, int inner_rank, size_t count,
                                 const float *factors, bool inverse)
 {

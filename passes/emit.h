@@ -5,6 +5,7 @@
 #include "passes/graph.h"
 
 kiln_value *kiln_emit_cast(kiln_node *before, kiln_value *value, kiln_dtype dtype);
+kiln_value *kiln_emit_activation(kiln_node *before, kiln_activation activation, kiln_value *x);
 
 /* Multiplies each of the `count` channels of `x` by its factor, or by its inverse. The channels'
  * axis is followed by `inner_rank` others. */

@@ -1,5 +1,7 @@
 #include "passes/work.h"
 
+#include <string.h>
+
 #include "passes/conv/conv.h"
 #include "passes/match.h"
 
@@ -135,6 +137,8 @@ static bool is_lowered(const kiln_node *node)
         return node && multiplying_family(node) &&
                multiplying_family(node)->is_lowered(node->fused);
     const kiln_value *x = kiln_node_input(node, 0);
+    if (strcmp(node->op_type, "DynamicQuantizeMatMul") == 0)
+        return true;
     return x && (kiln_dtype_size(x->type.dtype) == 1 || kiln_dtype_size(x->type.dtype) == 2 ||
                  (kiln_produced_by(x, "DequantizeLinear") &&
                   kiln_produced_by(kiln_node_input(node, 1), "DequantizeLinear")));

@@ -24,6 +24,10 @@ extern const kiln_rule kiln_delay_activations;
 /* Stores a tied weight once, if fusion's transposed copy and its original are both still fp32. */
 void kiln_retie_weights(kiln_model *model);
 
+/* Adds to the QuantLinear `node` what those channels of `x` give with the fp32 `weight`. */
+void kiln_linear_add_outliers(kiln_node *node, kiln_value *x, const kiln_value *weight,
+                              size_t count, const int64_t *channels);
+
 void kiln_linear_request_stats(const kiln_model *model, kiln_stats *stats);
 
 /* Is the weight of the Linear `node` read by others too, transposed or not? It can then not be

@@ -63,6 +63,7 @@ kiln_int8 kiln_int8_prepare(kiln_arena *arena, kiln_int8_setup setup)
     q.applied.gptq &= q.uses_gptq || (may_adjust && w->taps > 1);
     q.applied.correct_bias &= may_adjust && t->input;
     q.applied.smoothing = t->smooth ? setup.choice.smoothing : 0;
+    q.applied.outliers = (int)t->outlier_count;
     q.applied.rotation = (int)t->rotation;
     q.applied.granularity = KILN_GRANULARITY_CHANNEL;
     if (setup.is_equalised)

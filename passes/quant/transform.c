@@ -55,6 +55,20 @@ static void choose_smoothing(const kiln_matrix *w, float alpha, kiln_transform *
                              fmaxf(t->smooth[c] / mean_weight, least_weight_share), alpha);
 }
 
+/* Those with the largest products, which widen the steps of the input, of the weights, or both. */
+static void choose_outliers(kiln_arena *arena, const kiln_matrix *w, kiln_transform *t)
+{
+    float *sizes = kiln_arena_alloc(arena, t->depth, sizeof *sizes);
+    find_weight_sizes(w, false, sizes);
+    for (size_t c = 0; c < t->depth; c++)
+        sizes[c] = fmaxf(sizes[c] * input_size(t, c), 0);
+    t->outliers = kiln_arena_alloc(arena, t->outlier_count, sizeof *t->outliers);
+    for (int64_t *best = t->outliers; best < t->outliers + t->outlier_count; sizes[*best++] = -1)
+        for (size_t c = 0; c < t->depth; c++)
+            if (sizes[c] > sizes[*best])
+                *best = (int64_t)c;
+}
+
 void kiln_transform_choose(kiln_arena *arena, const kiln_matrix *w, const kiln_choice *choice,
                            kiln_transform *t)
 {
@@ -62,7 +76,9 @@ void kiln_transform_choose(kiln_arena *arena, const kiln_matrix *w, const kiln_c
         return;
     if (choice->scaling != KILN_SCALING_STATIC && kiln_rotation_fits(choice->rotation, t->depth))
         t->rotation = (size_t)choice->rotation;
-    if (!t->rotation && choice->smoothing == 0)
+    if (!t->rotation && choice->scaling == KILN_SCALING_TENSOR && !w->spatial_rank)
+        t->outlier_count = KILN_MIN((size_t)choice->outliers, t->depth / 2);
+    if (!t->rotation && choice->smoothing == 0 && !t->outlier_count)
         return;
     float *gains = kiln_arena_alloc(arena, t->depth, sizeof *gains);
     t->gains = gains, t->smooth = kiln_arena_alloc(arena, t->depth, sizeof(float));
@@ -77,6 +93,10 @@ void kiln_transform_choose(kiln_arena *arena, const kiln_matrix *w, const kiln_c
         t->smooth[c] = choice->smoothing > 0 ? sign * t->smooth[c] : sign;
         gains[c] = 1 / (t->smooth[c] * (float)KILN_MAX(t->rotation, 1));
     }
+    if (t->outlier_count)
+        choose_outliers(arena, w, t);
+    for (size_t i = 0; i < t->outlier_count; i++)
+        t->smooth[t->outliers[i]] = gains[t->outliers[i]] = 0;
 }
 
 /* For each input channel, its largest weight as a share of the largest in that output channel. */

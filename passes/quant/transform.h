@@ -15,9 +15,13 @@ typedef struct {
     float *smooth;                  /* What multiplies each channel of x. NULL if v is x. */
     const float *gains;             /* What multiplies each row of W. */
     size_t rotation;
+
+    /* Channels that are left out of v, with 0 for `smooth` and `gains`, to be multiplied apart. */
+    size_t outlier_count;
+    int64_t *outliers;
 } kiln_transform;
 
-/* Sets the last three members as `choice` asks, as far as the layer allows. */
+/* Sets the members after `input` as `choice` asks, as far as the layer allows. */
 void kiln_transform_choose(kiln_arena *arena, const kiln_matrix *w, const kiln_choice *choice,
                            kiln_transform *t);
 

@@ -120,20 +120,6 @@ static void round_shortcut(const flattening *f, kiln_node *add)
     }
 }
 
-static kiln_value *emit_activation(kiln_node *before, kiln_activation activation, kiln_value *x)
-{
-    if (activation == KILN_ACTIVATION_NONE)
-        return x;
-    if (activation == KILN_ACTIVATION_SILU)
-        return KILN_EMIT(before, "Mul", KILN_FLOAT32, x,
-                         KILN_EMIT(before, "Sigmoid", KILN_FLOAT32, x));
-    kiln_value *y =
-        KILN_EMIT(before, activation == KILN_ACTIVATION_RELU ? "Relu" : "Gelu", KILN_FLOAT32, x);
-    if (activation == KILN_ACTIVATION_GELU_TANH)
-        kiln_node_set_string(y->producer, "approximate", "tanh");
-    return y;
-}
-
 /* The node becomes the MatMul, so that the layer keeps its name. */
 static void spell_linear(kiln_node *node, bool is_lowered)
 {
@@ -149,7 +135,7 @@ static void spell_linear(kiln_node *node, bool is_lowered)
     /* ONNX Runtime would turn MatMul and Add into a Gemm that it runs in fp32. */
     if (bias)
         last = KILN_EMIT(mark, is_lowered ? "Sum" : "Add", KILN_FLOAT32, last, bias);
-    last = emit_activation(mark, activation, last);
+    last = kiln_emit_activation(mark, activation, last);
     if (residual)
         last = KILN_EMIT(mark, "Add", KILN_FLOAT32, last, residual);
     kiln_node_set_output(last->producer, 0, y);

@@ -25,4 +25,8 @@ const char *kiln_linear_prepare(kiln_arena *arena, const kiln_node *node, kiln_c
 double kiln_linear_estimate_error(const kiln_node *node, const kiln_choice *choice,
                                   const kiln_stats *stats);
 
+/* int8_linear.c: its step. QuantLinear has no KILN_SCALING_TENSOR in int8, so such a layer gets
+ * ROW_AFFINE, which its target then spells otherwise. */
+void kiln_lower_int8_linears(const kiln_lowering *lowering);
+
 #endif

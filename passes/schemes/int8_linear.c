@@ -12,7 +12,7 @@ const char *kiln_linear_prepare(kiln_arena *arena, const kiln_node *node, kiln_c
                                 const kiln_stats *stats, bool is_estimate, kiln_int8 *q)
 {
     if (kiln_linear_shares_weight(node))
-        choice.smoothing = 0, choice.rotation = 0, choice.gptq = false;
+        choice.smoothing = 0, choice.rotation = choice.outliers = 0, choice.gptq = false;
     kiln_int8_setup setup = {
         .weight = kiln_matrix_of_linear(node),
         .seen = kiln_stats_find(stats, kiln_node_input(node, KILN_LINEAR_X)->name),
@@ -25,7 +25,7 @@ const char *kiln_linear_prepare(kiln_arena *arena, const kiln_node *node, kiln_c
         return "its input holds NaN or infinity";
     if (choice.scaling == KILN_SCALING_STATIC && !kiln_matrix_input(&setup.weight, setup.seen))
         return "its input was not observed";
-    if (choice.scaling == KILN_SCALING_NONE || choice.scaling > KILN_SCALING_STATIC)
+    if (choice.scaling == KILN_SCALING_NONE || choice.scaling > KILN_SCALING_TENSOR)
         return "int8 has no such scaling";
 
     *q = kiln_int8_prepare(arena, setup);
@@ -65,6 +65,8 @@ static void choose_input(kiln_int8 *q, kiln_linear_spec *spec, kiln_value *input
     }
 
     spec->scaling = applied->scaling, spec->rotation = applied->rotation;
+    if (spec->scaling == KILN_SCALING_TENSOR)
+        spec->scaling = KILN_SCALING_ROW_AFFINE;
     if (spec->scaling == KILN_SCALING_STATIC) {
         spec->zero = grid.zero, spec->ties_away = applied->ties_away;
         spec->min = applied->bound_max ? applied->bound_min : is_trained ? trained.min : INT8_MIN;
@@ -108,10 +110,13 @@ static void rewrite(const kiln_lowering *lowering, kiln_node *node, const kiln_n
     spec.linear.full_range = kiln_int8_uses_full_range(result.values, q->weight.inputs * width);
     inputs[KILN_LINEAR_WEIGHT] = values, inputs[KILN_LINEAR_WEIGHT_SCALE] = scales;
     kiln_node_become_fused(node, &spec, inputs);
+    if (q->transform.outlier_count)
+        kiln_linear_add_outliers(node, inputs[KILN_LINEAR_X], weight, q->transform.outlier_count,
+                                 q->transform.outliers);
     kiln_lowering_record(lowering, node, q->applied);
 }
 
-static void lower(const kiln_lowering *lowering)
+void kiln_lower_int8_linears(const kiln_lowering *lowering)
 {
     kiln_map first_readers = {0}; /* By the fp32 weight's name. */
     KILN_EACH_NODE (node, lowering->model) {
@@ -123,7 +128,7 @@ static void lower(const kiln_lowering *lowering)
         const kiln_node *first = kiln_map_get(&first_readers, weight);
         kiln_choice choice = *planned;
         if (first) {
-            choice.smoothing = 0, choice.rotation = 0, choice.gptq = false;
+            choice.smoothing = 0, choice.rotation = choice.outliers = 0, choice.gptq = false;
             choice.full_range = kiln_plan_choice(lowering->plan, first->name)->full_range;
         }
 
@@ -149,6 +154,8 @@ static double input_step(const kiln_int8 *q)
     const kiln_transform *t = &q->transform;
     if (q->applied.scaling == KILN_SCALING_STATIC)
         return static_grid(q).scale;
+    if (q->applied.scaling == KILN_SCALING_TENSOR)
+        return kiln_grid_unsigned(kiln_transform_extremes(t)).scale;
     kiln_range spans[SAMPLED_ROWS];
     size_t count = kiln_transform_spans(t, SAMPLED_ROWS, spans);
     if (!count) /* Nothing then says what a rotation does, which is taken to be the worst. */
@@ -197,7 +204,7 @@ const kiln_scheme kiln_scheme_int8_linear = {
     .max_effort = KILN_EFFORT_FITTED,
     .estimate = kiln_integer_estimate,
     .candidates = candidates,
-    .lower = lower,
+    .lower = kiln_lower_int8_linears,
     .request_stats = kiln_linear_request_stats,
     .alternatives = kiln_int8_alternatives,
     .make_safer = kiln_int8_use_full_range,

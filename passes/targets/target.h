@@ -16,6 +16,9 @@ typedef struct {
     /* After lowering, in this order, with the kiln_lowering as their context. Ends with NULL. */
     const kiln_rule *const *rewrites;
 
+    /* Last: turns fused ops into the runtime's own. May be NULL. */
+    void (*spell)(const kiln_lowering *);
+
     unsigned refused_precisions; /* As bits. */
     bool has_static_scales;      /* And no others, so that it needs real samples. */
     bool dequantises_weights; /* Stored weights are read by DequantizeLinear, not Cast and Mul. */

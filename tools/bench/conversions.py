@@ -19,7 +19,11 @@ from bench import peers, runners, timing
 from bench.workloads import Model
 
 # Each is `kiln convert` with these options.
-KILN_CONVERTERS: dict[str, tuple[str, ...]] = {"kiln": ()}
+KILN_CONVERTERS: dict[str, tuple[str, ...]] = {
+    "kiln": (),
+    "kiln-onnxruntime": ("--target", "onnxruntime"),
+    "kiln-openvino": ("--target", "openvino"),
+}
 CONVERTERS = ("ort-best", "ort-dynamic", "openvino", *KILN_CONVERTERS)
 
 # The faster of these sets Kiln's budget. Each has a way to run any sample, and one to run fastest.

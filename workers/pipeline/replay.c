@@ -221,7 +221,8 @@ static bool stats_suffice(const kiln_model *fused, const kiln_plan *plan, const 
         const kiln_node *node = kiln_map_get(&fused->node_names, entry->layer);
         if (choice->gptq)
             return false;
-        if (version > 1 && choice->smoothing > 0 && !choice->rotation && kiln_node_input(node, 0) &&
+        if (version > 1 && (choice->smoothing > 0 || choice->outliers) && !choice->rotation &&
+            kiln_node_input(node, 0) &&
             !(has_extremes(stats, kiln_node_input(node, 0)) &&
               (node->fused || has_extremes(stats, kiln_activated_output(node).value))))
             return false;
