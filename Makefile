@@ -13,7 +13,7 @@ CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAK
 .PHONY: install archive wheel fixtures picture
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: backend-suite random-suite calibration
-.PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-service
+.PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-service bench-targets
 .PHONY: chaos fuzz test-threads cuda-bundle
 
 all: build/build.ninja
@@ -101,7 +101,10 @@ backend-suite random-suite: %-suite: all
 
 bench: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.run $(ARGS)
-	@$(if $(ARGS),,$(MAKE) --no-print-directory bench-gemm bench-stack bench-scaling)
+	@$(if $(ARGS),,$(MAKE) --no-print-directory bench-targets bench-gemm bench-stack bench-scaling)
+
+bench-targets: all setup-zoo
+	@$(ZOO_PYTHON) -m bench.targets $(ARGS)
 
 bench-accuracy: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.accuracy $(ARGS)

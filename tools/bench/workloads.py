@@ -94,6 +94,7 @@ WORKLOADS = {
     "bert-512": (MODELS["bert-base"], _passages(512)),
     "bert-16": (MODELS["bert-base"], _passages(16)),
     "minilm-128": (MODELS["minilm"], _passages(128)),
+    "minilm-16": (MODELS["minilm"], _passages(16)),
     "distilgpt2-step": (MODELS["distilgpt2"], _decoding_steps),
     "vit-base": (MODELS["vit-base"], _zoo_feeds("vit-base")),
     "whisper-encoder": (MODELS["whisper-encoder"], _zoo_feeds("whisper-encoder")),
