@@ -51,9 +51,9 @@ static int64_t or_one(trial *t, int64_t length)
 
 static void draw_gemm(trial *t, double scale)
 {
-    int64_t rows = ONE_OF(t, int, 1, 2, 3, 4, 7, 8, 9, 15, 17);
+    int64_t rows = ONE_OF(t, int, 1, 2, 3, 4, 7, 8, 9, 15, 17, 99);
     int64_t depth = ONE_OF(t, int, 1, 3, 4, 7, 15, 16, 17, 33, 64, 100);
-    int64_t columns = ONE_OF(t, int, 1, 5, 8, 15, 16, 17, 31, 32, 33, 70);
+    int64_t columns = ONE_OF(t, int, 1, 5, 8, 15, 16, 17, 31, 32, 33, 48, 70);
     const kiln_linear_spec *s = &t->spec.linear;
     if (s->rotation)
         depth = s->rotation * (1 + depth % 2);

@@ -89,7 +89,13 @@ static void run_tasks(job *j)
     const kiln_packed_weights *weights = j->gemm.weights;
     size_t rows = j->shape.rows, stride = j->gemm.q_stride;
     j->rows_per_task = KILN_CEIL_DIV(KILN_TASK_ELEMENTS, stride);
-    j->call->parallel_for(j->call, quantise_rows, j, KILN_CEIL_DIV(rows, j->rows_per_task));
+    if (j->gemm.q == j->q) {
+        j->call->parallel_for(j->call, quantise_rows, j, KILN_CEIL_DIV(rows, j->rows_per_task));
+    } else {
+        const float *steps = j->call->inputs[KILN_LINEAR_X_SCALE].data;
+        for (size_t row = 0; row < rows; row++)
+            j->row_scales[row] = (kiln_row_scale){steps[row], 0};
+    }
 
     /* Each block reads the whole weight again, so none is made for a small remainder. */
     size_t blocks = KILN_MAX(1, (rows * stride + BLOCK_BYTES / 3) / BLOCK_BYTES);
@@ -100,6 +106,13 @@ static void run_tasks(job *j)
     j->call->parallel_for(j->call, multiply_block, j,
                           KILN_CEIL_DIV(rows, j->block_rows) *
                               KILN_CEIL_DIV(weights->panels, j->panels_per_task));
+}
+
+/* Rows that come quantised need no copy, unless they lack padding or share their cache sets. */
+static bool reads_in_place(const kiln_linear_spec *spec, size_t depth,
+                           const kiln_packed_weights *weights)
+{
+    return spec->scaling == KILN_SCALING_GIVEN && depth == 4 * weights->quads && depth % 2048 != 0;
 }
 
 static kiln_status run(const kiln_call *call, kiln_error *err)
@@ -133,6 +146,8 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
         .activation = spec->activation,
         .y = shape.broadcasts ? (float *)(j.row_scales + shape.rows) : call->outputs[0].data,
     };
+    if (reads_in_place(spec, shape.depth, weights))
+        j.gemm.q = inputs[KILN_LINEAR_X].data, j.gemm.q_stride = shape.depth;
     run_tasks(&j);
 
     if (shape.broadcasts) {

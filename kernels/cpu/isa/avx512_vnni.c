@@ -1,12 +1,17 @@
 /* The GEMM in AVX-512 VNNI. */
 #include "kernels/cpu/isa/avx512.h"
 
-enum { TILE_ROWS = 8, STRIPS = 2, MAX_GROUP = 1, ACTIVATION_SHIFT = 0 };
+enum { TILE_ROWS = 8, STRIPS = 3, MAX_GROUP = 1, ACTIVATION_SHIFT = 0 };
 
 INLINE ints add_products(ints sum, const ints *a, const ints *b, int group)
 {
     (void)group;
+#if defined(__AVX512VNNI__) /* Given the intrinsic, GCC moves the sums between registers. */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(*a), "v"(*b));
+    return sum;
+#else
     return (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)*a, (__m512i)*b);
+#endif
 }
 
 #include "kernels/cpu/loops/gemm.h"

@@ -11,16 +11,31 @@
 #include "kernels/cpu/loops/functions.h"
 #include "kernels/cpu/loops/pack.h"
 
-enum { QUAD_BYTES = STRIPS * sizeof(ints) }; /* Of a panel. */
+/* A step is the quads that a tile adds between two looks ahead. */
+enum { STEP_QUADS = KILN_MAX_GROUP, STEP_BYTES = STEP_QUADS * STRIPS * sizeof(ints) };
+
+enum {
+    ROW_LINES = KILN_CEIL_DIV(STRIPS * sizeof(floats), KILN_CACHE_LINE_BYTES), /* Of a tile's y. */
+    TILE_LINES = TILE_ROWS * ROW_LINES > 8 ? 32 : 8,                           /* Or more. */
+};
 
 typedef struct {
     const kiln_int8_gemm *gemm;
     size_t row, panel;
+    size_t strips; /* That hold columns. */
 
     /* Weights come from memory, since no cache holds a whole model. The tiles of one panel share
-     * the work of fetching the next: each moves on `ahead_bytes` for each quad of its own. */
+     * the work of fetching the next: each moves on `ahead_bytes` for each step of its own. */
     uintptr_t ahead;
     size_t ahead_bytes;
+
+    /* The rows of y and of the residual lie far apart, where the hardware does not look ahead, and
+     * asking for all at once would stall the sums. So each step asks for one of these lines. */
+    size_t line_offsets[TILE_LINES];
+
+    /* By strip. A sum that begins at `starts` ends without the zero point's share. */
+    ints starts[STRIPS];
+    floats scales[STRIPS], totals[STRIPS], bias[STRIPS];
 } tile;
 
 INLINE ints broadcast_quad(const uint8_t *q)
@@ -30,18 +45,11 @@ INLINE ints broadcast_quad(const uint8_t *q)
     return quad + (ints){0};
 }
 
-INLINE void prefetch_weights(const ints *next, uintptr_t ahead, int quad, int rows)
-{
-    /* Full tiles are short of issue slots, and ask for every other line: lines come in pairs. */
-    size_t step_bytes = rows < TILE_ROWS ? KILN_CACHE_LINE_BYTES : 2 * KILN_CACHE_LINE_BYTES;
-    UNROLLED_FOR (size_t i = 0; i < QUAD_BYTES; i += KILN_CACHE_LINE_BYTES)
-        if ((quad * QUAD_BYTES + i) % step_bytes == 0)
-            prefetch_far(ahead + i);
-    /* The hardware's prefetch into L1 keeps up with narrower vectors. */
-    UNROLLED_FOR (size_t s = 0; s < STRIPS; s++)
-        if (LANES == 16)
-            prefetch_near((uintptr_t)(next + s) + 8 * QUAD_BYTES);
-}
+/* The part of a tile that one loop sums. All are constants once inlined. */
+typedef struct {
+    int rows, strips, group;
+    bool is_one_of_many; /* Then a line a step is its share of the next panel. */
+} tile_shape;
 
 /* Where a tile has got to. add_group adds one group of quads to `sum`. */
 typedef struct {
@@ -50,47 +58,44 @@ typedef struct {
     uintptr_t ahead;
 } cursor;
 
-INLINE void load_quad(const tile *t, cursor *at, int quad, int rows, ints b[STRIPS][MAX_GROUP])
+INLINE void load_quad(cursor *at, int quad, int strips, ints b[STRIPS][MAX_GROUP])
 {
-    UNROLLED_FOR (int s = 0; s < STRIPS; s++)
-        b[s][quad] = *at->vectors++;
-    prefetch_weights(at->vectors, at->ahead, quad, rows);
-    at->ahead += t->ahead_bytes;
+    UNROLLED_FOR (int s = 0; s < strips; s++)
+        b[s][quad] = at->vectors[s];
+    at->vectors += STRIPS;
 }
 
-INLINE void add_row_by_row(const tile *t, cursor *at, size_t stride, int rows, int group,
-                           ints sum[][STRIPS])
+INLINE void add_row_by_row(cursor *at, size_t stride, tile_shape shape, ints sum[][STRIPS])
 {
     ints a[MAX_GROUP], b[STRIPS][MAX_GROUP];
-    UNROLLED_FOR (int g = 0; g < group; g++)
-        load_quad(t, at, g, rows, b);
-    UNROLLED_FOR (int r = 0; r < rows; r++) {
-        UNROLLED_FOR (int g = 0; g < group; g++)
+    UNROLLED_FOR (int g = 0; g < shape.group; g++)
+        load_quad(at, g, shape.strips, b);
+    UNROLLED_FOR (int r = 0; r < shape.rows; r++) {
+        UNROLLED_FOR (int g = 0; g < shape.group; g++)
             a[g] = broadcast_quad(at->q + r * stride + 4 * g);
-        UNROLLED_FOR (int s = 0; s < STRIPS; s++)
-            sum[r][s] = add_products(sum[r][s], a, b[s], group);
+        UNROLLED_FOR (int s = 0; s < shape.strips; s++)
+            sum[r][s] = add_products(sum[r][s], a, b[s], shape.group);
     }
 }
 
 #ifdef FEW_REGISTERS
 /* Four quads' weights would fill the registers, and loading them again for each row takes longer
  * than the multiplying. So the 16-bit sums get the registers, and the 32-bit ones may spill. */
-INLINE void add_group(const tile *t, cursor *at, size_t stride, int rows, int group,
-                      ints sum[][STRIPS])
+INLINE void add_group(cursor *at, size_t stride, tile_shape shape, ints sum[][STRIPS])
 {
-    if (group < 4) {
-        add_row_by_row(t, at, stride, rows, group, sum);
+    if (shape.group < 4) {
+        add_row_by_row(at, stride, shape, sum);
         return;
     }
     shorts pairs[TILE_ROWS][STRIPS];
     ints b[STRIPS][MAX_GROUP];
-    UNROLLED_FOR (int g = 0; g < group; g++) {
-        load_quad(t, at, g, rows, b);
-        UNROLLED_FOR (int r = 0; r < rows; r++) {
+    UNROLLED_FOR (int g = 0; g < shape.group; g++) {
+        load_quad(at, g, shape.strips, b);
+        UNROLLED_FOR (int r = 0; r < shape.rows; r++) {
             ints a = broadcast_quad(at->q + r * stride + 4 * g);
-            UNROLLED_FOR (int s = 0; s < STRIPS; s++) {
+            UNROLLED_FOR (int s = 0; s < shape.strips; s++) {
                 pairs[r][s] = pair_products(a, b[s][g]) + (g ? pairs[r][s] : (shorts){0});
-                if (g < group - 1)
+                if (g < shape.group - 1)
                     SETTLE(pairs[r][s]);
                 else
                     sum[r][s] = add_pairs(sum[r][s], pairs[r][s]);
@@ -102,120 +107,153 @@ INLINE void add_group(const tile *t, cursor *at, size_t stride, int rows, int gr
 #define add_group add_row_by_row
 #endif
 
-INLINE void sum_tile(const tile *t, int rows, int group, ints sums[][STRIPS])
+INLINE void prefetch_weights(uintptr_t ahead, size_t size_bytes)
+{
+    for (size_t i = 0; i < size_bytes; i += KILN_CACHE_LINE_BYTES)
+        prefetch_far(ahead + i);
+}
+
+INLINE void sum_tile(const tile *t, size_t strip, tile_shape shape, ints sums[][STRIPS])
 {
     const kiln_packed_weights *w = t->gemm->weights;
-    size_t stride = t->gemm->q_stride;
+    size_t stride = t->gemm->q_stride, ahead_bytes = t->ahead_bytes;
     const uint8_t *first_q = t->gemm->q + t->row * stride;
     ints sum[TILE_ROWS][STRIPS];
-    UNROLLED_FOR (int r = 0; r < rows; r++)
-        UNROLLED_FOR (int s = 0; s < STRIPS; s++)
-            sum[r][s] = (ints){0};
+    UNROLLED_FOR (int r = 0; r < shape.rows; r++)
+        UNROLLED_FOR (int s = 0; s < shape.strips; s++)
+            sum[r][s] = t->starts[strip + s];
 
-    cursor at = {first_q, strip_start(w, t->panel * STRIPS), t->ahead};
-    for (const uint8_t *end = first_q + 4 * w->quads; at.q < end; at.q += 4 * group)
-        add_group(t, &at, stride, rows, group, sum);
+    size_t corner = (t->row * w->columns + t->panel * PANEL_COLUMNS) * sizeof(float);
+    uintptr_t y = (uintptr_t)t->gemm->y + corner;
+    uintptr_t residual = t->gemm->residual ? (uintptr_t)t->gemm->residual + corner : y;
+    cursor at = {first_q, strip_start(w, t->panel * STRIPS + strip), t->ahead};
+    for (size_t step = 0; step < w->quads / STEP_QUADS; step++, at.ahead += ahead_bytes) {
+        prefetch_weights(at.ahead, shape.is_one_of_many ? KILN_CACHE_LINE_BYTES : ahead_bytes);
+        if (shape.rows > 1) {
+            prefetch_near(y + t->line_offsets[step % TILE_LINES]);
+            prefetch_near(residual + t->line_offsets[step % TILE_LINES]);
+        }
+        UNROLLED_FOR (int quad = 0; quad < STEP_QUADS; quad += shape.group) {
+            add_group(&at, stride, shape, sum);
+            at.q += 4 * shape.group;
+        }
+    }
 
-    UNROLLED_FOR (int s = 0; s < STRIPS; s++) {
-        const size_t *range = w->first_extra + t->panel * STRIPS + s;
+    UNROLLED_FOR (int s = 0; s < shape.strips; s++) {
+        const size_t *range = w->first_extra + t->panel * STRIPS + strip + s;
         for (size_t i = range[0]; MAX_GROUP > 1 && i < range[1]; i++) {
             ints b = ((const ints *)w->extra_vectors)[i];
             const uint8_t *q = first_q + 4 * (size_t)w->extra_quads[i];
-            UNROLLED_FOR (int r = 0; r < rows; r++) {
+            UNROLLED_FOR (int r = 0; r < shape.rows; r++) {
                 ints a = broadcast_quad(q + r * stride);
                 sum[r][s] = add_products(sum[r][s], &a, &b, 1);
             }
         }
-        UNROLLED_FOR (int r = 0; r < rows; r++)
-            sums[r][s] = sum[r][s];
+        UNROLLED_FOR (int r = 0; r < shape.rows; r++)
+            sums[r][strip + s] = sum[r][s];
     }
 }
 
-INLINE void sum_tile_of_rows(const tile *t, int rows, ints sums[][STRIPS])
+INLINE void sum_tile_of_rows(const tile *t, int rows, bool is_one_of_many, ints sums[][STRIPS])
 {
     int group = t->gemm->weights->group;
-    if (MAX_GROUP >= 4 && group == 4)
-        sum_tile(t, rows, KILN_MIN(4, MAX_GROUP), sums);
-    else if (MAX_GROUP >= 2 && group == 2)
-        sum_tile(t, rows, KILN_MIN(2, MAX_GROUP), sums);
-    else
-        sum_tile(t, rows, 1, sums);
+    tile_shape shape = {rows, STRIPS, 1, is_one_of_many};
+    if (MAX_GROUP >= 4 && group == 4) {
+        shape.group = KILN_MIN(4, MAX_GROUP);
+        sum_tile(t, 0, shape, sums);
+    } else if (MAX_GROUP >= 2 && group == 2) {
+        shape.group = KILN_MIN(2, MAX_GROUP);
+        sum_tile(t, 0, shape, sums);
+    } else if (STRIPS > 2 && is_one_of_many && t->strips < STRIPS) {
+        shape.strips = 1;
+        for (size_t strip = 0; strip < t->strips; strip++)
+            sum_tile(t, strip, shape, sums);
+    } else {
+        sum_tile(t, 0, shape, sums);
+    }
+}
+
+/* Nearly all the time goes here, so it has the registers to itself. */
+static __attribute__((noinline)) void sum_tile_among_many(const tile *t, ints sums[][STRIPS])
+{
+    sum_tile_of_rows(t, TILE_ROWS, true, sums);
 }
 
 /* Does as many of `left` rows as one tile can, and returns how many. */
 static __attribute__((noinline)) size_t sum_rows(const tile *t, size_t left, ints sums[][STRIPS])
 {
+    if (left >= TILE_ROWS && t->ahead_bytes <= KILN_CACHE_LINE_BYTES)
+        return sum_tile_among_many(t, sums), TILE_ROWS;
     if (left >= TILE_ROWS)
-        return sum_tile_of_rows(t, TILE_ROWS, sums), TILE_ROWS;
+        return sum_tile_of_rows(t, TILE_ROWS, false, sums), TILE_ROWS;
     if (TILE_ROWS > 4 && left >= 4)
-        return sum_tile_of_rows(t, 4, sums), 4;
+        return sum_tile_of_rows(t, 4, false, sums), 4;
     if (left >= 2)
-        return sum_tile_of_rows(t, 2, sums), 2;
-    return sum_tile_of_rows(t, 1, sums), 1;
+        return sum_tile_of_rows(t, 2, false, sums), 2;
+    return sum_tile_of_rows(t, 1, false, sums), 1;
 }
 
 /* Rounds step by step as the op's body does, so that both give the same bits up to the activation.
- */
-INLINE void finish_strip(const kiln_int8_gemm *p, kiln_activation activation, size_t first_row,
-                         size_t rows, size_t column, const ints *sums)
+ * `count` is the panel's columns. */
+INLINE void finish_sums(const tile *t, kiln_activation activation, size_t rows, size_t count,
+                        ints sums[][STRIPS])
 {
-    size_t columns = p->weights->columns, count = columns - column;
-    ints column_sums = load_ints(p->weights->column_sums + column);
-    words excess_sums = (words)column_sums * (uint32_t)(p->zero - ACTIVATION_SHIFT);
-    floats scales = load(p->weight_scales + column, count);
-    floats totals = __builtin_convertvector(column_sums, floats) * scales;
-    floats bias = p->bias ? load(p->bias + column, count) : splat(0);
-    const kiln_row_scale *row_scales = p->row_scales + first_row;
+    const kiln_int8_gemm *p = t->gemm;
+    size_t columns = p->weights->columns, at = t->row * columns + t->panel * PANEL_COLUMNS;
+    const kiln_row_scale *row_scales = p->row_scales + t->row;
     const float *residual = p->residual;
     float *y = p->y;
     bool has_middle = p->has_middle;
-    for (size_t r = 0, at = first_row * columns + column; r < rows; r++, at += columns) {
-        ints exact = (ints)((words)sums[r * STRIPS] - excess_sums);
-        floats v = __builtin_convertvector(exact, floats) * scales * row_scales[r].step;
-        if (has_middle)
-            v += row_scales[r].middle * totals;
-        v = activate(activation, v + bias);
-        if (residual)
-            v += load(residual + at, count);
-        store(y + at, count, v);
+    for (size_t r = 0; r < rows; r++, at += columns) {
+        kiln_row_scale scale = row_scales[r];
+        UNROLLED_FOR (size_t s = 0; s < STRIPS; s++) {
+            if (s * LANES >= count)
+                break;
+            floats v = __builtin_convertvector(sums[r][s], floats) * t->scales[s] * scale.step;
+            if (has_middle)
+                v += scale.middle * t->totals[s];
+            v = activate(activation, v + t->bias[s]);
+            if (residual)
+                v += load(residual + at + s * LANES, count - s * LANES);
+            store(y + at + s * LANES, count - s * LANES, v);
+        }
     }
 }
 
+/* The commonest cases get loops of their own. */
 static void finish_tile(const tile *t, size_t rows, ints sums[][STRIPS])
 {
-    const kiln_int8_gemm *p = t->gemm;
-    for (size_t s = 0; s < STRIPS; s++) {
-        size_t column = t->panel * PANEL_COLUMNS + s * LANES;
-        if (column >= p->weights->columns)
-            break;
-        /* The two commonest get loops of their own. */
-        if (p->activation == KILN_ACTIVATION_NONE)
-            finish_strip(p, KILN_ACTIVATION_NONE, t->row, rows, column, &sums[0][s]);
-        else if (p->activation == KILN_ACTIVATION_GELU)
-            finish_strip(p, KILN_ACTIVATION_GELU, t->row, rows, column, &sums[0][s]);
-        else
-            finish_strip(p, p->activation, t->row, rows, column, &sums[0][s]);
-    }
+    kiln_activation activation = t->gemm->activation;
+    size_t count = t->gemm->weights->columns - t->panel * PANEL_COLUMNS;
+    if (count >= PANEL_COLUMNS && activation == KILN_ACTIVATION_NONE)
+        finish_sums(t, KILN_ACTIVATION_NONE, rows, PANEL_COLUMNS, sums);
+    else if (count >= PANEL_COLUMNS && activation == KILN_ACTIVATION_GELU)
+        finish_sums(t, KILN_ACTIVATION_GELU, rows, PANEL_COLUMNS, sums);
+    else
+        finish_sums(t, activation, rows, count, sums);
 }
 
-/* A tile's rows of y lie far apart, where the hardware does not look ahead. This must be inlined:
- * GCC drops the calls of a function that only prefetches. */
-INLINE void prefetch_rows(const float *matrix, const tile *t, size_t rows)
+static void read_columns(tile *t)
 {
-    size_t columns = t->gemm->weights->columns;
-    for (size_t r = 0; matrix && r < rows; r++) {
-        uintptr_t start = (uintptr_t)(matrix + (t->row + r) * columns + t->panel * PANEL_COLUMNS);
-        for (size_t i = 0; i < sizeof(float) * PANEL_COLUMNS; i += KILN_CACHE_LINE_BYTES)
-            prefetch_far(start + i);
+    const kiln_int8_gemm *p = t->gemm;
+    size_t columns = p->weights->columns, column = t->panel * PANEL_COLUMNS;
+    for (size_t s = 0; s < STRIPS && column < columns; s++, column += LANES, t->strips++) {
+        ints column_sums = load_ints(p->weights->column_sums + column);
+        t->starts[s] = (ints)((words)column_sums * (uint32_t)(ACTIVATION_SHIFT - p->zero));
+        t->scales[s] = load(p->weight_scales + column, columns - column);
+        t->totals[s] = __builtin_convertvector(column_sums, floats) * t->scales[s];
+        t->bias[s] = p->bias ? load(p->bias + column, columns - column) : splat(0);
     }
 }
 
-/* With few rows, waiting for these would be a good part of a panel's time. */
+/* This panel's extras, and the next one's columns. With few rows, waiting for these would be a good
+ * part of a panel's time. This must be inlined: GCC drops the calls of a function that only
+ * prefetches. */
 INLINE void prefetch_columns(const kiln_int8_gemm *p, size_t panel)
 {
     const kiln_packed_weights *w = p->weights;
     for (size_t i = 0; i < PANEL_COLUMNS * sizeof(float); i += KILN_CACHE_LINE_BYTES) {
-        size_t offset_bytes = panel * PANEL_COLUMNS * sizeof(float) + i;
+        size_t offset_bytes = (panel + 1) * PANEL_COLUMNS * sizeof(float) + i;
         prefetch_far((uintptr_t)w->column_sums + offset_bytes);
         prefetch_far((uintptr_t)p->weight_scales + offset_bytes);
         if (p->bias)
@@ -233,17 +271,18 @@ static void multiply(const kiln_int8_gemm *gemm, size_t first_row, size_t end_ro
               .row = first_row,
               .panel = panel,
               .ahead = (uintptr_t)strip_start(w, (panel + 1) * STRIPS),
-              .ahead_bytes = KILN_CEIL_DIV(QUAD_BYTES, tiles)};
+              .ahead_bytes = KILN_CEIL_DIV(STEP_BYTES, tiles)};
     prefetch_columns(gemm, panel);
+    read_columns(&t);
+    for (size_t i = 0; i < TILE_LINES; i++)
+        t.line_offsets[i] = i / ROW_LINES % TILE_ROWS * w->columns * sizeof(float) +
+                            i % ROW_LINES * KILN_CACHE_LINE_BYTES;
     while (t.row < end_row) {
         ints sums[TILE_ROWS][STRIPS];
-        size_t left = end_row - t.row;
-        prefetch_rows(gemm->y, &t, KILN_MIN(left, TILE_ROWS));
-        prefetch_rows(gemm->residual, &t, KILN_MIN(left, TILE_ROWS));
-        size_t rows = sum_rows(&t, left, sums);
+        size_t rows = sum_rows(&t, end_row - t.row, sums);
         finish_tile(&t, rows, sums);
         t.row += rows;
-        t.ahead += t.ahead_bytes * w->quads;
+        t.ahead += t.ahead_bytes * (w->quads / STEP_QUADS);
     }
 }
 

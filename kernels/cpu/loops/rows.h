@@ -4,37 +4,65 @@
 
 #include "kernels/cpu/loops/vector.h"
 
-INLINE floats load_smoothed(const float *x, const float *smooth, size_t i, size_t count)
+INLINE floats load_smoothed(const float *x, const float *smooth, size_t i, size_t left)
 {
-    floats v = load(x + i, count - i);
-    return smooth ? v * load(smooth + i, count - i) : v;
+    floats v = load(x + i, left);
+    return smooth ? v * load(smooth + i, left) : v;
 }
+
+/* Runs the statements for each vector of a row, with `i` at its start and `left` elements from
+ * there on. `chain` goes round, so that a reduction can keep several sums and wait for none. */
+enum { CHAINS = 4 };
+#define EACH_VECTOR(count, ...)                                                                    \
+    do {                                                                                           \
+        size_t i = 0;                                                                              \
+        while (i + CHAINS * LANES <= (count)) {                                                    \
+            ONE_VECTOR(0, LANES, __VA_ARGS__);                                                     \
+            ONE_VECTOR(1, LANES, __VA_ARGS__);                                                     \
+            ONE_VECTOR(2, LANES, __VA_ARGS__);                                                     \
+            ONE_VECTOR(3, LANES, __VA_ARGS__);                                                     \
+        }                                                                                          \
+        while (i < (count))                                                                        \
+            ONE_VECTOR(0, (count) - i, __VA_ARGS__);                                               \
+    } while (0)
+#define ONE_VECTOR(which, elements, ...)                                                           \
+    do {                                                                                           \
+        enum { chain = (which) };                                                                  \
+        size_t left = (elements);                                                                  \
+        __VA_ARGS__;                                                                               \
+        i += LANES;                                                                                \
+    } while (0)
 
 /* Both are NaN if the row holds a NaN or an infinity. */
 static void find_range(const float *x, const float *smooth, size_t count, float *low, float *high)
 {
-    floats lows = splat(INFINITY), highs = splat(-INFINITY);
-    ints poison = {0};
-    for (size_t i = 0; i < count; i += LANES) {
-        floats v = load_smoothed(x, smooth, i, count);
-        lows = smaller(lows, keep_first(v, count - i, lows));
-        highs = larger(highs, keep_first(v, count - i, highs));
-        poison |= (ints)(v * 0);
+    floats lows[CHAINS], highs[CHAINS], poison[CHAINS];
+    UNROLLED_FOR (int c = 0; c < CHAINS; c++)
+        lows[c] = splat(INFINITY), highs[c] = splat(-INFINITY), poison[c] = splat(0);
+    EACH_VECTOR(count, {
+        floats v = load_smoothed(x, smooth, i, left);
+        lows[chain] = smaller(lows[chain], keep_first(v, left, lows[chain]));
+        highs[chain] = larger(highs[chain], keep_first(v, left, highs[chain]));
+        poison[chain] = multiply_add(v, splat(0), poison[chain]);
+    });
+    UNROLLED_FOR (int c = 1; c < CHAINS; c++) {
+        lows[0] = smaller(lows[0], lows[c]), highs[0] = larger(highs[0], highs[c]);
+        poison[0] += poison[c];
     }
-    bool is_finite = !any_lane(magnitude((floats)poison) != 0);
-    *low = !is_finite ? NAN : count ? -largest_lane(-lows) : 0;
-    *high = !is_finite ? NAN : count ? largest_lane(highs) : 0;
+    bool is_finite = sum_of_lanes(poison[0]) == 0;
+    *low = !is_finite ? NAN : count ? -largest_lane(-lows[0]) : 0;
+    *high = !is_finite ? NAN : count ? largest_lane(highs[0]) : 0;
 }
 
 /* q = round((v − origin) · gain) + zero, where that is known to fit. */
 static void quantise_within(const float *x, const float *smooth, size_t count, float origin,
                             float gain, float zero, uint8_t *q)
 {
-    for (size_t i = 0; i < count; i += LANES) {
+    EACH_VECTOR(count, {
         prefetch_far((uintptr_t)(x + i) + count * sizeof *x); /* The next row. */
-        floats scaled = (load_smoothed(x, smooth, i, count) - origin) * gain;
-        store_bytes(q + i, count - i, (ints)(scaled + (ROUNDER + zero)));
-    }
+        floats scaled = (load_smoothed(x, smooth, i, left) - origin) * gain;
+        store_bytes(q + i, left, (ints)(scaled + (ROUNDER + zero)));
+    });
 }
 
 static void quantise_static(const kiln_linear_spec *spec, const float *x, const float *smooth,
@@ -45,7 +73,7 @@ static void quantise_static(const kiln_linear_spec *spec, const float *x, const 
     int zero = spec->zero + 128;
     bool ties_away = spec->ties_away;
     for (size_t i = 0; i < count; i += LANES) {
-        floats v = smaller(larger(load_smoothed(x, smooth, i, count) / scale, low), high);
+        floats v = smaller(larger(load_smoothed(x, smooth, i, count - i) / scale, low), high);
         ints whole = ties_away
                          ? __builtin_convertvector(v + v, ints) - __builtin_convertvector(v, ints)
                          : (ints)(v + ROUNDER);
@@ -89,7 +117,7 @@ INLINE void rotate_runs(const float *x, const float *smooth, size_t count, int v
         floats run[KILN_MAX_ROTATION / LANES];
         UNROLLED_FOR (int i = 0; i < vectors; i++, at += LANES) {
             prefetch_far((uintptr_t)(x + at) + count * sizeof *x); /* The next row. */
-            floats v = load_smoothed(x, smooth, at, at + LANES);
+            floats v = load_smoothed(x, smooth, at, LANES);
             v = BUTTERFLY(v, 1);
             v = BUTTERFLY(v, 2);
             v = LANES > 4 ? BUTTERFLY(v, 4) : v;
@@ -124,30 +152,36 @@ static kiln_row_scale quantise(const kiln_linear_spec *spec, const float *x, con
     return (kiln_row_scale){x_scale, 0};
 }
 
+INLINE float sum_of_chains(const floats sums[CHAINS])
+{
+    return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
 static void normalise(const kiln_norm_spec *spec, const float *x, const float *residual,
                       const float *gain, const float *bias, size_t count, float *y)
 {
-    floats sums = {0}, squares = {0};
-    for (size_t i = 0; i < count; i += LANES) {
-        floats v = load(x + i, count - i);
+    floats sums[CHAINS] = {0}, squares[CHAINS] = {0};
+    EACH_VECTOR(count, {
+        prefetch_near((uintptr_t)(y + i) + count * sizeof *y); /* The next row. */
+        floats v = load(x + i, left);
         if (residual)
-            v += load(residual + i, count - i);
-        store(y + i, count - i, v);
-        sums += v;
-    }
+            v += load(residual + i, left);
+        store(y + i, left, v);
+        sums[chain] += v;
+    });
     /* A second pass, since the mean of the squares cancels badly when the mean is large. */
-    float mean = spec->rms ? 0 : sum_of_lanes(sums) / (float)count;
-    for (size_t i = 0; i < count; i += LANES) {
-        floats centred = keep_first(load(y + i, count - i) - mean, count - i, splat(0));
-        squares = multiply_add(centred, centred, squares);
-    }
-    float factor = 1 / sqrtf(sum_of_lanes(squares) / (float)count + spec->epsilon);
-    for (size_t i = 0; i < count; i += LANES) {
-        prefetch_far((uintptr_t)(x + i) + count * sizeof *x); /* The next row. */
-        floats unit = (load(y + i, count - i) - mean) * factor;
-        floats offset = bias ? load(bias + i, count - i) : splat(0);
-        store(y + i, count - i, multiply_add(unit, load(gain + i, count - i), offset));
-    }
+    float mean = spec->rms ? 0 : sum_of_chains(sums) / (float)count;
+    EACH_VECTOR(count, {
+        floats centred = keep_first(load(y + i, left) - mean, left, splat(0));
+        squares[chain] = multiply_add(centred, centred, squares[chain]);
+    });
+    float factor = 1 / sqrtf(sum_of_chains(squares) / (float)count + spec->epsilon);
+    EACH_VECTOR(count, {
+        prefetch_far((uintptr_t)(x + i) + count * sizeof *x);
+        floats unit = (load(y + i, left) - mean) * factor;
+        floats offset = bias ? load(bias + i, left) : splat(0);
+        store(y + i, left, multiply_add(unit, load(gain + i, left), offset));
+    });
 }
 
 #endif
