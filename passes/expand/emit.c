@@ -24,6 +24,16 @@ kiln_value *kiln_emit_transpose(kiln_node *before, kiln_value *x, int rank, cons
     return y;
 }
 
+kiln_value *kiln_emit_positions(kiln_node *before, kiln_value *x)
+{
+    kiln_value *numbers[2];
+    for (int64_t i = 0; i < 2; i++)
+        numbers[i] = kiln_constant_create(before->graph, "number", KILN_INT64, 0, NULL, &i);
+    kiln_value *shape = KILN_EMIT(before, "Shape", KILN_INT64, x);
+    kiln_value *length = KILN_EMIT(before, "Gather", KILN_INT64, shape, numbers[1]);
+    return KILN_EMIT(before, "Range", KILN_INT64, numbers[0], length, numbers[1]);
+}
+
 bool kiln_has_inputs_from(const kiln_node *node, size_t slot)
 {
     while (slot < node->inputs.count && !kiln_node_input(node, slot))

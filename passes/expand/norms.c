@@ -24,13 +24,13 @@ static kiln_value *rms_norm(kiln_node *node, kiln_value *x, kiln_value *gain)
     return KILN_EMIT_FP32(node, "Mul", unit, gain);
 }
 
-/* Makes `sum` the node's output in that slot, if it has one there. */
-static kiln_value *hand_over(kiln_node *node, size_t slot, kiln_value *sum)
+/* Makes `value` the node's output in that slot, if it has one there. */
+static kiln_value *hand_over(kiln_node *node, size_t slot, kiln_value *value)
 {
     kiln_value *output = kiln_node_output(node, slot);
     if (output)
-        kiln_node_set_output(sum->producer, 0, output);
-    return output ? output : sum;
+        kiln_node_set_output(value->producer, 0, output);
+    return output ? output : value;
 }
 
 kiln_value *kiln_expand_skip_norm(kiln_node *node)
@@ -49,14 +49,14 @@ kiln_value *kiln_expand_skip_norm(kiln_node *node)
                   : layer_norm(node, sum, gain, kiln_node_input(node, BETA));
 }
 
-static kiln_value *positions_of(kiln_node *node, kiln_value *ids)
+static kiln_value *count_ones(kiln_node *node, kiln_value *mask)
 {
-    kiln_value *numbers[2];
-    for (int64_t i = 0; i < 2; i++)
-        numbers[i] = kiln_constant_create(node->graph, "number", KILN_INT64, 0, NULL, &i);
-    kiln_value *shape = KILN_EMIT(node, "Shape", KILN_INT64, ids);
-    kiln_value *length = KILN_EMIT(node, "Gather", KILN_INT64, shape, numbers[1]);
-    return KILN_EMIT(node, "Range", KILN_INT64, numbers[0], length, numbers[1]);
+    kiln_value *one = kiln_constant_create(node->graph, "one", KILN_INT32, 0, NULL, &(int32_t){1});
+    kiln_value *ones =
+        kiln_emit_cast(node, KILN_EMIT(node, "Equal", KILN_BOOL, mask, one), KILN_INT32);
+    kiln_value *count = KILN_EMIT(node, "ReduceSum", KILN_INT32, ones, KILN_INTS(node, 1));
+    kiln_node_set_int(count->producer, "keepdims", 0);
+    return count;
 }
 
 kiln_value *kiln_expand_embed_norm(kiln_node *node)
@@ -67,9 +67,11 @@ kiln_value *kiln_expand_embed_norm(kiln_node *node)
     for (size_t slot = 0; slot < COUNT; slot++)
         in[slot] = kiln_node_input(node, slot);
     if (!in[WORDS] || !in[POSITIONS] || !in[GAIN] || !in[SEGMENTS] != !in[SEGMENT_IDS] ||
-        kiln_value_is_read(kiln_node_output(node, LENGTHS)))
+        (!in[MASK] && kiln_value_is_read(kiln_node_output(node, LENGTHS))))
         return NULL;
-    kiln_value *places = in[POSITION_IDS] ? in[POSITION_IDS] : positions_of(node, in[IDS]);
+    if (in[MASK])
+        hand_over(node, LENGTHS, count_ones(node, in[MASK]));
+    kiln_value *places = in[POSITION_IDS] ? in[POSITION_IDS] : kiln_emit_positions(node, in[IDS]);
     kiln_value *sum = KILN_EMIT_FP32(node, "Gather", in[WORDS], in[IDS]);
     sum = kiln_emit_add(node, sum, KILN_EMIT_FP32(node, "Gather", in[POSITIONS], places));
     if (in[SEGMENTS])

@@ -29,6 +29,9 @@ kiln_value *kiln_emit_scale(kiln_node *before, kiln_value *x, float factor);
 /* `x` itself if no axis moves. */
 kiln_value *kiln_emit_transpose(kiln_node *before, kiln_value *x, int rank, const int64_t *perm);
 
+/* 0, 1, 2 and so on, as many as the second axis of `x` is long. */
+kiln_value *kiln_emit_positions(kiln_node *before, kiln_value *x);
+
 /* Has it an input from `slot` on? */
 bool kiln_has_inputs_from(const kiln_node *node, size_t slot);
 

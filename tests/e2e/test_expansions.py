@@ -11,6 +11,7 @@ from support.random_suite import literal_session
 
 MS = {"domain": "com.microsoft"}
 WIDTH, HEADS = 32, 4
+LOWEST = float(np.finfo(np.float32).min)
 SIZES = [(1, 1), (2, 5), (3, 17)]
 
 
@@ -106,6 +107,25 @@ def attention(has_mask=False, has_bias=False, widths=(WIDTH,) * 3, **attributes)
     return build
 
 
+def optimised_encoder(g):
+    """The transformer optimiser hands attention the lengths that the embedding counts."""
+    ids = g.input("ids", ["n", "t"], np.int32)
+    operands = [ids, None, g.weight(5, WIDTH), g.weight(20, WIDTH), None, *vectors(g, 2), mask(g)]
+    x, lengths = g.EmbedLayerNormalization(*operands, outputs=2, **MS)
+    for _ in range(2):
+        joined = g.weight(WIDTH, 3 * WIDTH), g.weight(3 * WIDTH)
+        mixed = g.Attention(x, *joined, lengths, num_heads=HEADS, mask_filter_value=LOWEST, **MS)
+        x = g.SkipLayerNormalization(g.MatMul(mixed, g.weight(WIDTH, WIDTH)), x, *vectors(g, 3), **MS)
+    return x
+
+
+def attention_between_bounds(g):
+    starts = g.input("starts", ["n"], np.int32)
+    bounds = g.Concat(g.Add(starts, np.int32(3)), starts, axis=0)
+    joined = g.weight(WIDTH, 3 * WIDTH), g.weight(3 * WIDTH)
+    return g.Attention(rows(g), *joined, bounds, num_heads=HEADS, mask_filter_value=-3.0, **MS)
+
+
 def multi_head(g):
     memory = g.input("memory", ["n", 7, WIDTH])
     keep = g.input("mask", ["n", 7], np.int32)
@@ -154,6 +174,7 @@ EXPANDED = {
     "attention, masked": (attention(True, scale=0.1, mask_filter_value=-3.0), "Attention"),
     "attention, biased": (attention(True, True), "Attention"),
     "attention, wide": (attention(widths=(16, 16, 48), qkv_hidden_sizes=[16, 16, 48]), "Attention"),
+    "attention, bounds": (attention_between_bounds, "Attention"),
     "multi-head": (multi_head, "Attention"),
     "einsum, dense": (einsum("...c, cd -> ...d", ROWS, (WIDTH, 8)), "Linear"),
     "einsum, weight first": (einsum("hdc,btc->bhtd", (2, 3, WIDTH), ROWS), "Linear"),
@@ -183,6 +204,11 @@ def test_a_form_that_is_not_known_stays_with_a_note(fuser, case):
     op_type = case.split(",")[0]
     assert check(fuser, LEFT[case]) == {op_type: 1}
     assert any(f"{op_type} stays as it is" in note for note in fuser.notes)
+
+
+def test_an_optimised_encoder_fuses_as_a_plain_one_does(fuser):
+    ops = check(fuser, optimised_encoder)
+    assert (ops["Attention"], ops["Linear"], ops["Norm"], ops["Less"]) == (2, 4, 3, 1)
 
 
 def test_a_weight_with_more_axes_than_its_input_keeps_them(fuser):
