@@ -1,5 +1,6 @@
 /* What the schemes of a linear layer share: its statistics, and weights that others read too. */
 #include "passes/linear/linear.h"
+#include "passes/weights/shared.h"
 
 void kiln_linear_request_stats(const kiln_model *model, kiln_stats *stats)
 {
@@ -13,7 +14,7 @@ void kiln_linear_request_stats(const kiln_model *model, kiln_stats *stats)
 bool kiln_linear_shares_weight(const kiln_node *node)
 {
     const kiln_value *weight = kiln_node_input(node, KILN_LINEAR_WEIGHT);
-    return weight->uses.count > 1 ||
+    return kiln_weight_has_concurrent_readers(weight) ||
            kiln_model_live_constant(node->graph->model, weight->transpose_of);
 }
 

@@ -102,11 +102,40 @@ static void place(const projections *p, size_t i, const float *from, size_t rows
 }
 
 /* Layers that shared their three weights share the joined one, found by its name. */
-static kiln_value *join_weights(kiln_model *model, const projections *p)
+static const char *joined_name(kiln_model *model, const projections *p)
 {
     const char *name = weight_of(p->nodes[0])->name;
     for (size_t i = 1; i < p->count; i++)
         name = kiln_arena_format(model->arena, "%s:kiln+%s", name, weight_of(p->nodes[i])->name);
+    return name;
+}
+
+static projections projections_of(const kiln_node *node)
+{
+    return kiln_node_is_fused(node, KILN_FAMILY_ATTENTION)
+               ? gather_like(node, projection(node, KILN_ATTENTION_K))
+               : (projections){0};
+}
+
+/* Would a reader be left with one of the parts, so that the file held it twice? */
+static bool copies_a_weight(kiln_model *model, const projections *p)
+{
+    const char *name = joined_name(model, p);
+    size_t readers = 0;
+    for (size_t i = 0; i < p->count; i++)
+        readers = KILN_MAX(readers, weight_of(p->nodes[i])->uses.count);
+    if (readers == 1 || kiln_model_live_constant(model, name))
+        return false;
+    KILN_EACH_NODE (node, model) {
+        projections other = projections_of(node);
+        readers -= other.count == p->count && strcmp(joined_name(model, &other), name) == 0;
+    }
+    return readers != 0;
+}
+
+static kiln_value *join_weights(kiln_model *model, const projections *p)
+{
+    const char *name = joined_name(model, p);
     kiln_value *weight = kiln_model_live_constant(model, name);
     if (weight)
         return weight;
@@ -144,10 +173,8 @@ static kiln_value *join_biases(kiln_graph *graph, const projections *p)
 
 static bool merge(kiln_match *m, kiln_node *attention)
 {
-    if (!attention->fused) /* ONNX has an op of the same name. */
-        return false;
-    projections p = gather_like(attention, projection(attention, KILN_ATTENTION_K));
-    if (p.count < 2)
+    projections p = projections_of(attention);
+    if (p.count < 2 || copies_a_weight(m->model, &p))
         return false;
 
     kiln_node *node = p.nodes[0];

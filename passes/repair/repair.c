@@ -3,6 +3,7 @@
 #include "passes/expand/expand.h"
 #include "passes/onnx.h"
 #include "passes/repair/steps.h"
+#include "passes/weights/merge.h"
 
 /* A round folds all that the known shapes allow, so only a shape that itself waits for folded
  * arithmetic needs another. */
@@ -209,6 +210,8 @@ kiln_status kiln_repair(kiln_model *model, kiln_evaluator *evaluate, kiln_error 
         if (count)
             KILN_TRY(kiln_model_infer_shapes(model, err));
     }
+    kiln_merge_weights(model);
+    kiln_tie_transposed_weights(model);
     kiln_note_unexpanded(model);
     kiln_separate_streams(model);
     return kiln_rule_apply(&kiln_fold_channel_maps, model, NULL, NULL, err);

@@ -4,6 +4,8 @@
 #include "passes/linear/linear.h"
 #include "passes/sensitive/sensitive.h"
 #include "passes/targets/target.h"
+#include "passes/weights/merge.h"
+#include "passes/weights/shared.h"
 #include "passes/weights/weights.h"
 #include "passes/work.h"
 
@@ -166,7 +168,7 @@ void kiln_candidates_add(kiln_candidates *candidates, const kiln_query *query,
     candidates->items[candidates->count++] = candidate;
 }
 
-kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err)
+static kiln_status run_schemes(const kiln_lowering *lowering, kiln_error *err)
 {
     const kiln_dialect *dialect = kiln_dialect_of(lowering->plan->target);
     void (*last)(const kiln_lowering *) = NULL;
@@ -184,6 +186,16 @@ kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err)
     if (dialect->spell)
         dialect->spell(lowering);
     kiln_retie_weights(lowering->model);
+    kiln_merge_weights(lowering->model);
     kiln_model_release_pages(lowering->model);
     return kiln_model_check(lowering->model, err);
+}
+
+kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err)
+{
+    kiln_agreed_lowering agreed;
+    kiln_lowering_agree(lowering, &agreed);
+    kiln_status status = run_schemes(&agreed.lowering, err);
+    kiln_agreed_lowering_free(&agreed);
+    return status;
 }

@@ -149,8 +149,10 @@ static void note_exceptions(const kiln_tuner *t, kiln_search_result *result)
                             kiln_method_flag(unobeyed_by(layer)));
         } else if (!kiln_plan_keeps(in->blank_plan, found->node->name) &&
                    !kiln_layer_is_reached(found, in->stats)) {
-            kiln_model_note(in->model, "plan", found->node,
-                            "no sample reached it, so it stays in fp32");
+            kiln_model_note(in->model, "plan", found->node, "no sample reached it, so it %s",
+                            kiln_layer_weight(found)->uses.count > 1
+                                ? "follows the layers that share its weight, unmeasured"
+                                : "stays in fp32");
         }
     }
     if (unobeyed)

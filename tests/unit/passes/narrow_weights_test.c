@@ -26,11 +26,12 @@ static const char tied[] = "g (int64[n, t] ids, float[96, 64] w_table) => (float
                            "  bent = Tanh (rows)"
                            "  y = MatMul (bent, turned) }";
 
-/* Linear layers get one choice, and the others another. */
+/* Linear layers get one choice, and the others another. A node named `kept` is kept. */
 static kiln_model *lowered(const kiln_model *source, kiln_choice linear, kiln_choice other)
 {
     kiln_model *model = test_fused(source);
     kiln_plan *plan = kiln_plan_create(other.precision);
+    kiln_plan_keep(plan, "kept");
     kiln_stats *stats = kiln_stats_create();
     kiln_layers layers = kiln_layers_find(model);
     KILN_EACH (layer, layers)
@@ -129,6 +130,19 @@ TEST(a_table_shares_the_codes_of_the_layer_that_it_is_tied_to)
     expect_stored(lowered(source, fp8, WEIGHT_ONLY(FP8)), source, KILN_FLOAT8_E4M3, 1, 0.06);
 }
 
+TEST(readers_that_choose_apart_take_the_narrowest_copy)
+{
+    kiln_choice int8 = {.precision = KILN_PRECISION_INT8, .scaling = KILN_SCALING_ROW}, fp32 = {0};
+    const kiln_choice pairs[][2] = {
+        {int8, fp32}, {int8, WEIGHT_ONLY(FP16)}, {fp32, WEIGHT_ONLY(INT8)}};
+    for (size_t i = 0; i < KILN_COUNT(pairs); i++) {
+        kiln_model *source = test_model("%s", tied);
+        kiln_model *model = lowered(source, pairs[i][0], pairs[i][1]);
+        assert_int_equal(count_large(model, KILN_FLOAT16), 0);
+        expect_stored(model, source, KILN_INT8, 1, 0.03);
+    }
+}
+
 TEST(both_branches_read_one_stored_weight)
 {
     expect_stored_in_each_format(
@@ -143,7 +157,7 @@ TEST(a_weight_that_one_reader_needs_in_fp32_is_left)
 {
     kiln_model *source = test_model(
         "g (float[64, 64] x, float[64, 64] w_shared) => (float[64, 64] a, float[64, 64] b) {"
-        "  a = MatMul (x, w_shared)"
+        "  [kept] a = MatMul (x, w_shared)"
         "  b = Add (x, w_shared) }");
     kiln_model *model = lowered(source, (kiln_choice){0}, WEIGHT_ONLY(INT8));
     expect_note(model, "which stays fp32");
@@ -186,7 +200,8 @@ TEST(fp8_experts_keep_their_own_weights_and_a_shared_one_is_coded_once)
 
 TEST(fp8_leaves_a_static_layer_that_no_sample_reached)
 {
-    kiln_model *source = test_model("%s", tied);
+    kiln_model *source = test_model(
+        "g (float[8, 64] x, float[64, 96] w_only) => (float[8, 96] y) { y = MatMul (x, w_only) }");
     kiln_choice choice = {.precision = KILN_PRECISION_FP8, .scaling = KILN_SCALING_STATIC};
     kiln_model *model = lowered(source, choice, (kiln_choice){0});
     expect_note(model, "needs a sample");
@@ -248,6 +263,7 @@ int main(void)
         cmocka_unit_test(both_weights_of_a_recurrent_cell_are_stored),
         cmocka_unit_test(rows_are_widened_after_the_lookup_and_keep_their_own_scale),
         cmocka_unit_test(a_tied_weight_is_stored_once),
+        cmocka_unit_test(readers_that_choose_apart_take_the_narrowest_copy),
         cmocka_unit_test(a_table_shares_the_codes_of_the_layer_that_it_is_tied_to),
         cmocka_unit_test(both_branches_read_one_stored_weight),
         cmocka_unit_test(a_weight_that_one_reader_needs_in_fp32_is_left),
