@@ -1,5 +1,6 @@
 /* A node's attributes. */
 #include <assert.h>
+#include <onnx-ml.pb-c.h>
 #include <string.h>
 
 #include "passes/graph.h"
@@ -41,6 +42,15 @@ void kiln_node_copy_attribute(kiln_node *node, const kiln_attribute *attribute)
         *old = own;
     else
         KILN_ARENA_PUSH(arena, node->attributes, own);
+}
+
+const char *kiln_node_list_item(const kiln_node *node, const char *name, size_t index)
+{
+    const kiln_attribute *list = kiln_node_attribute(node, name);
+    if (!list || !list->origin || index >= list->origin->n_strings)
+        return NULL;
+    const ProtobufCBinaryData *item = &list->origin->strings[index];
+    return kiln_arena_grow(node->graph->model->arena, item->data, item->len, item->len + 1, 1);
 }
 
 void kiln_node_set_int(kiln_node *node, const char *name, int64_t value)

@@ -241,6 +241,9 @@ int64_t kiln_node_int(const kiln_node *node, const char *name, int64_t fallback)
 float kiln_node_float(const kiln_node *node, const char *name, float fallback);
 const char *kiln_node_string(const kiln_node *node, const char *name, const char *fallback);
 
+/* Entry `index` of a list of strings, or NULL past its end. */
+const char *kiln_node_list_item(const kiln_node *node, const char *name, size_t index);
+
 void kiln_node_set_int(kiln_node *node, const char *name, int64_t value);
 void kiln_node_set_float(kiln_node *node, const char *name, float value);
 void kiln_node_set_string(kiln_node *node, const char *name, const char *value);

@@ -12,7 +12,8 @@ enum { THIN_CHANNELS = 16, THIN_FEATURES = 64 };
 
 const char *const kiln_layer_class_names[] = {
     "transposed convolutions", "depthwise convolutions", "convolutions of few channels",
-    "narrow linear layers",    "convolutions",           "linear layers",
+    "narrow linear layers",    "recurrent layers",       "convolutions",
+    "linear layers",
 };
 
 /* The slot of the node's largest weight, if it has one. */
@@ -43,6 +44,8 @@ kiln_layers kiln_layers_find(const kiln_model *model)
             layer = (kiln_layer){KILN_LAYER_CONV, node, 1};
         else if (!find_table(node, &layer.weight_slot))
             continue;
+        else if (kiln_node_is_among(node, "GRU LSTM RNN"))
+            layer.kind = KILN_LAYER_RECURRENT;
         KILN_ARENA_PUSH(model->arena, layers, layer);
     }
     return layers;
@@ -52,6 +55,8 @@ kiln_layer_class kiln_layer_class_of(const kiln_layer *layer)
 {
     const kiln_value *weight = kiln_layer_weight(layer);
     int64_t least = KILN_MIN(kiln_value_dim(weight, 0), kiln_value_dim(weight, 1));
+    if (layer->kind == KILN_LAYER_RECURRENT)
+        return KILN_LAYER_CLASS_RECURRENT;
     if (layer->kind == KILN_LAYER_LINEAR)
         return least < THIN_FEATURES ? KILN_LAYER_CLASS_THIN_LINEAR : KILN_LAYER_CLASS_LINEAR;
     if (kiln_node_is(layer->node, "ConvTranspose"))

@@ -6,10 +6,12 @@
 #include "passes/choice.h"
 #include "passes/graph.h"
 
+/* Those from the table on have no arithmetic in 16 bits. */
 typedef enum {
     KILN_LAYER_LINEAR, /* A fused Linear. */
     KILN_LAYER_CONV,   /* A Conv or ConvTranspose with a constant weight, or one behind Q/DQ. */
     KILN_LAYER_TABLE, /* Any other reader of a large fp32 constant: it can only be stored narrow. */
+    KILN_LAYER_RECURRENT, /* An LSTM, GRU or RNN. Its weight is the larger of its two. */
 } kiln_layer_kind;
 
 /* A node with a weight. Its name is the node's. */
@@ -27,6 +29,7 @@ typedef enum {
     KILN_LAYER_CLASS_DEPTHWISE,
     KILN_LAYER_CLASS_THIN_CONV,
     KILN_LAYER_CLASS_THIN_LINEAR,
+    KILN_LAYER_CLASS_RECURRENT,
     KILN_LAYER_CLASS_CONV,
     KILN_LAYER_CLASS_LINEAR,
     KILN_LAYER_CLASS_COUNT

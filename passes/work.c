@@ -137,7 +137,7 @@ static bool is_lowered(const kiln_node *node)
         return node && multiplying_family(node) &&
                multiplying_family(node)->is_lowered(node->fused);
     const kiln_value *x = kiln_node_input(node, 0);
-    if (strcmp(node->op_type, "DynamicQuantizeMatMul") == 0)
+    if (strncmp(node->op_type, "DynamicQuantize", strlen("DynamicQuantize")) == 0)
         return true;
     return x && (kiln_dtype_size(x->type.dtype) == 1 || kiln_dtype_size(x->type.dtype) == 2 ||
                  (kiln_produced_by(x, "DequantizeLinear") &&

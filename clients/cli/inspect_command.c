@@ -98,8 +98,10 @@ static json_t *describe_model(const kiln_model *model)
 
 static json_t *describe_fusion(const kiln_model *model)
 {
-    static const char *const kinds[] = {
-        [KILN_LAYER_LINEAR] = "linear", [KILN_LAYER_CONV] = "conv", [KILN_LAYER_TABLE] = "table"};
+    static const char *const kinds[] = {[KILN_LAYER_LINEAR] = "linear",
+                                        [KILN_LAYER_CONV] = "conv",
+                                        [KILN_LAYER_TABLE] = "table",
+                                        [KILN_LAYER_RECURRENT] = "recurrent"};
     json_t *fused = json_object(), *layer_counts = json_object(), *declined = json_array();
     KILN_EACH_NODE (node, model)
         if (node->fused)

@@ -260,11 +260,38 @@ static void draw_patch_conv(trial *t)
     draw(t, KILN_PATCH_SHIFT, KILN_FLOAT32, 0, 1, SHAPE(outputs));
 }
 
+static void draw_recurrent(trial *t)
+{
+    kiln_recurrent_spec *s = &t->spec.recurrent;
+    t->spec.family = KILN_FAMILY_QUANT_RECURRENT;
+    *s = (kiln_recurrent_spec){.cell = (kiln_cell)below(t, KILN_CELL_RNN + 1)};
+    s->direction = (kiln_direction)below(t, KILN_BIDIRECTIONAL + 1);
+    s->scaling = below(t, 2) ? KILN_SCALING_ROW : KILN_SCALING_ROW_AFFINE;
+    s->hidden_size = ONE_OF(t, int, 1, 5, 8, 17);
+    s->linear_before_reset = s->cell == KILN_CELL_GRU && below(t, 2);
+    s->has_lengths = below(t, 2);
+    s->has_initial_h = below(t, 2);
+    s->has_initial_c = s->cell == KILN_CELL_LSTM && below(t, 2);
+    int64_t directions = 1 + (s->direction == KILN_BIDIRECTIONAL), units = s->hidden_size;
+    int64_t columns = (int64_t)kiln_cell_gates(s->cell) * units, depth = ONE_OF(t, int, 1, 7, 20);
+    int64_t steps = ONE_OF(t, int, 0, 1, 3, 9), batch = ONE_OF(t, int, 1, 1, 2, 9);
+    draw(t, KILN_RECURRENT_X, KILN_FLOAT32, 0.5, 1, SHAPE(steps, batch, depth));
+    draw(t, KILN_RECURRENT_WEIGHT, KILN_INT8, 0, 60, SHAPE(directions, depth, columns));
+    draw(t, KILN_RECURRENT_RECURRENCE, KILN_INT8, 0, 20, SHAPE(directions, units, columns));
+    draw(t, KILN_RECURRENT_SCALES, KILN_FLOAT32, 0.004, 0.001, SHAPE(directions, 2 * columns));
+    draw(t, KILN_RECURRENT_BIAS, KILN_FLOAT32, 0, 0.5, SHAPE(directions, 2 * columns));
+    draw(t, KILN_RECURRENT_INITIAL_H, KILN_FLOAT32, 0, 1, SHAPE(directions, batch, units));
+    draw(t, KILN_RECURRENT_INITIAL_C, KILN_FLOAT32, 0, 1, SHAPE(directions, batch, units));
+    draw(t, KILN_RECURRENT_LENGTHS, KILN_INT32, 0, 0, SHAPE(batch));
+    for (size_t item = 0; s->has_lengths && item < (size_t)batch; item++)
+        kiln_tensor_set(&t->inputs[KILN_RECURRENT_LENGTHS], item, below(t, (int)steps + 1));
+}
+
 kiln_status kiln_cpu_check(const kiln_cpu_isa *isa, uint64_t count, kiln_error *err)
 {
-    static void (*const kinds[])(trial *) = {draw_integer_gemm, draw_quant_linear,
-                                             draw_norm,         draw_attention,
-                                             draw_patch_conv,   draw_block_linear};
+    static void (*const kinds[])(trial *) = {
+        draw_integer_gemm, draw_quant_linear, draw_norm,     draw_attention,
+        draw_patch_conv,   draw_block_linear, draw_recurrent};
     for (uint64_t seed = 0; seed < count * KILN_COUNT(kinds); seed++) {
         trial t = {.random = {seed}};
         kinds[seed % KILN_COUNT(kinds)](&t);

@@ -8,6 +8,10 @@
  * round some tens of times in fp32; a wrong term or index is wrong by far more. */
 #define TOLERANCE 2e-5
 
+/* A recurrent state is rounded to 8 bits at every step, so a difference in its last place now and
+ * then becomes one of a whole quantisation step, times a weight. */
+#define RECURRENT_TOLERANCE 4e-3
+
 static kiln_status run_kernel(const kiln_cpu_isa *isa, const kiln_op_spec *spec,
                               const kiln_tensor *inputs, kiln_tensor *outputs, kiln_error *err)
 {
@@ -47,7 +51,7 @@ static bool is_all_integers(const kiln_op_spec *spec, const kiln_tensor *inputs)
     return true;
 }
 
-static kiln_status compare_output(const kiln_tensor *got, const kiln_tensor *want, bool is_exact,
+static kiln_status compare_output(const kiln_tensor *got, const kiln_tensor *want, double share,
                                   kiln_error *err)
 {
     size_t count = kiln_tensor_count(want);
@@ -57,7 +61,7 @@ static kiln_status compare_output(const kiln_tensor *got, const kiln_tensor *wan
             largest = fmax(largest, fabs(kiln_tensor_get(want, i)));
     /* A last-place difference before quantising can move a quantised value by one, but seldom does.
      */
-    double tolerance = is_exact ? 0 : want->dtype == KILN_UINT8 ? 1 : TOLERANCE * largest;
+    double tolerance = share > 0 && want->dtype == KILN_UINT8 ? 1 : share * largest;
     size_t moved = 0;
     for (size_t i = 0; i < count; i++) {
         double a = kiln_tensor_get(got, i), b = kiln_tensor_get(want, i);
@@ -87,10 +91,12 @@ kiln_status kiln_cpu_compare(const kiln_cpu_isa *isa, const kiln_op_spec *spec,
     }
     family->reference(spec, inputs, want);
 
+    double share = spec->family == KILN_FAMILY_QUANT_RECURRENT ? RECURRENT_TOLERANCE
+                   : is_all_integers(spec, inputs)             ? 0
+                                                               : TOLERANCE;
     kiln_status status = run_kernel(isa, spec, inputs, got, err);
     for (size_t i = 0; i < count; i++) {
-        if (status == KILN_OK &&
-            compare_output(&got[i], &want[i], is_all_integers(spec, inputs), err) != KILN_OK)
+        if (status == KILN_OK && compare_output(&got[i], &want[i], share, err) != KILN_OK)
             status = kiln_fail_within(err, "the %s kernel of %s is wrong in '%s'", isa->name,
                                       family->name, family->outputs[i]);
         free(got[i].data);

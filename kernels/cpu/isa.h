@@ -48,7 +48,21 @@ typedef struct {
     bool may_skip_hidden; /* The keys that a causal mask hides from a whole block of queries. */
 } kiln_attention;
 
+/* A GRU that resets its state before the product takes RESET, which leaves that state in `c`, and
+ * then GRU, which finds the product there. */
+typedef enum {
+    KILN_STAGE_LSTM,
+    KILN_STAGE_GRU_LINEAR,
+    KILN_STAGE_RNN,
+    KILN_STAGE_RESET,
+    KILN_STAGE_GRU
+} kiln_cell_stage;
+
 typedef struct {
+    /* Moves the state `h` and `c` on, from the gates' two sums. */
+    void (*step_cell)(kiln_cell_stage stage, const float *from_x, const float *from_h, size_t units,
+                      float *h, float *c);
+
     /* One row of v to uint8, for the scalings ROW, ROW_AFFINE and STATIC. `smooth` may be
      * NULL, and only STATIC reads `x_scale`. */
     kiln_row_scale (*quantise)(const kiln_linear_spec *spec, const float *x, const float *smooth,

@@ -7,6 +7,7 @@ const kiln_kernel *kiln_cpu_kernel_for(kiln_family family)
         [KILN_FAMILY_BLOCK_LINEAR] = &kiln_cpu_block_linear,
         [KILN_FAMILY_ATTENTION] = &kiln_cpu_attention,
         [KILN_FAMILY_NORM] = &kiln_cpu_norm,
+        [KILN_FAMILY_QUANT_RECURRENT] = &kiln_cpu_quant_recurrent,
         [KILN_FAMILY_INT_CONV] = &kiln_cpu_int_conv,
         [KILN_FAMILY_PATCH_CONV] = &kiln_cpu_patch_conv,
     };

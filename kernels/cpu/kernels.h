@@ -8,6 +8,7 @@ extern const kiln_kernel kiln_cpu_quant_linear;
 extern const kiln_kernel kiln_cpu_block_linear;
 extern const kiln_kernel kiln_cpu_attention;
 extern const kiln_kernel kiln_cpu_norm;
+extern const kiln_kernel kiln_cpu_quant_recurrent;
 extern const kiln_kernel kiln_cpu_int_conv;
 extern const kiln_kernel kiln_cpu_patch_conv;
 

@@ -5,7 +5,7 @@
 #include "kernels/ops/op.h"
 
 extern const kiln_op_family kiln_linear_family, kiln_quant_linear_family, kiln_block_linear_family;
-extern const kiln_op_family kiln_attention_family, kiln_norm_family;
+extern const kiln_op_family kiln_attention_family, kiln_norm_family, kiln_quant_recurrent_family;
 extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_patch_conv_family;
 
 /* A kiln_op_field for `member` of the spec named `part`. */

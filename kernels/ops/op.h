@@ -17,6 +17,7 @@
 #include "kernels/ops/linear.h"
 #include "kernels/ops/norm.h"
 #include "kernels/ops/patch_conv.h"
+#include "kernels/ops/recurrent.h"
 
 #define KILN_OP_DOMAIN "ai.kiln"
 
@@ -41,6 +42,7 @@ typedef enum {
     KILN_FAMILY_QUANT_CONV,
     KILN_FAMILY_PATCH_CONV,
     KILN_FAMILY_BLOCK_LINEAR,
+    KILN_FAMILY_QUANT_RECURRENT,
     KILN_FAMILY_COUNT
 } kiln_family;
 
@@ -52,6 +54,7 @@ typedef struct {
         kiln_norm_spec norm;
         kiln_conv_spec conv; /* IntConv and QuantConv. */
         kiln_patch_conv_spec patch;
+        kiln_recurrent_spec recurrent;
     };
 } kiln_op_spec;
 

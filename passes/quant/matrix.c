@@ -67,7 +67,7 @@ kiln_matrix kiln_matrix_by_input(kiln_arena *arena, const kiln_matrix *w, bool s
 {
     enum { TILE = 16 };
     kiln_matrix copy = *w;
-    size_t run = w->spatial_rank ? 1 : SAMPLED_RUN;
+    size_t run = w->spatial_rank || !sampled ? 1 : SAMPLED_RUN;
     if (sampled && w->groups == 1)
         copy.outputs = KILN_MIN(w->outputs, w->spatial_rank ? SAMPLED_FILTERS : SAMPLED_COLUMNS);
     if (w->by_input && copy.outputs == w->outputs)

@@ -262,7 +262,7 @@ static void lower(const kiln_lowering *lowering)
     kiln_sensitive_find(lowering->model, lowering->stats, &pass.sensitive);
     kiln_layers layers = kiln_layers_find(lowering->model);
     KILN_EACH (layer, layers) {
-        if (layer->kind == KILN_LAYER_TABLE)
+        if (layer->kind >= KILN_LAYER_TABLE)
             continue;
         narrow_layer(&pass, layer);
         kiln_map_put(&pass.decided, layer->node->name, layer->node);
@@ -328,7 +328,7 @@ kiln_plan *kiln_plan_of_half_baseline(const kiln_model *model, const kiln_plan *
         if (!kiln_plan_keeps(plan, layer->node->name))
             kiln_plan_set(
                 plan, layer->node->name,
-                (kiln_choice){KILN_PRECISION_FP16, .weight_only = layer->kind == KILN_LAYER_TABLE});
+                (kiln_choice){KILN_PRECISION_FP16, .weight_only = layer->kind >= KILN_LAYER_TABLE});
     return plan;
 }
 

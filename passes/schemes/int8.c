@@ -137,6 +137,12 @@ void kiln_int8_candidates(const kiln_query *q, kiln_scaling scaling, kiln_candid
         consider(q, &best, affine, costly_method_share);
     }
     choose_rotation(q, start, &best);
+    kiln_int8_add_both_ranges(q, best, candidates);
+}
+
+void kiln_int8_add_both_ranges(const kiln_query *q, kiln_candidate best,
+                               kiln_candidates *candidates)
+{
     kiln_candidates_add(candidates, q, best);
     if (!q->scheme->make_safer)
         return;

@@ -13,6 +13,10 @@ double kiln_integer_estimate(const kiln_layer *layer, const kiln_choice *choice,
 void kiln_int8_candidates(const kiln_query *query, kiln_scaling scaling,
                           kiln_candidates *candidates);
 
+/* Adds the candidate, and the same in full range if the scheme can. */
+void kiln_int8_add_both_ranges(const kiln_query *query, kiln_candidate best,
+                               kiln_candidates *candidates);
+
 size_t kiln_int8_alternatives(const kiln_query *query, const kiln_choice *choice,
                               kiln_choice *others);
 void kiln_int8_use_full_range(kiln_choice *choice);

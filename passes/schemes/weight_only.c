@@ -50,8 +50,8 @@ const kiln_scheme kiln_scheme_weight_only = {
     .precisions = KILN_BIT(KILN_PRECISION_INT8) | KILN_BIT(KILN_PRECISION_FP8) |
                   KILN_BIT(KILN_PRECISION_FP16) | KILN_BIT(KILN_PRECISION_BF16) |
                   KILN_BIT(KILN_PRECISION_INT16) | KILN_BIT(KILN_PRECISION_INT4),
-    .layer_kinds =
-        KILN_BIT(KILN_LAYER_LINEAR) | KILN_BIT(KILN_LAYER_CONV) | KILN_BIT(KILN_LAYER_TABLE),
+    .layer_kinds = KILN_BIT(KILN_LAYER_LINEAR) | KILN_BIT(KILN_LAYER_CONV) |
+                   KILN_BIT(KILN_LAYER_TABLE) | KILN_BIT(KILN_LAYER_RECURRENT),
     .methods = KILN_METHOD_CORRECT_BIAS,
     .max_effort = KILN_EFFORT_COSTLY,
     .estimate = estimate,

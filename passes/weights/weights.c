@@ -144,7 +144,7 @@ static void store_input(storing *s, const kiln_node *node, size_t slot)
 static bool is_second_weight(const kiln_layer *layer, size_t slot)
 {
     const kiln_value *value = kiln_node_input(layer->node, slot);
-    return layer->kind == KILN_LAYER_TABLE && kiln_is_float_constant(value) &&
+    return layer->kind >= KILN_LAYER_TABLE && kiln_is_float_constant(value) &&
            value->constant->rank > 2 && kiln_tensor_count(value->constant) >= LEAST_SECOND_WEIGHT;
 }
 

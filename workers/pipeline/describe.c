@@ -22,7 +22,7 @@ void kiln_describe_search(const kiln_search_result *search, const kiln_model *fu
 static void describe_layers(const kiln_converted *result, const kiln_model *fused,
                             const kiln_plans *plans, kiln_report *report)
 {
-    static const char *const kinds[] = {"linear", "convolution", "table"};
+    static const char *const kinds[] = {"linear", "convolution", "table", "recurrent"};
     const double *errors = plans->proposal.layer_errors;
     kiln_layers layers = kiln_layers_find(fused);
     for (size_t i = 0; i < layers.count; i++) {

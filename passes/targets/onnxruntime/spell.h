@@ -50,4 +50,7 @@ void kiln_ort_spell_linear(const kiln_speller *s, kiln_node *node);
 bool kiln_ort_mask_index(kiln_speller *s, const kiln_node *attention, kiln_value *x,
                          kiln_node *before, kiln_mask_index *mask);
 
+/* A QuantRecurrent LSTM becomes DynamicQuantizeLSTM. */
+extern const kiln_rule kiln_ort_spell_lstm;
+
 #endif
