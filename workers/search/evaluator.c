@@ -10,6 +10,9 @@
 /* The held-out samples give other probes, so those of the search must pass with room to spare. */
 static const double probe_allowance = 0.85 * KILN_PROBE_ALLOWANCE;
 
+/* Times the budget: more samples will not bring such an error within it. */
+static const double far_over = 1.5;
+
 static const double least_timing_s = 0.5, most_timing_s = 3;
 
 typedef struct {
@@ -63,6 +66,22 @@ static kiln_status run_probes(const kiln_plan_evaluator_setup *setup, kiln_sessi
     return KILN_OK;
 }
 
+static kiln_status run_samples(const kiln_plan_evaluator_setup *setup, kiln_session *session,
+                               kiln_score_request request, kiln_score *score, bool *is_screened_out,
+                               kiln_error *err)
+{
+    if (request.screen) {
+        kiln_sample_set first = kiln_sample_set_first(request.samples, request.screen);
+        KILN_TRY(kiln_judge_score(setup->judge, session, first, score, err));
+        *is_screened_out =
+            score->error > far_over * setup->budget && score->evident > setup->budget;
+        if (*is_screened_out)
+            return KILN_OK;
+        kiln_score_free(score);
+    }
+    return kiln_judge_score(setup->judge, session, request.samples, score, err);
+}
+
 static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *plan,
                               kiln_score_request request, kiln_plan_score *summary, kiln_error *err)
 {
@@ -85,7 +104,7 @@ static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *p
             model, is_rounded ? KILN_EXECUTOR_STOCK : kiln_result_executor(setup->machine),
             setup->machine, &session, err);
     if (status == KILN_OK)
-        status = kiln_judge_score(setup->judge, session, request.samples, &score, err);
+        status = run_samples(setup, session, request, &score, &summary->is_screened_out, err);
     summarise(&score, summary);
     if (status == KILN_OK)
         status = run_probes(setup, session, request, summary, err);

@@ -16,7 +16,8 @@ typedef enum {
 typedef struct {
     kiln_sample_set samples;
     kiln_probing probing;
-    size_t probe; /* For KILN_PROBE_ONE. */
+    size_t probe;  /* For KILN_PROBE_ONE. */
+    size_t screen; /* If not 0, it ends after so many samples where those are far over budget. */
 } kiln_score_request;
 
 /* verify/judge.h says what the first line's are. */
@@ -25,6 +26,7 @@ typedef struct {
     size_t samples_needed;
     char looser[128];
     bool is_doubtful; /* The measure hides something, or the samples are too few for the budget. */
+    bool is_screened_out; /* The figures are of the screen's samples alone. */
     kiln_shares shares;
     size_t worst_count, worst[KILN_WORST_SAMPLES]; /* The samples with the most error. */
 

@@ -28,8 +28,8 @@ static bool is_worthwhile(kiln_tuner *found, kiln_tuner *failed)
 static kiln_status search_again(const kiln_tuner *first, kiln_scheme_set schemes,
                                 const char *failed_probe, kiln_tuner *t, kiln_error *err)
 {
-    *t = (kiln_tuner){first->input, first->result, first->precision,
-                      .deadline_ms = first->deadline_ms, .failed_probe = failed_probe};
+    *t = (kiln_tuner){first->input, first->result, first->precision, .start_ms = first->start_ms,
+                      .failed_probe = failed_probe};
     kiln_scheme_set added = schemes & ~first->layers.schemes;
     t->retry =
         kiln_arena_format(t->result->arena, "%s%s%s", added ? " with " : "",
@@ -71,7 +71,8 @@ kiln_status kiln_tuner_retry(kiln_tuner *t, kiln_error *err)
     kiln_scheme_set all =
         kiln_schemes_select(in->policy, t->precision, in->model, KILN_USE_IN_RESERVE);
     double poor_share = in->policy->for_speed ? poor_share_for_speed : poor_share_for_size;
-    if (all != t->layers.schemes && lowered_macs(t) < poor_share && !kiln_tuner_out_of_time(t)) {
+    if (all != t->layers.schemes && lowered_macs(t) < poor_share &&
+        !kiln_tuner_out_of_time(t, KILN_STEP_LAST)) {
         kiln_tuner next;
         kiln_status status = search_again(t, all, NULL, &next, err);
         replace_if(!next.accepts_unproven && kiln_tuner_gain(&next) > kiln_tuner_gain(t), t, &next);

@@ -1,5 +1,4 @@
 #include <math.h>
-#include <stdio.h>
 
 #include "common/clock.h"
 #include "workers/search/tuner.h"
@@ -11,10 +10,6 @@ static const double safer_shares[KILN_MAX_PLANS] = {0.88, 0.6};
 
 /* Under `auto`, a precision must be this much faster than an earlier one to replace it. */
 static const double least_rival_speedup = 1.03;
-
-#define ADVISE(result, ...)                                                                        \
-    KILN_ARENA_PUSH((result)->arena, (result)->advice,                                             \
-                    kiln_arena_format((result)->arena, __VA_ARGS__))
 
 /* Where the precision has a fallback, a plan that has only that is another job's. */
 static bool uses_own_precision(kiln_tuner *t, size_t position)
@@ -47,64 +42,6 @@ static void propose(kiln_tuner *t, kiln_search_result *result)
         result->layer_errors[i] = sqrt(layer->sensitivity * kiln_first_candidate(layer)->noise);
     }
     result->trials.items[t->chosen.index].chosen = true;
-}
-
-static const char *why_no_plan(const kiln_tuner *t)
-{
-    const char *precision = kiln_precision_names[t->precision];
-    const char *fallback =
-        kiln_precision_names[kiln_policy_fallback(t->input->policy, t->precision)];
-    if (kiln_tuner_has_plan(t))
-        return kiln_arena_format(
-            t->result->arena,
-            "No layer is both within budget and %s in %s than in %s. Use --precision %s.",
-            t->input->policy->for_speed ? "faster" : "smaller", precision, fallback, fallback);
-    if (!t->promotions.count)
-        return kiln_arena_format(
-            t->result->arena,
-            "The model has no layer that can be lowered to %s. `kiln inspect` shows what it holds.",
-            precision);
-    const kiln_plan_score *boldest = &t->boldest.score;
-    if (boldest->error <= t->input->budget)
-        return kiln_arena_format(t->result->arena,
-                                 "No layer can go to %s within the budget of %g. With all lowered, "
-                                 "the samples pass, but other inputs like them are likely to fail. "
-                                 "Keep fp32, or raise --max-error.",
-                                 precision, t->input->budget);
-    return kiln_arena_format(t->result->arena,
-                             "No layer can go to %s within the budget of %g; with all lowered, the "
-                             "error is %.3g. Keep fp32, or raise --max-error.",
-                             precision, t->input->budget, boldest->error);
-}
-
-/* Says what a larger budget would buy. */
-static void advise(const kiln_tuner *t, kiln_search_result *result)
-{
-    const kiln_plan_score *boldest = &t->boldest.score;
-    if (t->failed_probe)
-        ADVISE(result, "A bolder plan suited the samples, but not the probe '%s'.",
-               t->failed_probe);
-    if (t->unproven.score.samples_needed && t->unproven.position < t->chosen.position)
-        ADVISE(result, "With %zu samples, %.0f%% of the multiply-adds could be lowered and proved.",
-               t->unproven.score.samples_needed, 100 * t->unproven.score.shares.macs);
-    if (!t->chosen.position || !isfinite(boldest->bound))
-        return;
-    if (boldest->bound <= t->input->budget) {
-        ADVISE(result,
-               "A few layers were promoted to leave a margin for rare samples; --max-error %.2g "
-               "would lower them all.",
-               boldest->heavy_tail_bound / KILN_HEAVY_TAIL_SHARE * 1.05);
-        return;
-    }
-    char speed[64] = "";
-    if (isfinite(t->boldest.speedup))
-        snprintf(speed, sizeof speed, ", at %.2f times the speed of fp32", t->boldest.speedup);
-    if (*boldest->looser)
-        ADVISE(result, "%s would lower %.0f%% of the multiply-adds%s.", boldest->looser,
-               100 * boldest->shares.macs, speed);
-    if (boldest->heavy_tail_bound > t->input->budget)
-        ADVISE(result, "Rare samples cause most of the error. If only a decision matters, such as "
-                       "the best class, --metric may let more be lowered.");
 }
 
 /* The forced methods that a layer's first candidate lacks. */
@@ -156,10 +93,11 @@ static void note_exceptions(const kiln_tuner *t, kiln_search_result *result)
         }
     }
     if (unobeyed)
-        ADVISE(result,
-               "%s cannot apply to every layer. The report's notes name the others, which were "
-               "lowered without it.",
-               kiln_method_flag(unobeyed));
+        KILN_ADVISE(
+            result,
+            "%s cannot apply to every layer. The report's notes name the others, which were "
+            "lowered without it.",
+            kiln_method_flag(unobeyed));
 }
 
 /* 0 with no plan, 1 with one that is not expected to be verified, and otherwise 2. */
@@ -195,12 +133,12 @@ static void conclude(kiln_tuner *best, kiln_search_result *result)
     if (uses_own_precision(best, best->chosen.position))
         propose(best, result);
     else
-        result->reason = why_no_plan(best);
-    advise(best, result);
+        result->reason = kiln_tuner_why_no_plan(best);
+    kiln_tuner_advise(best);
     note_exceptions(best, result);
     if (result->was_cut)
-        ADVISE(result, "--time-limit %g cut the search short; a longer one may lower more.",
-               best->input->time_limit_s);
+        KILN_ADVISE(result, "--time-limit %g cut the search short; a longer one may lower more.",
+                    best->input->time_limit_s);
 }
 
 kiln_status kiln_search(const kiln_search_input *input, kiln_search_result *result, kiln_error *err)
@@ -211,8 +149,7 @@ kiln_status kiln_search(const kiln_search_input *input, kiln_search_result *resu
         return KILN_OK;
     }
 
-    double limit_s = input->time_limit_s;
-    uint64_t deadline_ms = limit_s > 0 ? kiln_monotonic_ms() + (uint64_t)(limit_s * 1000) : 0;
+    uint64_t start_ms = kiln_monotonic_ms();
     kiln_tuner tuners[KILN_PRECISION_COUNT] = {0}, *best = NULL;
     unsigned unobeyed = 0;
     kiln_status status = KILN_OK;
@@ -220,7 +157,7 @@ kiln_status kiln_search(const kiln_search_input *input, kiln_search_result *resu
         if (!kiln_policy_considers(input->policy, p))
             continue;
         kiln_tuner *t = &tuners[p];
-        *t = (kiln_tuner){input, result, p, .deadline_ms = deadline_ms};
+        *t = (kiln_tuner){input, result, p, .start_ms = start_ms};
         kiln_tuner_start(t,
                          kiln_schemes_select(input->policy, p, input->model, KILN_USE_IF_BETTER));
         if ((unobeyed = unobeyed_by_all(t)))

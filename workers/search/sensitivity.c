@@ -11,6 +11,9 @@
 
 enum { MAX_RUNS = 24, MAX_SAMPLES = 8, MAX_REFINED_LAYERS = 4 };
 
+/* Past this many multiply-adds in a run, half of the samples do: the worst, and one more. */
+static const double large_run_macs = 2e9;
+
 /* A difference that leaves under this share is mostly noise, and is measured if it matters. */
 static const double least_trusted_rest = 0.2;
 
@@ -61,8 +64,9 @@ static void choose_samples(analysis *a, const kiln_plan_score *whole)
     for (; a->sample_count < whole->worst_count; a->sample_count++)
         a->samples[a->sample_count] = whole->worst[a->sample_count];
     kiln_sample_set all = kiln_tuner_samples(a->tuner);
+    size_t most = a->tuner->layers.total_macs > large_run_macs ? MAX_SAMPLES / 2 : MAX_SAMPLES;
     KILN_EACH (sample, all) {
-        bool is_new = a->sample_count < MAX_SAMPLES;
+        bool is_new = a->sample_count < most;
         for (size_t i = 0; i < whole->worst_count; i++)
             is_new &= whole->worst[i] != *sample;
         if (is_new)
@@ -80,7 +84,7 @@ static kiln_status measure(const analysis *a, group *g, kiln_error *err)
     kiln_plan_score score;
     kiln_score_request request = {{a->samples, a->sample_count},
                                   a->tuner->failed_probe ? KILN_PROBE_ONE : KILN_PROBE_NONE,
-                                  a->tuner->boldest.score.probe.index};
+                                  .probe = a->tuner->boldest.score.probe.index};
     KILN_TRY(kiln_tuner_score(a->tuner, picks, request, &score, err));
     g->power = power_of(score.l2);
     g->is_known = true;
@@ -127,7 +131,9 @@ static kiln_status refine(analysis *a, group *g, double enough, kiln_error *err)
     kiln_candidate *first = kiln_first_candidate(layer), *second = first + 1;
     kiln_choice others[KILN_MAX_ALTERNATIVES];
     size_t count = kiln_candidate_alternatives(first, &layer->query, others);
-    for (size_t i = 0; i < count && g->power > enough && !kiln_tuner_out_of_time(a->tuner); i++)
+    for (size_t i = 0;
+         i < count && g->power > enough && !kiln_tuner_out_of_time(a->tuner, KILN_STEP_SENSITIVITY);
+         i++)
         KILN_TRY(try_choice(a, g, others[i], err));
     if (!count || second->scheme != first->scheme || !first->scheme->make_safer)
         return KILN_OK;
@@ -154,7 +160,8 @@ static kiln_status refine_the_worst(analysis *a, double enough, kiln_error *err)
     qsort(a->groups.items, a->groups.count, sizeof(group), by_falling_power);
     for (size_t i = 0; i < KILN_MIN(a->groups.count, MAX_REFINED_LAYERS); i++) {
         group *g = &a->groups.items[i];
-        if (g->end - g->begin == 1 && g->power > enough && !kiln_tuner_out_of_time(a->tuner))
+        if (g->end - g->begin == 1 && g->power > enough &&
+            !kiln_tuner_out_of_time(a->tuner, KILN_STEP_SENSITIVITY))
             KILN_TRY(refine(a, g, enough, err));
     }
     return KILN_OK;
@@ -177,7 +184,7 @@ kiln_status kiln_tuner_measure_layers(kiln_tuner *t, double target, bool *is_ref
     kiln_status status = KILN_OK;
     group *g;
     for (int run = 0; run < MAX_RUNS && status == KILN_OK && (g = most_doubtful(&a, least_power)) &&
-                      !kiln_tuner_out_of_time(t);
+                      !kiln_tuner_out_of_time(t, KILN_STEP_SENSITIVITY);
          run++) {
         kiln_tuner_advance(t, 0.45 + 0.15 * run / MAX_RUNS);
         status = g->is_known ? split(&a, g, err) : measure(&a, g, err);

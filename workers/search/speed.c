@@ -85,7 +85,7 @@ kiln_status kiln_tuner_find_slow_layers(kiln_tuner *t, kiln_error *err)
     for (kiln_layer_class class = 0; class < KILN_LAYER_CLASS_COUNT && (left > 1 || has_fallback);
          class++) {
         double slowdown = has_fallback && !matters[class];
-        if (matters[class] && !kiln_tuner_out_of_time(t)) {
+        if (matters[class] && !kiln_tuner_out_of_time(t, KILN_STEP_SPEED)) {
             KILN_TRY(find_slowdown(t, class, has_fallback, &slowdown, err));
             kiln_tuner_log(t, "the %s %s in %s", kiln_layer_class_names[class],
                            slowdown > 0 ? "are no faster" : "stay",

@@ -6,6 +6,12 @@
 /* After this many trials along the promotions, the search only bisects for one that passes. */
 enum { GUIDED_TRIALS = 6, MARGIN_TRIALS = 3 };
 
+/* A plan that is far over budget shows it on this part of the samples. */
+enum { SCREEN_DIVISOR = 8, LEAST_SCREEN = 4 };
+
+/* The share of the boldest plan's gain that is not worth another trial of a large model. */
+static const double negligible_gain = 0.04;
+
 /* It aims a little under the budget, and is content with a plan this close to it. */
 static const double aim = 0.97, close_enough = 0.92;
 
@@ -18,6 +24,9 @@ static const double clear_error_left = 0.8;
 /* A margin for a heavy-tailed error must keep this share of the plan's gain. */
 static const double margin_gain_kept = 0.92;
 
+/* A large model that is this slow with every layer lowered is not searched further. */
+static const double futile_speedup = 0.9;
+
 /* How much faster a scheme that is used only if it is better must be. */
 static const double least_optional_speedup = 1.1;
 
@@ -26,8 +35,9 @@ static bool passes(const kiln_tuner *t, const kiln_trial *trial)
     return trial->score.bound <= t->input->budget;
 }
 
-static kiln_status try_position(kiln_tuner *t, size_t position, const char *what, kiln_trial *trial,
-                                kiln_error *err)
+/* `may_screen` says that a later trial will take this one's place if it fails. */
+static kiln_status try_position(kiln_tuner *t, size_t position, const char *what, bool may_screen,
+                                kiln_trial *trial, kiln_error *err)
 {
     kiln_search_result *result = t->result;
     const kiln_plan_score *score = &trial->score;
@@ -36,11 +46,16 @@ static kiln_status try_position(kiln_tuner *t, size_t position, const char *what
     kiln_score_request request = {kiln_tuner_samples(t),
                                   .probing = t->failed_probe ? KILN_PROBE_ALL
                                                              : KILN_PROBE_IF_WITHIN_BUDGET};
+    size_t screen = KILN_MAX(request.samples.count / SCREEN_DIVISOR, (size_t)LEAST_SCREEN);
+    if (may_screen && kiln_tuner_is_large(t) && request.samples.count >= 4 * screen)
+        request.screen = screen;
     KILN_TRY(kiln_tuner_score(t, picks, request, &trial->score, err));
 
-    /* A first plan that passes needs no comparison, and the final timing will measure it. */
+    /* A first plan that passes needs no comparison, and the final timing will measure it. Only the
+     * report's chart needs the others' times, so a large model goes without. */
     kiln_estimate speedup = {NAN, NAN, NAN};
-    if (t->input->policy->for_speed && (trial->index || !passes(t, trial)))
+    if (t->input->policy->for_speed && !kiln_tuner_is_large(t) &&
+        (trial->index || !passes(t, trial)))
         KILN_TRY(kiln_tuner_time(t, picks, NULL, 0, &speedup, err));
     trial->speedup = speedup.value;
 
@@ -57,11 +72,11 @@ static kiln_status try_position(kiln_tuner *t, size_t position, const char *what
     return KILN_OK;
 }
 
-static kiln_status try_boldest(kiln_tuner *t, const char *what, kiln_error *err)
+static kiln_status try_boldest(kiln_tuner *t, const char *what, bool may_screen, kiln_error *err)
 {
     kiln_promotions_order(&t->layers, &t->promotions);
     t->chosen.position = t->promotions.count;
-    return t->promotions.count ? try_position(t, 0, what, &t->boldest, err) : KILN_OK;
+    return t->promotions.count ? try_position(t, 0, what, may_screen, &t->boldest, err) : KILN_OK;
 }
 
 static bool is_settled(const kiln_tuner *t)
@@ -108,7 +123,7 @@ static kiln_status try_plainer_schemes(kiln_tuner *t, bool *is_enough, kiln_erro
         kiln_tuner_prove_faster(t, NULL, plainer, least_optional_speedup, &speedup, err);
     if (status == KILN_OK && speedup == 0) {
         swap_layers(t, &other);
-        status = try_boldest(t, what, err);
+        status = try_boldest(t, what, true, err);
         *is_enough = is_certain(t) && t->boldest.score.probe.error <= in->budget;
         if (!*is_enough)
             swap_layers(t, &other);
@@ -159,7 +174,7 @@ static kiln_status try_without_bias_correction(kiln_tuner *t, kiln_error *err)
     snapshot before = take_snapshot(t);
     kiln_status status = KILN_OK;
     if (kiln_search_layers_drop_bias_correction(&t->layers))
-        status = try_boldest(t, "every layer, without bias correction", err);
+        status = try_boldest(t, "every layer, without bias correction", true, err);
     undo_if(!(t->boldest.score.bound < clear_error_left * before.boldest.score.bound), t, before);
     return status;
 }
@@ -177,13 +192,14 @@ static kiln_status try_without_promoting(kiln_tuner *t, kiln_error *err)
         is_enough &= layer->slowdown == 0;
     if (is_enough)
         return KILN_OK;
-    KILN_TRY(try_boldest(t, efforts[KILN_EFFORT_PLAIN], err));
+    KILN_TRY(try_boldest(t, efforts[KILN_EFFORT_PLAIN], true, err));
     KILN_TRY(try_without_bias_correction(t, err));
     for (kiln_effort effort = KILN_EFFORT_PLAIN + 1; effort < KILN_EFFORT_COUNT; effort++) {
-        if ((is_certain(t) && !wants_margin(t, &t->boldest)) || kiln_tuner_out_of_time(t))
+        if ((is_certain(t) && !wants_margin(t, &t->boldest)) ||
+            kiln_tuner_out_of_time(t, KILN_STEP_METHODS))
             return KILN_OK;
         if (kiln_search_layers_try_harder(&t->layers, effort))
-            KILN_TRY(try_boldest(t, efforts[effort], err));
+            KILN_TRY(try_boldest(t, efforts[effort], effort + 1 < KILN_EFFORT_COUNT, err));
     }
     kiln_precision cautious = kiln_policy_between_layers(t->input->policy, t->precision, true);
     if (cautious == t->between_layers || !(t->chosen.position || wants_margin(t, &t->boldest)))
@@ -191,7 +207,17 @@ static kiln_status try_without_promoting(kiln_tuner *t, kiln_error *err)
     char what[64];
     snprintf(what, sizeof what, "every layer, %s between them", kiln_precision_names[cautious]);
     t->between_layers = cautious;
-    return try_boldest(t, what, err);
+    return try_boldest(t, what, false, err);
+}
+
+/* No plan between the chosen one and a failing one could add anything that matters. */
+static bool is_near_the_best(const kiln_tuner *t, size_t failing)
+{
+    const kiln_promotion *steps = t->promotions.items;
+    return kiln_tuner_has_plan(t) &&
+           (t->chosen.score.bound >= close_enough * t->input->budget ||
+            (kiln_tuner_is_large(t) &&
+             steps[failing + 1].gain - kiln_tuner_gain(t) < negligible_gain * steps->gain));
 }
 
 /* Finds the first position that passes, guessing from the last trial where the budget is met. */
@@ -202,9 +228,9 @@ static kiln_status promote(kiln_tuner *t, kiln_error *err)
     kiln_trial last = t->boldest;
     size_t failing = 0;
     for (int i = 0; failing + 1 < t->chosen.position; i++) {
-        if (kiln_tuner_has_plan(t) && t->chosen.score.bound >= close_enough * budget)
+        if (is_near_the_best(t, failing))
             break;
-        bool hurry = i >= GUIDED_TRIALS || kiln_tuner_out_of_time(t);
+        bool hurry = i >= GUIDED_TRIALS || kiln_tuner_out_of_time(t, KILN_STEP_LAST);
         if (kiln_tuner_has_plan(t) && hurry)
             break;
         size_t next = (failing + t->chosen.position) / 2;
@@ -216,7 +242,7 @@ static kiln_status promote(kiln_tuner *t, kiln_error *err)
         char what[64];
         snprintf(what, sizeof what, "%zu of %zu promotions", next, t->promotions.count);
         kiln_tuner_advance(t, 0.6 + 0.1 * KILN_MIN(i, GUIDED_TRIALS) / GUIDED_TRIALS);
-        KILN_TRY(try_position(t, next, what, &last, err));
+        KILN_TRY(try_position(t, next, what, false, &last, err));
         if (!passes(t, &last))
             failing = next;
         if (last.score.samples_needed && !t->unproven.score.samples_needed)
@@ -256,14 +282,14 @@ static kiln_status buy_margin(kiln_tuner *t, kiln_error *err)
 
     kiln_trial last = before;
     for (int i = 0; i < MARGIN_TRIALS && last.position < end && wants_margin(t, &last) &&
-                    !kiln_tuner_out_of_time(t);
+                    !kiln_tuner_out_of_time(t, KILN_STEP_LAST);
          i++) {
         size_t next = kiln_promotions_find(steps, last.position + 1, last.position,
                                            target / last.score.heavy_tail_bound);
         next = KILN_MIN(next, end);
         char what[80];
         snprintf(what, sizeof what, "%zu of %zu promotions, for a margin", next, steps->count);
-        KILN_TRY(try_position(t, next, what, &last, err));
+        KILN_TRY(try_position(t, next, what, false, &last, err));
     }
     if (t->chosen.score.heavy_tail_bound >= clear_error_left * before.score.heavy_tail_bound)
         t->chosen = before;
@@ -277,7 +303,7 @@ static kiln_status measure_layers(kiln_tuner *t, double target, kiln_error *err)
     bool is_refined;
     kiln_status status = kiln_tuner_measure_layers(t, target, &is_refined, err);
     if (status == KILN_OK && is_refined)
-        status = try_boldest(t, "every layer, the worst refined", err);
+        status = try_boldest(t, "every layer, the worst refined", false, err);
     else
         return_to(t, t->boldest);
     const kiln_plan_score *now = &t->boldest.score, *then = &before.boldest.score;
@@ -285,10 +311,31 @@ static kiln_status measure_layers(kiln_tuner *t, double target, kiln_error *err)
     return status;
 }
 
+/* Promotions bring a model nearer to fp32's speed, and do not take it past that. */
+static kiln_status time_boldest(kiln_tuner *t, kiln_error *err)
+{
+    kiln_estimate speedup = {.value = t->boldest.speedup};
+    if (isnan(speedup.value))
+        KILN_TRY(kiln_tuner_time(t, NULL, NULL, 0, &speedup, err));
+    t->boldest.speedup = t->result->trials.items[t->boldest.index].speedup = speedup.value;
+    t->is_futile = speedup.value < futile_speedup;
+    for (int i = 0; i < 2 && t->is_futile; i++) { /* Twice, as in speed.c. */
+        KILN_TRY(kiln_tuner_time(t, NULL, NULL, futile_speedup, &speedup, err));
+        t->is_futile = speedup.high < futile_speedup;
+    }
+    return KILN_OK;
+}
+
 kiln_status kiln_tune(kiln_tuner *t, kiln_error *err)
 {
     kiln_tuner_advance(t, 0.4);
     KILN_TRY(try_without_promoting(t, err));
+    if (t->boldest.score.is_screened_out)
+        KILN_TRY(try_boldest(t, "every layer, on every sample", false, err));
+    if (t->input->policy->for_speed && t->chosen.position && kiln_tuner_is_large(t))
+        KILN_TRY(time_boldest(t, err));
+    if (t->is_futile)
+        return KILN_OK;
     bool has_margin = !wants_margin(t, &t->boldest);
     if (!is_settled(t) || !has_margin) {
         KILN_TRY(

@@ -93,10 +93,17 @@ kiln_status kiln_tuner_time(const kiln_tuner *t, const size_t *picks, const kiln
     return status;
 }
 
-bool kiln_tuner_out_of_time(const kiln_tuner *t)
+bool kiln_tuner_out_of_time(const kiln_tuner *t, kiln_search_step step)
 {
-    t->result->was_cut |= t->deadline_ms && kiln_monotonic_ms() >= t->deadline_ms;
-    return t->result->was_cut;
+    double limit_ms = 1000 * t->input->time_limit_s * step / 100;
+    bool is_out = limit_ms > 0 && kiln_monotonic_ms() >= t->start_ms + (uint64_t)limit_ms;
+    t->result->was_cut |= is_out;
+    return is_out;
+}
+
+bool kiln_tuner_is_large(const kiln_tuner *t)
+{
+    return t->layers.total_macs * (double)t->input->tuning.count >= 3e10;
 }
 
 void kiln_tuner_advance(kiln_tuner *t, double progress)

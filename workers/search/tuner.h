@@ -16,7 +16,7 @@ typedef struct {
     const kiln_search_input *input;
     kiln_search_result *result; /* For its trials, its arena and `was_cut`. */
     kiln_precision precision, between_layers;
-    uint64_t deadline_ms; /* 0 for none. */
+    uint64_t start_ms; /* Of the whole search. */
     double progress;
 
     const char *retry;        /* In a second search, what sets it apart, for its labels. */
@@ -27,6 +27,7 @@ typedef struct {
     kiln_promotions promotions;
     size_t *picks; /* Scratch: a candidate's index for each layer. */
 
+    bool is_futile; /* The boldest plan is over budget, and slower than fp32 too. */
     kiln_trial boldest;
     kiln_trial chosen;   /* Its position is the promotions' end until a plan has passed. */
     kiln_trial unproven; /* The boldest that needed more samples, if its score says so. */
@@ -48,7 +49,7 @@ static inline double kiln_tuner_gain(const kiln_tuner *t)
 
 /* tuner.c */
 
-/* Builds the layers' candidates, in a tuner that has its input, result, precision and deadline. */
+/* Builds the layers' candidates, in a tuner that has its input, result, precision and start. */
 void kiln_tuner_start(kiln_tuner *t, kiln_scheme_set schemes);
 void kiln_tuner_free(kiln_tuner *t);
 
@@ -72,8 +73,21 @@ kiln_status kiln_tuner_score(const kiln_tuner *t, const size_t *picks, kiln_scor
 kiln_status kiln_tuner_time(const kiln_tuner *t, const size_t *picks, const kiln_plan *rival,
                             double threshold, kiln_estimate *speedup, kiln_error *err);
 
+/* The steps share a time limit, so that an early one cannot starve those that lower the most. Each
+ * is the percentage of the limit at which it ends. */
+typedef enum {
+    KILN_STEP_SPEED = 15,
+    KILN_STEP_METHODS = 45,
+    KILN_STEP_SENSITIVITY = 75,
+    KILN_STEP_LAST = 100
+} kiln_search_step;
+
 /* Ask only where a yes leaves work undone: the result then says that it was cut. */
-bool kiln_tuner_out_of_time(const kiln_tuner *t);
+bool kiln_tuner_out_of_time(const kiln_tuner *t, kiln_search_step step);
+
+/* Would a run over the tuning samples take seconds? That is told from the model and not by a clock,
+ * so that the same job gives the same plan. */
+bool kiln_tuner_is_large(const kiln_tuner *t);
 
 void kiln_tuner_advance(kiln_tuner *t, double progress);
 void kiln_tuner_log(const kiln_tuner *t, const char *format, ...) KILN_PRINTF(2);
@@ -97,5 +111,13 @@ kiln_status kiln_tuner_prove_faster(const kiln_tuner *t, const size_t *picks,
  * promotions are to reach. `is_refined` says if a first candidate's methods changed. */
 kiln_status kiln_tuner_measure_layers(kiln_tuner *t, double target, bool *is_refined,
                                       kiln_error *err);
+
+/* advice.c: says what a larger budget would buy, and what stands in the way. */
+void kiln_tuner_advise(const kiln_tuner *t);
+const char *kiln_tuner_why_no_plan(const kiln_tuner *t);
+
+#define KILN_ADVISE(result, ...)                                                                   \
+    KILN_ARENA_PUSH((result)->arena, (result)->advice,                                             \
+                    kiln_arena_format((result)->arena, __VA_ARGS__))
 
 #endif

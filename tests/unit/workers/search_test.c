@@ -24,6 +24,7 @@ struct bench {
     kiln_plan_evaluator evaluator;
     kiln_policy policy;
     double time_limit_s;
+    bool is_large; /* It has so many samples. */
 
     /* What a layer adds to the model's time and error. Without these, lowering halves a time of 1
      * and loses next to nothing. */
@@ -34,7 +35,7 @@ struct bench {
     double spread;      /* Of a timing's interval, to each side. */
     double first_luck;  /* How much too fast the first timing says that a plan is. */
 
-    size_t timings;
+    size_t timings, whole_runs;
     kiln_model *source, *model;
     kiln_search_result result;
 };
@@ -68,7 +69,7 @@ static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *p
                               kiln_score_request request, kiln_plan_score *score, kiln_error *err)
 {
     (void)err;
-    const bench *b = (bench *)evaluator;
+    bench *b = (bench *)evaluator;
     double error = b->error ? sum_over(plan, b->error, 2) : 1e-3;
     *score = (kiln_plan_score){.error = error, .bound = error * (1 + b->uncertainty), .l2 = error};
     snprintf(score->looser, sizeof score->looser, "--max-error %.2g", 1.05 * score->bound);
@@ -78,6 +79,8 @@ static kiln_status score_plan(kiln_plan_evaluator *evaluator, const kiln_plan *p
         score->probe.error = score->probe.l2 = sum_over(plan, b->probe_error, 2);
         score->probe.name = "louder";
     }
+    score->is_screened_out = request.screen && error > 2 * budget;
+    b->whole_runs += request.probing && !score->is_screened_out;
     score->shares.macs = sum_over(plan, share_lowered, 1);
     return KILN_OK;
 }
@@ -116,11 +119,15 @@ static void search(bench *b, kiln_model *source)
     expect_ok(
         kiln_observe(b->model, samples, tuning, &(kiln_machine){.threads = 1}, stats, &test_error));
 
+    enum { MANY = 1 << 19 };
+    size_t *many = kiln_alloc(MANY, sizeof *many);
+    tuning = b->is_large ? (kiln_sample_set){many, MANY} : tuning;
     kiln_plan *blank = kiln_plan_create(b->policy.precision);
     kiln_search_input input = {b->model,     stats,         blank,  &b->policy,
                                tuning,       &b->evaluator, budget, .time_limit_s = b->time_limit_s,
                                .log = ignore};
     expect_ok(kiln_search(&input, &b->result, &test_error));
+    free(many);
     kiln_plan_destroy(blank);
     kiln_samples_destroy(samples);
     kiln_stats_destroy(stats);
@@ -299,6 +306,70 @@ TEST(a_fragile_layer_is_promoted_and_the_advice_gives_the_speed_that_it_cost)
     finish(&b);
 }
 
+TEST(a_large_model_gets_the_same_plan_from_fewer_runs)
+{
+    bench small = {.policy = for_speed, .error = second_is_fragile}, large = small;
+    large.is_large = true;
+    search_linears(&small, 128);
+    search_linears(&large, 128);
+    assert_true(is_lowered(chosen(&large, 0)) && !is_lowered(chosen(&large, 1)));
+    assert_true(advises(&large, "0.21 would lower 100% of the multiply-adds, at 2.00 times"));
+    assert_true(large.whole_runs < small.whole_runs);
+    assert_int_equal(large.timings, 1);
+    finish(&small);
+    finish(&large);
+}
+
+static double doubled_ms(size_t layer, const kiln_choice *choice)
+{
+    return 1 / halved_ms(layer, choice);
+}
+
+TEST(a_large_model_that_is_over_budget_and_slower_is_not_searched)
+{
+    bench b = {.policy = for_speed, .error = second_is_fragile, .ms = doubled_ms, .is_large = true};
+    search_linears(&b, 128);
+    assert_int_equal(b.result.plan_count, 0);
+    assert_non_null(strstr(b.result.reason, "over budget, and has only 0.50 times the speed"));
+    assert_int_equal(b.whole_runs, 1);
+    finish(&b);
+}
+
+static double last_three_are_fragile(size_t layer, const kiln_choice *choice)
+{
+    return !choice->precision ? 0 : layer >= 2 ? 0.2 : 0.001;
+}
+
+static double all_are_fragile(size_t layer, const kiln_choice *choice)
+{
+    return last_three_are_fragile(layer + 2, choice) / 5;
+}
+
+TEST(the_advice_names_the_part_that_stands_in_the_way)
+{
+    static const char chain[] =
+        "g (float[4,128] x, float[128,128] w_a, float[128,128] w_b, float[128,128] w_c,"
+        "   float[128,128] w_d, float[128,128] w_e) => (float[4,128] y) {"
+        " [\"/enc/0/fc\"] a = MatMul(x, w_a) [\"/enc/1/fc\"] b = MatMul(a, w_b)"
+        " [\"/dec/0/fc\"] c = MatMul(b, w_c) [\"/dec/1/fc\"] d = MatMul(c, w_d)"
+        " [\"/dec/2/fc\"] y = MatMul(d, w_e) }";
+    bench part = {.policy = for_speed, .error = last_three_are_fragile};
+    search(&part, test_model(chain));
+    assert_true(advises(&part, "The 3 layers in '/dec/' stand in the way: they cause 100% of the "
+                               "error, with 60% of the multiply-adds."));
+    finish(&part);
+
+    bench spread = {.policy = for_speed, .error = all_are_fragile};
+    search(&spread, test_model(chain));
+    assert_true(advises(&spread, "No one part stands in the way"));
+    finish(&spread);
+
+    bench one = {.policy = for_speed, .error = second_is_fragile};
+    search_linears(&one, 128);
+    assert_true(advises(&one, "stands in the way: it causes 100% of the error"));
+    finish(&one);
+}
+
 TEST(a_search_says_that_it_was_cut_only_if_work_was_left)
 {
     bench cut = {.policy = for_speed, .error = second_is_fragile, .time_limit_s = 1e-6};
@@ -423,6 +494,9 @@ int main(void)
         cmocka_unit_test(a_slow_class_is_found_among_chains_too),
         cmocka_unit_test(auto_takes_a_later_precision_only_if_it_is_surely_faster),
         cmocka_unit_test(a_fragile_layer_is_promoted_and_the_advice_gives_the_speed_that_it_cost),
+        cmocka_unit_test(a_large_model_gets_the_same_plan_from_fewer_runs),
+        cmocka_unit_test(a_large_model_that_is_over_budget_and_slower_is_not_searched),
+        cmocka_unit_test(the_advice_names_the_part_that_stands_in_the_way),
         cmocka_unit_test(a_search_says_that_it_was_cut_only_if_work_was_left),
         cmocka_unit_test(the_layer_that_fails_a_probe_is_promoted),
         cmocka_unit_test(static_scales_that_fail_a_probe_give_way_under_either_goal),
