@@ -112,23 +112,10 @@ static void name_the_obstacle(const kiln_tuner *t)
             name, 100 * power_of(worst) / whole.power);
 }
 
-void kiln_tuner_advise(const kiln_tuner *t)
+static void offer_a_budget(const kiln_tuner *t)
 {
     kiln_search_result *result = t->result;
     const kiln_plan_score *boldest = &t->boldest.score;
-    if (t->failed_probe)
-        KILN_ADVISE(result, "A bolder plan suited the samples, but not the probe '%s'.",
-                    t->failed_probe);
-    if (t->unproven.score.samples_needed && t->unproven.position < t->chosen.position)
-        KILN_ADVISE(result,
-                    "With %zu samples, %.0f%% of the multiply-adds could be lowered and proved.",
-                    t->unproven.score.samples_needed, 100 * t->unproven.score.shares.macs);
-    if (!t->chosen.position || t->is_futile)
-        return;
-    if (t->promotions.count && kiln_tuner_gain(t) < ample_gain * t->promotions.items[0].gain)
-        name_the_obstacle(t);
-    if (!isfinite(boldest->bound))
-        return;
     if (boldest->bound <= t->input->budget) {
         KILN_ADVISE(
             result,
@@ -147,4 +134,23 @@ void kiln_tuner_advise(const kiln_tuner *t)
         KILN_ADVISE(result,
                     "Rare samples cause most of the error. If only a decision matters, such as "
                     "the best class, --metric may let more be lowered.");
+}
+
+void kiln_tuner_advise(const kiln_tuner *t)
+{
+    kiln_search_result *result = t->result;
+    const kiln_plan_score *boldest = &t->boldest.score;
+    if (t->failed_probe)
+        KILN_ADVISE(result, "A bolder plan suited the samples, but not the probe '%s'.",
+                    t->failed_probe);
+    if (t->unproven.score.samples_needed && t->unproven.position < t->chosen.position)
+        KILN_ADVISE(result,
+                    "With %zu samples, %.0f%% of the multiply-adds could be lowered and proved.",
+                    t->unproven.score.samples_needed, 100 * t->unproven.score.shares.macs);
+    if (!t->chosen.position || t->is_futile)
+        return;
+    if (isfinite(boldest->bound))
+        offer_a_budget(t);
+    if (kiln_tuner_gain(t) < ample_gain * t->promotions.items[0].gain)
+        name_the_obstacle(t);
 }
