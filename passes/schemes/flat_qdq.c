@@ -1,200 +1,74 @@
-/* A layer stays a standard op, between static Q/DQ pairs that other runtimes fuse. They go where
- * TensorRT wants them: on both operands of each GEMM, and on the shortcut of a residual Add.
- * Everything is symmetric int8. */
-#include "passes/conv/conv.h"
+/* Flat Q/DQ in int8: symmetric throughout, or with activations in uint8. */
 #include "passes/linear/linear.h"
-#include "passes/qdq/trained.h"
+#include "passes/qdq/flat.h"
 #include "passes/schemes/int8.h"
 
-static const char PASS[] = "lower-flat-qdq";
-
-typedef struct {
-    const kiln_lowering *lowering;
-    kiln_map rounded;   /* From a value's name to its Q/DQ pair's output. */
-    kiln_map lowered;   /* The names of the nodes whose operands were rounded here. */
-    kiln_map constants; /* For kiln_constant_share. */
-} flattening;
-
-static kiln_value *emit_pair(kiln_node *before, kiln_value *x, float step)
+static void lower_symmetric(const kiln_lowering *lowering)
 {
-    kiln_value *scale = kiln_constant_float(before->graph, "scale", step);
-    kiln_value *zero = kiln_constant_create(before->graph, "zero", KILN_INT8, 0, NULL, NULL);
-    kiln_value *quantised = KILN_EMIT(before, "QuantizeLinear", KILN_INT8, x, scale, zero);
-    return KILN_EMIT(before, "DequantizeLinear", KILN_FLOAT32, quantised, scale, zero);
+    kiln_flat_lower(lowering, KILN_INT8);
 }
 
-static bool has_trained_scale(const kiln_value *x)
+static void lower_unsigned(const kiln_lowering *lowering)
 {
-    kiln_affine affine;
-    return kiln_affine_read(x->producer, "DequantizeLinear", &affine) &&
-           kiln_tensor_count(affine.scale) == 1;
+    kiln_flat_lower(lowering, KILN_UINT8);
 }
 
-/* Rounds the first input of `node`, and returns its scale. Readers without gains share a pair. */
-static float round_input(flattening *f, kiln_node *node, const kiln_matrix *p, kiln_range range,
-                         const float *gains)
-{
-    kiln_value *x = kiln_node_input(node, 0);
-    kiln_value *rounded = gains ? NULL : kiln_map_get(&f->rounded, x->name);
-    if (has_trained_scale(x))
-        rounded = x;
-    if (!rounded) {
-        size_t count = kiln_matrix_depth(p);
-        kiln_value *real =
-            gains ? kiln_scale_channels(node, x, p->spatial_rank, count, gains, true) : x;
-        rounded = emit_pair(node, real, kiln_symmetric_scale(range, INT8_MAX));
-        if (!gains && node->graph == x->graph)
-            kiln_map_put(&f->rounded, x->name, rounded);
-    }
-    kiln_node_set_input(node, 0, rounded);
-    return (float)kiln_tensor_get(kiln_node_input(rounded->producer, 1)->constant, 0);
-}
-
-static void round_weights(flattening *f, kiln_node *node, const kiln_int8 *q)
-{
-    kiln_int8_weight result = kiln_int8_quantise(q, f->lowering->cache, node->name);
-    const kiln_value *weight = kiln_node_input(node, 1);
-    size_t count = q->weight.outputs;
-    kiln_value *values =
-        kiln_constant_share(&f->constants, weight, "int8",
-                            kiln_tensor_like(weight->constant, KILN_INT8, result.values));
-    kiln_value *scales = kiln_floats_share(&f->constants, weight, "scale", count, result.scales);
-    kiln_value *zeros =
-        kiln_constant_share(&f->constants, weight, "zero",
-                            kiln_vector_of(KILN_INT8, count, kiln_arena_alloc(q->arena, count, 1)));
-    kiln_value *real = KILN_EMIT(node, "DequantizeLinear", KILN_FLOAT32, values, scales, zeros);
-    kiln_node_set_int(real->producer, "axis", q->setup.weight.by_input);
-    kiln_node_set_input(node, 1, real);
-    if (q->applied.correct_bias)
-        kiln_node_set_input(node, kiln_bias_slot(node),
-                            kiln_floats_share(&f->constants, weight, "bias", count, result.bias));
-    kiln_lowering_record(f->lowering, node, q->applied);
-}
-
-static const char *obstacle_to(const kiln_matrix *p, const kiln_tensor_stats *seen)
-{
-    if (!seen)
-        return "no sample reaches it";
-    if (seen->has_non_finite || !kiln_matrix_is_finite(p))
-        return "its input or its weights are not all finite";
-    if (p->by_input && p->groups > 1)
-        return "the output channels of a grouped ConvTranspose lie along no one axis";
-    return NULL;
-}
-
-static void lower_layer(flattening *f, kiln_node *node, const kiln_matrix *p, kiln_choice choice)
-{
-    const kiln_tensor_stats *seen =
-        kiln_stats_find(f->lowering->stats, kiln_node_input(node, 0)->name);
-    const char *obstacle = obstacle_to(p, seen);
-    if (obstacle) {
-        kiln_model_note(f->lowering->model, PASS, node, "it stays fp32: %s", obstacle);
-        return;
-    }
-    choice.full_range = false; /* It needs uint8 weights, which TensorRT does not take. */
-    choice.gptq &= p->spatial_rank > 0;
-    kiln_arena *arena = kiln_arena_create();
-    kiln_range range = seen->ranges[choice.calibration];
-    float bound = KILN_MAX(-range.min, range.max);
-    kiln_int8_setup setup = {*p, seen, choice, .is_equalised = true};
-    if (!has_trained_scale(kiln_node_input(node, 0)))
-        setup.gains =
-            kiln_transform_equalise(arena, seen, (kiln_range){-bound, bound}, p, choice.smoothing);
-    setup.x_scale = round_input(f, node, p, range, setup.gains);
-    kiln_int8 q = kiln_int8_prepare(arena, setup);
-    round_weights(f, node, &q);
-    kiln_arena_destroy(arena);
-    kiln_map_put(&f->lowered, node->name, node);
-}
-
-/* TensorRT folds a residual Add into the convolution before it only if the shortcut is int8. */
-static void round_shortcut(const flattening *f, kiln_node *add)
-{
-    for (size_t slot = 0; slot < 2; slot++) {
-        const kiln_node *branch = kiln_node_input(add, slot)->producer;
-        kiln_value *shortcut = kiln_map_get(&f->rounded, kiln_node_input(add, 1 - slot)->name);
-        if (shortcut && kiln_node_is(branch, "Conv") && kiln_map_get(&f->lowered, branch->name)) {
-            kiln_node_set_input(add, 1 - slot, shortcut);
-            return;
-        }
-    }
-}
-
-/* The node becomes the MatMul, so that the layer keeps its name. */
-static void spell_linear(kiln_node *node, bool is_lowered)
-{
-    kiln_activation activation = node->fused->linear.activation;
-    kiln_value *bias = kiln_node_input(node, KILN_LINEAR_BIAS);
-    kiln_value *residual = kiln_node_input(node, KILN_LINEAR_RESIDUAL);
-    kiln_value *y = kiln_node_output(node, 0), *last = kiln_value_create(node->graph, "product");
-    kiln_value_set_type(last, KILN_FLOAT32, -1, NULL);
-    kiln_node_become(node, "MatMul", 2, node->inputs.items); /* x and the weight come first. */
-    kiln_node_set_output(node, 0, last);
-
-    kiln_node *mark = kiln_node_mark_after(node);
-    /* ONNX Runtime would turn MatMul and Add into a Gemm that it runs in fp32. */
-    if (bias)
-        last = KILN_EMIT(mark, is_lowered ? "Sum" : "Add", KILN_FLOAT32, last, bias);
-    last = kiln_emit_activation(mark, activation, last);
-    if (residual)
-        last = KILN_EMIT(mark, "Add", KILN_FLOAT32, last, residual);
-    kiln_node_set_output(last->producer, 0, y);
-    kiln_node_remove(mark);
-}
-
-static void flatten(flattening *f, kiln_node *node)
-{
-    const kiln_choice *choice = kiln_lowering_choice(f->lowering, node, KILN_PRECISION_INT8);
-    kiln_matrix p;
-    if (choice && kiln_layer_matrix(node, &p)) {
-        lower_layer(f, node, &p, *choice);
-    } else if (choice && kiln_trained_constant(kiln_node_input(node, 1))) {
-        kiln_trained_store_quantised(kiln_node_input(node, 1));
-        kiln_lowering_record(f->lowering, node,
-                             (kiln_choice){KILN_PRECISION_INT8, .scaling = KILN_SCALING_STATIC});
-    }
-    if (kiln_node_is(node, "Add") && !kiln_plan_keeps(f->lowering->plan, node->name))
-        round_shortcut(f, node);
-
-    bool is_lowered = kiln_map_get(&f->lowered, node->name) != NULL;
-    if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
-        spell_linear(node, is_lowered);
-    if (!is_lowered)
-        kiln_guard_from_fusion(node);
-}
-
-static void lower(const kiln_lowering *lowering)
-{
-    flattening f = {.lowering = lowering};
-    KILN_EACH_NODE (node, lowering->model)
-        flatten(&f, node);
-    kiln_map_free(&f.rounded);
-    kiln_map_free(&f.lowered);
-    kiln_map_free(&f.constants);
-}
-
-static void request_stats(const kiln_model *model, kiln_stats *stats)
-{
-    kiln_linear_request_stats(model, stats);
-    kiln_conv_request_stats(model, KILN_PRECISION_INT8, stats);
-}
-
-/* What smoothing or GPTQ costs and gains on another runtime is unknown, so each is opt-in. */
-static void candidates(const kiln_query *query, kiln_candidates *found)
+/* The rare peaks of a linear layer's input are those of the tokens that all others attend to, and
+ * its estimate cannot tell what clipping them costs. So its range is whole unless the user or a
+ * measurement says otherwise. */
+static void add_candidates(const kiln_query *query, bool may_smooth, kiln_candidates *found)
 {
     kiln_query q = *query;
-    q.forbidden |= (KILN_METHOD_SMOOTH | KILN_METHOD_GPTQ) & ~q.forced;
+    q.forbidden |= may_smooth ? 0 : KILN_METHOD_SMOOTH & ~q.forced;
+    if (q.layer.kind == KILN_LAYER_LINEAR)
+        q.forced |= KILN_METHOD_CALIBRATION;
+    if (q.layer.kind == KILN_LAYER_LINEAR && kiln_linear_shares_weight(q.layer.node))
+        q.forbidden |= KILN_METHOD_SMOOTH | KILN_METHOD_GPTQ;
     kiln_int8_candidates(&q, KILN_SCALING_STATIC, found);
 }
 
-const kiln_scheme kiln_scheme_flat_qdq = {
-    .name = "Q/DQ",
-    .precisions = KILN_BIT(KILN_PRECISION_INT8),
-    .layer_kinds = KILN_BIT(KILN_LAYER_LINEAR) | KILN_BIT(KILN_LAYER_CONV),
-    .methods = KILN_INT8_METHODS | KILN_METHOD_STATIC | KILN_METHOD_CALIBRATION,
-    .estimate = kiln_integer_estimate,
-    .candidates = candidates,
-    .lower = lower,
-    .request_stats = request_stats,
-    .alternatives = kiln_int8_alternatives,
-};
+/* What smoothing costs on a runtime that is not timed is unknown, so it is opt-in. */
+static void symmetric_candidates(const kiln_query *q, kiln_candidates *found)
+{
+    add_candidates(q, false, found);
+}
+
+/* The factors of a convolution's smoothing join the Q in the kernel before it, unless that kernel's
+ * output has other readers. */
+static void unsigned_candidates(const kiln_query *q, kiln_candidates *found)
+{
+    const kiln_value *x = kiln_node_input(q->layer.node, 0);
+    add_candidates(q, q->layer.kind == KILN_LAYER_LINEAR || (x->producer && x->uses.count == 1),
+                   found);
+}
+
+/* A smoothed linear layer has no histogram to calibrate by, so other strengths are measured. */
+static size_t unsigned_alternatives(const kiln_query *q, const kiln_choice *choice,
+                                    kiln_choice *others)
+{
+    static const float alphas[KILN_MAX_ALTERNATIVES] = {0.8F, 0.9F, 0.65F, 0};
+    if (q->layer.kind != KILN_LAYER_LINEAR || (q->forced | q->forbidden) & KILN_METHOD_SMOOTH ||
+        kiln_linear_shares_weight(q->layer.node))
+        return kiln_int8_alternatives(q, choice, others);
+    size_t count = 0;
+    for (size_t i = 0; i < KILN_COUNT(alphas); i++) {
+        others[count] = *choice;
+        others[count].smoothing = alphas[i];
+        count += alphas[i] != choice->smoothing;
+    }
+    return count;
+}
+
+#define FLAT_INT8                                                                                  \
+    .name = "Q/DQ", .precisions = KILN_BIT(KILN_PRECISION_INT8),                                   \
+    .layer_kinds = KILN_BIT(KILN_LAYER_LINEAR) | KILN_BIT(KILN_LAYER_CONV),                        \
+    .methods = KILN_INT8_METHODS | KILN_METHOD_STATIC | KILN_METHOD_CALIBRATION,                   \
+    .max_effort = KILN_EFFORT_FITTED, .estimate = kiln_integer_estimate,                           \
+    .request_stats = kiln_flat_request_stats
+
+const kiln_scheme kiln_scheme_flat_symmetric = {FLAT_INT8, .candidates = symmetric_candidates,
+                                                .lower = lower_symmetric,
+                                                .alternatives = kiln_int8_alternatives};
+const kiln_scheme kiln_scheme_flat_unsigned = {FLAT_INT8, .candidates = unsigned_candidates,
+                                               .lower = lower_unsigned,
+                                               .alternatives = unsigned_alternatives};

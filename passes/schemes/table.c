@@ -9,18 +9,19 @@
 #include "passes/weights/weights.h"
 #include "passes/work.h"
 
-extern const kiln_scheme kiln_scheme_int4, kiln_scheme_flat_qdq, kiln_scheme_int8_linear,
-    kiln_scheme_dynamic_linear, kiln_scheme_fp8_linear, kiln_scheme_int_conv,
-    kiln_scheme_conv_chain, kiln_scheme_patch_conv, kiln_scheme_int8_recurrent,
-    kiln_scheme_int8_lstm, kiln_scheme_weight_only, kiln_scheme_fp16, kiln_scheme_bf16;
+extern const kiln_scheme kiln_scheme_int4, kiln_scheme_flat_fp8, kiln_scheme_flat_symmetric,
+    kiln_scheme_flat_unsigned, kiln_scheme_int8_linear, kiln_scheme_dynamic_linear,
+    kiln_scheme_fp8_linear, kiln_scheme_int_conv, kiln_scheme_conv_chain, kiln_scheme_patch_conv,
+    kiln_scheme_int8_recurrent, kiln_scheme_int8_lstm, kiln_scheme_weight_only, kiln_scheme_fp16,
+    kiln_scheme_bf16;
 
 /* In the order of lowering. The 16-bit ones are last, since they also narrow what lies between. */
 static const kiln_scheme *const schemes[] = {
-    &kiln_scheme_int4,           &kiln_scheme_flat_qdq,    &kiln_scheme_int8_linear,
-    &kiln_scheme_dynamic_linear, &kiln_scheme_fp8_linear,  &kiln_scheme_int_conv,
-    &kiln_scheme_conv_chain,     &kiln_scheme_patch_conv,  &kiln_scheme_int8_recurrent,
-    &kiln_scheme_int8_lstm,      &kiln_scheme_weight_only, &kiln_scheme_fp16,
-    &kiln_scheme_bf16,
+    &kiln_scheme_int4,          &kiln_scheme_flat_fp8,       &kiln_scheme_flat_symmetric,
+    &kiln_scheme_flat_unsigned, &kiln_scheme_int8_linear,    &kiln_scheme_dynamic_linear,
+    &kiln_scheme_fp8_linear,    &kiln_scheme_int_conv,       &kiln_scheme_conv_chain,
+    &kiln_scheme_patch_conv,    &kiln_scheme_int8_recurrent, &kiln_scheme_int8_lstm,
+    &kiln_scheme_weight_only,   &kiln_scheme_fp16,           &kiln_scheme_bf16,
 };
 
 /* A guess at the share of the time saved by 8 bits that 16 save. It only orders promotions. */

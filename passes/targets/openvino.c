@@ -1,15 +1,122 @@
-/* Standard ops between Q/DQ pairs, which OpenVINO turns into int8 kernels as it compiles them. */
+/* Standard ops between Q/DQ pairs, which OpenVINO turns into int8 kernels as it compiles them. A
+ * kernel does the Q that follows it, so the rules here put one where it saves a pass in fp32. */
 #include "passes/fuse/fuse.h"
+#include "passes/qdq/flat.h"
 #include "passes/targets/target.h"
 
-extern const kiln_scheme kiln_scheme_flat_qdq, kiln_scheme_weight_only;
+extern const kiln_scheme kiln_scheme_flat_unsigned, kiln_scheme_weight_only;
 
-static const kiln_scheme *const schemes[] = {&kiln_scheme_flat_qdq, &kiln_scheme_weight_only, NULL};
+static const kiln_scheme *const schemes[] = {&kiln_scheme_flat_unsigned, &kiln_scheme_weight_only,
+                                             NULL};
+
+/* With a larger peak over its root mean square, a tensor is too coarse in 8 bits. */
+static const double greatest_crest = 16;
+
+static bool is_dequantised(const kiln_value *value)
+{
+    return kiln_produced_by(value, "DequantizeLinear") != NULL;
+}
+
+static bool is_int8(const kiln_node *node, const char *op_type)
+{
+    return kiln_node_is(node, op_type) && is_dequantised(kiln_node_input(node, 0)) &&
+           is_dequantised(kiln_node_input(node, 1));
+}
+
+static const kiln_tensor_stats *range_of(const kiln_match *m, const kiln_value *value)
+{
+    const kiln_lowering *lowering = m->context;
+    const kiln_tensor_stats *seen = kiln_stats_find(lowering->stats, value->name);
+    return seen && !seen->has_non_finite && !seen->has_open_range ? seen : NULL;
+}
+
+/* Rounding keeps the order of numbers, so it can as well come before a MaxPool. */
+static bool round_before_pool(kiln_match *m, kiln_node *pool)
+{
+    (void)m;
+    kiln_node *down = kiln_read_only_by(kiln_node_output(pool, 0), "QuantizeLinear");
+    kiln_value *scale = down ? kiln_node_input(down, 1) : NULL;
+    if (!kiln_is_scalar(scale, &(double){0}) || !kiln_node_input(down, 2) ||
+        !kiln_node_input(down, 2)->constant || kiln_node_output(pool, 1) ||
+        is_dequantised(kiln_node_input(pool, 0)))
+        return false;
+    kiln_value *zero = kiln_node_input(down, 2);
+    kiln_value *quantised = KILN_EMIT(pool, "QuantizeLinear", zero->constant->dtype,
+                                      kiln_node_input(pool, 0), scale, zero);
+    kiln_node_set_input(pool, 0,
+                        KILN_EMIT(pool, "DequantizeLinear", KILN_FLOAT32, quantised, scale, zero));
+    return true;
+}
+
+/* A convolution adds a shortcut to its own 8-bit output in place, if that is 8-bit too. */
+static bool round_projection(kiln_match *m, kiln_node *add)
+{
+    kiln_value *a = kiln_node_input(add, 0), *b = kiln_node_input(add, 1);
+    if (!is_int8(a->producer, "Conv") || !is_int8(b->producer, "Conv") ||
+        kiln_plan_keeps(((const kiln_lowering *)m->context)->plan, add->name) ||
+        !kiln_value_only_user(b) || !range_of(m, b))
+        return false;
+    kiln_range range = range_of(m, b)->ranges[KILN_CALIBRATION_MINMAX];
+    kiln_node_set_input(add, 1, kiln_flat_emit_pair(add, b, KILN_INT8, range));
+    return true;
+}
+
+/* The output of the int8 linear layer of which `value` is only a rearrangement, or NULL. */
+static kiln_value *projection_behind(const kiln_match *m, kiln_value *value)
+{
+    while (kiln_node_is_among(value->producer, "Reshape Transpose") ||
+           (kiln_node_is_among(value->producer, "Div Mul") &&
+            kiln_is_scalar(kiln_node_input(value->producer, 1), &(double){0})))
+        value = kiln_node_input(value->producer, 0);
+    const kiln_node *bias = kiln_produced_by(value, "Add");
+    if (bias && !kiln_is_float_constant(kiln_node_input(bias, 1)))
+        return NULL;
+    const kiln_tensor_stats *seen = range_of(m, value);
+    if (!is_int8(bias ? kiln_node_input(bias, 0)->producer : value->producer, "MatMul") || !seen ||
+        value->is_graph_output)
+        return NULL;
+    size_t readers = 0;
+    KILN_EACH (use, value->uses)
+        readers += !kiln_node_is(use->node, "Shape");
+    kiln_range range = seen->ranges[KILN_CALIBRATION_MINMAX];
+    return readers == 1 && fmaxf(-range.min, range.max) <= greatest_crest * seen->rms ? value
+                                                                                      : NULL;
+}
+
+static void round_for_reader(const kiln_match *m, kiln_value *value)
+{
+    kiln_use use = {0};
+    KILN_EACH (each, value->uses)
+        if (!kiln_node_is(each->node, "Shape"))
+            use = *each;
+    kiln_range range = range_of(m, value)->ranges[KILN_CALIBRATION_MINMAX];
+    kiln_node_set_input(use.node, use.slot, kiln_flat_emit_pair(use.node, value, KILN_INT8, range));
+}
+
+/* Attention's scores are an int8 product too, where queries and keys both come from int8 layers. */
+static bool round_queries_and_keys(kiln_match *m, kiln_node *product)
+{
+    kiln_value *q = projection_behind(m, kiln_node_input(product, 0));
+    kiln_value *k = projection_behind(m, kiln_node_input(product, 1));
+    if (!q || !k || q == k ||
+        kiln_plan_keeps(((const kiln_lowering *)m->context)->plan, product->name))
+        return false;
+    round_for_reader(m, q);
+    round_for_reader(m, k);
+    return true;
+}
+
+static const kiln_rule *const rewrites[] = {
+    &(kiln_rule){"round-before-pool", "MaxPool", round_before_pool},
+    &(kiln_rule){"round-projection", "Add", round_projection},
+    &(kiln_rule){"round-queries-and-keys", "MatMul", round_queries_and_keys},
+    NULL,
+};
 
 const kiln_dialect kiln_dialect_openvino = {
     .fuse = kiln_fuse_for_flat_qdq,
     .schemes = schemes,
-    .rewrites = (const kiln_rule *const[]){NULL},
+    .rewrites = rewrites,
     .refused_precisions = ~(KILN_BIT(KILN_PRECISION_FP32) | KILN_BIT(KILN_PRECISION_INT8) |
                             KILN_BIT(KILN_PRECISION_FP16)),
     .has_static_scales = true,

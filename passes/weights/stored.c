@@ -208,3 +208,24 @@ bool kiln_stored_replace(kiln_value *weight, kiln_dtype dtype, int axis, kiln_no
     free(qparams.scales);
     return true;
 }
+
+bool kiln_stored_dequantise(kiln_value *weight, kiln_dtype dtype, int axis, kiln_node *front)
+{
+    kiln_qparams qparams;
+    const kiln_tensor *w = weight->constant;
+    if (!kiln_qparams_choose(w, dtype, axis, &qparams))
+        return false;
+    kiln_value *values =
+        create_constant(weight, kiln_dtype_name(dtype), dtype, w->rank, w->dims, NULL);
+    kiln_qparams_apply(&qparams, w, values->constant->data);
+    kiln_value *scales =
+        create_constant(weight, "scale", KILN_FLOAT32, axis != KILN_WHOLE_TENSOR,
+                        &(int64_t){(int64_t)qparams.channel_count}, qparams.scales);
+    free(qparams.scales);
+    kiln_value *whole = KILN_EMIT(front, "DequantizeLinear", KILN_FLOAT32, values, scales);
+    if (axis != KILN_WHOLE_TENSOR)
+        kiln_node_set_int(whole->producer, "axis", axis);
+    kiln_value_set_type(whole, KILN_FLOAT32, weight->type.rank, weight->type.dims);
+    kiln_value_replace_uses(weight, whole);
+    return true;
+}

@@ -27,4 +27,8 @@ void kiln_stored_find(const kiln_model *model, kiln_stored_list *known);
 bool kiln_stored_replace(kiln_value *weight, kiln_dtype dtype, int axis, kiln_node *front,
                          kiln_stored_list *known);
 
+/* The same for a runtime on which only DequantizeLinear may read 8 bits: `dtype` is int8 or e4m3.
+ */
+bool kiln_stored_dequantise(kiln_value *weight, kiln_dtype dtype, int axis, kiln_node *front);
+
 #endif

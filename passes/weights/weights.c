@@ -2,6 +2,7 @@
 #include "passes/weights/weights.h"
 
 #include "passes/match.h"
+#include "passes/targets/target.h"
 #include "passes/weights/stored.h"
 
 enum {
@@ -112,6 +113,14 @@ void kiln_record_rounded(const kiln_lowering *lowering, const kiln_node *node,
         (kiln_choice){precision, weight_only, .correct_bias = earlier && earlier->correct_bias});
 }
 
+static bool replace(storing *s, kiln_value *weight, kiln_dtype dtype, int axis)
+{
+    if (kiln_dtype_size(dtype) == 1 &&
+        kiln_dialect_of(s->lowering->plan->target)->dequantises_weights)
+        return kiln_stored_dequantise(weight, dtype, axis, s->front);
+    return kiln_stored_replace(weight, dtype, axis, s->front, &s->known);
+}
+
 static void store_input(storing *s, const kiln_node *node, size_t slot)
 {
     kiln_value *weight = kiln_node_input(node, slot);
@@ -131,8 +140,7 @@ static void store_input(storing *s, const kiln_node *node, size_t slot)
     if (s->model->opset < format->since_opset)
         kiln_model_note(s->model, KILN_WEIGHTS_PASS, node, "%s needs opset %d",
                         kiln_dtype_name(format->dtype), (int)format->since_opset);
-    else if (!kiln_stored_replace(weight, format->dtype, scale_axis(node, slot), s->front,
-                                  &s->known))
+    else if (!replace(s, weight, format->dtype, scale_axis(node, slot)))
         kiln_model_note(s->model, KILN_WEIGHTS_PASS, node, "'%s' holds values that %s would clamp",
                         weight->name, kiln_dtype_name(format->dtype));
     else
