@@ -18,6 +18,7 @@ typedef struct {
     json_t *report;  /* The earlier result's, or NULL. */
     json_t *earlier; /* Its files' hashes, by their paths in the folder. */
     json_t *wanted;  /* The new files, likewise; null for one that is not made yet. */
+    const char *model, *earlier_model; /* Their main files' names. */
 } folder;
 
 bool kiln_outputs_have_folder(const kiln_outputs *outputs)
@@ -82,8 +83,11 @@ static void read_earlier(folder *f)
     json_object_foreach (json_object_get(report, "files"), name, hash)
         if (kiln_folder_path_is_safe(name))
             json_object_set(f->earlier, name, hash);
-    json_object_set(f->earlier, KILN_OUTCOME_MODEL,
-                    json_object_get(json_object_get(report, "hashes"), "result"));
+    f->earlier_model = kiln_main_file_name(report);
+    for (const char *const *file = kiln_model_file_names; *file; file++)
+        if (*kiln_report_model_hash(report, *file))
+            json_object_set_new(f->earlier, *file,
+                                json_string(kiln_report_model_hash(report, *file)));
     json_object_set_new(f->earlier, KILN_OUTCOME_REPORT, json_string(""));
 }
 
@@ -95,6 +99,9 @@ static void expect_files(folder *f)
     json_array_foreach (json_object_get(spec, "files"), index, file)
         if (kiln_companion_path(file))
             json_object_set(f->wanted, kiln_companion_path(file), file);
+    f->model = kiln_main_file_name(spec);
+    if (*kiln_field_text(spec, "encoder"))
+        json_object_set_new(f->wanted, KILN_OUTCOME_ENCODER, json_null());
     if (kiln_files_make_a_folder(spec))
         json_object_set_new(f->wanted, KILN_MODEL_CARD, json_null());
 }
@@ -104,9 +111,11 @@ static void list_files(folder *f, const json_t *view)
     bool has_model = kiln_job_is_fit(view, f->outputs->allows_unproven);
     size_t index;
     json_t *file;
+    f->model = kiln_main_file_name(json_object_get(view, "outcome"));
     json_array_foreach (json_object_get(json_object_get(view, "outcome"), "files"), index, file) {
         const char *path = kiln_field_text(file, "path"), *companion = kiln_companion_path(file);
-        if (has_model ? strcmp(path, KILN_OUTCOME_RECIPE) != 0
+        if (has_model ? strcmp(path, KILN_OUTCOME_RECIPE) != 0 &&
+                            strcmp(path, KILN_OUTCOME_TRANSCRIPTS) != 0
                       : strcmp(path, KILN_OUTCOME_REPORT) == 0)
             json_object_set(f->wanted, companion ? companion : path, file);
     }
@@ -118,7 +127,9 @@ static folder open_folder(const kiln_outputs *outputs, const json_t *view)
                 .path = outputs->paths[KILN_OUTPUT_MODEL],
                 .arena = kiln_arena_create(),
                 .earlier = json_object(),
-                .wanted = json_object()};
+                .wanted = json_object(),
+                .model = KILN_OUTCOME_MODEL,
+                .earlier_model = KILN_OUTCOME_MODEL};
     read_earlier(&f);
     if (view)
         list_files(&f, view);
@@ -205,11 +216,11 @@ static bool is_of_another_model(const folder *f)
 {
     const json_t *hashes = json_object_get(f->report, "hashes");
     const kiln_origin *origin = &f->outputs->origin;
-    if (!is_unchanged(f, KILN_OUTCOME_MODEL) || is_there(f, KILN_OUTCOME_MODEL) ||
+    if (!is_unchanged(f, f->earlier_model) || is_there(f, f->model) ||
         (origin->source_hash &&
          strcmp(origin->source_hash, kiln_field_text(hashes, "source")) == 0))
         return false;
-    return kiln_receipt_look_up(kiln_field_text(hashes, "result"), origin) !=
+    return kiln_receipt_look_up(kiln_field_text(f->earlier, f->earlier_model), origin) !=
            KILN_RECEIPT_SAME_MODEL;
 }
 
@@ -221,8 +232,8 @@ static kiln_status check(const folder *f, kiln_error *err)
     KILN_TRY(check_writable(f, err));
     json_object_foreach (f->wanted, name, file)
         KILN_TRY(check_file(f, name, err));
-    if (!json_object_get(f->wanted, KILN_OUTCOME_MODEL))
-        KILN_TRY(check_file(f, KILN_OUTCOME_MODEL, err));
+    if (!json_object_get(f->wanted, f->model))
+        KILN_TRY(check_file(f, f->model, err));
     if (f->outputs->is_default[KILN_OUTPUT_MODEL] && is_of_another_model(f))
         return kiln_fail(err, KILN_ERR_USAGE,
                          "%s is the result of another model of that name; move it, or write "
@@ -238,9 +249,8 @@ kiln_status kiln_folder_output_check(const kiln_outputs *outputs, kiln_connectio
     if (!view)
         expect_files(&f);
     kiln_status status = check(&f, err);
-    if (status == KILN_OK && view && !outputs->inputs && !is_there(&f, KILN_OUTCOME_MODEL))
-        status =
-            kiln_outputs_check_not_submitted(inside(&f, KILN_OUTCOME_MODEL), connection, view, err);
+    if (status == KILN_OK && view && !outputs->inputs && !is_there(&f, f.model))
+        status = kiln_outputs_check_not_submitted(inside(&f, f.model), connection, view, err);
     return close_folder(&f, status);
 }
 
@@ -255,8 +265,7 @@ static bool is_leaving(const folder *f, const char *name, bool loses_model)
 
 static kiln_status set_aside(const folder *f, char **model, kiln_error *err)
 {
-    bool loses_model =
-        !json_object_get(f->wanted, KILN_OUTCOME_MODEL) && is_unchanged(f, KILN_OUTCOME_MODEL);
+    bool loses_model = !json_object_get(f->wanted, f->model) && is_unchanged(f, f->earlier_model);
     KILN_VECTOR(char *) paths = {0};
     const char *name;
     json_t *hash;
@@ -268,7 +277,7 @@ static kiln_status set_aside(const folder *f, char **model, kiln_error *err)
     KILN_EACH (path, paths) {
         char *aside;
         KILN_TRY(kiln_file_set_aside(*path, number, &aside, err));
-        if (strcmp(*path, inside(f, KILN_OUTCOME_MODEL)) == 0)
+        if (strcmp(*path, inside(f, f->earlier_model)) == 0)
             *model = aside;
         else
             free(aside);
@@ -307,9 +316,9 @@ static kiln_status save(const folder *f, kiln_connection *connection, const char
             KILN_TRY(kiln_download(connection, file, staged_path(f, stage, name), err));
     KILN_TRY(set_aside(f, model, err));
     json_object_foreach (f->wanted, name, file)
-        if (strcmp(name, KILN_OUTCOME_MODEL) != 0 && strcmp(name, KILN_OUTCOME_REPORT) != 0)
+        if (strcmp(name, f->model) != 0 && strcmp(name, KILN_OUTCOME_REPORT) != 0)
             KILN_TRY(move_in(f, stage, name, err));
-    KILN_TRY(move_in(f, stage, KILN_OUTCOME_MODEL, err));
+    KILN_TRY(move_in(f, stage, f->model, err));
     return move_in(f, stage, KILN_OUTCOME_REPORT, err);
 }
 
@@ -317,7 +326,7 @@ kiln_status kiln_folder_output_save(const kiln_outputs *outputs, kiln_connection
                                     const json_t *view, char **model, kiln_error *err)
 {
     folder f = open_folder(outputs, view);
-    const json_t *result = json_object_get(f.wanted, KILN_OUTCOME_MODEL);
+    const json_t *result = json_object_get(f.wanted, f.model);
     if (result && outputs->keeps_receipts)
         kiln_receipt_write(kiln_field_text(result, "hash"), &outputs->origin,
                            kiln_field_text(view, "job"));
@@ -345,6 +354,6 @@ bool kiln_folder_output_is_saved(const kiln_outputs *outputs, const json_t *view
 kiln_status kiln_folder_output_withdraw(const kiln_outputs *outputs, char **model, kiln_error *err)
 {
     folder f = open_folder(outputs, NULL);
-    bool is_own = is_unchanged(&f, KILN_OUTCOME_MODEL) && check(&f, err) == KILN_OK;
+    bool is_own = is_unchanged(&f, f.earlier_model) && check(&f, err) == KILN_OK;
     return close_folder(&f, is_own ? set_aside(&f, model, err) : KILN_OK);
 }

@@ -122,7 +122,8 @@ kiln_status kiln_job_check_done(const json_t *view, kiln_error *err)
 
 static bool has_model(const json_t *view)
 {
-    return kiln_files_find(json_object_get(view, "outcome"), KILN_OUTCOME_MODEL);
+    const json_t *outcome = json_object_get(view, "outcome");
+    return kiln_files_find(outcome, kiln_main_file_name(outcome));
 }
 
 bool kiln_job_is_fit(const json_t *view, bool allows_unproven)

@@ -26,6 +26,10 @@ void kiln_parcel_free(kiln_parcel *parcel);
 kiln_status kiln_parcel_add_model(kiln_parcel *parcel, const char *path, const char *name,
                                   kiln_error *err);
 
+/* The encoder of a decoder, from the same folder; and the settings of a model that generates. */
+kiln_status kiln_parcel_add_encoder(kiln_parcel *parcel, const char *path, kiln_error *err);
+kiln_status kiln_parcel_add_generation(kiln_parcel *parcel, const char *path, kiln_error *err);
+
 /* `path` is relative to the model's folder. */
 kiln_status kiln_parcel_add_external_file(kiln_parcel *parcel, const char *path, kiln_error *err);
 

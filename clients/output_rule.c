@@ -52,7 +52,7 @@ const json_t *kiln_output_file(const json_t *view, kiln_output_part part)
 char *kiln_output_weights_path(const kiln_outputs *outputs, const json_t *file)
 {
     static const char *const not_weights[] = {KILN_OUTCOME_MODEL, KILN_OUTCOME_REPORT,
-                                              KILN_OUTCOME_RECIPE, NULL};
+                                              KILN_OUTCOME_RECIPE, KILN_OUTCOME_TRANSCRIPTS, NULL};
     const char *model = outputs->paths[KILN_OUTPUT_MODEL];
     const char *name = kiln_path_name(kiln_field_text(file, "path"));
     if (!model || kiln_companion_path(file) || kiln_name_index(not_weights, name) >= 0)
@@ -86,6 +86,18 @@ static kiln_status check_writable(const char *path, const kiln_parcel *inputs, k
                              : kiln_fail_errno(err, KILN_ERR_USAGE, "cannot write in %s", folder);
     free(folder);
     return status;
+}
+
+/* `owner` is a spec or an outcome. */
+static kiln_status check_one_file(const kiln_outputs *outputs, const json_t *owner, kiln_error *err)
+{
+    const char *path = outputs->paths[KILN_OUTPUT_MODEL];
+    if (!path || strcmp(kiln_main_file_name(owner), KILN_OUTCOME_MODEL) == 0)
+        return KILN_OK;
+    return kiln_fail(err, KILN_ERR_USAGE,
+                     "the model is an encoder and a decoder, so %s cannot hold it; name a folder, "
+                     "with a slash at its end",
+                     path);
 }
 
 static kiln_status check_paths(const kiln_outputs *outputs, kiln_error *err)
@@ -208,6 +220,7 @@ kiln_status kiln_outputs_check(const kiln_outputs *outputs, kiln_error *err)
 {
     if (kiln_outputs_have_folder(outputs))
         return check_with_folder(outputs, err);
+    KILN_TRY(check_one_file(outputs, outputs->inputs ? outputs->inputs->spec : NULL, err));
     KILN_TRY(check_paths(outputs, err));
     for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++)
         KILN_TRY(check_default(outputs, part, err));
@@ -263,6 +276,7 @@ static kiln_status check_weights(const kiln_outputs *outputs, const char *path, 
 kiln_status kiln_outputs_check_job(const kiln_outputs *outputs, kiln_connection *connection,
                                    const json_t *view, kiln_error *err)
 {
+    KILN_TRY(check_one_file(outputs, json_object_get(view, "outcome"), err));
     KILN_TRY(check_paths(outputs, err));
     for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++) {
         const char *path = outputs->paths[part];

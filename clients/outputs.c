@@ -57,6 +57,7 @@ static kiln_status stage_report(const kiln_outputs *outputs, kiln_bytes text, co
     if (outputs->paths[KILN_OUTPUT_HTML]) {
         json_t *shown = json_copy((json_t *)report);
         json_object_set(shown, "previews", (json_t *)outputs->previews);
+        json_object_set(shown, "transcripts", (json_t *)outputs->transcripts);
         kiln_render_html(shown, &page);
         json_decref(shown);
     }
@@ -161,6 +162,19 @@ static kiln_status save_all(kiln_outputs outputs, kiln_connection *connection, c
     return save_files(rest, connection, view, report, &of_rest, err);
 }
 
+static kiln_status fetch_transcripts(kiln_connection *connection, const json_t *view,
+                                     json_t **transcripts, kiln_error *err)
+{
+    if (!kiln_files_find(json_object_get(view, "outcome"), KILN_OUTCOME_TRANSCRIPTS))
+        return KILN_OK;
+    kiln_buffer text = {0};
+    kiln_status status =
+        kiln_job_fetch_bytes(connection, view, KILN_OUTCOME_TRANSCRIPTS, &text, err);
+    *transcripts = json_loads(kiln_buffer_text(&text), 0, NULL);
+    kiln_buffer_free(&text);
+    return status;
+}
+
 kiln_status kiln_outputs_save(const kiln_outputs *outputs, kiln_connection *connection,
                               const json_t *view, kiln_saved *saved, kiln_error *err)
 {
@@ -169,8 +183,14 @@ kiln_status kiln_outputs_save(const kiln_outputs *outputs, kiln_connection *conn
     kiln_status status = kiln_job_fetch_bytes(connection, view, KILN_OUTCOME_REPORT, &text, err);
     if (status == KILN_OK)
         status = kiln_report_parse(kiln_buffer_bytes(&text), &saved->report, err);
+    json_t *transcripts = NULL;
+    if (status == KILN_OK && outputs->paths[KILN_OUTPUT_HTML])
+        status = fetch_transcripts(connection, view, &transcripts, err);
+    kiln_outputs own = *outputs;
+    own.transcripts = transcripts;
     if (status == KILN_OK)
-        status = save_all(*outputs, connection, view, kiln_buffer_bytes(&text), saved, err);
+        status = save_all(own, connection, view, kiln_buffer_bytes(&text), saved, err);
+    json_decref(transcripts);
     kiln_buffer_free(&text);
     return status;
 }

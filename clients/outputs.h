@@ -42,7 +42,8 @@ typedef struct {
     bool keeps_receipts;       /* So that a later command may replace these by default. */
     const kiln_parcel *inputs; /* NULL if they are not at hand; the broker then knows them. */
     kiln_origin origin;
-    const json_t *previews; /* Of raw samples, for the page alone; or NULL. */
+    const json_t *previews;    /* Of raw samples, for the page alone; or NULL. */
+    const json_t *transcripts; /* Likewise. Saving fetches them. */
 } kiln_outputs;
 
 void kiln_outputs_free(kiln_outputs *outputs);

@@ -82,6 +82,16 @@ kiln_status kiln_parcel_add_model(kiln_parcel *parcel, const char *path, const c
     return add_file(parcel, path, "model", kiln_path_name(path), "model", err);
 }
 
+kiln_status kiln_parcel_add_encoder(kiln_parcel *parcel, const char *path, kiln_error *err)
+{
+    return add_file(parcel, path, "model", kiln_path_name(path), "encoder", err);
+}
+
+kiln_status kiln_parcel_add_generation(kiln_parcel *parcel, const char *path, kiln_error *err)
+{
+    return add_file(parcel, path, "generation", kiln_path_name(path), "generation", err);
+}
+
 kiln_status kiln_parcel_add_external_file(kiln_parcel *parcel, const char *path, kiln_error *err)
 {
     if (!kiln_path_stays_inside(path))

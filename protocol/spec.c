@@ -10,6 +10,28 @@
 
 #define MAX_TOTAL_BYTES ((uint64_t)322 << 30) /* A model, its external data and its samples. */
 
+const char *const kiln_model_file_names[] = {KILN_OUTCOME_MODEL, KILN_OUTCOME_ENCODER,
+                                             KILN_OUTCOME_DECODER, NULL};
+
+const char *kiln_main_file_name(const json_t *owner)
+{
+    bool has_parts = *kiln_field_text(owner, "encoder") || json_object_get(owner, "parts") ||
+                     kiln_files_find(owner, KILN_OUTCOME_DECODER);
+    return has_parts ? KILN_OUTCOME_DECODER : KILN_OUTCOME_MODEL;
+}
+
+const char *kiln_report_model_hash(const json_t *report, const char *name)
+{
+    size_t index;
+    json_t *part, *parts = json_object_get(report, "parts");
+    json_array_foreach (parts, index, part)
+        if (strcmp(kiln_field_text(part, "file"), name) == 0)
+            return kiln_field_text(part, "hash");
+    return parts || strcmp(name, KILN_OUTCOME_MODEL) != 0
+               ? ""
+               : kiln_field_text(json_object_get(report, "hashes"), "result");
+}
+
 const char *kiln_companion_path(const json_t *file)
 {
     const char *path = kiln_field_text(file, "path");
@@ -40,7 +62,7 @@ bool kiln_folder_path_is_safe(const char *path)
 /* None may take the place of what was verified. */
 static bool is_fit_companion(const char *path)
 {
-    return kiln_folder_path_is_safe(path) && strcmp(path, KILN_OUTCOME_MODEL) != 0 &&
+    return kiln_folder_path_is_safe(path) && kiln_name_index(kiln_model_file_names, path) < 0 &&
            strcmp(path, KILN_OUTCOME_REPORT) != 0;
 }
 
@@ -86,11 +108,12 @@ kiln_status kiln_spec_read(const json_t *spec, kiln_job_options *options, kiln_e
     KILN_TRY(check_files(json_object_get(spec, "files"), err));
 
     const char *samples = kiln_field_text(spec, "samples");
-    const char *recipe = kiln_field_text(spec, "recipe");
-    const char *about = kiln_field_text(spec, "about");
-    if (!kiln_files_find(spec, kiln_field_text(spec, "model")) ||
-        (*recipe && !kiln_files_find(spec, recipe)) || (*about && !kiln_files_find(spec, about)) ||
-        (*samples && !kiln_path_stays_inside(samples)))
+    static const char *const optional[] = {"encoder", "generation", "recipe", "about"};
+    bool has_all = kiln_files_find(spec, kiln_field_text(spec, "model"));
+    for (size_t i = 0; i < KILN_COUNT(optional); i++)
+        has_all &= !*kiln_field_text(spec, optional[i]) ||
+                   kiln_files_find(spec, kiln_field_text(spec, optional[i]));
+    if (!has_all || (*samples && !kiln_path_stays_inside(samples)))
         return kiln_fail(err, KILN_ERR_INPUT,
                          "a job's model, samples and recipe must be among its files");
 
@@ -198,6 +221,7 @@ kiln_id kiln_spec_weights(const json_t *spec)
         bool is_other = is_within(path, kiln_field_text(spec, "samples")) ||
                         is_within(path, kiln_field_text(spec, "recipe")) ||
                         is_within(path, kiln_field_text(spec, "about")) ||
+                        is_within(path, kiln_field_text(spec, "generation")) ||
                         kiln_companion_path(file);
         kiln_digest digest = kiln_file_digest(file);
         uint64_t start;
@@ -221,7 +245,8 @@ kiln_status kiln_outcome_check(const json_t *outcome, kiln_error *err)
     if (verdict < 0 || !kiln_files_find(outcome, KILN_OUTCOME_REPORT))
         return kiln_fail(err, KILN_ERR_PROTOCOL, "a result needs a verdict and a report");
     /* An unproven job may have stopped before it made one. */
-    if (verdict < 2 && (verdict > 0) != (kiln_files_find(outcome, KILN_OUTCOME_MODEL) != NULL))
+    if (verdict < 2 &&
+        (verdict > 0) != (kiln_files_find(outcome, kiln_main_file_name(outcome)) != NULL))
         return kiln_fail(err, KILN_ERR_PROTOCOL, "a result that is %s must have %s model",
                          verdicts[verdict], verdict ? "a" : "no");
     return KILN_OK;

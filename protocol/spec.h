@@ -1,7 +1,8 @@
 /* What a job is to do, and what came of it.
  *
- * A spec is {"name", "options", "files", "model", "samples"?, "recipe"?, "about"?}, where the last
- * four are paths among the files. An outcome is {"verdict", "reason", "files"} or {"error"}. */
+ * A spec is {"name", "options", "files", "model", "encoder"?, "generation"?, "samples"?, "recipe"?,
+ * "about"?}, where those from "model" on are paths among the files. An outcome is {"verdict",
+ * "reason", "files"} or {"error"}. */
 #ifndef KILN_PROTOCOL_SPEC_H
 #define KILN_PROTOCOL_SPEC_H
 
@@ -15,6 +16,23 @@ enum { KILN_MAX_FILES = 16384, KILN_MAX_NAME_BYTES = 127 };
 #define KILN_OUTCOME_REPORT "report.json"
 #define KILN_OUTCOME_MODEL "model.onnx"
 #define KILN_OUTCOME_RECIPE "recipe.json"
+
+/* Of a model of several files. The decoder stands for it where one file must. */
+#define KILN_OUTCOME_ENCODER "encoder_model.onnx"
+#define KILN_OUTCOME_DECODER "decoder_model_merged.onnx"
+#define KILN_OUTCOME_TRANSCRIPTS                                                                   \
+    "transcripts.json" /* Of the worst samples, for the page alone.                                \
+                        */
+
+/* The names that a result's ONNX files can have. It ends with NULL. */
+extern const char *const kiln_model_file_names[];
+
+/* KILN_OUTCOME_DECODER for the spec, outcome or report of a model of several files; otherwise
+ * KILN_OUTCOME_MODEL. */
+const char *kiln_main_file_name(const json_t *owner);
+
+/* The hash that a report gives for the result's ONNX file of that name, or "". */
+const char *kiln_report_model_hash(const json_t *report, const char *name);
 
 /* A spec's files under this prefix are its companions: configuration and preprocessor files, which
  * go into the result's folder as they are. The outcome has them too, with a model card. */

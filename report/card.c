@@ -39,7 +39,7 @@ void kiln_render_model_card(const json_t *report, kiln_buffer *card)
             kiln_buffer_printf(card, "    %s\n", line);
     kiln_buffer_free(&summary);
     kiln_buffer_printf(
-        card, "\nThe verdict compares `model.onnx` with the original, on samples that the "
+        card, "\nThe verdict compares the model here with the original, on samples that the "
               "conversion did not see.\n`report.json` has the figures, and the machine that "
               "they were measured on.\n\n## Use\n\n"
               "```python\nimport kiln_client\n\nmodel = kiln_client.load(\"path/to/this/folder\")\n"

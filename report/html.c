@@ -196,6 +196,14 @@ static const kiln_column probe_columns[] = {
     {"Worst run", "run", KILN_CELL_RUN},
     {0},
 };
+static const kiln_column part_columns[] = {
+    {"Part", "role", KILN_CELL_PLAIN},
+    {"File", "file", KILN_CELL_PROSE},
+    {"Bytes before", "source_bytes", KILN_CELL_QUANTITY},
+    {"Bytes after", "converted_bytes", KILN_CELL_QUANTITY},
+    {"Multiply-adds lowered", "lowered_macs", KILN_CELL_PERCENT},
+    {0},
+};
 static const kiln_column plan_columns[] = {
     {"#", "label", KILN_CELL_ROW_NUMBER},
     {"Plan", "label", KILN_CELL_PROSE},
@@ -235,6 +243,7 @@ void kiln_render_html(const json_t *report, kiln_buffer *html)
     add_latency(html, report);
     kiln_buffer_printf(html, "</div>");
     add_list(html, report, "probes", "Probes", "each held to twice the budget", probe_columns);
+    add_list(html, report, "parts", "Parts", "", part_columns);
     add_list(html, report, "plans", "Plans", "", plan_columns);
     add_list(html, report, "layers", "Layers", "", layer_columns);
     add_list(html, report, "declined", "Declined", "", declined_columns);

@@ -150,6 +150,16 @@ static json_t *describe_hashes(const kiln_report *report)
     return json;
 }
 
+static json_t *describe_part(const kiln_report_part *part)
+{
+    json_t *json = json_pack("{s:s, s:s, s:I, s:I, s:o}", "role", part->role, "file", part->file,
+                             "source_bytes", (json_int_t)part->source_bytes, "converted_bytes",
+                             (json_int_t)part->converted_bytes, "lowered_macs",
+                             kiln_json_number(part->lowered_macs));
+    set_hash(json, "hash", &part->digest);
+    return json;
+}
+
 static json_t *describe_samples(const kiln_report_samples *samples)
 {
     return json_pack("{s:b, s:i, s:i, s:i, s:i, s:i}", "generated", samples->generated, "count",
@@ -195,6 +205,8 @@ static void set_model(json_t *json, const kiln_report *report)
         SET(json, "size",
             json_pack("{s:I, s:I}", "source_bytes", (json_int_t)report->source_bytes,
                       "converted_bytes", (json_int_t)report->converted_bytes));
+    if (report->parts.count)
+        SET_LIST(json, "parts", report->parts, describe_part);
     SET(json, "ops", describe_ops(report));
     SET_LIST(json, "layers", report->layers, describe_layer);
     SET_LIST(json, "declined", report->declined, describe_decline);

@@ -91,18 +91,38 @@ static void add_preview(kiln_buffer *html, const json_t *preview)
     free(copy);
 }
 
+static void add_transcripts(kiln_buffer *html, const json_t *transcripts, size_t sample)
+{
+    const json_t *pair;
+    KILN_EACH_ITEM (pair, transcripts) {
+        if (kiln_member_number(pair, "sample") != (double)sample)
+            continue;
+        for (int i = 0; i < 2; i++) {
+            kiln_buffer_printf(html, "<td style='white-space:normal;text-align:left'>");
+            kiln_html_text(html, kiln_member_text(pair, i ? "converted" : "original"));
+        }
+    }
+}
+
 static void add_worst_samples(kiln_buffer *html, const json_t *report, const json_t *previews)
 {
-    const json_t *output, *worst;
-    kiln_buffer_printf(html, "<section><h2>Worst samples</h2><table id=worst>"
-                             "<tr><th>Output<th>Error<th>Where<th>Sample");
+    const json_t *output, *worst, *transcripts = json_object_get(report, "transcripts");
+    kiln_buffer_printf(html,
+                       "<section><h2>Worst samples</h2><table id=worst>"
+                       "<tr><th>Output<th>Error<th>%s%s",
+                       previews ? "Where<th>Sample" : "Sample",
+                       transcripts ? "<th>Original<th>Converted" : "");
     KILN_EACH_ITEM (output, json_object_get(report, "outputs"))
         KILN_EACH_ITEM (worst, json_object_get(output, "worst_samples")) {
             size_t sample = (size_t)json_integer_value(json_object_get(worst, "sample"));
             kiln_buffer_printf(html, "<tr>");
             kiln_html_cell(html, output, "name", KILN_CELL_PLAIN);
             kiln_html_cell(html, worst, "error", KILN_CELL_PLAIN);
-            add_preview(html, json_array_get(previews, sample));
+            if (previews)
+                add_preview(html, json_array_get(previews, sample));
+            else
+                kiln_html_cell(html, worst, "sample", KILN_CELL_PLAIN);
+            add_transcripts(html, transcripts, sample);
         }
     kiln_buffer_printf(html, "</table></section>\n");
 }
@@ -122,7 +142,8 @@ void kiln_html_origin(kiln_buffer *html, const json_t *report)
         kiln_buffer_printf(html, "</section>\n");
     }
     kiln_buffer_free(&text);
-    if (json_array_size(json_object_get(report, "previews")) &&
+    if ((json_array_size(json_object_get(report, "previews")) ||
+         json_array_size(json_object_get(report, "transcripts"))) &&
         json_array_size(json_object_get(report, "outputs")))
         add_worst_samples(html, report, json_object_get(report, "previews"));
 }

@@ -10,7 +10,8 @@
 void kiln_render_origin(const json_t *report, kiln_buffer *text);
 
 /* Sections of the page. A client that has the raw samples may add "previews" to the report, with
- * "place" and "text" or "jpeg" for each; the worst are then shown. */
+ * "place" and "text" or "jpeg" for each; the worst are then shown. So are its
+ * "transcripts", with "sample", "original" and "converted" for each. */
 void kiln_html_origin(kiln_buffer *html, const json_t *report);
 
 #endif

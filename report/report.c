@@ -75,6 +75,14 @@ void kiln_report_reject(kiln_report *report, const char *format, ...)
     va_end(args);
 }
 
+void kiln_report_end_unproven(kiln_report *report, const char *doubt)
+{
+    kiln_verification_decide(&report->verification, KILN_UNPROVEN,
+                             "Nothing was converted, since no result could be verified: %s.",
+                             doubt);
+    kiln_report_add_advice(report, "--allow-unproven converts the model all the same.");
+}
+
 void kiln_report_add_plan(kiln_report *report, const kiln_report_plan *plan)
 {
     kiln_report_plan kept = *plan;

@@ -51,6 +51,14 @@ typedef struct {
     int seed; /* Of the split. */
 } kiln_report_samples;
 
+/* One file of a model of several. */
+typedef struct {
+    const char *role, *file;
+    kiln_digest digest; /* Zeroed if it was not written. */
+    uint64_t source_bytes, converted_bytes;
+    double lowered_macs;
+} kiln_report_part;
+
 typedef struct {
     kiln_arena *arena;
     const char *name;
@@ -62,6 +70,7 @@ typedef struct {
     kiln_report_samples samples;
     uint64_t source_bytes, converted_bytes;    /* The second is zero if no model was written. */
     double lowered_macs, lowered_weight_bytes; /* Shares; NaN if unknown. */
+    KILN_VECTOR(kiln_report_part) parts;
     KILN_VECTOR(kiln_report_op) ops;
     KILN_VECTOR(kiln_report_layer) layers;
     KILN_VECTOR(kiln_report_decline) declined;
@@ -89,6 +98,9 @@ void kiln_report_add_advice(kiln_report *report, const char *format, ...) KILN_P
 
 /* Rejects the job, whatever was set before. */
 void kiln_report_reject(kiln_report *report, const char *format, ...) KILN_PRINTF(2);
+
+/* For a job that stops before its search. `doubt` is a clause. */
+void kiln_report_end_unproven(kiln_report *report, const char *doubt);
 
 /* Copies the plan and its label. */
 void kiln_report_add_plan(kiln_report *report, const kiln_report_plan *plan);

@@ -48,7 +48,7 @@ static void add_output(const json_t *output, kiln_buffer *text)
     double top1 = kiln_member_number(output, "top1_agreement");
     double ties = kiln_member_number(output, "excused_ties");
     kiln_buffer_append_printable(text, kiln_member_text(output, "name"));
-    if (isnan(rel_l2)) {
+    if (isnan(rel_l2) && isnan(error)) {
         kiln_buffer_printf(text, ": not finite");
     } else if (!*measure || strcmp(measure, "rel_l2") == 0) {
         kiln_buffer_printf(text, ": relative L2 %s", kiln_figure(rel_l2).text);
@@ -59,7 +59,7 @@ static void add_output(const json_t *output, kiln_buffer *text)
         kiln_buffer_printf(text, ": %s by ", kiln_figure(error).text);
         kiln_buffer_append_printable(text, measure);
         add_bound(output, "bound", text);
-        if (strcmp(measure, "agreement") != 0 &&
+        if (!isnan(rel_l2) && strcmp(measure, "agreement") != 0 &&
             strcmp(kiln_member_text(output, "read_as"), "detections") != 0)
             kiln_buffer_printf(text, ", relative L2 %s", kiln_figure(rel_l2).text);
     }

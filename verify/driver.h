@@ -1,4 +1,4 @@
-/* A driver turns a sample into runs: one plain run, a probe, a stream or a decoding loop.
+/* A driver turns a sample into runs: one plain run, a probe or a stream.
  *
  * Runs are pulled one at a time, so a reference and a candidate can go through a sample side by
  * side, each on its own state, and be compared as their outputs arrive. */

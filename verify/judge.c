@@ -62,6 +62,16 @@ kiln_status kiln_judge_check_interface(const kiln_judge *judge, const kiln_model
     return status;
 }
 
+kiln_status kiln_model_check_interface(const kiln_model *original, const kiln_model *model,
+                                       kiln_error *err)
+{
+    kiln_judge judge = {.arena = kiln_arena_create()};
+    list_ports(original, judge.arena, &judge.inputs_declared, &judge.outputs_declared);
+    kiln_status status = kiln_judge_check_interface(&judge, model, err);
+    kiln_arena_destroy(judge.arena);
+    return status;
+}
+
 static bool suits(const kiln_measure *measure, kiln_dtype dtype)
 {
     return dtype == KILN_DTYPE_UNKNOWN ||

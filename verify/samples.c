@@ -19,7 +19,8 @@ struct kiln_samples {
     kiln_samples_info info;
     kiln_split split;
     bool holds_out_all;
-    size_t first_tuning;
+    size_t first_tuning, most_tuning;
+    size_t derived_count;
     kiln_spool *spool;
     size_t input_count;
     kiln_feed defaults; /* Of the optional inputs that some sample feeds. */
@@ -125,6 +126,8 @@ size_t kiln_samples_held_out_of(const kiln_samples *samples, size_t count)
         return count;
     if (count < KILN_MIN_HELD_OUT + MIN_TUNING)
         return KILN_CEIL_DIV(count, 2);
+    if (samples->most_tuning)
+        return count - KILN_MIN(count / 4, samples->most_tuning);
     size_t quarter = KILN_MAX(KILN_CEIL_DIV(count, 4), (size_t)KILN_MIN_HELD_OUT);
     if (samples->split == KILN_SPLIT_QUARTER || count - quarter <= samples->first_tuning)
         return quarter;
@@ -150,6 +153,7 @@ static void split(kiln_samples *samples, const kiln_samples_source *source)
 {
     samples->split = source->split;
     samples->first_tuning = yields_few_numbers(source->model) ? FIRST_TUNING_OF_FEW : FIRST_TUNING;
+    samples->most_tuning = source->most_tuning;
     samples->holds_out_all = source->hold_out_all;
     size_t count = samples->info.distinct_count, *order = samples->order;
     kiln_random random = {source->seed};
@@ -199,6 +203,24 @@ kiln_status kiln_samples_open(const kiln_samples_source *source, kiln_samples **
         kiln_samples_destroy(in.samples);
     *samples = status == KILN_OK ? in.samples : NULL;
     return status;
+}
+
+kiln_status kiln_samples_derive(const kiln_samples *origin, const char *scratch,
+                                kiln_samples **samples, kiln_error *err)
+{
+    *samples = kiln_alloc(1, sizeof **samples);
+    (*samples)->info = origin->info;
+    (*samples)->info.held_out = (kiln_sample_set){0};
+    return kiln_spool_create(scratch, &(*samples)->spool, err);
+}
+
+kiln_status kiln_samples_add_derived(kiln_samples *samples, const kiln_feed *feed, kiln_error *err)
+{
+    size_t index = samples->info.tuning.items[samples->derived_count++];
+    samples->input_count = feed->count;
+    for (size_t i = 0; i < feed->count; i++)
+        KILN_TRY(kiln_spool_add(samples->spool, index, feed->names[i], &feed->tensors[i], err));
+    return KILN_OK;
 }
 
 void kiln_samples_destroy(kiln_samples *samples)

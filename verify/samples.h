@@ -30,6 +30,7 @@ typedef struct {
     uint64_t seed;
     bool hold_out_all; /* Nothing will be tuned. */
     kiln_split split;
+    size_t most_tuning; /* If not 0, it replaces `split`: tuning takes a quarter, up to so many. */
 } kiln_samples_source;
 
 typedef struct {
@@ -45,6 +46,12 @@ typedef struct {
 kiln_status kiln_samples_open(const kiln_samples_source *source, kiln_samples **samples,
                               kiln_error *err);
 void kiln_samples_destroy(kiln_samples *samples);
+
+/* Samples for another model, to be added one for each tuning sample of `origin`, in their order.
+ * None is held out. Otherwise they are described as `origin` is, which must outlive them. */
+kiln_status kiln_samples_derive(const kiln_samples *origin, const char *scratch,
+                                kiln_samples **samples, kiln_error *err);
+kiln_status kiln_samples_add_derived(kiln_samples *samples, const kiln_feed *feed, kiln_error *err);
 
 const kiln_samples_info *kiln_samples_describe(const kiln_samples *samples);
 

@@ -140,11 +140,14 @@ static kiln_status gather_outcome(workplace *w, kiln_error *err)
     KILN_TRY(describe_results(w, "", json_object_get(w->outcome, "files"), err));
     KILN_TRY(kiln_outcome_check(w->outcome, err));
 
-    /* Whoever fetches the model checks this same hash, so what they get is what was verified. */
-    const json_t *model = kiln_files_find(w->outcome, KILN_RESULT_MODEL);
-    const char *verified_hash = kiln_field_text(json_object_get(w->report, "hashes"), "result");
-    if (model && strcmp(verified_hash, kiln_field_text(model, "hash")) != 0)
-        return kiln_fail(err, KILN_ERR_INTERNAL, "the model is not the one that its report names");
+    /* Whoever fetches the model checks these same hashes, so what they get is what was verified. */
+    for (const char *const *name = kiln_model_file_names; *name; name++) {
+        const json_t *file = kiln_files_find(w->outcome, *name);
+        if (file &&
+            strcmp(kiln_report_model_hash(w->report, *name), kiln_field_text(file, "hash")) != 0)
+            return kiln_fail(err, KILN_ERR_INTERNAL,
+                             "the model is not the one that its report names");
+    }
 
     json_t *tuning = json_load_file(result_path(w, KILN_RESULT_TUNING), 0, NULL);
     if (tuning && json_dumpb(tuning, NULL, 0, JSON_COMPACT) < KILN_CHUNK_BYTES)

@@ -5,6 +5,7 @@
 #include "report/json.h"
 #include "verify/describe.h"
 #include "verify/target.h"
+#include "workers/parts/convert.h"
 #include "workers/pipeline/describe.h"
 #include "workers/pipeline/keep.h"
 #include "workers/pipeline/replay.h"
@@ -73,10 +74,7 @@ static bool ends_unproven(pipeline *p)
     const char *doubt = kiln_judge_doubt(p->verifier.judge);
     if (!doubt || p->conversion->options.allow_unproven)
         return false;
-    kiln_verification_decide(&p->report->verification, KILN_UNPROVEN,
-                             "Nothing was converted, since no result could be verified: %s.",
-                             doubt);
-    kiln_report_add_advice(p->report, "--allow-unproven converts the model all the same.");
+    kiln_report_end_unproven(p->report, doubt);
     return true;
 }
 
@@ -148,6 +146,7 @@ static kiln_status deliver(pipeline *p, kiln_error *err)
                                  .plans = &p->plans,
                                  .verifier = &p->verifier,
                                  .folder = p->conversion->results,
+                                 .file_name = KILN_RESULT_MODEL,
                                  .progress = &p->progress,
                                  .arena = p->report->arena};
     kiln_converted result;
@@ -220,7 +219,8 @@ static kiln_status convert(pipeline *p, kiln_error *err)
     p->report = kiln_report_create(c->name, p->settings.policy.precision, p->settings.budget);
     p->progress = (kiln_progress){.listener = c->progress, c->context, p->report};
     kiln_describe_machine(&p->machine, p->report);
-    KILN_TRY(run_stages(p, err));
+    kiln_parts_job parts = {c, &p->machine, &p->settings, &p->progress, p->report};
+    KILN_TRY(c->encoder_path ? kiln_parts_convert(&parts, err) : run_stages(p, err));
     return write_report(p, err);
 }
 

@@ -13,14 +13,17 @@ typedef struct {
     kiln_job_options options;
     const char *name;         /* What the user calls the model. */
     const char *model_path;   /* With its external data beside it. */
-    const char *samples_path; /* A file or folder; NULL to generate inputs. */
-    const char *recipe_path;  /* Or NULL. */
-    const char *tuning_path;  /* The GPU choices known so far, or NULL. */
-    const char *scratch;      /* An empty folder. */
+    const char *encoder_path; /* Likewise, if the model is a decoder that follows one; or NULL. */
+    const char *generation_path; /* The settings of a model that generates text, or NULL. */
+    const char *samples_path;    /* A file or folder; NULL to generate inputs. */
+    const char *recipe_path;     /* Or NULL. */
+    const char *tuning_path;     /* The GPU choices known so far, or NULL. */
+    const char *scratch;         /* An empty folder. */
 
     /* An empty folder, for the results. The report is always written, and last. The model and the
-     * recipe are there only if one was made and not rejected. Any other file is the model's
-     * external data, and must keep its name. */
+     * recipe are there only if one was made and not rejected. protocol/spec.h
+     * names those of an encoder and a decoder. Any other file is external data, and must keep its
+     * name. */
     const char *results;
 
     kiln_device device; /* The worker's: never ANY. */

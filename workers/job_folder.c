@@ -40,6 +40,8 @@ static kiln_status convert(const char *folder, const json_t *orders, kiln_arena 
     kiln_conversion conversion = {
         .name = kiln_field_text(spec, "name"),
         .model_path = kiln_field_text(spec, "model"),
+        .encoder_path = optional_text(spec, "encoder"),
+        .generation_path = optional_text(spec, "generation"),
         .samples_path = optional_text(spec, "samples"),
         .recipe_path = optional_text(spec, "recipe"),
         .tuning_path = access(tuning_path, F_OK) == 0 ? tuning_path : NULL,

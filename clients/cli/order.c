@@ -76,13 +76,15 @@ void kiln_order_free(kiln_order *order)
     *order = (kiln_order){0};
 }
 
+/* The second that is packed is the encoder of the first. */
 static kiln_status pack_model(kiln_parcel *parcel, const char *path, const char *name,
                               kiln_error *err)
 {
     kiln_paths files = {0};
     kiln_status status = kiln_model_list_external_files(path, &files, err);
     if (status == KILN_OK)
-        status = kiln_parcel_add_model(parcel, path, name, err);
+        status = parcel->spec ? kiln_parcel_add_encoder(parcel, path, err)
+                              : kiln_parcel_add_model(parcel, path, name, err);
     KILN_EACH (file, files) {
         if (status == KILN_OK)
             status = kiln_parcel_add_external_file(parcel, *file, err);
@@ -145,6 +147,12 @@ static kiln_status pack_prepared(kiln_order *order, kiln_error *err)
     const char *key;
     size_t index;
     json_t *value;
+    const char *encoder = kiln_field_text(order->prepared, "encoder");
+    const char *generation = kiln_field_text(order->prepared, "generation");
+    if (*encoder)
+        KILN_TRY(pack_model(&order->parcel, encoder, NULL, err));
+    if (*generation)
+        KILN_TRY(kiln_parcel_add_generation(&order->parcel, generation, err));
     json_object_foreach (json_object_get(order->prepared, "options"), key, value)
         KILN_TRY(kiln_job_options_set(&order->options, key, json_string_value(value), err));
     json_object_foreach (json_object_get(order->prepared, "companions"), key, value)

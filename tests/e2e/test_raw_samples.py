@@ -82,8 +82,8 @@ def test_what_is_in_doubt_is_refused_or_named(tmp_path):
         ({"architectures": ["DistilBertForQuestionAnswering"]}, "question-answering"),
         ({"architectures": ["MPNetModel"]}, "feature-extraction"),
         ({"architecture": "resnet18", "pretrained_cfg": {}}, "image-classification"),
-        ({"architectures": ["WhisperForConditionalGeneration"]}, "decoding loop"),
-        ({"architectures": ["GPT2LMHeadModel"]}, "decoding loop"),
+        ({"architectures": ["MarianMTModel"], "is_encoder_decoder": True}, "translation"),
+        ({"architectures": ["GPT2LMHeadModel"]}, "step by step"),
         ({"architectures": ["BertForPreTraining"]}, "give --task"),
     ],
 )

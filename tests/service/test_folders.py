@@ -105,7 +105,7 @@ def test_what_cannot_be_obeyed_is_refused(cluster, tmp_path):
     )
     assert "--preprocessor" in cluster.kiln("convert", cluster.model, "--samples", "a.txt", status=2)
     assert "--task" in cluster.kiln("convert", cluster.model, "--allow-unproven", "--task", "ner", status=2)
-    assert "decoding loop" in cluster.kiln("convert", "t5", "--samples", "a.txt", status=2)
+    assert "step by step" in cluster.kiln("convert", "t5", "--samples", "a.txt", status=2)
 
 
 @pytest.mark.parametrize("path", ["folder/model.onnx", "folder/.git/config", "folder/a//b"])

@@ -133,5 +133,7 @@ kiln_output kiln_record_output(const kiln_feed *record, const char *name);
 /* KILN_ERR_INPUT, with the difference, unless `model` has the original's inputs and outputs. */
 kiln_status kiln_judge_check_interface(const kiln_judge *judge, const kiln_model *model,
                                        kiln_error *err);
+kiln_status kiln_model_check_interface(const kiln_model *original, const kiln_model *model,
+                                       kiln_error *err);
 
 #endif

@@ -6,7 +6,6 @@
 
 #include "passes/onnx.h"
 #include "passes/targets/target.h"
-#include "workers/convert.h"
 #include "workers/pipeline/gain.h"
 
 void kiln_converted_free(kiln_converted *result, bool keep_files)
@@ -48,7 +47,7 @@ static kiln_status write_files(const kiln_delivery_input *in, kiln_converted *re
 {
     char *weights_name;
     kiln_progress_enter(in->progress, "write", 0.75);
-    result->path = kiln_format("%s/" KILN_RESULT_MODEL, in->folder);
+    result->path = kiln_format("%s/%s", in->folder, in->file_name);
     kiln_status status = kiln_model_write(result->model, result->path, &weights_name, err);
     if (weights_name)
         result->weights_path = kiln_format("%s/%s", in->folder, weights_name);
@@ -76,6 +75,18 @@ static bool passes_checker(const kiln_delivery_input *in, kiln_converted *result
                              "ONNX's checker refuses the result, which is a fault of Kiln's: %s",
                              fault.message);
     return false;
+}
+
+kiln_status kiln_deliver_file(const kiln_delivery_input *in, size_t plan_index,
+                              kiln_converted *result, bool *is_valid, kiln_error *err)
+{
+    result->plan_index = plan_index;
+    result->verification = kiln_verification_start(in->arena);
+    KILN_TRY(lower(in, result, err));
+    KILN_TRY(write_files(in, result, err));
+    kiln_progress_enter(in->progress, "verify", 0.8);
+    *is_valid = passes_checker(in, result);
+    return KILN_OK;
 }
 
 /* The safest plan has about half the error, and removes no doubt about the samples themselves. */
@@ -143,13 +154,9 @@ static kiln_status try_plan(attempt *a, size_t index, kiln_converted *result, ki
 {
     const kiln_delivery_input *in = a->in;
     kiln_converted_free(result, false);
-    result->plan_index = index;
-    result->verification = kiln_verification_start(in->arena);
-    KILN_TRY(lower(in, result, err));
-    KILN_TRY(write_files(in, result, err));
-
-    kiln_progress_enter(in->progress, "verify", 0.8);
-    if (passes_checker(in, result))
+    bool is_valid;
+    KILN_TRY(kiln_deliver_file(in, index, result, &is_valid, err));
+    if (is_valid)
         KILN_TRY(verify(a, result, err));
     kiln_progress_log(in->progress, "plan %zu of %zu: %s", index + 1,
                       in->plans->proposal.plan_count, result->verification.reason);

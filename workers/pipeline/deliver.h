@@ -11,6 +11,7 @@ typedef struct {
     const kiln_plans *plans;
     const kiln_verifier *verifier;
     const char *folder; /* For the model's files. */
+    const char *file_name;
     kiln_progress *progress;
     kiln_arena *arena; /* For the verification. */
 } kiln_delivery_input;
@@ -31,6 +32,11 @@ typedef struct {
  * files stay in the folder. Free the result, even after a failure. */
 kiln_status kiln_deliver_plans(const kiln_delivery_input *input, kiln_converted *result,
                                kiln_error *err);
+
+/* Lowers and writes one plan, into a zeroed result. If ONNX's checker refuses that, its
+ * verification says so. Of the verifier it needs only the original. */
+kiln_status kiln_deliver_file(const kiln_delivery_input *input, size_t plan_index,
+                              kiln_converted *result, bool *is_valid, kiln_error *err);
 
 /* Removes the files too, unless `keep_files`. */
 void kiln_converted_free(kiln_converted *result, bool keep_files);

@@ -19,7 +19,8 @@ from .connection import Connection, KilnError, Message, Status, StrPath
 from .folder import check_folder, names_a_folder, save_folder
 from .inputs import Samples, gather, save_samples
 from .options import Option, option_texts
-from .outputs import MODEL, REPORT, check_output, save_model
+from .outputs import REPORT, check_one_file, check_output, main_file, save_model
+from .pretrained import load
 from .provider import open_session
 from .versions import list_versions, move_alias
 
@@ -76,9 +77,10 @@ class Job:
         outcome, files = self._outcome()
         judgement = f"job {self.id} is {outcome['verdict']}: {outcome.get('reason', '')}"
         is_unproven = outcome["verdict"] == "unproven"
-        if MODEL not in files or (is_unproven and not (allow_unproven or self.allows_unproven)):
+        has_model = main_file(files) in files
+        if not has_model or (is_unproven and not (allow_unproven or self.allows_unproven)):
             if is_unproven:
-                way = "fetch" if MODEL in files else "submit"
+                way = "fetch" if has_model else "submit"
                 judgement += (
                     " As a rule, more samples from real use, with varied answers, would prove it;"
                     f" to take it as it is, {way} it with allow_unproven=True."
@@ -95,9 +97,17 @@ class Job:
     def session(
         self, path: StrPath, device: str = "cpu", threads: int = 0, *, allow_unproven: bool = False
     ) -> Any:
-        """Waits, fetches the model to `path`, and opens it with Kiln's provider."""
-        self.wait()
-        return open_session(self.fetch(path, allow_unproven=allow_unproven), device, threads)
+        """Waits, fetches the model to `path`, and opens it with Kiln's provider.
+
+        An encoder with its decoder is no one session, so it is opened as `load` opens it.
+        """
+        has_parts = "parts" in self.wait()
+        fetched = self.fetch(path, allow_unproven=allow_unproven)
+        return (
+            load(fetched, device=device, threads=threads)
+            if has_parts
+            else open_session(fetched, device, threads)
+        )
 
 
 class Client:
@@ -232,8 +242,9 @@ class Client:
             )
             spec, files, inputs = gather(request, texts, name, None if recipe is None else Path(recipe))
             if output is not None and names_a_folder(output, files):
-                check_folder(Path(output), spec["files"], inputs)
+                check_folder(Path(output), spec, inputs)
             elif output is not None:
+                check_one_file(Path(output), "encoder" in spec)
                 check_output(Path(output), inputs)
             job = self._submit_spec(
                 spec, files, priority=priority, memory_mib=memory_mib, timeout_s=timeout_s, no_cache=no_cache

@@ -8,7 +8,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .connection import Connection, KilnError, Message, Status, StrPath
-from .outputs import COMPANIONS, MODEL, RECIPE, REPORT, check_not_submitted, hash_of
+from .outputs import (
+    COMPANIONS,
+    DECODER,
+    ENCODER,
+    MODEL,
+    RECIPE,
+    REPORT,
+    TRANSCRIPTS,
+    check_not_submitted,
+    hash_of,
+    main_file,
+)
 
 MODEL_CARD = "README.md"
 
@@ -33,7 +44,8 @@ def _unchanged(folder: Path) -> set[str]:
     try:
         report = json.loads((folder / REPORT).read_bytes())
         listed = report.get("files", {}) | {MODEL: report.get("hashes", {}).get("result")}
-    except (OSError, ValueError, AttributeError, TypeError):
+        listed |= {part["file"]: part.get("hash") for part in report.get("parts", ())}
+    except (OSError, ValueError, AttributeError, TypeError, KeyError):
         return set()
     if "verdict" not in report or "schema" not in report or (folder / REPORT).is_symlink():
         return set()
@@ -62,14 +74,15 @@ def _check(folder: Path, wanted: Mapping[str, str | None], inputs: Iterable[Path
             )
 
 
-def check_folder(folder: Path, files: Iterable[Message], inputs: Iterable[Path]) -> None:
-    """Before the work. `files` are the job's."""
+def check_folder(folder: Path, spec: Message, inputs: Iterable[Path]) -> None:
+    """Before the work."""
     wanted = {
         file["path"].removeprefix(COMPANIONS): file["hash"]
-        for file in files
+        for file in spec["files"]
         if file["path"].startswith(COMPANIONS)
     }
-    _check(folder, wanted | dict.fromkeys([MODEL, REPORT, *([MODEL_CARD] if wanted else [])]), inputs)
+    models = [ENCODER, DECODER] if "encoder" in spec else [MODEL]
+    _check(folder, wanted | dict.fromkeys([*models, REPORT, *([MODEL_CARD] if wanted else [])]), inputs)
 
 
 def _set_aside(paths: list[Path]) -> None:
@@ -81,11 +94,15 @@ def _set_aside(paths: list[Path]) -> None:
 
 def save_folder(connection: Connection, job: str, files: Mapping[str, Message], folder: Path) -> None:
     """All is fetched before anything is replaced. The model and then the report come last."""
-    wanted = {place.removeprefix(COMPANIONS): file for place, file in files.items() if place != RECIPE}
+    wanted = {
+        place.removeprefix(COMPANIONS): file
+        for place, file in files.items()
+        if place not in (RECIPE, TRANSCRIPTS)
+    }
     _check(folder, {name: file["hash"] for name, file in wanted.items()})
-    check_not_submitted(connection, job, files, folder / MODEL)
+    check_not_submitted(connection, job, files, folder / main_file(files))
     missing = [name for name, file in wanted.items() if hash_of(folder / name) != file["hash"]]
-    missing.sort(key=lambda name: (name == REPORT, name == MODEL))
+    missing.sort(key=lambda name: (name == REPORT, name == main_file(files)))
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".kiln-", dir=folder) as stage:
         for index, name in enumerate(missing):

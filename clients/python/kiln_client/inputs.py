@@ -100,6 +100,12 @@ def gather(
         "model": f"model/{job.model.name}",
         "options": options | job.options if recipe is None else follow_recipe(options, recipe),
     }
+    if job.encoder is not None:
+        spec["encoder"] = f"model/{job.encoder.name}"
+        files |= model_files(job.encoder)
+    if job.generation is not None:
+        spec["generation"] = "generation/generation.json"
+        files[spec["generation"]] = job.generation
     if recipe is not None:
         spec["recipe"] = "recipe/recipe.json"
         files[spec["recipe"]] = recipe

@@ -5,13 +5,26 @@ is written over, and a name that a worker chose replaces nothing.
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from .connection import Connection, KilnError, Message, Status, describe
 
 MODEL, REPORT, RECIPE = "model.onnx", "report.json", "recipe.json"
+ENCODER, DECODER, TRANSCRIPTS = "encoder_model.onnx", "decoder_model_merged.onnx", "transcripts.json"
 COMPANIONS = "folder/"
+
+
+def main_file(names: Container[str]) -> str:
+    """Among a result's files: the model, or the decoder of one that has several."""
+    return DECODER if DECODER in names else MODEL
+
+
+def check_one_file(path: Path, has_parts: bool) -> None:
+    if has_parts:
+        raise KilnError(
+            Status.USAGE, f"the model is an encoder and a decoder, so {path} cannot hold it; name a folder"
+        )
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -49,9 +62,9 @@ def _missing_weights(files: Mapping[str, Message], path: Path) -> dict[Path, Mes
 
 def check_not_submitted(connection: Connection, job: str, files: Mapping[str, Message], path: Path) -> None:
     there = hash_of(path)
-    if there not in ("", files[MODEL]["hash"]) and connection.call("job", job=job, input=there)[0].get(
-        "is_input"
-    ):
+    if there not in ("", files[main_file(files)]["hash"]) and connection.call("job", job=job, input=there)[
+        0
+    ].get("is_input"):
         raise KilnError(
             Status.USAGE, f"{path} is an input of the job, or a copy of one; write somewhere else"
         )
@@ -59,6 +72,7 @@ def check_not_submitted(connection: Connection, job: str, files: Mapping[str, Me
 
 def save_model(connection: Connection, job: str, files: Mapping[str, Message], path: Path) -> None:
     """Writes the model, after any weights beside it."""
+    check_one_file(path, DECODER in files)
     check_output(path)
     check_not_submitted(connection, job, files, path)
     for local, file in (_missing_weights(files, path) | {path: files[MODEL]}).items():

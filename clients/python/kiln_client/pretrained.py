@@ -8,7 +8,7 @@ from kiln_hf.errors import Refusal, require
 from kiln_hf.tasks import find_task
 
 from .connection import KilnError, Status, StrPath
-from .outputs import MODEL, REPORT
+from .outputs import DECODER, MODEL, REPORT
 from .provider import session_options
 
 PURPOSE = "loading a folder"
@@ -32,14 +32,16 @@ def load(folder: StrPath, cls: Any = None, *, device: str = "cpu", threads: int 
 
     `options` go to that class.
     """
-    if not Path(folder, MODEL).is_file():
+    has_parts = Path(folder, DECODER).is_file()
+    if not has_parts and not Path(folder, MODEL).is_file():
         raise KilnError(Status.INPUT, f"{folder} has no {MODEL}")
     try:
         cls = cls or _choose_class(Path(folder))
     except Refusal as refusal:
         raise KilnError(refusal.status, refusal.message) from None
     # Without the empty list, Optimum names the CPU provider, and that replaces the options' own.
-    session = {"session_options": session_options(device, threads), "providers": [], "file_name": MODEL}
+    session = {"session_options": session_options(device, threads), "providers": []}
+    session |= {} if has_parts else {"file_name": MODEL}
     if hasattr(cls, "from_pretrained"):
         return cls.from_pretrained(str(folder), **session, **options)
     session |= options.pop("model_kwargs", {})

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .connection import KilnError, Status, StrPath
+from .outputs import DECODER
 
 OLDEST_RUNTIME = (1, 24)
 
@@ -63,5 +64,7 @@ def open_session(model: StrPath, device: str = "cpu", threads: int = 0) -> Any:
     """An `onnxruntime.InferenceSession` with Kiln's provider for "cpu" or "cuda", on a file or a folder."""
     import onnxruntime as ort
 
+    if Path(model, DECODER).is_file():
+        raise KilnError(Status.USAGE, f"{model} holds an encoder and a decoder; name a file, or use load")
     path = Path(model, "model.onnx") if Path(model).is_dir() else model
     return ort.InferenceSession(os.fspath(path), session_options(device, threads))

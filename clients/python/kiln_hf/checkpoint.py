@@ -12,7 +12,8 @@ from .graph import Graph, read_graph
 from .hub import SCHEME, Snapshot, fetch_repository, parse_address
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.codes", "README.md", "LICENSE*", "NOTICE*")
-ONNX_PATHS = ("onnx/model.onnx", "model.onnx")
+ONNX_FOLDERS = ("onnx/", "")
+MODEL, ENCODER, DECODER = "model.onnx", "encoder_model.onnx", "decoder_model_merged.onnx"
 WEIGHTS = (("model.safetensors", "model-*.safetensors"), ("pytorch_model.bin", "pytorch_model-*.bin"))
 SETTINGS = ("config.json", "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
 POOLINGS = {"mean_tokens": "mean", "mean_sqrt_len_tokens": "mean", "cls_token": "cls"}
@@ -85,10 +86,10 @@ class Checkpoint:
                 return found
         return []
 
-    def own_graph(self) -> Graph | None:
+    def own_graph(self, name: str = MODEL) -> Graph | None:
         """Its own fp32 ONNX file. In a local folder, one that is older than the weights is stale."""
-        for name in ONNX_PATHS:
-            for path in self._fetch(name):
+        for folder in ONNX_FOLDERS:
+            for path in self._fetch(folder + name):
                 newer = not self.snapshot and any(
                     each.stat().st_mtime > path.stat().st_mtime + 60 for each in self.weights()
                 )
@@ -100,7 +101,7 @@ class Checkpoint:
 
     def companions(self) -> dict[str, Path]:
         """What a result needs of it, besides the preprocessor. A training folder holds much else."""
-        patterns = [*SETTINGS, "LICENSE*", "NOTICE*"]
+        patterns = [*SETTINGS, "generation_config.json", "LICENSE*", "NOTICE*"]
         for _, path in self.modules:
             if path:
                 patterns += [f"{path}/{name}" for name in ("config.json", *(each[0] for each in WEIGHTS))]

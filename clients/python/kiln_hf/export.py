@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .checkpoint import Checkpoint
+from .checkpoint import DECODER, ENCODER, MODEL, Checkpoint
 from .errors import Refusal, quoted, require
 from .feeds import Feed
 from .graph import Graph, read_graph
@@ -20,6 +20,7 @@ from .tasks import Task
 
 CACHE_VERSION = 1
 TOLERANCE = 1e-3  # In relative L2. Rounding in another order gives a hundredth of it, or less.
+CHECKED_STEPS = 6
 PURPOSE = "exporting a checkpoint"
 
 
@@ -36,6 +37,26 @@ def _hash_file(path: Path) -> str:
         while chunk := file.read(1 << 20):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def _decode(decoder: Any, states: Any, feed: Feed, config: Any) -> tuple[Any, Any]:
+    """The first tokens of a greedy decoding, and the logits after each."""
+    np = require("numpy", PURPOSE)
+    shapes = {each.name: each.shape for each in decoder.get_inputs()}
+    inputs = {"encoder_hidden_states": states, "encoder_attention_mask": feed.get("attention_mask")}
+    for name in (name for name in shapes if name.startswith("past_key_values")):
+        inputs[name] = np.zeros((len(states), shapes[name][1], 0, shapes[name][3]), np.float32)
+    tokens, logits = [np.full((len(states), 1), config.decoder_start_token_id or 0, np.int64)], []
+    for step in range(CHECKED_STEPS):
+        inputs |= {"input_ids": tokens[-1], "use_cache_branch": np.array([step > 0])}
+        inputs["cache_position"] = np.array([step], np.int64)
+        results = decoder.run(None, {name: inputs[name] for name in shapes})
+        outputs = dict(zip((each.name for each in decoder.get_outputs()), results, strict=True))
+        logits.append(outputs.pop("logits"))
+        tokens.append(logits[-1].argmax(-1))
+        for name in (name for name in outputs if not step or ".encoder." not in name):
+            inputs[name.replace("present", "past_key_values")] = outputs[name]
+    return np.concatenate(tokens[:-1], 1), np.concatenate(logits, 1)
 
 
 @dataclass
@@ -96,21 +117,26 @@ class Export:
                 task=self.task.pipeline or self.task.name,
                 library_name="transformers",
                 dtype="fp32",
-                monolith=True,
+                monolith=not self.task.has_decoder,
                 trust_remote_code=self.checkpoint.trusts_code,
                 do_validation=False,
             )
         except Exception as error:
             raise Refusal(f"optimum-onnx cannot export {self.checkpoint.name}: {quoted(error)}") from None
+        for spare in ("decoder_model.onnx*", "decoder_with_past_model.onnx*"):  # The merged one has both.
+            for path in folder.glob(spare):
+                path.unlink()
 
-    def graph(self) -> Graph:
+    def graph(self, name: str = MODEL) -> Graph:
         if not self.folder.is_dir():
             self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".part-", dir=self.folder.parent) as part:
                 self._write(Path(part, "export"))
                 if not self.folder.is_dir():  # Another command may have been faster.
                     Path(part, "export").rename(self.folder)
-        return read_graph(self.folder / "model.onnx")
+        if not (self.folder / name).is_file():
+            raise Refusal(f"optimum-onnx makes no {name} of {self.checkpoint.name}")
+        return read_graph(self.folder / name)
 
     def _run_checkpoint(self, model: Any, feed: Feed) -> Any:
         torch = require("torch", PURPOSE)
@@ -119,6 +145,21 @@ class Export:
             if self.checkpoint.is_timm:
                 return {"logits": model(*tensors.values())}
             return model(**tensors, return_dict=True)
+
+    def _measure_parts(self, feeds: list[Feed]) -> float:
+        """Decodes a few tokens through the cache. PyTorch then gets them all at once."""
+        np, runtime = require("numpy", PURPOSE), require("onnxruntime", PURPOSE)
+        self.say(f"checking the export against PyTorch on {len(feeds)} samples")
+        encoder, decoder = (
+            runtime.InferenceSession(str(self.folder / name), providers=["CPUExecutionProvider"])
+            for name in (ENCODER, DECODER)
+        )
+        model, errors = self._load(), []
+        for feed in feeds:
+            tokens, got = _decode(decoder, encoder.run(None, feed)[0], feed, model.config)
+            want = self._run_checkpoint(model, feed | {"decoder_input_ids": tokens})["logits"].numpy()
+            errors.append(np.linalg.norm(got - want) / np.linalg.norm(want))
+        return float(np.max(errors))
 
     def _measure(self, graph: Graph, feeds: list[Feed]) -> float:
         np, runtime = require("numpy", PURPOSE), require("onnxruntime", PURPOSE)
@@ -144,7 +185,11 @@ class Export:
             digest.update(repr(array.shape).encode() + array.tobytes())
         record = self.folder / f"check-{digest.hexdigest()[:32]}"
         recorded = record.read_text() if record.is_file() else ""
-        error = float(recorded or f"{self._measure(graph, feeds):.2g}")
+        if recorded:
+            error = float(recorded)
+        else:
+            error = self._measure_parts(feeds) if self.task.has_decoder else self._measure(graph, feeds)
+            error = float(f"{error:.2g}")
         if not error <= TOLERANCE:
             raise Refusal(
                 f"the export of {self.checkpoint.name} differs from PyTorch by {error:g} in relative L2, so "

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import feeds, hub, preprocess
-from .checkpoint import Checkpoint, open_checkpoint
+from . import feeds, generation, hub, preprocess
+from .checkpoint import DECODER, ENCODER, MODEL, Checkpoint, open_checkpoint
 from .errors import USAGE, Refusal
 from .export import Export
 from .graph import Graph, read_graph
 from .samples import RawSample, SampleLog
-from .tasks import Task, borrow_task, choose_task, find_task
+from .tasks import Task, borrow_task, choose_task, find_task, refine_task
 
 CHECKED_SAMPLES = {"text": 32, "image": 8, "audio": 8}
 
@@ -45,6 +45,8 @@ class Prepared:
     companions: dict[str, Path] = field(default_factory=dict)  # By their place in the result's folder.
     previews: list[dict[str, str]] = field(default_factory=list)  # One a sample. They stay on the client.
     inputs: list[Path] = field(default_factory=list)  # Read, and not sent.
+    encoder: Path | None = None  # It lies beside `model`, which is then its decoder.
+    generation: Path | None = None  # The settings of a model that generates text.
 
     def save_about(self, scratch: Path) -> Path:
         (path := scratch / "about.json").write_text(json.dumps(self.about, sort_keys=True))
@@ -143,6 +145,8 @@ def _prepare_file(request: Request) -> Prepared:
     task, is_known = (
         (find_task(request.task), True) if request.task else borrow_task(checkpoint, graph.outputs)
     )
+    if task.has_decoder:
+        raise Refusal(f"{task.name} takes a checkpoint with its encoder and decoder, not one file", USAGE)
     samples = _Samples(request, task).read()
     if not samples.raw:
         raise Refusal("--preprocessor needs --samples with text, images or audio", USAGE)
@@ -163,25 +167,41 @@ def _describe(checkpoint: Checkpoint) -> dict[str, Any]:
     return {key: value for key, value in source.items() if value}
 
 
+def _own_graphs(checkpoint: Checkpoint, task: Task, names: tuple[str, ...]) -> list[Graph]:
+    """All of them, from one folder; or none."""
+    graphs = [graph for name in names if (graph := checkpoint.own_graph(name))]
+    is_whole = len(graphs) == len(names) and len({graph.path.parent for graph in graphs}) == 1
+    return graphs if is_whole and set(task.outputs) & set(graphs[-1].outputs) else []
+
+
 def _prepare_checkpoint(request: Request) -> Prepared:
     checkpoint = open_checkpoint(request.source, request.trust_remote_code)
     if not checkpoint.config:
         raise Refusal(f"{request.source} has no config.json; name an ONNX file, as in hf://OWNER/REPO/PATH")
     task = choose_task(checkpoint, request.task)
+    if task.has_decoder and request.samples is None:
+        raise Refusal(f"{task.name} needs --samples: text made of random inputs would show nothing", USAGE)
     samples = _Samples(request, task).read()
+    if request.task is None:
+        task = refine_task(checkpoint, task, [text for each in samples.raw for text in each.texts])
     owner = checkpoint if request.preprocessor is None else _open_preprocessor(request)
     preprocessor = preprocess.load_preprocessor(owner, task)
     (saved := request.scratch / "preprocessor").mkdir()
     preprocess.save_preprocessor(preprocessor, owner, task, saved)  # Use leaves settings in a tokenizer.
 
-    source, export, graph = _describe(checkpoint), None, checkpoint.own_graph()
-    if graph and set(task.outputs) & set(graph.outputs):
-        source["onnx"] = graph.path.relative_to(checkpoint.folder).as_posix()
+    names = (ENCODER, DECODER) if task.has_decoder else (MODEL,)
+    source, export, graphs = _describe(checkpoint), None, _own_graphs(checkpoint, task, names)
+    if graphs:
+        source["onnx"] = " and ".join(each.path.relative_to(checkpoint.folder).as_posix() for each in graphs)
     else:
         export = Export(checkpoint, task, request.say)
-        graph, source["exporter"] = export.graph(), export.exporter
+        graphs, source["exporter"] = list(map(export.graph, names)), export.exporter
 
-    job = Prepared(graph.path, request.samples, checkpoint.name, about={"source": source})
+    graph = graphs[0]  # It takes the samples.
+    job = Prepared(graphs[-1].path, request.samples, checkpoint.name, about={"source": source})
+    if task.has_decoder:
+        settings = generation.describe(checkpoint, preprocess.load_tokenizer(owner))
+        job.encoder, job.generation = graph.path, generation.save(settings, request.scratch)
     job.companions = {path.name: path for path in sorted(saved.iterdir()) if path.is_file()}
     job.companions |= checkpoint.companions()
     job.inputs = [path for each in (checkpoint, owner) for path in each.folder.iterdir()]

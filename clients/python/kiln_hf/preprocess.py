@@ -15,6 +15,7 @@ from .samples import RawSample, SampleLog
 from .tasks import Task
 
 MOST_TEXTS, MOST_FILES, MOST_SECONDS = 2048, 512, 30
+MOST_DECODED = 256  # Each is decoded in full, several times over.
 SHOWN_CHARACTERS = 600
 LOADERS = {"text": "AutoTokenizer", "image": "AutoImageProcessor", "audio": "AutoFeatureExtractor"}
 
@@ -46,6 +47,14 @@ def load_pretrained(name: str, checkpoint: Checkpoint, **options: Any) -> Any:
         raise Refusal(f"{name} cannot load {checkpoint.name}: {quoted(error)}") from None
 
 
+def load_tokenizer(checkpoint: Checkpoint) -> Any:
+    """Without its files, one may load all the same, and know no word."""
+    tokenizer = load_pretrained(LOADERS["text"], checkpoint)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise Refusal(f"{checkpoint.name} has no tokenizer; save it there, or name one with --preprocessor")
+    return tokenizer
+
+
 def load_preprocessor(checkpoint: Checkpoint, task: Task) -> Any:
     if checkpoint.is_timm:
         data = require("timm.data", "a timm model")
@@ -53,18 +62,16 @@ def load_preprocessor(checkpoint: Checkpoint, task: Task) -> Any:
             **data.resolve_data_config(pretrained_cfg=checkpoint.config["pretrained_cfg"])
         )
         return lambda image, return_tensors: {"pixel_values": transform(image)[None].numpy()}
-    preprocessor = load_pretrained(LOADERS[task.medium], checkpoint)
-    # Without its files, a tokenizer may load all the same, and know no word.
-    if task.medium == "text" and len(preprocessor) <= len(preprocessor.all_special_ids):
-        raise Refusal(f"{checkpoint.name} has no tokenizer; save it there, or name one with --preprocessor")
-    return preprocessor
+    if task.medium == "text":
+        return load_tokenizer(checkpoint)
+    return load_pretrained(LOADERS[task.medium], checkpoint)
 
 
 def save_preprocessor(preprocessor: Any, checkpoint: Checkpoint, task: Task, folder: Path) -> None:
     """A timm model's is in config.json. Transcribing takes a tokenizer as well."""
     if not checkpoint.is_timm:
         preprocessor.save_pretrained(folder)
-    if task.medium == "audio" and (checkpoint.folder / "vocab.json").is_file():
+    if task.medium == "audio" and (task.has_decoder or (checkpoint.folder / "vocab.json").is_file()):
         load_pretrained("AutoTokenizer", checkpoint).save_pretrained(folder)
 
 
@@ -150,12 +157,14 @@ def read_raw_samples(path: Path, task: Task, columns: str | None, log: SampleLog
     if task.medium == "text":
         if path.is_dir() or path.suffix.lower() not in tables.SUFFIXES:
             raise Refusal(f"{task.name} takes text in a .txt, .csv, .tsv or .jsonl file, not {path}", USAGE)
-        return log.thin(read_texts(path, task, columns, log), MOST_TEXTS)
+        return log.thin(
+            read_texts(path, task, columns, log), MOST_DECODED if task.has_decoder else MOST_TEXTS
+        )
     if not path.is_dir():
         raise Refusal(f"{task.name} takes a folder of {task.medium} files, not {path}", USAGE)
     if columns is not None:
         raise Refusal(f"--columns is for a file of text, and {path} is a folder", USAGE)
-    return log.thin(media.list_files(path), MOST_FILES)
+    return log.thin(media.list_files(path), MOST_DECODED if task.has_decoder else MOST_FILES)
 
 
 def encode(

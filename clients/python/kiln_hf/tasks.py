@@ -24,6 +24,7 @@ class Task:
     has_classes: bool = False
     is_ranked: bool = False  # Several pairs of one query make a sample.
     pipeline: str = ""  # The exporter's name for it, if that is another.
+    has_decoder: bool = False  # An encoder and a decoder, in a file each.
 
 
 def _always(metric: str) -> Callable[[Checkpoint, str], str]:
@@ -44,6 +45,8 @@ def _ctc(checkpoint: Checkpoint, _output: str) -> str:
 TOP1, CHANGED = _always("top1"), "at most {0:.3g}% of answers change"
 SEQUENCE, CLASSIFY = "ForSequenceClassification", "text-classification"
 SIMILAR = "the mean cosine to the original's embedding is at least {1:.6g}"
+WER, WORDS = _always("wer"), "at most {0:.3g}% of words differ from the original's"
+TEXT_TO_TEXT = "text2text-generation-with-past"
 
 # fmt: off
 TASKS = {task.name: task for task in (
@@ -70,10 +73,15 @@ TASKS = {task.name: task for task in (
     Task("audio-classification", "audio", "ForAudioClassification", TOP1, 0.03, CHANGED, has_classes=True),
     Task("automatic-speech-recognition", "audio", "ForCTC", _ctc, 0.05,
          "at most {0:.3g}% of transcripts change"),
+    Task("speech-to-text", "audio", "ForSpeechSeq2Seq", WER, 0.10, WORDS, has_decoder=True,
+         pipeline="automatic-speech-recognition-with-past"),
+    Task("translation", "text", "ForSeq2SeqLM", WER, 0.15, WORDS, has_decoder=True, pipeline=TEXT_TO_TEXT),
+    Task("summarization", "text", "ForSeq2SeqLM", WER, 0.30, WORDS, has_decoder=True, pipeline=TEXT_TO_TEXT),
 )}
 # fmt: on
 SYNONYMS = {"embeddings": "feature-extraction", "sentence-similarity": "feature-extraction"}
 SYNONYMS |= {"text-ranking": "reranking", "ner": "token-classification", "detection": "object-detection"}
+SYNONYMS |= {"text2text-generation": "translation"}
 DECODERS = ("ForConditionalGeneration", "ForCausalLM", "LMHeadModel", "EncoderDecoderModel", "MTModel")
 
 
@@ -98,10 +106,14 @@ def _read_task(checkpoint: Checkpoint) -> Task:
         return TASKS["reranking" if checkpoint.class_count == 1 else CLASSIFY]
     if checkpoint.modules:
         return TASKS["feature-extraction"]
+    if architecture.endswith(DECODERS) and config.get("is_encoder_decoder") and medium != "image":
+        is_for_summaries = set(config.get("task_specific_params") or ()) == {"summarization"}
+        text_task = "summarization" if is_for_summaries else "translation"
+        return TASKS["speech-to-text" if medium == "audio" else text_task]
     if architecture.endswith(DECODERS):
         raise Refusal(
-            f"{checkpoint.name} generates text step by step ({architecture}). Kiln converts checkpoints "
-            "that export to one ONNX file and answer in one run; it cannot yet judge a decoding loop"
+            f"{checkpoint.name} generates text step by step ({architecture}), which Kiln can judge only "
+            "for an encoder of text or sound with its decoder"
         )
     for task in TASKS.values():
         if task.medium == medium and architecture.removesuffix("WithTeacher").endswith(task.head or "Model"):
@@ -121,9 +133,22 @@ def find_task(name: str) -> Task:
 
 def choose_task(checkpoint: Checkpoint, name: str | None) -> Task:
     task = _read_task(checkpoint) if name is None else find_task(name)
-    if checkpoint.config.get("is_encoder_decoder") and task.head in ("", "ForCTC"):
-        raise Refusal(f"{checkpoint.name} has an encoder and a decoder, which Kiln cannot yet judge together")
+    has_decoder = checkpoint.config.get("is_encoder_decoder")
+    if has_decoder and task.head == "ForCTC":  # The hub has one name for both kinds.
+        return TASKS["speech-to-text"]
+    if has_decoder and not task.head:
+        raise Refusal(f"{checkpoint.name} has an encoder and a decoder, so it cannot do {task.name}")
+    if task.has_decoder and not has_decoder:
+        raise Refusal(f"{task.name} takes an encoder and a decoder, which {checkpoint.name} lacks", USAGE)
     return task
+
+
+def refine_task(checkpoint: Checkpoint, task: Task, texts: list[str]) -> Task:
+    """A model of several tasks, as T5 is, is told which one by a prefix."""
+    summaries = (checkpoint.config.get("task_specific_params") or {}).get("summarization", {})
+    prefix = summaries.get("prefix", "summarize").strip().casefold()
+    asks_for_summaries = texts and all(text.casefold().startswith(prefix) for text in texts)
+    return TASKS["summarization"] if task.name == "translation" and asks_for_summaries else task
 
 
 def borrow_task(preprocessor: Checkpoint, outputs: list[str]) -> tuple[Task, bool]:
@@ -133,6 +158,6 @@ def borrow_task(preprocessor: Checkpoint, outputs: list[str]) -> tuple[Task, boo
     """
     with contextlib.suppress(Refusal):
         task = _read_task(preprocessor)
-        if task.name != "fill-mask" and set(task.outputs) & set(outputs):
+        if task.name != "fill-mask" and not task.has_decoder and set(task.outputs) & set(outputs):
             return task, True
     return replace(TASKS[f"{_medium(preprocessor)}-classification"], name="the model"), False
