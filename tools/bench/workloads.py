@@ -66,6 +66,8 @@ MODELS = {
         Model("reranker", _zoo_feeds("reranker"), "bert", width=384),
         Model("distilbert-sst2", _zoo_feeds("distilbert-sst2"), "bert"),
         Model("resnet-50", _zoo_feeds("resnet-50"), None),
+        Model("mobilenet-v2", _zoo_feeds("mobilenet-v2"), None),
+        Model("detector", _zoo_feeds("detector"), None),
     )
 }
 
@@ -101,4 +103,6 @@ WORKLOADS = {
     "reranker-32": (MODELS["reranker"], _padded_batches(pairs=True)),
     "classifier-32": (MODELS["distilbert-sst2"], _padded_batches(pairs=False)),
     "resnet-50": (MODELS["resnet-50"], _zoo_feeds("resnet-50")),
+    "mobilenet-v2": (MODELS["mobilenet-v2"], _zoo_feeds("mobilenet-v2")),
+    "detector": (MODELS["detector"], _zoo_feeds("detector")),
 }

@@ -48,6 +48,8 @@ MODELS = {
     "vit-base": Entry("exported.vit_base", 12),
     "whisper-encoder": Entry("speech.whisper_encoder", 4),
     "resnet-50": Entry("exported.resnet_50", metric="top1", max_error=0.02, sample_multiple=4),
+    "mobilenet-v2": Entry("convnets.mobilenet_v2", metric="top1", max_error=0.02, sample_multiple=4),
+    "detector": Entry("convnets.detector"),
     "ppocr-det": Entry("packaged.ocr_detector", metric="iou:0.3", max_error=0.02),
     "ppocr-cls": Entry("packaged.ocr_classifier", metric="top1", max_error=0.02, sample_multiple=8),
     "ppocr-rec": Entry("packaged.ocr_recogniser", 2, metric="ctc", max_error=0.02, sample_multiple=8),
