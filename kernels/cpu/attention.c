@@ -80,7 +80,7 @@ static void check_head(void *context, size_t task)
         float low, high;
         const float *v =
             a->v + kiln_attention_index(&a->shape.v, task / heads, task % heads, key, 0);
-        j->loops->patches->find_range(v, NULL, rows * size, &low, &high);
+        j->loops->find_range(v, NULL, rows * size, &low, &high);
         if (isnan(low))
             j->has_nan = true;
     }

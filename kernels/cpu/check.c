@@ -224,6 +224,31 @@ static int64_t draw_window(trial *t, int axis, bool is_pointwise, int64_t *x, in
     return (*x + pads - reach) / s->strides[axis] + 1;
 }
 
+static void draw_quant_conv(trial *t)
+{
+    int rank = 1 + below(t, KILN_CONV_MAX_RANK), groups = ONE_OF(t, int, 1, 1, 1, 2, 6, 67);
+    int64_t inputs = groups > 6 ? 1 : groups > 1 ? 1 + below(t, 5) : ONE_OF(t, int, 1, 3, 8, 17);
+    int64_t outputs = groups * (groups > 6 ? 1 : ONE_OF(t, int, 1, 5, 16, 17, 40, 70 / groups));
+    int64_t x[KILN_MAX_RANK] = {or_one(t, 2), groups * inputs};
+    int64_t weight[KILN_MAX_RANK] = {outputs, inputs};
+    t->spec.patch = (kiln_patch_conv_spec){.rank = rank, .groups = groups};
+    bool is_pointwise = below(t, 4) == 0;
+    for (int axis = 0; axis < rank; axis++)
+        draw_window(t, axis, is_pointwise, &x[axis + 2], &weight[axis + 2]);
+    t->spec = (kiln_op_spec){KILN_FAMILY_QUANT_CONV, .conv = kiln_patch_window(&t->spec.patch)};
+    t->spec.conv.has_bias = below(t, 2);
+    draw(t, KILN_QUANT_CONV_X, KILN_UINT8, 150, 100, (size_t)rank + 2, x);
+    draw(t, KILN_QUANT_CONV_X_SCALE, KILN_FLOAT32, 0.02, 0.001, 0, NULL);
+    draw(t, KILN_QUANT_CONV_X_ZERO, KILN_UINT8, 128, 60, 0, NULL);
+    draw(t, KILN_QUANT_CONV_WEIGHT, KILN_INT8, 0, ONE_OF(t, int, 14, 25, 90), (size_t)rank + 2,
+         weight);
+    draw(t, KILN_QUANT_CONV_WEIGHT_SCALE, KILN_FLOAT32, 0.01, 0.002, SHAPE(outputs));
+    draw(t, KILN_QUANT_CONV_Y_SCALE, KILN_FLOAT32, ONE_OF(t, double, 0.03, 0.03, 0.2, 1e-11), 0, 0,
+         NULL);
+    draw(t, KILN_QUANT_CONV_Y_ZERO, KILN_UINT8, 100, 80, 0, NULL);
+    draw(t, KILN_QUANT_CONV_BIAS, KILN_INT32, 100, 100, SHAPE(outputs));
+}
+
 static void draw_patch_conv(trial *t)
 {
     kiln_patch_conv_spec *s = &t->spec.patch;
@@ -289,9 +314,9 @@ static void draw_recurrent(trial *t)
 
 kiln_status kiln_cpu_check(const kiln_cpu_isa *isa, uint64_t count, kiln_error *err)
 {
-    static void (*const kinds[])(trial *) = {
-        draw_integer_gemm, draw_quant_linear, draw_norm,     draw_attention,
-        draw_patch_conv,   draw_block_linear, draw_recurrent};
+    static void (*const kinds[])(trial *) = {draw_integer_gemm, draw_quant_linear, draw_norm,
+                                             draw_attention,    draw_patch_conv,   draw_quant_conv,
+                                             draw_block_linear, draw_recurrent};
     for (uint64_t seed = 0; seed < count * KILN_COUNT(kinds); seed++) {
         trial t = {.random = {seed}};
         kinds[seed % KILN_COUNT(kinds)](&t);

@@ -41,6 +41,8 @@ static kiln_status run_kernel(const kiln_cpu_isa *isa, const kiln_op_spec *spec,
 static bool is_all_integers(const kiln_op_spec *spec, const kiln_tensor *inputs)
 {
     const kiln_linear_spec *s = &spec->linear;
+    if (spec->family == KILN_FAMILY_QUANT_CONV)
+        return true;
     if (spec->family != KILN_FAMILY_QUANT_LINEAR || s->scaling != KILN_SCALING_GIVEN ||
         s->activation != KILN_ACTIVATION_NONE || s->has_bias || s->has_residual)
         return false;

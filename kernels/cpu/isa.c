@@ -11,15 +11,18 @@
 const kiln_cpu_isa kiln_cpu_isas[] = {
 #if defined(__x86_64__)
     {"avx512-vnni", KILN_CPU_AVX512 | KILN_CPU_AVX512_VNNI, &kiln_avx512_vnni_int8,
-     &kiln_avx512_floats, &kiln_avx2_conv},
-    {"avx512", KILN_CPU_AVX512, &kiln_avx512_int8, &kiln_avx512_floats, &kiln_avx2_conv},
+     &kiln_avx512_floats, &kiln_avx2_conv, &kiln_avx512_vnni_net},
+    {"avx512", KILN_CPU_AVX512, &kiln_avx512_int8, &kiln_avx512_floats, &kiln_avx2_conv,
+     &kiln_avx512_net},
     {"avx-vnni", KILN_CPU_AVX2 | KILN_CPU_AVX_VNNI, &kiln_avx_vnni_int8, &kiln_avx2_floats,
-     &kiln_avx2_conv},
-    {"avx2", KILN_CPU_AVX2, &kiln_avx2_int8, &kiln_avx2_floats, &kiln_avx2_conv},
+     &kiln_avx2_conv, &kiln_avx_vnni_net},
+    {"avx2", KILN_CPU_AVX2, &kiln_avx2_int8, &kiln_avx2_floats, &kiln_avx2_conv, &kiln_avx2_net},
 #elif defined(__aarch64__)
-    {"neon-dot", KILN_CPU_NEON_DOT, &kiln_neon_dot_int8, &kiln_neon_floats, &kiln_portable_conv},
+    {"neon-dot", KILN_CPU_NEON_DOT, &kiln_neon_dot_int8, &kiln_neon_floats, &kiln_portable_conv,
+     &kiln_neon_dot_net},
 #endif
-    {"portable", 0, &kiln_portable_int8, &kiln_portable_floats, &kiln_portable_conv},
+    {"portable", 0, &kiln_portable_int8, &kiln_portable_floats, &kiln_portable_conv,
+     &kiln_portable_net},
 };
 const size_t kiln_cpu_isa_count = KILN_COUNT(kiln_cpu_isas);
 

@@ -4,8 +4,8 @@
 
 #include "kernels/cpu/block_loops.h"
 #include "kernels/cpu/conv_tile.h"
+#include "kernels/cpu/net/loops.h"
 #include "kernels/cpu/packed.h"
-#include "kernels/cpu/patch_loops.h"
 #include "kernels/reference/attention.h"
 
 /* A quantised row stands for  (q − zero) · step + middle. */
@@ -77,7 +77,8 @@ typedef struct {
                    size_t count);
     size_t attention_queries;
 
-    const kiln_patch_loops *patches;
+    /* Of x · smooth, which may be NULL. Both are NaN if a value is not finite. */
+    void (*find_range)(const float *x, const float *smooth, size_t count, float *low, float *high);
 } kiln_float_loops;
 
 enum {
@@ -94,6 +95,7 @@ typedef struct {
     const kiln_int8_loops *int8;
     const kiln_float_loops *floats;
     const kiln_conv_tiles *conv;
+    const kiln_net_loops *net;
 } kiln_cpu_isa;
 
 /* Best first. The last row needs nothing, so selection always ends. */

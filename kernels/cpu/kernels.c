@@ -9,7 +9,8 @@ const kiln_kernel *kiln_cpu_kernel_for(kiln_family family)
         [KILN_FAMILY_NORM] = &kiln_cpu_norm,
         [KILN_FAMILY_QUANT_RECURRENT] = &kiln_cpu_quant_recurrent,
         [KILN_FAMILY_INT_CONV] = &kiln_cpu_int_conv,
-        [KILN_FAMILY_PATCH_CONV] = &kiln_cpu_patch_conv,
+        [KILN_FAMILY_QUANT_CONV] = &kiln_cpu_lone_conv,
+        [KILN_FAMILY_PATCH_CONV] = &kiln_cpu_lone_conv,
     };
     return kernels[family];
 }

@@ -10,7 +10,7 @@ extern const kiln_kernel kiln_cpu_attention;
 extern const kiln_kernel kiln_cpu_norm;
 extern const kiln_kernel kiln_cpu_quant_recurrent;
 extern const kiln_kernel kiln_cpu_int_conv;
-extern const kiln_kernel kiln_cpu_patch_conv;
+extern const kiln_kernel kiln_cpu_lone_conv;
 
 /* NULL for a family that has none. */
 const kiln_kernel *kiln_cpu_kernel_for(kiln_family family);

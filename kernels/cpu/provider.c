@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/check.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/regions/regions.h"
 
 enum { SELF_CHECK_CASES = 8 };
 
@@ -81,4 +82,6 @@ const kiln_provider kiln_this_provider = {
     .open = open_session,
     .close = close_session,
     .declines = declines,
+    .claim_regions = kiln_claim_regions,
+    .extend_ep = kiln_regions_extend_ep,
 };

@@ -304,7 +304,8 @@ const kiln_op_family kiln_quant_conv_family = {
     .is_valid = quant_conv_is_valid,
     .write_body = write_quant_conv,
     .resolve = kiln_quant_conv_resolve,
+    .reference = kiln_quant_conv_reference,
     .multiply_adds = quant_conv_multiply_adds,
     .is_lowered = kiln_op_always,
-    .runs_on = {[KILN_DEVICE_CUDA] = cuda_runs},
+    .runs_on = {[KILN_DEVICE_CPU] = kiln_op_always, [KILN_DEVICE_CUDA] = cuda_runs},
 };

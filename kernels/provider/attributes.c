@@ -94,6 +94,18 @@ bool kiln_spec_from_node(const OrtNode *node, kiln_op_spec *spec, char body[KILN
     return body[0] && family->is_valid(spec);
 }
 
+bool kiln_ort_spec(const OrtNode *node, kiln_op_spec *spec)
+{
+    const char *domain, *op_type;
+    char body[KILN_BODY_TEXT_BYTES];
+    memset(spec, 0, sizeof *spec);
+    return kiln_ort_ok(kiln_ort->Node_GetDomain(node, &domain)) &&
+           strcmp(domain, KILN_OP_DOMAIN) == 0 &&
+           kiln_ort_ok(kiln_ort->Node_GetOperatorType(node, &op_type)) &&
+           kiln_op_family_from_type(op_type, &spec->family) &&
+           kiln_spec_from_node(node, spec, body);
+}
+
 static bool read_from_kernel_info(const OrtKernelInfo *info, const kiln_op_field *field,
                                   attribute *value)
 {

@@ -84,7 +84,7 @@ static bool read_candidate(const OrtNode *node, kiln_bytes model, candidate *c)
            (!model.data || kiln_model_has_body(model, op_type, body));
 }
 
-static kiln_tensor declared_shape(const OrtValueInfo *value)
+kiln_tensor kiln_ort_declared(const OrtValueInfo *value)
 {
     const OrtTypeInfo *type = NULL;
     const OrtTensorTypeAndShapeInfo *info = NULL;
@@ -97,6 +97,9 @@ static kiln_tensor declared_shape(const OrtValueInfo *value)
         kiln_ort_ok(kiln_ort->GetDimensionsCount(info, &rank)) && rank <= KILN_MAX_RANK &&
         kiln_ort_ok(kiln_ort->GetDimensions(info, shape.dims, rank));
     shape.rank = is_known ? (int)rank : -1;
+    ONNXTensorElementDataType element;
+    if (info && kiln_ort_ok(kiln_ort->GetTensorElementType(info, &element)))
+        shape.dtype = (kiln_dtype)element;
     return shape;
 }
 
@@ -109,7 +112,7 @@ static bool declines(const candidate *c)
         return false;
     kiln_tensor inputs[KILN_OP_MAX_INPUTS];
     for (size_t slot = 0; slot < KILN_OP_MAX_INPUTS; slot++)
-        inputs[slot] = declared_shape(c->inputs[slot]);
+        inputs[slot] = kiln_ort_declared(c->inputs[slot]);
     return provider->declines_node(&c->spec, inputs);
 }
 
@@ -149,24 +152,41 @@ static OrtStatus *take(const OrtNode *const *nodes, size_t count, OrtEpGraphSupp
     return kiln_ort_ep->EpGraphSupportInfo_AddNodesToFuse(support, nodes, count, &options);
 }
 
+/* What a region takes is no longer to be taken here. */
+static OrtStatus *take_regions(const OrtNode *const *nodes, size_t count, decision *made,
+                               OrtEpGraphSupportInfo *support)
+{
+    bool *is_offered = kiln_alloc(2 * count, sizeof *is_offered), *is_claimed = is_offered + count;
+    for (size_t i = 0; i < count; i++)
+        is_offered[i] = made[i] != LEFT;
+    OrtStatus *status =
+        kiln_this_provider.claim_regions(nodes, count, is_offered, is_claimed, support);
+    for (size_t i = 0; i < count; i++)
+        made[i] = is_claimed[i] ? LEFT : made[i];
+    free(is_offered);
+    return status;
+}
+
 /* The nodes are in topological order, so any run of them can be one. A subgraph's stay apart, since
- * their constants may belong to the graph around it. */
+ * their constants may belong to the graph around it. `made` has room for a decision on each. */
 static OrtStatus *take_fused_nodes(const OrtGraph *graph, const OrtNode *const *nodes, size_t count,
-                                   kiln_bytes model, OrtEpGraphSupportInfo *support)
+                                   kiln_bytes model, decision *made, OrtEpGraphSupportInfo *support)
 {
     const OrtNode *parent;
     KILN_ORT_TRY(kiln_ort->Graph_GetParentNode(graph, &parent));
+    for (size_t i = 0; i < count; i++)
+        KILN_ORT_TRY(consider(nodes[i], model, support, &made[i]));
+    if (!parent && kiln_this_provider.claim_regions)
+        KILN_ORT_TRY(take_regions(nodes, count, made, support));
     size_t waiting = 0; /* So many nodes just before this one may join it. */
     for (size_t i = 0; i < count; i++) {
-        decision made;
-        KILN_ORT_TRY(consider(nodes[i], model, support, &made));
-        if (made != MAY_JOIN || parent || waiting == KILN_MAX_GROUP_NODES) {
+        if (made[i] != MAY_JOIN || parent || waiting == KILN_MAX_GROUP_NODES) {
             KILN_ORT_TRY(take(nodes + i - waiting, waiting, support));
             waiting = 0;
         }
-        if (made == TAKEN_ALONE)
+        if (made[i] == TAKEN_ALONE)
             KILN_ORT_TRY(take(nodes + i, 1, support));
-        waiting += made == MAY_JOIN;
+        waiting += made[i] == MAY_JOIN;
     }
     return take(nodes + count - waiting, waiting, support);
 }
@@ -193,14 +213,16 @@ OrtStatus *kiln_claim_nodes(OrtEp *ep, const OrtGraph *graph, OrtEpGraphSupportI
     if (!nodes)
         return kiln_ort->CreateStatus(ORT_FAIL, "out of memory");
 
+    decision *made = kiln_alloc(count, sizeof *made);
     kiln_bytes model = map_model(graph);
     OrtStatus *status = kiln_ort->Graph_GetNodes(graph, nodes, count);
     if (!status)
-        status = take_fused_nodes(graph, nodes, count, model, support);
+        status = take_fused_nodes(graph, nodes, count, model, made, support);
     if (!status && kiln_this_provider.claim_standard_nodes)
         status = kiln_this_provider.claim_standard_nodes(kiln_provider_session(ep), graph, nodes,
                                                          count, support);
     kiln_file_unmap(&model);
+    free(made);
     free(nodes);
     return status;
 }

@@ -25,6 +25,11 @@ typedef struct {
 
 static atomic_uint_fast64_t calls[KILN_FAMILY_COUNT];
 
+void kiln_count_calls(kiln_family family, size_t count)
+{
+    atomic_fetch_add_explicit(&calls[family], count, memory_order_relaxed);
+}
+
 uint64_t kiln_provider_calls(const char *family)
 {
     uint64_t total = 0;
@@ -136,7 +141,7 @@ static OrtStatus *run_on_pool(const kiln_call *call, kiln_task *task, void *cont
 }
 #endif
 
-static void parallel_for(const kiln_call *call, kiln_task *task, void *context, size_t count)
+void kiln_ort_parallel_for(const kiln_call *call, kiln_task *task, void *context, size_t count)
 {
     /* The runtime fails only before it has started any task. */
     if (count > 1 && kiln_ort_ok(run_on_pool(call, task, context, count)))
@@ -147,11 +152,11 @@ static void parallel_for(const kiln_call *call, kiln_task *task, void *context, 
 
 OrtStatus *kiln_call_kernel(const kiln_kernel *kernel, kiln_call call)
 {
-    atomic_fetch_add_explicit(&calls[call.spec->family], 1, memory_order_relaxed);
+    kiln_count_calls(call.spec->family, 1);
     if (kiln_tensor_count(&call.outputs[0]) == 0)
         return NULL;
     kiln_error err;
-    call.parallel_for = parallel_for;
+    call.parallel_for = kiln_ort_parallel_for;
     return kiln_ort_status(kernel->run(&call, &err), &err);
 }
 

@@ -38,6 +38,12 @@ typedef struct {
      * model fixes them. */
     bool (*declines_node)(const kiln_op_spec *spec, const kiln_tensor *inputs);
 
+    /* Sees the nodes of a model's main graph, in order, and claims those that it compiles together,
+     * standard ones included. It sets `is_claimed` for each. A fused node `is_offered` if the
+     * provider would take it alone. `extend_ep` must set Compile. */
+    OrtStatus *(*claim_regions)(const OrtNode *const *nodes, size_t count, const bool *is_offered,
+                                bool *is_claimed, OrtEpGraphSupportInfo *support);
+
     /* For device memory: set the factory's allocator and transfer functions, add a device's
      * allocator info, and set the provider's OnRunStart, OnRunEnd and the like. */
     void (*extend_factory)(OrtEpFactory *factory);
@@ -77,6 +83,19 @@ OrtStatus *kiln_ort_tensor(const OrtValue *value, kiln_tensor *tensor);
 
 /* Allocates output `index` in the shape of `tensor`, and sets its data. */
 OrtStatus *kiln_ort_output(OrtKernelContext *context, size_t index, kiln_tensor *tensor);
+
+/* What the model declares of `value`, which may be absent. A rank or a size that it does not fix is
+ * negative. */
+kiln_tensor kiln_ort_declared(const OrtValueInfo *value);
+
+/* False unless the node is a valid variant of a fused op. */
+bool kiln_ort_spec(const OrtNode *node, kiln_op_spec *spec);
+
+/* kiln_call's `parallel_for`. */
+void kiln_ort_parallel_for(const kiln_call *call, kiln_task *task, void *context, size_t count);
+
+/* For kiln_provider_calls, where nodes run other than through their kernels. */
+void kiln_count_calls(kiln_family family, size_t count);
 
 /* What `open` gave for this provider. KernelInfo_GetEp leads here from a kernel. */
 void *kiln_provider_session(const OrtEp *ep);

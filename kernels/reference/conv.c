@@ -96,6 +96,45 @@ static kiln_conv_sums sum_output(const kiln_conv_geometry *g, const operand *x,
     return sums;
 }
 
+static int64_t sum_bytes(const kiln_conv_geometry *g, const kiln_tensor *inputs, int64_t index)
+{
+    const uint8_t *x = inputs[KILN_QUANT_CONV_X].data;
+    const int8_t *weight = inputs[KILN_QUANT_CONV_WEIGHT].data;
+    int64_t zero = kiln_tensor_get_int(&inputs[KILN_QUANT_CONV_X_ZERO], 0), sum = 0;
+    int64_t positions = kiln_conv_volume(g->out), ins = g->in_channels / g->groups;
+    int64_t m = index / positions % g->out_channels, n = index / positions / g->out_channels;
+    int64_t first = m / (g->out_channels / g->groups) * ins;
+    for (int64_t tap = 0; tap < kiln_conv_volume(g->kernel); tap++) {
+        int64_t source = source_of(g, index % positions, tap);
+        for (int64_t c = first; source >= 0 && c < first + ins; c++)
+            sum += (x[(n * g->in_channels + c) * kiln_conv_volume(g->in) + source] - zero) *
+                   weight[first_tap(g, m, c) + tap];
+    }
+    return sum;
+}
+
+void kiln_quant_conv_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,
+                               kiln_tensor *outputs)
+{
+    kiln_conv_geometry g;
+    kiln_error unused;
+    if (kiln_conv_geometry_find(&spec->conv, &inputs[KILN_QUANT_CONV_X],
+                                &inputs[KILN_QUANT_CONV_WEIGHT], &g, outputs, &unused) != KILN_OK)
+        return;
+    float x_scale = (float)kiln_tensor_get(&inputs[KILN_QUANT_CONV_X_SCALE], 0);
+    float y_scale = (float)kiln_tensor_get(&inputs[KILN_QUANT_CONV_Y_SCALE], 0);
+    float y_zero = (float)kiln_tensor_get(&inputs[KILN_QUANT_CONV_Y_ZERO], 0);
+    for (int64_t i = 0; i < kiln_conv_y_count(&g); i++) {
+        size_t m = (size_t)(i / kiln_conv_volume(g.out) % g.out_channels);
+        int64_t bias =
+            spec->conv.has_bias ? kiln_tensor_get_int(&inputs[KILN_QUANT_CONV_BIAS], m) : 0;
+        float scale =
+            x_scale * (float)kiln_tensor_get(&inputs[KILN_QUANT_CONV_WEIGHT_SCALE], m) / y_scale;
+        float steps = rintf((float)(sum_bytes(&g, inputs, i) + bias) * scale) + y_zero;
+        kiln_tensor_set(outputs, (size_t)i, fminf(fmaxf(steps, 0), UINT8_MAX));
+    }
+}
+
 void kiln_int_conv_reference(const kiln_conv_geometry *g, const float *x, const void *weight,
                              const float *weight_max, const float *bias, float *y)
 {

@@ -81,6 +81,9 @@ static inline float kiln_conv_result(kiln_conv_sums sums, double step, float bia
     return (float)((upper * KILN_CONV_HALF + (double)sums.low) * step + bias);
 }
 
+void kiln_quant_conv_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,
+                               kiln_tensor *outputs);
+
 /* IntConv. `weight` has the type kiln_conv_quant_dtype. `bias` may be NULL. */
 void kiln_int_conv_reference(const kiln_conv_geometry *g, const float *x, const void *weight,
                              const float *weight_max, const float *bias, float *y);

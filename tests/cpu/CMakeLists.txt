@@ -25,7 +25,8 @@ set(cpu ${PROJECT_SOURCE_DIR}/kernels/cpu)
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512/dpbusd.h)
 if(SIMDE_INCLUDE_DIR)
   # These objects come first, so the linker leaves the library's own of the same names.
-  set(emulated ${cpu}/isa/avx512.c ${cpu}/isa/avx512_vnni.c ${cpu}/isa/avx_vnni.c)
+  set(emulated ${cpu}/isa/avx512.c ${cpu}/isa/avx512_vnni.c ${cpu}/isa/avx_vnni.c
+      ${cpu}/isa/net_avx512.c ${cpu}/isa/net_avx512_vnni.c ${cpu}/isa/net_avx_vnni.c)
   add_executable(check_isa EXCLUDE_FROM_ALL check_isa.c ${emulated})
   set_source_files_properties(${emulated} PROPERTIES COMPILE_OPTIONS
     "-mavx2;-mfma;-Og;-g0;-Wno-psabi;-include;${CMAKE_CURRENT_SOURCE_DIR}/emulated_x86.h")
@@ -45,20 +46,21 @@ set(arm_check ${PROJECT_BINARY_DIR}/tests/check_isa_arm)
 if(ARM_COMPILER AND ARM_EMULATOR)
   set(has_arm_tools ON)
   set(root ${PROJECT_SOURCE_DIR})
-  file(GLOB sources CONFIGURE_DEPENDS ${cpu}/*.c ${cpu}/isa/portable.c ${root}/kernels/ops/*.c
+  file(GLOB sources CONFIGURE_DEPENDS ${cpu}/*.c ${cpu}/net/*.c ${cpu}/isa/*portable.c
+       ${root}/kernels/ops/*.c
        ${root}/kernels/reference/*.c ${root}/kernels/quantise/hadamard.c)
   list(FILTER sources EXCLUDE REGEX "/provider\\.c$")
   file(GLOB headers CONFIGURE_DEPENDS ${cpu}/*.h ${cpu}/*/*.h ${root}/kernels/ops/*.h)
-  foreach(name buffer error memory precision tensor)
+  foreach(name arena buffer error memory precision tensor)
     list(APPEND sources ${root}/common/${name}.c)
   endforeach()
   set(compile ${ARM_COMPILER} -std=gnu17 -D_GNU_SOURCE -I${root} -O1 -Wall -Wextra -Werror
       -ffp-contract=off -ffunction-sections)
   add_custom_command(OUTPUT ${arm_check}
-    COMMAND ${compile} -march=armv8.2-a+dotprod -c ${cpu}/isa/neon_dot.c -o neon_dot.o
-    COMMAND ${compile} ${CMAKE_CURRENT_SOURCE_DIR}/check_isa.c ${sources} neon_dot.o
+    COMMAND ${compile} -march=armv8.2-a+dotprod -c ${cpu}/isa/neon_dot.c ${cpu}/isa/net_neon_dot.c
+    COMMAND ${compile} ${CMAKE_CURRENT_SOURCE_DIR}/check_isa.c ${sources} neon_dot.o net_neon_dot.o
             -static -Wl,--gc-sections -lm -o ${arm_check}
-    DEPENDS check_isa.c ${cpu}/isa/neon_dot.c ${sources} ${headers})
+    DEPENDS check_isa.c ${cpu}/isa/neon_dot.c ${cpu}/isa/net_neon_dot.c ${sources} ${headers})
   add_custom_target(arm_check DEPENDS ${arm_check})
   add_dependencies(tests arm_check)
 endif()

@@ -30,6 +30,9 @@ KILN_EXPORT bool ops_set(kiln_op_spec *spec, const char *name, const char *text)
             *(bool *)member = strtol(text, NULL, 10);
         else if (field->kind == KILN_FIELD_NAME)
             *(int *)member = kiln_name_index(field->names, text);
+        else if (field->kind == KILN_FIELD_INTS) /* As Python prints a list. */
+            for (size_t at = 0; at < field->count; at++)
+                ((int *)member)[at] = (int)strtol(text + 1, (char **)&text, 10);
         else
             *(int *)member = (int)strtol(text, NULL, 10);
         return true;

@@ -38,6 +38,12 @@ def kernel_calls(family=None):
     return count(family and family.encode())
 
 
+def provider_declines(family):
+    declines = ctypes.CDLL(str(kiln.CPU_PROVIDER)).kiln_provider_declines
+    declines.restype = ctypes.c_bool
+    return declines(family.encode())
+
+
 def fingerprint(function):
     value = 0xCBF29CE484222325
     for byte in function.SerializeToString():
@@ -47,6 +53,16 @@ def fingerprint(function):
 
 def onnx_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def function_of(op_type, **fields):
+    """The function of the variant that has those fields."""
+    spec = _ops().ops_create(op_type.encode())
+    for name, value in fields.items():
+        assert _ops().ops_set(spec, name.encode(), str(value).encode()), name
+    text = ctypes.create_string_buffer(1 << 16)
+    assert _ops().ops_write(spec, op_type.encode(), text, ctypes.c_size_t(len(text)))
+    return onnx.parser.parse_function(text.value.decode())
 
 
 class Fused:

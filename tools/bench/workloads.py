@@ -88,6 +88,7 @@ ZOO_MODELS = {
 }
 for name in ("magika", "ppocr-rec"):
     ZOO_MODELS[name] = replace(ZOO_MODELS[name], static_ops=("Conv", "MatMul"))
+ZOO_MODELS["resnet-50"] = replace(ZOO_MODELS["resnet-50"], metric="top1", max_error=0.02)
 BY_LABEL = {model.label: model for model in (*MODELS.values(), *ZOO_MODELS.values())}
 
 # Each is a model, and the feeds that it is timed and judged on.
@@ -103,6 +104,7 @@ WORKLOADS = {
     "reranker-32": (MODELS["reranker"], _padded_batches(pairs=True)),
     "classifier-32": (MODELS["distilbert-sst2"], _padded_batches(pairs=False)),
     "resnet-50": (MODELS["resnet-50"], _zoo_feeds("resnet-50")),
+    "resnet-50-top1": (ZOO_MODELS["resnet-50"], _zoo_feeds("resnet-50")),
     "mobilenet-v2": (MODELS["mobilenet-v2"], _zoo_feeds("mobilenet-v2")),
     "detector": (MODELS["detector"], _zoo_feeds("detector")),
 }

@@ -55,7 +55,9 @@ def _mobilenet_v2(weights: dict[str, torch.Tensor]) -> nn.Module:
             narrow = block(f"{name}.conv_pwl", f"{name}.bn3", activation=nn.Identity)
             layers.append((Residual if i else nn.Sequential)(widen, depthwise, narrow))
     classifier = load(nn.Linear(1280, 1000), "classifier")
-    return nn.Sequential(*layers, block("conv_head", "bn2"), nn.AdaptiveAvgPool2d(1), nn.Flatten(), classifier)
+    return nn.Sequential(
+        *layers, block("conv_head", "bn2"), nn.AdaptiveAvgPool2d(1), nn.Flatten(), classifier
+    )
 
 
 class CrossStage(nn.Module):
@@ -100,7 +102,9 @@ class Detector(nn.Module):
             return nn.Sequential(_block(inputs, wide, 3, 2), CrossStage(wide, wide, count, adds=True))
 
         def branch(inputs: int, width: int) -> nn.Module:
-            return nn.Sequential(_block(inputs, width, 3), _block(width, width, 3), nn.Conv2d(width, width, 1))
+            return nn.Sequential(
+                _block(inputs, width, 3), _block(width, width, 3), nn.Conv2d(width, width, 1)
+            )
 
         self.fine = nn.Sequential(_block(3, 16, 3, 2), stage(16, 1), stage(32, 2))
         self.middle = stage(64, 2)

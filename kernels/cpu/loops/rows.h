@@ -2,7 +2,7 @@
 #ifndef KILN_KERNELS_CPU_LOOPS_ROWS_H
 #define KILN_KERNELS_CPU_LOOPS_ROWS_H
 
-#include "kernels/cpu/loops/vector.h"
+#include "kernels/cpu/loops/rotate.h"
 
 INLINE floats load_smoothed(const float *x, const float *smooth, size_t i, size_t left)
 {
@@ -95,33 +95,13 @@ static kiln_row_scale quantise_dynamic(const kiln_linear_spec *spec, const float
     return (kiln_row_scale){step, is_affine ? low + step * 128 : 0};
 }
 
-/* Pairs the lanes that are WIDTH apart: the first gets their sum, the second their difference. */
-#define BUTTERFLY(v, width)                                                                        \
-    multiply_add(v, choose((lane_numbers() & (width)) == 0, splat(1), splat(-1)),                  \
-                 EXCHANGE(v, width))
-
-INLINE void butterflies(floats *v, int count)
-{
-    UNROLLED_FOR (int apart = 1; apart < count; apart *= 2)
-        UNROLLED_FOR (int i = 0; i < count; i++)
-            if (!(i & apart)) {
-                floats sum = v[i] + v[i + apart];
-                v[i + apart] = v[i] - v[i + apart];
-                v[i] = sum;
-            }
-}
-
 INLINE void rotate_runs(const float *x, const float *smooth, size_t count, int vectors, floats *out)
 {
     for (size_t at = 0; at < count; out += vectors) {
         floats run[KILN_MAX_ROTATION / LANES];
         UNROLLED_FOR (int i = 0; i < vectors; i++, at += LANES) {
             prefetch_far((uintptr_t)(x + at) + count * sizeof *x); /* The next row. */
-            floats v = load_smoothed(x, smooth, at, LANES);
-            v = BUTTERFLY(v, 1);
-            v = BUTTERFLY(v, 2);
-            v = LANES > 4 ? BUTTERFLY(v, 4) : v;
-            run[i] = LANES > 8 ? BUTTERFLY(v, 8) : v;
+            run[i] = rotate_lanes(load_smoothed(x, smooth, at, LANES));
         }
         butterflies(run, vectors);
         UNROLLED_FOR (int i = 0; i < vectors; i++)
