@@ -51,6 +51,7 @@ archive: all
 	@$(CMAKE) --build build --target package
 
 test: build/build.ninja
+	@scripts/runtimes.sh $(ENV)/bin/python $(DEPS)/runtimes
 	@$(CMAKE) --build build --parallel $(JOBS) --target all tests
 	@$(CTEST) --test-dir build
 

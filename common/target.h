@@ -4,6 +4,9 @@
 
 #include <stdbool.h>
 
+#include "common/error.h"
+#include "common/precision.h"
+
 /* Formats store the names, never these numbers. */
 typedef enum {
     KILN_TARGET_KILN,
@@ -31,5 +34,8 @@ typedef struct {
 extern const kiln_target_traits kiln_targets[];
 extern const char *const kiln_target_names[];
 extern const char *const kiln_runtime_names[];
+
+/* KILN_ERR_USAGE if the target cannot be verified on the device that the user asked for. */
+kiln_status kiln_target_check_device(kiln_target target, kiln_device device, kiln_error *err);
 
 #endif

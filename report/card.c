@@ -3,6 +3,7 @@
 
 #include "report/fields.h"
 #include "report/render.h"
+#include "report/target.h"
 
 /* A value that is not a plain name is left out, so none can be markup or more YAML. */
 static void add_field(kiln_buffer *card, const char *key, const char *value)
@@ -41,9 +42,16 @@ void kiln_render_model_card(const json_t *report, kiln_buffer *card)
     kiln_buffer_printf(
         card, "\nThe verdict compares the model here with the original, on samples that the "
               "conversion did not see.\n`report.json` has the figures, and the machine that "
-              "they were measured on.\n\n## Use\n\n"
-              "```python\nimport kiln_client\n\nmodel = kiln_client.load(\"path/to/this/folder\")\n"
-              "```\n\nThat opens it with Optimum or sentence-transformers, on Kiln's provider. "
-              "They load the folder without\nKiln too, and then run it on ONNX Runtime's own "
-              "kernels.\n");
+              "they were measured on.\n\n## Use\n\n");
+    const kiln_target_traits *target = kiln_report_target(report);
+    if (!target->has_provider)
+        kiln_buffer_printf(card, "Open the ONNX files with %s. They need nothing of Kiln's.\n",
+                           target->title);
+    else
+        kiln_buffer_printf(
+            card,
+            "```python\nimport kiln_client\n\nmodel = kiln_client.load(\"path/to/this/folder\")\n"
+            "```\n\nThat opens it with Optimum or sentence-transformers, on Kiln's provider. "
+            "They load the folder without\nKiln too, and then run it on ONNX Runtime's own "
+            "kernels.\n");
 }

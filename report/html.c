@@ -3,6 +3,7 @@
 #include "report/markup.h"
 #include "report/origin.h"
 #include "report/render.h"
+#include "report/target.h"
 
 static bool has_rows(const json_t *report, const char *key)
 {
@@ -54,6 +55,13 @@ static void add_header(kiln_buffer *html, const json_t *report)
     if (*kiln_member_text(report, "covers")) {
         kiln_buffer_printf(html, "<p id=covers><b>Covers:</b> ");
         kiln_html_text(html, kiln_member_text(report, "covers"));
+    }
+    if (!kiln_report_target(report)->has_provider) {
+        kiln_buffer target = {0};
+        kiln_render_target(report, &target);
+        kiln_buffer_printf(html, "<p id=target><b>Target:</b> ");
+        kiln_html_text(html, target.data);
+        kiln_buffer_free(&target);
     }
     if (kiln_is_of_earlier_verifier(report))
         kiln_buffer_printf(html, "<p id=verifier><b>" KILN_EARLIER_VERIFIER_NOTE "</b>");
@@ -129,7 +137,8 @@ static void add_latency(kiln_buffer *html, const json_t *report)
     const json_t *latency = json_object_get(report, "latency");
     if (isnan(kiln_member_number(latency, "fp32_ms")))
         return;
-    bool has_stock = json_object_get(latency, "stock_ms");
+    bool has_stock =
+        json_object_get(latency, "stock_ms") && kiln_report_target(report)->has_provider;
     open_section(html, "Latency",
                  json_is_true(json_object_get(latency, "noisy")) ? "in ms; the timing was noisy"
                                                                  : "in ms");

@@ -1,10 +1,9 @@
 #include <string.h>
 
-#include "common/precision.h"
-#include "common/target.h"
 #include "report/fields.h"
 #include "report/origin.h"
 #include "report/render.h"
+#include "report/target.h"
 
 enum { MAX_OUTPUTS = 6 };
 
@@ -105,14 +104,6 @@ static void add_probes(const json_t *report, kiln_buffer *text)
     }
 }
 
-/* NULL for the default, which is all that a report of the first release can have. */
-static const kiln_target_traits *other_target(const json_t *report)
-{
-    const char *name = kiln_member_text(json_object_get(report, "target"), "name");
-    int index = kiln_name_index(kiln_target_names, name);
-    return index < 0 || kiln_targets[index].has_provider ? NULL : &kiln_targets[index];
-}
-
 static void add_gains(const json_t *report, kiln_buffer *text)
 {
     const json_t *size = json_object_get(report, "size");
@@ -137,7 +128,7 @@ static void add_gains(const json_t *report, kiln_buffer *text)
     kiln_buffer_printf(text, "  speed-up %.2fx: %s ms -> %s ms", speedup,
                        kiln_figure(kiln_member_number(latency, "fp32_ms")).text,
                        kiln_figure(kiln_member_number(latency, "converted_ms")).text);
-    if (!isnan(stock) && !other_target(report))
+    if (!isnan(stock) && kiln_report_target(report)->has_provider)
         kiln_buffer_printf(text, "; %.2fx without Kiln's provider", stock);
     double over_fp16 = kiln_member_number(latency, "speedup_over_fp16");
     if (!isnan(over_fp16))
@@ -148,15 +139,10 @@ static void add_gains(const json_t *report, kiln_buffer *text)
 
 static void add_target(const json_t *report, kiln_buffer *text)
 {
-    const json_t *about = json_object_get(report, "target");
-    const kiln_target_traits *target = other_target(report);
-    if (!target)
+    if (kiln_report_target(report)->has_provider)
         return;
-    kiln_buffer_printf(text, "  target   %s%s ", target->title,
-                       target->is_stood_in_for ? ", which did not run it: the file was held to its "
-                                                 "rules, and verified and timed on ONNX Runtime"
-                                               : "");
-    kiln_buffer_append_printable(text, kiln_member_text(about, "runtime_version"));
+    kiln_buffer_printf(text, "  target   ");
+    kiln_render_target(report, text);
     kiln_buffer_printf(text, "\n");
 }
 

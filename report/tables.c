@@ -22,7 +22,9 @@ static const char *explain_run(const char *name)
 {
     if (strcmp(name, "portable") == 0)
         return "stock runtime";
-    return strcmp(name, "rounded") == 0 ? "true 16-bit values" : "Kiln's provider";
+    if (strcmp(name, "rounded") == 0)
+        return "true 16-bit values";
+    return strcmp(name, "fused") == 0 ? "Kiln's provider" : "the target";
 }
 
 static void add_value(kiln_buffer *html, const json_t *value, kiln_cell_style style)

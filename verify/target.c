@@ -19,12 +19,9 @@ const kiln_runtime_row kiln_runtimes[KILN_RUNTIME_COUNT] = {
 kiln_status kiln_machine_aim(kiln_machine *machine, kiln_target target, kiln_device asked,
                              kiln_error *err)
 {
+    KILN_TRY(kiln_target_check_device(target, asked, err));
     machine->target = target;
     if (!kiln_targets[target].has_provider) {
-        if (asked == KILN_DEVICE_CUDA)
-            return kiln_fail(err, KILN_ERR_USAGE,
-                             "--target %s is verified on the CPU; leave out --device cuda",
-                             kiln_target_names[target]);
         machine->device = KILN_DEVICE_CPU;
         machine->tuning_path = NULL;
     }

@@ -63,7 +63,8 @@ static kiln_status time_file(const kiln_verifier *v, const kiln_verify_request *
                                    v->machine, contest, latencies, err);
     result->fp32 = latencies[BASELINE];
     result->converted = latencies[CONVERTED];
-    result->stock = latencies[has_provider ? STOCK : CONVERTED];
+    if (kiln_target_runtime(v->machine->target)->executor == KILN_EXECUTOR_STOCK)
+        result->stock = latencies[has_provider ? STOCK : CONVERTED];
     if (status == KILN_OK && request->fp16)
         status = time_beside_fp16(v, request->fp16, contest, sessions, result, err);
     for (size_t i = 0; i < SESSION_COUNT; i++)

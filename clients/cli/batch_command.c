@@ -69,7 +69,21 @@ static const char *show_samples(const batch *b, const char *path)
                : path;
 }
 
-static void add_job(batch *b, const kiln_arguments *model, kiln_precision precision)
+static bool agree_on(const json_t *a, const json_t *b, const char *key)
+{
+    return json_equal(json_object_get(a, key), json_object_get(b, key));
+}
+
+static bool is_taken_by_another_target(const batch *b, const json_t *row)
+{
+    KILN_EACH (job, b->jobs)
+        if (agree_on(job->row, row, "name") && agree_on(job->row, row, "precision"))
+            return !agree_on(job->row, row, "target");
+    return false;
+}
+
+static void add_job(batch *b, const kiln_arguments *model, kiln_precision precision,
+                    kiln_target target)
 {
     char *place = kiln_source_place(model->operands.items[0]);
     batch_job job = {.model = model,
@@ -81,11 +95,14 @@ static void add_job(batch *b, const kiln_arguments *model, kiln_precision precis
     job.row = json_pack("{so ss so}", "name", kiln_printable_string(kiln_argument(model, "name")),
                         "precision", kiln_precision_names[precision], "samples",
                         kiln_printable_string(show_samples(b, kiln_argument(model, "samples"))));
+    json_object_set_new(job.row, "target", json_string(kiln_target_names[target]));
+    const char *suffix = kiln_precision_names[precision];
+    if (is_taken_by_another_target(b, job.row))
+        suffix = kiln_arena_format(b->plan.arena, "%s.%s", suffix, kiln_target_names[target]);
     for (kiln_output_part part = 0; part < KILN_OUTPUT_COUNT; part++)
         if (part != KILN_OUTPUT_TUNING)
             kiln_outputs_set_default(&job.outputs, part, b->folder,
-                                     kiln_field_text(job.row, "name"),
-                                     kiln_precision_names[precision]);
+                                     kiln_field_text(job.row, "name"), suffix);
     if (kiln_checkpoint_names(model->operands.items[0]))
         kiln_outputs_expect_folder(&job.outputs);
     json_array_append_new(b->rows, job.row);
@@ -105,7 +122,7 @@ static kiln_status list_jobs(batch *b, kiln_error *err)
         kiln_order order;
         kiln_status status = kiln_order_read(model, &order, err);
         for (size_t i = 0; status == KILN_OK && i < order.precisions.count; i++)
-            add_job(b, model, order.precisions.items[i]);
+            add_job(b, model, order.precisions.items[i], order.options.target);
         kiln_order_free(&order);
         if (status != KILN_OK)
             return kiln_fail_within(err, "%s", model->operands.items[0]);

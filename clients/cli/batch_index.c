@@ -12,9 +12,10 @@ enum { INDEX_SCHEMA = 1 };
 
 /* New columns go at the end, since scripts count them. */
 static const char *const csv_columns[] = {
-    "name",   "precision",    "result",          "rel_l2",  "speedup", "lowered_macs",
-    "reason", "job",          "model",           "report",  "samples", "stock_speedup",
-    "noisy",  "source_bytes", "converted_bytes", "measure", "error",   "budget"};
+    "name",         "precision",     "result", "rel_l2",       "speedup",
+    "lowered_macs", "reason",        "job",    "model",        "report",
+    "samples",      "stock_speedup", "noisy",  "source_bytes", "converted_bytes",
+    "measure",      "error",         "budget", "target"};
 
 static void show_name(const json_t *row, kiln_buffer *text)
 {

@@ -63,7 +63,8 @@ kiln_status kiln_order_read(const kiln_arguments *arguments, kiln_order *order, 
     order->fields = json_pack("{si si sI sb}", "priority", priority, "timeout_s", timeout_s,
                               "memory_mib", (json_int_t)KILN_CEIL_DIV(memory_bytes, 1 << 20),
                               "no_cache", kiln_argument(arguments, "no-cache") != NULL);
-    return follow_recipe(arguments, order, err);
+    KILN_TRY(follow_recipe(arguments, order, err));
+    return kiln_target_check_device(order->options.target, order->options.device, err);
 }
 
 void kiln_order_free(kiln_order *order)

@@ -8,6 +8,7 @@ import tarfile
 import numpy as np
 import pytest
 from support import fused, kiln
+from support.verify import verify
 
 FIXTURES = kiln.ROOT / "tests" / "fixtures"
 
@@ -41,6 +42,15 @@ def test_a_converted_model_still_runs_on_the_kernels(folder, name):
     session, before = kiln.provider_session(folder / f"{name}.onnx"), fused.kernel_calls()
     check_answer(session, folder, name)
     assert fused.kernel_calls() - before >= json.loads((folder / "kernel_calls.json").read_text())[name]
+
+
+def test_verify_takes_a_released_model_for_kilns_own(tmp_path):
+    """Its bodies have no names for their nodes, and today's have."""
+    folder = FIXTURES / "ops-1"
+    files = (folder / "mlp.onnx", folder / "mlp-rotated.onnx", folder / "mlp.npz")
+    judged = verify(tmp_path, *files, "--max-error", 0.1)
+    assert judged.verdict == "verified" and judged.report["ops"]["QuantLinear"]
+    assert judged.report["runs"][-1]["kernel_calls"] >= judged.report["runs"][-1]["expected_kernel_calls"] > 0
 
 
 @cases("recipe")

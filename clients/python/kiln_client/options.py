@@ -36,7 +36,7 @@ def option_texts(options: Mapping[str, Option]) -> dict[str, str]:
 
 
 def follow_recipe(options: dict[str, str], path: Path) -> dict[str, str]:
-    """Adds the recipe's precision and target, and refuses what contradicts it. The job names a faulty recipe."""
+    """Adds the recipe's precision and target, and refuses what contradicts it. The job names a faulty one."""
     try:
         recipe = json.loads(path.read_text(encoding="utf-8-sig"))
         precision, seed = recipe["precision"], recipe["seed"]

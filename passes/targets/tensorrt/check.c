@@ -85,6 +85,10 @@ static const char *fault_of_pair(const kiln_node *node, kiln_dtype *format)
     if (!kiln_node_input(node, 0) || !kiln_node_output(node, 0))
         return "it lacks an operand";
     kiln_dtype dtype = constant_of(zero) ? constant_of(zero)->dtype : quantised_dtype(node);
+    int64_t block = kiln_node_int(node, "block_size", 0);
+    if (kiln_node_input(node, 0)->type.dtype == KILN_INT4 && !zero &&
+        !kiln_node_input(node, 0)->producer)
+        return block == 64 || block == 128 ? NULL : "int4 weights must be in blocks of 64 or 128";
     if (dtype != KILN_INT8 && dtype != KILN_FLOAT8_E4M3)
         return "the quantised type must be int8 or e4m3";
     if (*format && *format != dtype)
@@ -94,7 +98,7 @@ static const char *fault_of_pair(const kiln_node *node, kiln_dtype *format)
         return "scales must be positive constants";
     if (zero && !all_are(constant_of(zero), is_zero))
         return "zero points must be constant zeros";
-    if (kiln_node_int(node, "block_size", 0))
+    if (block)
         return "8-bit scales cannot be in blocks";
     return kiln_tensor_count(scale) > 1 && kiln_node_is(node, DEQUANTISE) ? fault_of_axis(node)
                                                                           : NULL;
