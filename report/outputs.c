@@ -45,6 +45,11 @@ json_t *kiln_report_output_to_json(const kiln_report_output *output)
     set_check(json, "channel_error", score->channels);
     if (score->channels_name)
         SET(json, "channels", kiln_json_text(score->channels_name));
+    set_check(json, "lost_neighbours", score->neighbours);
+    if (!isnan(score->accuracy)) {
+        SET(json, "accuracy", kiln_json_number(score->accuracy));
+        SET(json, "fp32_accuracy", kiln_json_number(score->fp32_accuracy));
+    }
     SET(json, "run", json_string(output->run));
     SET(json, "excused_ties", json_integer((json_int_t)score->excused_ties));
     set_estimate(json, "top1_agreement", score->top1_agreement);

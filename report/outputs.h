@@ -30,6 +30,8 @@ typedef struct {
     kiln_check_score answers;  /* The share that changed, near-ties included. */
     kiln_check_score channels; /* The worst of those with a scale of their own. */
     const char *channels_name;
+    kiln_check_score neighbours;    /* The share of an embedding's nearest that it loses. */
+    double accuracy, fp32_accuracy; /* Against the samples' labels; NaN without any. */
 
     /* For class scores, and for outputs that look like probabilities. */
     kiln_estimate top1_agreement, threshold_agreement;

@@ -30,6 +30,17 @@ static void add_checks(const json_t *output, kiln_buffer *text)
             kiln_buffer_printf(text, ", of %g%% allowed", 100 * budget);
         kiln_buffer_printf(text, ")\n");
     }
+    if (!isnan(kiln_member_number(output, "accuracy")))
+        kiln_buffer_printf(text, "  %-9s  accuracy %.1f%%, and %.1f%% in fp32\n", "",
+                           100 * kiln_member_number(output, "accuracy"),
+                           100 * kiln_member_number(output, "fp32_accuracy"));
+    if (!isnan(kiln_member_number(output, "lost_neighbours")))
+        kiln_buffer_printf(text,
+                           "  %-9s  %.1f%% of nearest neighbours lost (in use at most %.1f%%, of "
+                           "%.3g%% allowed)\n",
+                           "", 100 * kiln_member_number(output, "lost_neighbours"),
+                           100 * kiln_member_number(output, "lost_neighbours_bound"),
+                           100 * kiln_member_number(output, "lost_neighbours_budget"));
     if (!isnan(channel_error)) {
         kiln_buffer_printf(text, "  %-9s  ", "");
         kiln_buffer_append_printable(text, kiln_member_text(output, "channels"));

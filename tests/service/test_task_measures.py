@@ -31,10 +31,43 @@ def test_cosine_is_taken_after_pooling(tmp_path, kind):
     assert result.verdict == "rejected" and result.output["error"] == pytest.approx(expected, rel=1e-4)
 
 
-def test_pooling_needs_tokens(tmp_path):
-    flat = RNG.standard_normal((16, 1, 32))
+def test_a_cosine_near_1_does_not_excuse_other_neighbours(tmp_path):
+    spread, noise = RNG.standard_normal((2, 64, 1, 32))
+    noise *= 0.04
+    result = judge(tmp_path, spread, spread + noise, "pooled-mean", 0.005)
+    assert 0 < result.output["lost_neighbours_bound"] < result.output["lost_neighbours_budget"] == 0.1
+    assert result.verdict != "rejected"
+
+    want = 1 + 0.2 * spread
+    result = judge(tmp_path, want, want + 2 * noise, "pooled-mean", 0.005)
+    a, b = (
+        each[:, 0] / np.linalg.norm(each[:, 0], axis=1, keepdims=True) for each in (want, want + 2 * noise)
+    )
+    before, after = (np.argsort(2 * np.eye(64) - each @ a.T)[:, :10] for each in (a, b))
+    lost = np.mean([len(set(x) - set(y)) / 10 for x, y in zip(before, after, strict=True)])
+    assert result.output["error"] < 0.005 and result.output["lost_neighbours"] == pytest.approx(lost)
+    assert result.verdict == "rejected" and "nearest neighbours" in result.report["reason"]
+
+
+def test_labels_give_both_accuracies_beside_the_verdict(tmp_path):
+    want = RNG.standard_normal((48, 1, 5)).astype(np.float32)
+    got, labels = want.copy(), want.argmax(2)
+    got[:6] *= -1
+    labels[-12:] = want[-12:].argmin(2)
+    feeds = [{"want": a, "got": b, "labels": c} for a, b, c in zip(want, got, labels, strict=True)]
+    result = verify(tmp_path, *pair(), feeds, "--metric", "top1", "--max-error", 0.5)
+    assert (result.output["fp32_accuracy"], result.output["accuracy"]) == (36 / 48, 30 / 48)
+    assert "accuracy 62.5%, and 75.0% in fp32" in result.stdout
+
+    feeds[-1]["labels"] = np.array([1, 2])
+    result = verify(tmp_path, *pair(), feeds, "--metric", "top1", "--max-error", 0.5)
+    assert result.verdict == "verified" and "accuracy" not in result.output
+
+
+def test_pooling_needs_a_width(tmp_path):
+    flat = RNG.standard_normal((16, 32))
     result = judge(tmp_path, flat, flat, "pooled-mean", 0.01)
-    assert result.status == 2 and "[batch, tokens, width]" in result.stderr
+    assert result.status == 2 and "[batch, tokens, width] or [batch, width]" in result.stderr
 
 
 def test_order_counts_the_pairs_that_swap_within_a_sample(tmp_path):

@@ -268,7 +268,8 @@ static void describe_output(const trial *t, const scored_run *run, double bound,
                                   kiln_word_error_bound(&run->moments, t->reference->burst, 0.025)};
     score.bound = bound;
     score.rel_l2 = score.top1_agreement = score.threshold_agreement = none;
-    score.answers = score.channels = (kiln_check_score){NAN, NAN, NAN};
+    score.answers = score.channels = score.neighbours = (kiln_check_score){NAN, NAN, NAN};
+    score.accuracy = NAN;
     KILN_ARENA_PUSH(t->result->arena, t->result->outputs, (kiln_report_output){score, run->name});
     for (size_t i = 0; i < score.worst_count; i++) {
         size_t sample = score.worst[i].sample;

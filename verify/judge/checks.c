@@ -143,6 +143,26 @@ static void add_extra_columns(kiln_judge *judge, kiln_judged_output *output)
     add_check(judge, output, KILN_ROLE_CHANNELS, check, judge->budget);
 }
 
+/* Labels are taken to be those of a model's first output. */
+static void add_accuracy(kiln_judge *judge, kiln_judged_output *output, int axis)
+{
+    kiln_check check = kiln_check_default(&kiln_measure_accuracy);
+    check.has_axis = true;
+    check.axis = axis;
+    if (output != judge->outputs.items || kiln_main_check(output)->labels ||
+        !kiln_judge_has_labels(judge, output, &check))
+        return;
+    output->labels = check.labels;
+    add_check(judge, output, KILN_ROLE_ACCURACY, check, INFINITY);
+}
+
+static void add_neighbours(kiln_judge *judge, kiln_judged_output *output)
+{
+    kiln_check check = kiln_check_default(&kiln_measure_neighbours);
+    check.argument = kiln_main_check(output)->argument;
+    add_check(judge, output, KILN_ROLE_NEIGHBOURS, check, kiln_neighbours_budget(judge->budget));
+}
+
 /* Class scores are meant to be small where they are, so only other values are held by channel. */
 static void add_checks(kiln_judge *judge, kiln_judged_output *output)
 {
@@ -165,6 +185,11 @@ static void add_checks(kiln_judge *judge, kiln_judged_output *output)
     if (kiln_profile_is_probability(profile) && !own.measure->is_set)
         add_check(judge, output, KILN_ROLE_THRESHOLD, kiln_check_default(&kiln_measure_iou),
                   INFINITY);
+    if (own.measure->layout == KILN_READS_CLASSES ||
+        (has_classes && output->reading != KILN_READ_AS_SIGMOIDS))
+        add_accuracy(judge, output, axis);
+    if (own.measure->is_of_embeddings)
+        add_neighbours(judge, output);
     add_answers(judge, output, axis);
     add_extra_columns(judge, output);
     for (size_t i = 0; !has_classes && i < channels.count; i++)

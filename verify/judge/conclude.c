@@ -30,6 +30,8 @@ static kiln_report_output merge_output(const kiln_scored_run *runs, size_t count
         if (each->channels.bound > all->channels.bound)
             all->channels_name = each->channels_name;
         all->channels = worse_check(all->channels, each->channels);
+        all->neighbours = worse_check(all->neighbours, each->neighbours);
+        all->accuracy = fmin(all->accuracy, each->accuracy);
     }
     return worst;
 }

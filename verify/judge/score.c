@@ -60,12 +60,12 @@ static double share_changed(const kiln_series *s)
 static void describe(const scoring *sc, const kiln_series *s, double error, kiln_buffer *text)
 {
     const kiln_check *check = &s->judged->check;
-    if (limits_answers(sc, s))
+    if (limits_answers(sc, s) && s->judged->role != KILN_ROLE_NEIGHBOURS)
         kiln_buffer_printf(text, "changes %.2g%% of its answers", 100 * error);
     else
         check->measure->describe(check, error, text);
     if (limits_answers(sc, s))
-        kiln_buffer_printf(text, ", where %g%% may change", 100 * s->judged->budget);
+        kiln_buffer_printf(text, ", where %.3g%% may change", 100 * s->judged->budget);
     else if (s->judged->role == KILN_ROLE_CHANNELS)
         kiln_buffer_printf(text, " in %s, which the larger ones would hide", check->name);
     else if (s->output->guessed_axis)
@@ -100,7 +100,7 @@ static double smooth_error(const kiln_series *s, kiln_bound bound)
 {
     const kiln_measure *measure = s->judged->check.measure;
     kiln_shifts shifts = kiln_series_sum(s).shifts;
-    if (s->judged->role == KILN_ROLE_ANSWERS)
+    if (s->judged->role == KILN_ROLE_ANSWERS || s->judged->role == KILN_ROLE_NEIGHBOURS)
         return 0;
     if (measure->is_set && shifts.count > 0)
         return fmax(sqrt(shifts.squares / shifts.count), kiln_series_evident(s));
@@ -120,6 +120,11 @@ static void add_forecast(scoring *sc, const kiln_series *s, double forecast)
     }
     if (s->judged->role == KILN_ROLE_MAIN && kiln_series_is_heavy_tailed(s))
         score->heavy_tail_bound = fmax(score->heavy_tail_bound, scaled);
+    if (s->judged->role == KILN_ROLE_NEIGHBOURS) { /* The budget whose limit that is. */
+        sc->others_forecast =
+            fmax(sc->others_forecast, pow(forecast / kiln_neighbours_budget(1), 2));
+        return;
+    }
     if (limits_answers(sc, s) && forecast > s->judged->budget)
         sc->answers_forecast = fmax(
             sc->answers_forecast, forecast * (s->output->reading == KILN_READ_AS_SPAN_END ? 2 : 1));
@@ -190,10 +195,20 @@ static void report_check(const kiln_series *s, kiln_bound bound, kiln_output_sco
         figures.error = share_changed(s);
         added->answers = figures;
     }
+    if (s->judged->role == KILN_ROLE_NEIGHBOURS && kiln_series_sum(s).ratio.whole > 0)
+        added->neighbours = figures;
     if (s->judged->role == KILN_ROLE_CHANNELS && !(bound.upper <= added->channels.bound)) {
         added->channels = figures;
         added->channels_name = s->judged->check.name;
     }
+}
+
+static void report_accuracy(const kiln_series *main, kiln_output_score *added)
+{
+    const kiln_series *s = main->judged->check.labels ? main : find_role(main, KILN_ROLE_ACCURACY);
+    kiln_tally sum = s ? kiln_series_sum(s) : (kiln_tally){0};
+    added->fp32_accuracy = sum.ratio.whole > 0 ? sum.correct / sum.ratio.whole : NAN;
+    added->accuracy = sum.ratio.whole > 0 ? (sum.correct - sum.ratio.part) / sum.ratio.whole : NAN;
 }
 
 static void add_output(scoring *sc, const kiln_series *series)
@@ -210,7 +225,9 @@ static void add_output(scoring *sc, const kiln_series *series)
         .threshold_agreement = estimate_agreement(find_role(series, KILN_ROLE_THRESHOLD)),
         .answers = {NAN, NAN, NAN},
         .channels = {NAN, NAN, NAN},
+        .neighbours = {NAN, NAN, NAN},
     };
+    report_accuracy(series, &added);
     kiln_series_find_worst(series, &added);
     for (const kiln_series *s = series; s < series + output->checks.count; s++) {
         if (!kiln_check_is_bounded(s->judged))

@@ -10,10 +10,12 @@
 typedef enum {
     KILN_ROLE_MAIN, /* The output's own measure. It comes first. */
     KILN_ROLE_L2,   /* Relative L2, whatever that measure. It comes second. */
-    KILN_ROLE_TOP1, /* These two are only shown, as is the one before. */
+    KILN_ROLE_TOP1, /* These three are only shown, as is the one before. */
     KILN_ROLE_THRESHOLD,
+    KILN_ROLE_ACCURACY,
     KILN_ROLE_ANSWERS,
     KILN_ROLE_CHANNELS,
+    KILN_ROLE_NEIGHBOURS,
 } kiln_role;
 
 typedef struct {
@@ -53,6 +55,7 @@ typedef struct {
     const char *exposed_name; /* For a candidate's scores behind that, unless they are an output. */
     bool is_named, is_covered; /* By --metric: as OUTPUT=MEASURE, and in any way. */
     KILN_VECTOR(kiln_judged_check) checks;
+    const char *labels;           /* For KILN_ROLE_ACCURACY, or NULL. */
     const kiln_check *aligned_by; /* The set whose members its rows describe, or NULL. */
 
     /* From the reference, over all the samples. */
@@ -104,6 +107,17 @@ kiln_status kiln_judge_survey(kiln_judge *judge, kiln_error *err);
 
 /* Settles each output's own measure from the profiles, and adds the other checks that it gets. */
 kiln_status kiln_judge_choose_checks(kiln_judge *judge, kiln_error *err);
+
+/* Has every sample the labels that `check` compares this output with? */
+bool kiln_judge_has_labels(const kiln_judge *judge, const kiln_judged_output *output,
+                           const kiln_check *check);
+
+/* The share of their nearest neighbours that embeddings may lose is the angle, in radians, that the
+ * budget lets them turn by: a tenth at a cosine of 0.995. */
+static inline double kiln_neighbours_budget(double cosine_distance)
+{
+    return sqrt(2 * cosine_distance);
+}
 
 /* What an output holds, and the axis of its classes. `has_scales` says that its channels differ in
  * scale, as classes do not. */

@@ -224,6 +224,25 @@ static const char *find_doubt(kiln_judge *judge)
                : "the reference is constant: it gives the same outputs for every held-out sample";
 }
 
+static kiln_status gather(survey *s, kiln_judged_output *output, const kiln_output *tensors,
+                          const kiln_pair *shared, kiln_error *err)
+{
+    (void)shared, (void)err;
+    KILN_EACH (judged, output->checks)
+        for (size_t i = 0; judged->check.measure->gather && i < tensors->count; i++)
+            judged->check.measure->gather(&judged->check, &tensors->items[i], s->judge->arena);
+    return KILN_OK;
+}
+
+static bool any_gathers(const kiln_judge *judge)
+{
+    KILN_EACH (output, judge->outputs)
+        KILN_EACH (judged, output->checks)
+            if (judged->check.measure->gather)
+                return true;
+    return false;
+}
+
 static kiln_status settle_checks(survey *s, kiln_error *err)
 {
     kiln_judge *judge = s->judge;
@@ -231,6 +250,8 @@ static kiln_status settle_checks(survey *s, kiln_error *err)
     for (size_t i = 0; i < judge->outputs.count; i++)
         s->found[i] =
             kiln_arena_alloc(s->arena, judge->outputs.items[i].checks.count, sizeof **s->found);
+    if (any_gathers(judge))
+        KILN_TRY(visit_all(s, gather, err));
     KILN_TRY(visit_all(s, measure_against_itself, err));
     bool has_margins = false;
     for (size_t i = 0; i < judge->outputs.count; i++) {

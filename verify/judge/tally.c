@@ -31,11 +31,13 @@ static void find_scores(const kiln_judged_output *output, const kiln_evidence *s
 kiln_status kiln_evidence_pair(const kiln_judge *judge, const kiln_judged_output *output,
                                const kiln_evidence *seen, kiln_pair *pair, kiln_error *err)
 {
-    const char *name = kiln_main_check(output)->labels;
-    *pair = (kiln_pair){.want_outputs = seen->want, .got_outputs = seen->got};
+    const char *name = output->labels ? output->labels : kiln_main_check(output)->labels;
+    *pair = (kiln_pair){.is_sample = seen->sample != KILN_NO_SAMPLE,
+                        .want_outputs = seen->want,
+                        .got_outputs = seen->got};
     if (output->decision.scores)
         find_scores(output, seen, pair);
-    if (!name || seen->sample == KILN_NO_SAMPLE)
+    if (!name || !pair->is_sample)
         return KILN_OK;
     kiln_tensor *labels = kiln_arena_alloc(seen->arena, 1, sizeof *labels);
     pair->labels = labels;

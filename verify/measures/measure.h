@@ -26,6 +26,8 @@ typedef struct {
     kiln_link link;
     bool counts_elements; /* Integers that are found one by one, so that each is evidence. */
     kiln_detections_layout detections;
+    KILN_VECTOR(const double *) corpus; /* Embeddings of unit length, each of `width`. */
+    size_t width;
 } kiln_check;
 
 /* One tensor of the reference, with the candidate's. */
@@ -33,7 +35,8 @@ typedef struct {
     const kiln_tensor *want;
     const kiln_tensor *got;    /* Of the same type and shape, or NULL: that disagrees throughout. */
     kiln_l2_sums sums;         /* Of the two. */
-    const kiln_tensor *labels; /* NULL for an input that is no sample. */
+    bool is_sample;            /* And not an input that was derived from one. */
+    const kiln_tensor *labels; /* Only a sample has any. */
     const kiln_tensor *scores; /* Behind the reference's decision, or NULL. */
     const kiln_tensor *got_scores; /* Behind the candidate's, of the same shape; or NULL. */
     const kiln_feed *want_outputs, *got_outputs; /* All of the two runs'. */
@@ -75,6 +78,7 @@ struct kiln_measure {
     bool is_relative;      /* To the reference's own size, so each sample is held to a limit too. */
     bool is_set;           /* It reads whole runs, whose outputs may differ in order and length. */
     bool is_quadratic;     /* The error grows as the square of the noise. */
+    bool is_of_embeddings; /* Their nearest neighbours are held to a limit too. */
     double constant_error; /* Outputs that differ by no more are the same but for rounding. */
 
     /* Adds a pair to its sample's tally. */
@@ -90,6 +94,9 @@ struct kiln_measure {
 
     /* Once settled: should it judge this output where --metric names nothing? */
     bool (*is_default)(const kiln_check *check, const kiln_profile *profile, bool has_own_budget);
+
+    /* Keeps what it needs of each of the reference's tensors, before any tally. */
+    void (*gather)(kiln_check *check, const kiln_tensor *tensor, kiln_arena *arena);
 
     /* Lists the decisions behind its figure, from which a rare error is bounded. Without it, a
      * share is bounded by counting, and any other figure as a mean. `pair->got` is not NULL unless
@@ -120,8 +127,8 @@ extern const kiln_measure *const kiln_measures[];
 extern const kiln_measure kiln_measure_l2, kiln_measure_agreement, kiln_measure_top_k,
     kiln_measure_cosine, kiln_measure_iou, kiln_measure_psnr, kiln_measure_accuracy,
     kiln_measure_ctc, kiln_measure_boxes, kiln_measure_threshold, kiln_measure_order,
-    kiln_measure_pooled_mean, kiln_measure_pooled_cls, kiln_measure_pooled_last,
-    kiln_measure_pooled_max;
+    kiln_measure_neighbours, kiln_measure_pooled_mean, kiln_measure_pooled_cls,
+    kiln_measure_pooled_last, kiln_measure_pooled_max;
 
 /* A measure with its default arguments. */
 kiln_check kiln_check_default(const kiln_measure *measure);

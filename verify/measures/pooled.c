@@ -1,47 +1,23 @@
-/* 1 − cosine of a text's embedding: its tokens' vectors, [batch, tokens, width], after pooling.
- * Padding cannot be told from text here, so samples should have none. */
-#include "verify/measures/measure.h"
-
-typedef enum { MEAN, FIRST, LAST, LARGEST } pooling;
-
-static double pool(pooling kind, const kiln_tensor *tensor, size_t text, size_t column)
-{
-    size_t tokens = (size_t)tensor->dims[1], width = (size_t)tensor->dims[2];
-    size_t start = text * tokens * width + column;
-    if (kind == FIRST || kind == LAST)
-        return kiln_element(tensor, start + (kind == LAST ? (tokens - 1) * width : 0));
-    double pooled = kind == MEAN ? 0 : -INFINITY;
-    for (size_t i = 0; i < tokens; i++) {
-        double value = kiln_element(tensor, start + i * width);
-        pooled = kind == MEAN ? pooled + value : fmax(pooled, value);
-    }
-    return pooled; /* A sum has the mean's direction. */
-}
-
-static double distance(pooling kind, const kiln_pair *pair, size_t text)
-{
-    double dot = 0, want_squares = 0, got_squares = 0;
-    for (size_t i = 0; i < (size_t)pair->want->dims[2]; i++) {
-        double a = pool(kind, pair->want, text, i), b = pool(kind, pair->got, text, i);
-        dot += a * b;
-        want_squares += a * a;
-        got_squares += b * b;
-    }
-    if (want_squares == 0 || got_squares == 0)
-        return want_squares != got_squares;
-    double cosine = dot / sqrt(want_squares * got_squares);
-    return isnan(cosine) ? 1 : KILN_MAX(1 - cosine, 0);
-}
+/* 1 − cosine of a text's embedding. */
+#include "verify/measures/embedding.h"
 
 static void tally(const kiln_check *check, const kiln_pair *pair, kiln_tally *tally)
 {
-    if (pair->want->rank != 3 || !kiln_tensor_count(pair->want))
+    size_t texts = kiln_embedding_count(pair->want);
+    if (!texts)
         return;
-    size_t texts = (size_t)pair->want->dims[0];
-    for (size_t text = 0; text < texts; text++)
-        tally->ratio.part += pair->got ? distance((pooling)check->argument, pair, text) : 1;
+    size_t width = kiln_embedding_width(pair->want);
+    double *want = kiln_alloc(2 * width, sizeof *want), *got = want + width;
+    for (size_t text = 0; pair->got && text < texts; text++) {
+        bool any = kiln_embedding_read(check, pair->want, text, want);
+        any |= kiln_embedding_read(check, pair->got, text, got);
+        double cosine = any ? kiln_embedding_dot(want, got, width) : 1;
+        tally->ratio.part += isnan(cosine) ? 1 : KILN_MAX(1 - cosine, 0);
+    }
+    tally->ratio.part += pair->got ? 0 : (double)texts;
     tally->ratio.whole += (double)texts;
-    tally->count += (double)texts * (double)(pair->want->dims[2] - 1);
+    tally->count += (double)texts * (double)(width - 1);
+    free(want);
 }
 
 static void describe(const kiln_check *check, double error, kiln_buffer *text)
@@ -53,10 +29,11 @@ static kiln_status accept(const kiln_check *check, const char *output, const kil
                           kiln_error *err)
 {
     const kiln_tensor *want = pair->want;
-    if (want->rank == 3 && want->dims[2] > 1)
+    if ((want->rank == 2 || want->rank == 3) && kiln_embedding_width(want) > 1)
         return KILN_OK;
     return kiln_fail(err, KILN_ERR_USAGE,
-                     "--metric %s needs [batch, tokens, width], and output '%s' is %s; name the "
+                     "--metric %s needs [batch, tokens, width] or [batch, width], and output '%s' "
+                     "is %s; name the "
                      "outputs that it is for, as in OUTPUT=%s",
                      check->name, output, kiln_dims_text(want->dims, want->rank).text, check->name);
 }
@@ -67,12 +44,13 @@ static kiln_status accept(const kiln_check *check, const char *output, const kil
      .argument.fallback = (KIND),                                                                  \
      .suits_floats = true,                                                                         \
      .is_quadratic = true,                                                                         \
+     .is_of_embeddings = true,                                                                     \
      .constant_error = 1e-12,                                                                      \
      .tally = tally,                                                                               \
      .describe = describe,                                                                         \
      .accept = accept}
 
-const kiln_measure kiln_measure_pooled_mean = POOLED("pooled-mean", MEAN),
-                   kiln_measure_pooled_cls = POOLED("pooled-cls", FIRST),
-                   kiln_measure_pooled_last = POOLED("pooled-last", LAST),
-                   kiln_measure_pooled_max = POOLED("pooled-max", LARGEST);
+const kiln_measure kiln_measure_pooled_mean = POOLED("pooled-mean", KILN_POOL_MEAN),
+                   kiln_measure_pooled_cls = POOLED("pooled-cls", KILN_POOL_FIRST),
+                   kiln_measure_pooled_last = POOLED("pooled-last", KILN_POOL_LAST),
+                   kiln_measure_pooled_max = POOLED("pooled-max", KILN_POOL_MAX);

@@ -33,9 +33,10 @@ def _always(metric: str) -> Callable[[Checkpoint, str], str]:
 
 def _pooled(checkpoint: Checkpoint, output: str) -> str:
     """Pooling of another kind is judged by every token's cosine."""
-    is_pooled = output not in ("last_hidden_state", "token_embeddings")
     is_known = checkpoint.pooling in ("mean", "cls", "max", "last")
-    return f"pooled-{checkpoint.pooling}" if is_known and not is_pooled else "cosine"
+    if output in ("last_hidden_state", "token_embeddings", "sentence_embedding") and is_known:
+        return f"pooled-{checkpoint.pooling}"
+    return "cosine"
 
 
 def _ctc(checkpoint: Checkpoint, _output: str) -> str:
