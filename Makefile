@@ -14,6 +14,7 @@ CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAK
 .PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: backend-suite random-suite calibration
 .PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-service bench-targets
+.PHONY: bench-recurrent
 .PHONY: chaos fuzz test-threads cuda-bundle
 
 all: build/build.ninja
@@ -112,6 +113,9 @@ bench-accuracy: all setup-zoo
 
 bench-search: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.search $(ARGS)
+
+bench-recurrent: all
+	@$(PYTHON) -m bench.recurrent $(ARGS)
 
 bench-scaling: all
 	@$(PYTHON) -m bench.scaling

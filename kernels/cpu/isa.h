@@ -21,6 +21,7 @@ typedef struct {
     int zero;
     const kiln_row_scale *row_scales;
     bool has_middle;
+    bool is_cached; /* The weights were just used, so asking for them ahead would only cost time. */
     const float *weight_scales, *bias, *residual; /* The last two may be NULL. */
     kiln_activation activation;
     float *y;

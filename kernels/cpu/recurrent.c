@@ -25,6 +25,7 @@ typedef struct {
     const kiln_cpu_isa *isa;
     kiln_recurrent_shape shape;
     size_t lane_items, chunk_steps, q_stride;
+    bool is_large;
     bool shares_products; /* The lanes run one after another, and threads share each product. */
     uint8_t *scratch;
     size_t lane_bytes;
@@ -101,6 +102,7 @@ typedef struct {
     const kiln_int8_loops *loops;
     kiln_int8_gemm gemm;
     size_t rows, panels_per_task;
+    bool runs_back;
 } product_job;
 
 static void multiply_panels(void *context, size_t task)
@@ -109,11 +111,12 @@ static void multiply_panels(void *context, size_t task)
     size_t first = task * p->panels_per_task;
     size_t end = KILN_MIN(first + p->panels_per_task, p->gemm.weights->panels);
     for (size_t panel = first; panel < end; panel++)
-        p->loops->multiply(&p->gemm, 0, p->rows, panel);
+        p->loops->multiply(&p->gemm, 0, p->rows, p->runs_back ? first + end - 1 - panel : panel);
 }
 
-/* The lane's first `rows` quantised rows by one of its weights, with the bias. */
-static void multiply(const lane *l, size_t product, size_t rows, float *sums)
+/* The lane's first `rows` quantised rows by one of its weights, with the bias. Steps take
+ * the panels forth and back in turn, so that each starts with those that are still in the cache. */
+static void multiply(const lane *l, size_t product, size_t step, size_t rows, float *sums)
 {
     const job *j = l->job;
     const kiln_packed_weights *weights =
@@ -129,10 +132,12 @@ static void multiply(const lane *l, size_t product, size_t rows, float *sums)
                               .zero = 128,
                               .row_scales = l->row_scales,
                               .has_middle = j->spec->scaling == KILN_SCALING_ROW_AFFINE,
+                              .is_cached = product != INPUT && step && !j->is_large,
                               .weight_scales = scales + first,
                               .bias = bias + first,
                               .y = sums},
                      .rows = rows,
+                     .runs_back = step % 2,
                      .panels_per_task = weights->panels};
     /* A few rows by a weight that is in L2 take less time than handing them out does. */
     size_t panel_bytes = 4 * weights->quads * weights->panel_columns;
@@ -167,7 +172,7 @@ static void project_inputs(const lane *l, size_t first_step, size_t step_count)
                      shape->depth);
         }
     }
-    multiply(l, INPUT, row, l->from_x);
+    multiply(l, INPUT, 0, row, l->from_x);
 }
 
 static size_t state_offset(const lane *l, size_t item)
@@ -185,7 +190,7 @@ static void advance(const lane *l, size_t step, const float *from_x)
     kiln_cell_stage stage = resets_first(j->spec) ? KILN_STAGE_GRU : stages[j->spec->cell];
     for (size_t item = 0; item < l->item_count; item++)
         quantise(l, item, l->h + item * units, units);
-    multiply(l, STATE, l->item_count, l->from_h);
+    multiply(l, STATE, step, l->item_count, l->from_h);
     for (size_t item = 0; item < l->item_count && stage == KILN_STAGE_GRU; item++) {
         j->isa->floats->step_cell(KILN_STAGE_RESET, from_x + item * columns,
                                   l->from_h + item * state_columns, units, l->h + item * units,
@@ -193,7 +198,7 @@ static void advance(const lane *l, size_t step, const float *from_x)
         quantise(l, item, l->c + item * units, units);
     }
     if (stage == KILN_STAGE_GRU)
-        multiply(l, RESET_STATE, l->item_count, l->c);
+        multiply(l, RESET_STATE, step, l->item_count, l->c);
 
     float *y = j->call->outputs[KILN_RECURRENT_Y].data;
     for (size_t item = 0; item < l->item_count; item++) {
@@ -283,10 +288,10 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
     if (j.spec->has_lengths && shape.steps)
         memset(y->data, 0, kiln_tensor_size_bytes(y));
 
-    bool is_large = shape.units * shape.columns > LARGE_BYTES;
-    j.lane_items = KILN_MIN(shape.batch, is_large ? (size_t)PROJECTED_ROWS : (size_t)LANE_ITEMS);
+    j.is_large = shape.units * shape.columns > LARGE_BYTES;
+    j.lane_items = KILN_MIN(shape.batch, j.is_large ? (size_t)PROJECTED_ROWS : (size_t)LANE_ITEMS);
     size_t lanes = shape.directions * KILN_CEIL_DIV(shape.batch, j.lane_items);
-    j.shares_products = is_large || lanes == 1;
+    j.shares_products = j.is_large || lanes == 1;
     j.chunk_steps = KILN_MAX(KILN_MIN(PROJECTED_ROWS / j.lane_items, shape.steps), 1);
     /* An odd number of cache lines keeps a tile's rows out of each other's cache sets. */
     j.q_stride = (KILN_CEIL_DIV(KILN_MAX(shape.depth, shape.units), KILN_CACHE_LINE_BYTES) | 1) *

@@ -263,15 +263,32 @@ INLINE void prefetch_columns(const kiln_int8_gemm *p, size_t panel)
         prefetch_far((uintptr_t)w->extra_vectors + i * sizeof(ints));
 }
 
+/* One row by a cached panel takes no longer than setting up the looks ahead would. */
+static void multiply_cached_row(const kiln_int8_gemm *gemm, size_t row, size_t panel)
+{
+    tile t;
+    t.gemm = gemm, t.row = row, t.panel = panel;
+    t.strips = t.ahead = t.ahead_bytes = 0;
+    memset(t.starts, 0, sizeof t.starts);
+    read_columns(&t);
+    ints sums[1][STRIPS];
+    sum_tile_of_rows(&t, 1, false, sums);
+    finish_tile(&t, 1, sums);
+}
+
 static void multiply(const kiln_int8_gemm *gemm, size_t first_row, size_t end_row, size_t panel)
 {
+    if (gemm->is_cached && end_row - first_row == 1) {
+        multiply_cached_row(gemm, first_row, panel);
+        return;
+    }
     const kiln_packed_weights *w = gemm->weights;
     size_t tiles = KILN_CEIL_DIV(end_row - first_row, TILE_ROWS);
     tile t = {.gemm = gemm,
               .row = first_row,
               .panel = panel,
               .ahead = (uintptr_t)strip_start(w, (panel + 1) * STRIPS),
-              .ahead_bytes = KILN_CEIL_DIV(STEP_BYTES, tiles)};
+              .ahead_bytes = gemm->is_cached ? 0 : KILN_CEIL_DIV(STEP_BYTES, tiles)};
     prefetch_columns(gemm, panel);
     read_columns(&t);
     for (size_t i = 0; i < TILE_LINES; i++)
