@@ -4,6 +4,11 @@
 
 #include "passes/graph.h"
 
+/* A constant vector in the graph of `node`. */
+#define KILN_INTS(node, ...)                                                                       \
+    kiln_constant_ints((node)->graph, "ints", KILN_COUNT(((int64_t[]){__VA_ARGS__})),              \
+                       (int64_t[]){__VA_ARGS__})
+
 kiln_value *kiln_emit_cast(kiln_node *before, kiln_value *value, kiln_dtype dtype);
 kiln_value *kiln_emit_activation(kiln_node *before, kiln_activation activation, kiln_value *x);
 

@@ -8,7 +8,7 @@
  * again after inference until nothing changes. */
 extern const kiln_rule kiln_expand_ops;
 
-/* Notes the nodes that are left, and may do work that no pass can see. */
+/* Notes the nodes that are left, and may hide a layer. */
 void kiln_note_unexpanded(kiln_model *model);
 
 #endif

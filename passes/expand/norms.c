@@ -1,4 +1,4 @@
-/* ONNX Runtime's norms that add their input up first. */
+/* ONNX Runtime's norms. */
 #include <string.h>
 
 #include "passes/expand/ops.h"
@@ -13,9 +13,9 @@ static kiln_value *layer_norm(kiln_node *node, kiln_value *x, kiln_value *gain, 
     return y;
 }
 
-static kiln_value *rms_norm(kiln_node *node, kiln_value *x, kiln_value *gain)
+static kiln_value *rms_norm(kiln_node *node, kiln_value *x, kiln_value *gain, float usual_epsilon)
 {
-    float epsilon = kiln_node_float(node, "epsilon", DEFAULT_EPSILON);
+    float epsilon = kiln_node_float(node, "epsilon", usual_epsilon);
     kiln_value *squares = KILN_EMIT_FP32(node, "Mul", x, x);
     kiln_value *mean = KILN_EMIT_FP32(node, "ReduceMean", squares, KILN_INTS(node, -1));
     kiln_value *guarded =
@@ -24,13 +24,13 @@ static kiln_value *rms_norm(kiln_node *node, kiln_value *x, kiln_value *gain)
     return KILN_EMIT_FP32(node, "Mul", unit, gain);
 }
 
-/* Makes `value` the node's output in that slot, if it has one there. */
-static kiln_value *hand_over(kiln_node *node, size_t slot, kiln_value *value)
+kiln_value *kiln_expand_simplified_norm(kiln_node *node)
 {
-    kiln_value *output = kiln_node_output(node, slot);
-    if (output)
-        kiln_node_set_output(value->producer, 0, output);
-    return output ? output : value;
+    kiln_value *x = kiln_node_input(node, 0);
+    int64_t axis = kiln_node_int(node, "axis", -1);
+    if ((axis != -1 && axis != x->type.rank - 1) || kiln_reads_outputs_from(node, 1))
+        return NULL;
+    return rms_norm(node, x, kiln_node_input(node, 1), 1e-5F);
 }
 
 kiln_value *kiln_expand_skip_norm(kiln_node *node)
@@ -44,8 +44,9 @@ kiln_value *kiln_expand_skip_norm(kiln_node *node)
     kiln_value *bias = kiln_node_input(node, is_rms ? BETA : BETA + 1);
     kiln_value *gain = kiln_node_input(node, GAIN);
     kiln_value *x = kiln_emit_add(node, kiln_node_input(node, X), bias);
-    kiln_value *sum = hand_over(node, SUM, kiln_emit_add(node, x, kiln_node_input(node, SKIP)));
-    return is_rms ? rms_norm(node, sum, gain)
+    kiln_value *sum =
+        kiln_hand_over(node, SUM, kiln_emit_add(node, x, kiln_node_input(node, SKIP)));
+    return is_rms ? rms_norm(node, sum, gain, DEFAULT_EPSILON)
                   : layer_norm(node, sum, gain, kiln_node_input(node, BETA));
 }
 
@@ -70,12 +71,13 @@ kiln_value *kiln_expand_embed_norm(kiln_node *node)
         (!in[MASK] && kiln_value_is_read(kiln_node_output(node, LENGTHS))))
         return NULL;
     if (in[MASK])
-        hand_over(node, LENGTHS, count_ones(node, in[MASK]));
-    kiln_value *places = in[POSITION_IDS] ? in[POSITION_IDS] : kiln_emit_positions(node, in[IDS]);
+        kiln_hand_over(node, LENGTHS, count_ones(node, in[MASK]));
+    kiln_value *places =
+        in[POSITION_IDS] ? in[POSITION_IDS] : kiln_emit_positions(node, in[IDS], 1);
     kiln_value *sum = KILN_EMIT_FP32(node, "Gather", in[WORDS], in[IDS]);
     sum = kiln_emit_add(node, sum, KILN_EMIT_FP32(node, "Gather", in[POSITIONS], places));
     if (in[SEGMENTS])
         sum =
             kiln_emit_add(node, sum, KILN_EMIT_FP32(node, "Gather", in[SEGMENTS], in[SEGMENT_IDS]));
-    return layer_norm(node, hand_over(node, SUM, sum), in[GAIN], in[BETA]);
+    return layer_norm(node, kiln_hand_over(node, SUM, sum), in[GAIN], in[BETA]);
 }

@@ -13,6 +13,7 @@ static const struct {
 } expansions[] = {
     {"", "Einsum", 2, kiln_expand_einsum},
     {"", "MatMul", 2, kiln_expand_matmul},
+    {"", "SimplifiedLayerNormalization", 2, kiln_expand_simplified_norm},
     {CONTRIB, "Attention", 2, kiln_expand_attention},
     {CONTRIB, "BiasGelu", 2, kiln_expand_gelu},
     {CONTRIB, "EmbedLayerNormalization", 1, kiln_expand_embed_norm},
@@ -23,6 +24,7 @@ static const struct {
     {CONTRIB, "Gelu", 1, kiln_expand_gelu},
     {CONTRIB, "MultiHeadAttention", 3, kiln_expand_multi_head_attention},
     {CONTRIB, "QuickGelu", 1, kiln_expand_quick_gelu},
+    {CONTRIB, "RotaryEmbedding", 4, kiln_expand_rotary},
     {CONTRIB, "SkipLayerNormalization", 3, kiln_expand_skip_norm},
     {CONTRIB, "SkipSimplifiedLayerNormalization", 3, kiln_expand_skip_norm},
 };
@@ -84,10 +86,7 @@ void kiln_note_unexpanded(kiln_model *model)
         bool is_opaque = kiln_node_is(node, "Einsum") || (node->domain[0] && !node->fused);
         if (is_opaque && !kiln_map_get(&noted, node->op_type)) {
             kiln_map_put(&noted, node->op_type, node);
-            kiln_model_note(model, "repair", node,
-                            "%s stays as it is, and its work is not known: lowered.macs takes it "
-                            "for one GEMM with its largest weight, if it has one",
-                            node->op_type);
+            kiln_model_note(model, "repair", node, "%s stays as it is", node->op_type);
         }
     }
     kiln_map_free(&noted);
