@@ -56,6 +56,12 @@ void kiln_input_unfreeze(kiln_value *input);
 /* Gives `value` the type of a graph input, and declares it with new names for the named axes. */
 void kiln_value_declare_own_axes(kiln_value *value, const kiln_value *input);
 
+enum { KILN_MAX_OPSET = 25 }; /* The last that ONNX Runtime 1.24 runs. */
+
+/* Gives a model of a later opset that one, or names the op that prevents it. `*is_changed` says
+ * whether the runtime needs a sketch in place of the file, as it does for a later IR version. */
+kiln_status kiln_model_restamp(kiln_model *model, bool *is_changed, kiln_error *err);
+
 int64_t kiln_model_ir_version(const kiln_model *model);
 
 /* The scratch folder that the model was read with. */

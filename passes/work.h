@@ -7,10 +7,17 @@
 
 void kiln_work_request_stats(const kiln_model *model, kiln_stats *stats);
 
-/* A node's multiply-adds for one sample: those of matmuls, convolutions and recurrent layers. An op
- * of another domain is taken to apply its largest weight to each row or pixel of its first input.
- */
+/* A node's multiply-adds for one sample: those of matmuls, convolutions, attention and recurrent
+ * layers. An op whose work is unknown is taken to apply its largest weight to each row or pixel of
+ * its first input. */
 double kiln_node_macs(const kiln_node *node, const kiln_stats *stats);
+bool kiln_node_work_is_unknown(const kiln_node *node);
+
+/* Appends the type of each such op, once. */
+void kiln_list_unknown_work(const kiln_model *model, kiln_buffer *op_types);
+
+/* Does it multiply below fp32, if it multiplies? */
+bool kiln_node_is_lowered(const kiln_node *node);
 
 /* The elements of its first input and output for one sample, where it multiplies. */
 double kiln_node_elements(const kiln_node *node, const kiln_stats *stats);

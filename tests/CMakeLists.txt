@@ -63,6 +63,12 @@ target_link_libraries(conv_library PRIVATE kiln_cpu_kernels)
 set_target_properties(conv_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(tests conv_library)
 
+# A user's own op, for --custom-ops.
+add_library(custom_ops MODULE EXCLUDE_FROM_ALL e2e/custom_ops.c)
+target_link_libraries(custom_ops PRIVATE dep::onnxruntime_headers)
+set_target_properties(custom_ops PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(tests custom_ops)
+
 if(KILN_CUDA)
   add_subdirectory(cuda)
 endif()

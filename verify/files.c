@@ -4,6 +4,7 @@
 
 #include "common/files.h"
 #include "passes/onnx.h"
+#include "passes/repair/widen.h"
 
 static kiln_status add_file(const char *path, kiln_sha256 *all, kiln_model_file *file,
                             kiln_error *err)
@@ -23,6 +24,38 @@ kiln_status kiln_model_file_open(const char *path, const char *scratch, kiln_mod
     KILN_TRY(kiln_model_read(path, file->scratch, &file->model, err));
     kiln_model_release_pages(file->model);
     return KILN_OK;
+}
+
+static kiln_status widen(kiln_model_file *file, kiln_dtype dtype, kiln_error *err)
+{
+    bool is_widened;
+    KILN_TRY(kiln_model_widen(file->model, dtype, &is_widened, err));
+    if (is_widened)
+        file->widened_from = dtype;
+    return KILN_OK;
+}
+
+kiln_status kiln_model_file_make_runnable(kiln_model_file *file, kiln_error *err)
+{
+    bool is_restamped;
+    KILN_TRY(kiln_model_restamp(file->model, &is_restamped, err));
+    KILN_TRY(widen(file, KILN_BFLOAT16, err));
+    if (file->widened_from)
+        kiln_model_note(file->model, "repair", NULL,
+                        "ONNX Runtime has no arithmetic in bf16, so the reference computes in fp32 "
+                        "on the same weights, and rounds only its outputs");
+    else if (!is_restamped)
+        return KILN_OK;
+    char *sketch;
+    KILN_TRY(kiln_model_write_sketch(file->model, &sketch, err));
+    file->path = kiln_arena_strdup(file->model->arena, sketch);
+    free(sketch);
+    return KILN_OK;
+}
+
+kiln_status kiln_model_file_widen(kiln_model_file *file, kiln_error *err)
+{
+    return widen(file, KILN_FLOAT16, err);
 }
 
 void kiln_model_file_close(kiln_model_file *file)

@@ -8,6 +8,7 @@
 #include "common/files.h"
 #include "protocol/spec.h"
 #include "protocol/transfer.h"
+#include "verify/custom_ops.h"
 #include "workers/child.h"
 #include "workers/convert.h"
 #include "workers/health.h"
@@ -83,9 +84,13 @@ static kiln_status prepare(workplace *w, kiln_error *err)
     json_array_foreach (json_object_get(w->spec, "files"), index, file)
         KILN_TRY(fetch_input(w, file, err));
     KILN_TRY(fetch_tuning(w, err));
-    return write_json(json_pack("{si sO ss si si}", "version", KILN_JOB_ORDERS_VERSION, "spec",
+    json_t *libraries = json_array();
+    for (size_t i = 0; kiln_custom_ops_path(i); i++)
+        json_array_append_new(libraries, json_string(kiln_custom_ops_path(i)));
+    return write_json(json_pack("{si sO ss si si so}", "version", KILN_JOB_ORDERS_VERSION, "spec",
                                 w->spec, "device", kiln_device_names[config->device],
-                                "device_index", config->device_index, "threads", config->threads),
+                                "device_index", config->device_index, "threads", config->threads,
+                                "custom_ops", libraries),
                       path_of(w, KILN_JOB_ORDERS), err);
 }
 

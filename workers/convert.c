@@ -34,6 +34,7 @@ static kiln_status import(pipeline *p, kiln_error *err)
     KILN_TRY(kiln_model_file_open(c->model_path, c->scratch, &p->source, err));
     KILN_TRY(kiln_model_file_measure(&p->source, err));
     kiln_describe_source(&p->source, p->report);
+    KILN_TRY(kiln_model_file_make_runnable(&p->source, err));
 
     kiln_samples_source samples = {.model = p->source.model,
                                    .path = c->samples_path,
@@ -98,6 +99,8 @@ static kiln_status derive_probes(pipeline *p, kiln_error *err)
 static kiln_status repair(pipeline *p, bool *is_sound, kiln_error *err)
 {
     char *fault;
+    if (p->settings.policy.precision != KILN_PRECISION_FP32)
+        KILN_TRY(kiln_model_file_widen(&p->source, err));
     KILN_TRY(kiln_repair_and_check(p->source.model, &p->verifier, p->settings.budget, &p->progress,
                                    &fault, err));
     *is_sound = !fault;
@@ -111,6 +114,7 @@ static kiln_status fuse(pipeline *p, kiln_error *err)
 {
     kiln_progress_enter(&p->progress, "fuse", 0.25);
     KILN_TRY(kiln_prepare(p->source.model, &p->settings, &p->prepared, err));
+    p->prepared.widened_from = p->source.widened_from;
     return kiln_keep_named_nodes(&p->conversion->options, &p->prepared, p->report, err);
 }
 

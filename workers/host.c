@@ -6,6 +6,7 @@
 #include "common/files.h"
 #include "common/sha256.h"
 #include "common/verifier.h"
+#include "verify/custom_ops.h"
 #include "verify/target.h"
 #include "workers/gpu_check.h"
 
@@ -91,6 +92,8 @@ static kiln_id identify_platform(const kiln_worker_config *config, const kiln_de
     hash_program(hash, config->runner ? config->runner : "/proc/self/exe");
     hash_provider(hash, config->device);
     hash_runtimes(hash);
+    for (size_t i = 0; kiln_custom_ops_path(i); i++)
+        hash_program(hash, kiln_custom_ops_path(i));
     kiln_digest digest = kiln_sha256_finish(hash);
     kiln_sha256_destroy(hash);
     free(text);

@@ -6,6 +6,7 @@
 
 #include "common/arena.h"
 #include "protocol/spec.h"
+#include "verify/custom_ops.h"
 #include "workers/convert.h"
 #include "workers/package.h"
 #include "workers/process.h"
@@ -34,6 +35,10 @@ static kiln_status convert(const char *folder, const json_t *orders, kiln_arena 
     int device = kiln_name_index(kiln_device_names, kiln_field_text(orders, "device"));
     if (kiln_field_count(orders, "version") != KILN_JOB_ORDERS_VERSION || device < 0)
         return kiln_fail(err, KILN_ERR_INTERNAL, "%s is not a job's folder", folder);
+
+    const json_t *libraries = json_object_get(orders, "custom_ops");
+    for (size_t i = 0; json_is_string(json_array_get(libraries, i)); i++)
+        KILN_TRY(kiln_custom_ops_add(json_string_value(json_array_get(libraries, i)), err));
 
     const json_t *spec = json_object_get(orders, "spec");
     const char *tuning_path = kiln_arena_format(arena, "%s/" KILN_JOB_TUNING, folder);

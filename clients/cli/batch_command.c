@@ -7,6 +7,7 @@
 #include "clients/cli/batch_index.h"
 #include "clients/cli/batch_plan.h"
 #include "clients/cli/batch_state.h"
+#include "clients/cli/custom_ops.h"
 #include "clients/cli/delivery.h"
 #include "clients/cli/order.h"
 #include "clients/cli/signals.h"
@@ -421,7 +422,7 @@ const kiln_command kiln_batch_command = {
     .summary = "Convert every model of a folder or a manifest",
     .examples = "kiln batch zoo/ --precision int8,fp16 -o converted/\n"
                 "kiln batch models.json -o converted/ --broker tcp://127.0.0.1:7410\n",
-    .flags = {flags, kiln_order_flags, kiln_service_flags},
+    .flags = {flags, kiln_order_flags, kiln_service_flags, kiln_custom_ops_flags},
     .takes_job_options = true,
     .run = run,
 };

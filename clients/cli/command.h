@@ -34,7 +34,7 @@ typedef struct {
     size_t least_operands, most_operands;
     const char *summary;       /* One line. NULL hides the command. */
     const char *examples;      /* Lines, each ending in a newline. */
-    const kiln_flag *flags[4]; /* Up to four lists. */
+    const kiln_flag *flags[5]; /* Up to five lists. */
     bool takes_job_options;
 
     /* Returns the exit status. */

@@ -1,6 +1,7 @@
 /* convert and submit: the commands that start jobs. */
 #include <stdio.h>
 
+#include "clients/cli/custom_ops.h"
 #include "clients/cli/delivery.h"
 #include "clients/cli/order.h"
 #include "clients/cli/signals.h"
@@ -123,7 +124,7 @@ const kiln_command kiln_convert_command = {
         "kiln convert hf://cross-encoder/ms-marco-MiniLM-L6-v2 --samples pairs.tsv -o reranker/\n"
         "kiln convert ./my-finetuned-vit --samples photos/ -o vit/\n",
     .flags = {kiln_model_output_flags, kiln_report_output_flags, kiln_order_flags,
-              kiln_service_flags},
+              kiln_service_flags, kiln_custom_ops_flags},
     .takes_job_options = true,
     .run = convert,
 };

@@ -5,11 +5,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "clients/cli/custom_ops.h"
 #include "clients/cli/shield.h"
 #include "passes/fuse/fuse.h"
 #include "passes/onnx.h"
 #include "passes/plan.h"
 #include "passes/repair/repair.h"
+#include "passes/repair/widen.h"
 #include "verify/session.h"
 #include "workers/process.h"
 
@@ -123,7 +125,11 @@ static json_t *describe_fusion(const kiln_model *model)
 static json_t *try_fusion(kiln_model *model)
 {
     kiln_error err = {0};
-    if (kiln_repair(model, kiln_evaluate_constants, &err) != KILN_OK ||
+    bool is_changed;
+    if (kiln_model_restamp(model, &is_changed, &err) != KILN_OK ||
+        kiln_model_widen(model, KILN_BFLOAT16, &is_changed, &err) != KILN_OK ||
+        kiln_model_widen(model, KILN_FLOAT16, &is_changed, &err) != KILN_OK ||
+        kiln_repair(model, kiln_evaluate_constants, &err) != KILN_OK ||
         kiln_fuse(model, &err) != KILN_OK)
         return json_pack("{so}", "error", printable(err.message));
     return describe_fusion(model);
@@ -253,7 +259,8 @@ static int inspect(kiln_shield *shield, const kiln_arguments *arguments)
 {
     kiln_error err = {0};
     kiln_model *model = NULL;
-    if (kiln_model_read(arguments->operands.items[0], shield->scratch, &model, &err) != KILN_OK)
+    if (kiln_custom_ops_load(arguments, &err) != KILN_OK ||
+        kiln_model_read(arguments->operands.items[0], shield->scratch, &model, &err) != KILN_OK)
         return kiln_command_fail(&err);
     json_t *facts = describe_model(model), *fused = NULL;
     char *path = kiln_format("%s/fused.json", shield->scratch);
@@ -293,6 +300,6 @@ const kiln_command kiln_inspect_command = {
     .most_operands = 1,
     .summary = "Show a model's inputs, ops and sizes, and what would fuse",
     .examples = "kiln inspect model.onnx\nkiln inspect model.onnx --json\n",
-    .flags = {flags, kiln_shield_flags},
+    .flags = {flags, kiln_custom_ops_flags, kiln_shield_flags},
     .run = run,
 };

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "broker/broker.h"
+#include "clients/cli/custom_ops.h"
 #include "clients/cli/service.h"
 #include "clients/cli/signals.h"
 #include "protocol/keys.h"
@@ -135,6 +136,7 @@ static kiln_status read_worker_config(const kiln_arguments *arguments, kiln_work
     KILN_TRY(kiln_argument_size(arguments, "memory", &config->memory_bytes, err));
     KILN_TRY(kiln_argument_int(arguments, "idle-exit", 1, INT_MAX, &config->idle_exit_s, err));
     KILN_TRY(kiln_argument_int(arguments, "drain", 0, INT_MAX, drain_s, err));
+    KILN_TRY(kiln_custom_ops_load(arguments, err));
     return read_log_format(arguments, &config->log, err);
 }
 
@@ -223,7 +225,7 @@ const kiln_command kiln_worker_command = {
     .summary = "Take jobs from a broker",
     .examples = "kiln worker --broker tcp://127.0.0.1:7410 --threads 4\n"
                 "kiln worker --device cuda:1 --idle-exit 300\n",
-    .flags = {worker_flags, log_flags},
+    .flags = {worker_flags, kiln_custom_ops_flags, log_flags},
     .run = run_worker,
 };
 

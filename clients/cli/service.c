@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "broker/broker.h"
+#include "clients/cli/custom_ops.h"
 #include "clients/cli/signals.h"
 #include "store/folder.h"
 #include "verify/target.h"
@@ -150,7 +151,11 @@ static kiln_status start(kiln_service *service, const kiln_arguments *arguments,
             KILN_TRY(kiln_store_folder_check_whole(store, false, err));
             return kiln_fail(err, KILN_ERR_INPUT, "%s is not a Kiln store", store);
         }
+        KILN_TRY(kiln_custom_ops_load(arguments, err));
         KILN_TRY(start_locally(service, store, err));
+    } else if (kiln_argument(arguments, "custom-ops")) {
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "a library is never sent to a broker; give --custom-ops to its workers");
     }
     return kiln_connection_create(&service->address, service->interrupt, &service->connection, err);
 }

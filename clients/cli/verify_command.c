@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "clients/cli/custom_ops.h"
 #include "clients/cli/delivery.h"
 #include "clients/cli/shield.h"
 #include "common/files.h"
@@ -34,7 +35,7 @@ static kiln_status read_options(comparison *c, kiln_error *err)
     KILN_EACH (setting, c->arguments->settings) {
         if (strcmp(setting->name, "report") != 0 && strcmp(setting->name, "html") != 0 &&
             strcmp(setting->name, "samples") != 0 && strcmp(setting->name, "memory") != 0 &&
-            strcmp(setting->name, "timeout") != 0)
+            strcmp(setting->name, "timeout") != 0 && strcmp(setting->name, "custom-ops") != 0)
             KILN_TRY(kiln_job_options_set(&c->options, setting->name, setting->value, err));
     }
     c->machine.threads = c->options.threads;
@@ -153,12 +154,14 @@ static kiln_status hand_out(const comparison *c, kiln_error *err)
 static kiln_status compare(comparison *c, kiln_error *err)
 {
     KILN_TRY(read_options(c, err));
+    KILN_TRY(kiln_custom_ops_load(c->arguments, err));
     KILN_TRY(read_model(c, &c->original, err));
     KILN_TRY(read_model(c, &c->converted, err));
     KILN_TRY(
         kiln_job_check_provable(&c->options, kiln_argument(c->arguments, "samples") != NULL, err));
     start_report(c);
     c->shield->suspect = c->original.path;
+    KILN_TRY(kiln_model_file_make_runnable(&c->original, err));
     KILN_TRY(run_reference(c, err));
     KILN_TRY(derive_probes(c, err));
     c->shield->suspect = c->converted.path;
@@ -218,6 +221,6 @@ const kiln_command kiln_verify_command = {
     .examples =
         "kiln verify model.onnx model.int8.onnx --samples samples.npz\n"
         "kiln verify model.onnx half.onnx --samples samples/ --metric top1 --max-error 0.01\n",
-    .flags = {flags, kiln_shield_flags},
+    .flags = {flags, kiln_custom_ops_flags, kiln_shield_flags},
     .run = run,
 };

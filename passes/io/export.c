@@ -1,7 +1,7 @@
 /* From the IR to messages. Each starts as a copy of the one it came from, so nothing is lost. */
 #include "passes/io/proto.h"
 
-enum { LEAST_IR_VERSION = 4, FUSED_IR_VERSION = 10 };
+enum { LEAST_IR_VERSION = 4 };
 
 typedef struct {
     kiln_export *out;
@@ -235,7 +235,8 @@ static void export_inner_infos(exporter *e, const kiln_graph *graph, Onnx__Graph
         bool is_foreign = *node->domain && !node->fused;
         KILN_EACH (output, node->outputs) {
             const Onnx__ValueInfoProto *info = *output ? (*output)->info : NULL;
-            if (info && !(*output)->is_graph_output &&
+            bool is_declared = info || (is_foreign && *output && (*output)->type.dtype);
+            if (is_declared && !(*output)->is_graph_output &&
                 (is_foreign || info->doc_string || info->n_metadata_props))
                 KILN_ARENA_PUSH(
                     e->arena, infos,
@@ -345,8 +346,10 @@ kiln_status kiln_export_model(kiln_export *export, kiln_error *err)
     proto->n_functions = e.functions.count;
     proto->functions = e.functions.items;
 
-    int64_t least = model->opset >= KILN_OP_MIN_OPSET ? FUSED_IR_VERSION : LEAST_IR_VERSION;
+    /* A later version than the opset needs would only keep older runtimes from loading the file. */
+    int64_t most = kiln_ir_version_for(model->opset);
+    int64_t least = model->opset >= KILN_OP_MIN_OPSET ? most : LEAST_IR_VERSION;
     proto->has_ir_version = true;
-    proto->ir_version = KILN_MAX(proto->ir_version, least);
+    proto->ir_version = KILN_MIN(KILN_MAX(proto->ir_version, least), most);
     return KILN_OK;
 }

@@ -68,12 +68,20 @@ const onnx::OpSchema *schema_of(const onnx::NodeProto &node, const Imports &impo
     return schema;
 }
 
+/* ONNX has withdrawn this op, which the runtime still runs. Its successor has the same operands. */
+bool is_first_group_norm(const onnx::OpSchema *schema)
+{
+    return schema && schema->deprecated() && schema->Name() == "GroupNormalization";
+}
+
 /* Inference and the converter take for granted that a node has what its schema demands. The runtime
  * applies the same test, so this refuses nothing that runs. */
 void verify_nodes(const Nodes &nodes, const Imports &imports)
 {
     for (const auto &node : nodes) {
         if (const onnx::OpSchema *schema = schema_of(node, imports)) {
+            if (is_first_group_norm(schema))
+                schema = onnx::OpSchemaRegistry::Schema(schema->Name(), 21);
             try {
                 schema->Verify(node);
             } catch (const std::exception &problem) {
@@ -115,15 +123,19 @@ class OpsetConverter
         nodes.Swap(graph.mutable_node());
         onnx::ModelProto piece = empty_;
         for (auto &node : nodes) {
-            bool holds_graphs = false;
+            /* The runtime has ops of its own in the standard domain, and some before their time. */
+            const onnx::OpSchema *schema = schema_of(node, empty_.opset_import());
+            bool stays = is_first_group_norm(schema) ||
+                         (!schema && (node.op_type() == "LayerNormalization" ||
+                                      node.op_type() == "SimplifiedLayerNormalization"));
             for (auto &attribute : *node.mutable_attribute()) {
                 if (attribute.has_g())
                     convert(*attribute.mutable_g());
-                holds_graphs |= attribute.has_g();
+                stays |= attribute.has_g();
             }
-            if (holds_graphs || piece.graph().node_size() == piece_nodes)
+            if (stays || piece.graph().node_size() == piece_nodes)
                 flush(piece, graph);
-            *(holds_graphs ? graph : *piece.mutable_graph()).add_node() = std::move(node);
+            *(stays ? graph : *piece.mutable_graph()).add_node() = std::move(node);
         }
         flush(piece, graph);
     }
@@ -333,6 +345,11 @@ kiln_status kiln_libonnx_verify_nodes(kiln_bytes model, kiln_error *err)
         const onnx::ModelProto proto = load(model);
         verify_nodes(proto.graph().node(), proto.opset_import());
     });
+}
+
+int kiln_libonnx_knows(const char *op_type, int opset)
+{
+    return onnx::OpSchemaRegistry::Schema(op_type, opset) != nullptr;
 }
 
 uint32_t kiln_libonnx_required_slots(const char *op_type, int opset, int outputs)

@@ -19,6 +19,9 @@ kiln_status kiln_libonnx_check(const char *path, int full, kiln_error *err);
 /* Checks each node's operands and attributes against its op's schema, if it has one. */
 kiln_status kiln_libonnx_verify_nodes(kiln_bytes model, kiln_error *err);
 
+/* Is there a standard op of that name in that opset? */
+int kiln_libonnx_knows(const char *op_type, int opset);
+
 /* A bit for each input, or each output, that a standard op cannot do without. */
 uint32_t kiln_libonnx_required_slots(const char *op_type, int opset, int outputs);
 

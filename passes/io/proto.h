@@ -39,6 +39,11 @@ kiln_status kiln_check_calls(const Onnx__ModelProto *model, kiln_error *err);
 kiln_status kiln_diagnose_path(const char *path, kiln_error *err);
 void kiln_diagnose_content(kiln_bytes bytes, kiln_error *err);
 
+/* versions.c */
+
+/* The earliest IR version that has functions with overloads and all the types of that opset. */
+int64_t kiln_ir_version_for(int64_t opset);
+
 /* external.c */
 
 typedef struct {

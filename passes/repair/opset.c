@@ -149,6 +149,26 @@ static void mend_average_pool(const kiln_node *old, kiln_node *node)
     kiln_node_remove_attribute(node, "pads");
 }
 
+/* Its scale and bias had an entry for each group, and now have one for each channel. */
+static void mend_group_norm(const kiln_node *old, kiln_node *node)
+{
+    kiln_value *x = kiln_node_input(node, 0), *one = KILN_INTS(node, 1);
+    kiln_value *channels =
+        KILN_EMIT(node, "Gather", KILN_INT64, KILN_EMIT(node, "Shape", KILN_INT64, x), one);
+    kiln_value *members = KILN_EMIT(node, "Div", KILN_INT64, channels,
+                                    KILN_INTS(node, kiln_node_int(old, "num_groups", 1)));
+    for (size_t slot = 1; slot <= 2; slot++) {
+        kiln_value *given = kiln_node_input(node, slot);
+        kiln_dtype dtype = given->type.dtype;
+        given = KILN_EMIT(node, "Expand", dtype, KILN_EMIT(node, "Unsqueeze", dtype, given, one),
+                          members);
+        kiln_node_set_input(node, slot,
+                            KILN_EMIT(node, "Reshape", dtype, given, KILN_INTS(node, -1)));
+    }
+    if (x->type.dtype == KILN_FLOAT64)
+        kiln_node_set_int(node, "stash_type", KILN_FLOAT64);
+}
+
 static const struct {
     const char *ops;
     int64_t changed_in;
@@ -158,6 +178,7 @@ static const struct {
     {"Clip Pad", 11, mend_numbers},
     {"Hardmax LogSoftmax Softmax", 13, mend_softmax},
     {"AveragePool", 19, mend_average_pool},
+    {"GroupNormalization", 21, mend_group_norm},
 };
 
 bool kiln_restore_meaning(kiln_model *model, const kiln_graph *before, int64_t opset)

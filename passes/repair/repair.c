@@ -168,6 +168,8 @@ static kiln_status expand_ops(kiln_model *model, kiln_error *err)
     for (size_t count = model->opset >= KILN_OP_MIN_OPSET; count;) {
         count = 0;
         KILN_TRY(kiln_rule_apply(&kiln_expand_ops, model, NULL, &count, err));
+        if (!count)
+            count = kiln_type_foreign_outputs(model);
         if (count) {
             forget_declared_types(model);
             KILN_TRY(kiln_model_infer_shapes(model, err));
@@ -210,6 +212,8 @@ kiln_status kiln_repair(kiln_model *model, kiln_evaluator *evaluate, kiln_error 
         if (count)
             KILN_TRY(kiln_model_infer_shapes(model, err));
     }
+    if (model->opset >= KILN_OP_MIN_OPSET)
+        KILN_TRY(kiln_rule_apply(&kiln_tidy_trained_pairs, model, NULL, NULL, err));
     kiln_merge_weights(model);
     kiln_tie_transposed_weights(model);
     kiln_note_unexpanded(model);

@@ -12,6 +12,9 @@ void kiln_raise_opset(kiln_model *model);
  * whether they must be inferred again. */
 bool kiln_restore_meaning(kiln_model *model, const kiln_graph *before, int64_t opset);
 
+/* Types the outputs of other domains' ops that are read as fp32, and returns how many. */
+size_t kiln_type_foreign_outputs(kiln_model *model);
+
 /* Replaces nodes that compute constants with initialisers. Needs types. */
 kiln_status kiln_fold_constants(kiln_model *model, kiln_evaluator *evaluate, size_t *count,
                                 kiln_error *err);
@@ -24,6 +27,9 @@ void kiln_merge_duplicates(kiln_model *model);
 
 /* Folds BatchNormalization and other maps by channel into the layer before them. */
 extern const kiln_rule kiln_fold_channel_maps;
+
+/* Moves a Relu or Clip ahead of a trained Q/DQ pair, and drops a pair that changes nothing. */
+extern const kiln_rule kiln_tidy_trained_pairs;
 
 /* Keeps the runtime from taking two inputs' axes to be equal because their names are. */
 void kiln_separate_streams(kiln_model *model);

@@ -133,6 +133,45 @@ def multi_head(g):
     return g.MultiHeadAttention(*operands, num_heads=HEADS, **MS)
 
 
+def cached_attention(g):
+    """GPT-2 as the transformer optimiser leaves it. The cache holds three positions."""
+    past = g.input("past", [2, "n", HEADS, 3, WIDTH // HEADS])
+    keep = g.Pad(mask(g), [0, 3, 0, 0], np.int32(1))
+    joined = g.weight(WIDTH, 3 * WIDTH), g.weight(3 * WIDTH)
+    return g.Attention(rows(g), *joined, keep, past, num_heads=HEADS, unidirectional=1, outputs=2, **MS)
+
+
+def attention_by_query(g):
+    keep = g.Max(g.input("keep", ["n", "t", "t"], np.int32), g.Unsqueeze(mask(g), [1]))
+    joined = g.weight(WIDTH, 3 * WIDTH), g.weight(3 * WIDTH)
+    return g.Attention(rows(g), *joined, keep, num_heads=HEADS, **MS)
+
+
+def cached_multi_head(g):
+    x = rows(g)
+    past = [g.input(name, ["n", HEADS, 3, WIDTH // HEADS]) for name in ("keys", "values")]
+    operands = [x, g.Tanh(x), g.Neg(x), g.weight(3 * WIDTH, scale=1), None, None, *past]
+    return g.MultiHeadAttention(*operands, num_heads=HEADS, unidirectional=1, outputs=3, **MS)
+
+
+def multi_head_over_split_memory(g):
+    memory = [g.input(name, ["n", HEADS, 7, WIDTH // HEADS]) for name in ("keys", "values")]
+    return g.MultiHeadAttention(rows(g), *memory, g.weight(3 * WIDTH, scale=1), num_heads=HEADS, **MS)
+
+
+def rotary(shape, turned=8, start=None, **attributes):
+    def build(g):
+        places = [start] if start else g.Cast(g.CumSum(mask(g), 1), to=onnx.TensorProto.INT64)
+        tables = [g.weight(32, turned // 2, scale=1) for _ in range(2)]
+        return g.RotaryEmbedding(g.input("x", shape), places, *tables, **attributes, **MS)
+
+    return build
+
+
+def by_heads(shape, *weight):
+    return lambda g: g.MatMul(g.input("x", shape), g.weight(*weight, scale=0.1))
+
+
 def einsum(equation, *shapes):
     """A tuple is a weight's shape, and a list an input's."""
     return lambda g: g.Einsum(
@@ -175,16 +214,30 @@ EXPANDED = {
     "attention, biased": (attention(True, True), "Attention"),
     "attention, wide": (attention(widths=(16, 16, 48), qkv_hidden_sizes=[16, 16, 48]), "Attention"),
     "attention, bounds": (attention_between_bounds, "Attention"),
+    "attention, causal": (attention(True, unidirectional=1), "Attention"),
+    "attention, cached": (cached_attention, "Attention"),
+    "attention, by query": (attention_by_query, "Attention"),
+    "multi-head, cached": (cached_multi_head, "Attention"),
+    "multi-head, split": (multi_head_over_split_memory, "Attention"),
+    "simplified norm": (lambda g: g.SimplifiedLayerNormalization(rows(g), *vectors(g, 1)), "Norm"),
+    "rotary": (rotary(ROWS), "Slice"),
+    "rotary, by head": (rotary(["n", HEADS, "t", 8], start=5, interleaved=1), "Gather"),
+    "rotary, in part": (rotary(ROWS, 4, 2, rotary_embedding_dim=4, num_heads=HEADS), "Slice"),
     "multi-head": (multi_head, "Attention"),
     "einsum, dense": (einsum("...c, cd -> ...d", ROWS, (WIDTH, 8)), "Linear"),
     "einsum, weight first": (einsum("hdc,btc->bhtd", (2, 3, WIDTH), ROWS), "Linear"),
     "einsum, two summed": (einsum("bhtd,cdh->btc", ["n", 2, "t", 3], (8, 3, 2)), "Linear"),
     "einsum, scores": (einsum("bsd,btd->bts", ROWS, ["n", 3, WIDTH]), "MatMul"),
     "einsum, keras": (keras_attention, "Attention"),
+    "einsum, implicit": (einsum("...cb,ab", ROWS, (8, WIDTH)), "Linear"),
+    "einsum, each head": (einsum("bthc,hcd->bhtd", ["n", "t", 2, 64], (2, 64, 64)), "Linear"),
+    "heads of one input": (by_heads(["n", 1, "t", WIDTH], HEADS, WIDTH, 8), "Linear"),
+    "heads of a matrix": (by_heads(["t", WIDTH], 1, HEADS, WIDTH, 8), "Linear"),
+    "heads of their own": (by_heads(["n", 2, "t", 64], 1, 2, 64, 64), "Linear"),
+    "more axes": (by_heads(["n", 8], 1, 8, 8), "Linear"),
     "unit axes": (lambda g: g.MatMul(rows(g), g.weight(1, WIDTH, 8)), "Linear"),
 }
 LEFT = {
-    "Attention": attention(unidirectional=1),
     "FusedGemm": gemm(activation="ScaledTanh", activation_alpha=2.0, activation_beta=0.5),
     "Einsum, diagonal": einsum("ntt,td->nd", ["n", 3, 3], (3, 8)),
     "Einsum, summed alone": einsum("ntc,cd->nd", ROWS, (WIDTH, 8)),
@@ -211,8 +264,10 @@ def test_an_optimised_encoder_fuses_as_a_plain_one_does(fuser):
     assert (ops["Attention"], ops["Linear"], ops["Norm"], ops["Less"]) == (2, 4, 3, 1)
 
 
-def test_a_weight_with_more_axes_than_its_input_keeps_them(fuser):
-    assert check(fuser, lambda g: g.MatMul(g.input("x", ["n", 8]), g.weight(1, 8, 8))) == {"MatMul": 1}
+def test_a_weight_for_each_item_of_an_open_batch_stays(fuser):
+    g = Graph()
+    g.output(by_heads(["n", "t", 64], 2, 64, 64)(g), None)
+    assert count_ops(fuser(g.model())) == {"MatMul": 1}
 
 
 def test_a_model_from_the_runtimes_optimiser_is_lowered_whole(tmp_path):
@@ -233,11 +288,15 @@ def test_a_model_from_the_runtimes_optimiser_is_lowered_whole(tmp_path):
     assert [layer["name"] for layer in done.report["layers"]] == [node.name for node in model.graph.node]
 
 
-def test_the_work_of_an_op_that_stays_is_counted(tmp_path):
-    g = Graph()
-    x = g.input("x", ["n", "t", 128])
-    x = g.Attention(x, g.weight(128, 384), g.weight(384), num_heads=4, unidirectional=1, **MS)
-    g.output(g.linear(x, 128, 128), ["n", "t", 128], name="embedding")
-    feeds = [{"x": np.random.default_rng(i).standard_normal((1, 8, 128), "f")} for i in range(32)]
-    done = kiln.convert(tmp_path, g.model(), feeds, "--goal", "size", "--max-error", 0.1)
-    assert done.report["lowered"]["macs"] == pytest.approx(0.25)
+def test_the_work_of_the_ops_that_stay_is_counted(tmp_path):
+    g = Graph(opset=23)
+    x = g.input("x", [1, 8, 128])
+    x = g.Attention(x, x, x, q_num_heads=4, kv_num_heads=4, softcap=30.0)
+    x = g.Einsum(x, g.weight(128, 8), g.weight(8, 128), equation="...c,cr,rd->...d")
+    codes, scale, zero = g.DynamicQuantizeLinear(x, outputs=3)
+    sums = g.MatMulInteger(codes, np.eye(128, dtype=np.int8), zero)
+    x = g.Mul(g.Cast(sums, to=onnx.TensorProto.FLOAT), scale)
+    g.output(g.linear(x, 128, 128), [1, 8, 128], name="embedding")
+    done = kiln.convert(tmp_path, g.model(), random_feeds(g.model()), "--goal", "size", "--max-error", 0.1)
+    assert done.report["lowered"]["macs"] == pytest.approx(256 / (2 * 8 + 128 * 8 + 256), rel=1e-3)
+    assert "is not known" not in done.stdout

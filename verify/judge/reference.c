@@ -36,8 +36,10 @@ static const char *remedy_for(const char *cause)
 {
     if (strstr(cause, "opset versions") || strstr(cause, "Unsupported model IR version"))
         return "export it with an older opset and IR version";
-    if (strstr(cause, "not a registered") || strstr(cause, "No Op registered") ||
-        strstr(cause, "Could not find an implementation"))
+    if (strstr(cause, "not a registered"))
+        return "give the library of that op to --custom-ops, of this command or of the worker, or "
+               "export the model with standard ops";
+    if (strstr(cause, "No Op registered") || strstr(cause, "Could not find an implementation"))
         return "export it in fp32 with standard ops, of opset 7 or newer";
     return "check it with onnx.checker, and export it again";
 }

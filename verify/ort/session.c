@@ -4,6 +4,7 @@
 
 #include "passes/onnx.h"
 #include "verify/backend.h"
+#include "verify/custom_ops.h"
 #include "verify/device.h"
 #include "verify/ort/runtime.h"
 
@@ -39,6 +40,8 @@ static kiln_status configure(OrtSessionOptions *options, const session_setup *se
     KILN_RUNTIME_TRY(AddSessionConfigEntry(options, "session.force_spinning_stop", "1"));
     if (setup->executor == KILN_EXECUTOR_REFERENCE)
         KILN_RUNTIME_TRY(SetSessionGraphOptimizationLevel(options, ORT_DISABLE_ALL));
+    for (size_t i = 0; kiln_custom_ops_path(i); i++)
+        KILN_RUNTIME_TRY(RegisterCustomOpsLibrary_V2(options, kiln_custom_ops_path(i)));
     if (setup->instruments) {
         KILN_RUNTIME_TRY(AddCustomOpDomain(options, setup->instruments));
         KILN_RUNTIME_TRY(AddSessionConfigEntry(options, "session.disable_quant_qdq", "1"));

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "passes/onnx.h"
+#include "passes/repair/widen.h"
 #include "passes/targets/target.h"
 #include "workers/pipeline/gain.h"
 
@@ -31,6 +32,8 @@ static kiln_status lower(const kiln_delivery_input *in, kiln_converted *result, 
     KILN_TRY(kiln_lower(
         &(kiln_lowering){result->model, plan, plans->stats, plans->cache, result->applied}, err));
     result->shares = kiln_lowered_shares(in->prepared->fused, result->model, plans->stats);
+    if (in->prepared->widened_from && plan->precision != KILN_PRECISION_FP32)
+        kiln_model_narrow_exact_weights(result->model, in->prepared->widened_from);
     return kiln_dialect_of(plan->target)->keeps_functions
                ? KILN_OK
                : kiln_model_inline_functions(result->model, err);

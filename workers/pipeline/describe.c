@@ -65,6 +65,19 @@ static void describe_speed(const kiln_converted *result, const kiln_search_resul
             plan->ms = converted->median_ms;
 }
 
+static void describe_unknown_work(const kiln_model *fused, kiln_report *report)
+{
+    kiln_buffer ops = {0};
+    kiln_list_unknown_work(fused, &ops);
+    if (ops.data)
+        kiln_report_add_advice(report,
+                               "The work of %.300s is not known, so the share of multiply-adds "
+                               "lowered is an estimate: such an op counts as one product with its "
+                               "largest weight, if it has one.",
+                               ops.data);
+    kiln_buffer_free(&ops);
+}
+
 void kiln_describe_result(const kiln_converted *result, const kiln_model *fused,
                           const kiln_plans *plans, kiln_report *report)
 {
@@ -78,6 +91,7 @@ void kiln_describe_result(const kiln_converted *result, const kiln_model *fused,
     report->attempt_count = plans->proposal.plan_count;
     kiln_describe_model(result->model, report);
     describe_layers(result, fused, plans, report);
+    describe_unknown_work(fused, report);
     if (result->plan_index)
         describe_safer_plan(result, report);
     describe_speed(result, &plans->proposal, report);

@@ -100,7 +100,7 @@ kiln_status kiln_prepare(const kiln_model *repaired, const kiln_settings *settin
                          kiln_prepared *prepared, kiln_error *err)
 {
     *prepared = (kiln_prepared){repaired, kiln_model_clone(repaired),
-                                kiln_plan_create(settings->policy.precision)};
+                                .blank_plan = kiln_plan_create(settings->policy.precision)};
     prepared->blank_plan->target = settings->policy.target;
     return kiln_dialect_of(settings->policy.target)->fuse(prepared->fused, err);
 }

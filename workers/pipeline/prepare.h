@@ -10,7 +10,8 @@
 typedef struct {
     const kiln_model *repaired; /* Borrowed. */
     kiln_model *fused;
-    kiln_plan *blank_plan; /* No layers yet: the format, and the nodes that the user keeps. */
+    kiln_plan *blank_plan;   /* No layers yet: the format, and the nodes that the user keeps. */
+    kiln_dtype widened_from; /* The source's 16-bit type, if it had one. */
 } kiln_prepared;
 
 /* Repairs `model` in place, and checks it against the reference. `*fault` gets a sentence, to be
