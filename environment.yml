@@ -24,6 +24,7 @@ dependencies:
   # Python serves the tests, the demo, the Python client and the front end. Workers run without it.
   - python=3.12
   - huggingface_hub
+  - jinja2
   - ml_dtypes
   - msgpack-python
   - numpy

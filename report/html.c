@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "report/generation.h"
 #include "report/markup.h"
 #include "report/origin.h"
 #include "report/render.h"
@@ -248,6 +249,7 @@ void kiln_render_html(const json_t *report, kiln_buffer *html)
     add_header(html, report);
     add_cards(html, report);
     kiln_html_origin(html, report);
+    kiln_html_generation(html, report);
     add_charts(html, report);
     add_list(html, report, "outputs", "Outputs", "with 95% confidence intervals", output_columns);
     kiln_buffer_printf(html, "<div class=pair>");

@@ -192,6 +192,8 @@ static void set_findings(json_t *json, const kiln_verification *found)
     SET_LIST(json, "outputs", found->outputs, kiln_report_output_to_json);
     SET_LIST(json, "runs", found->runs, describe_run);
     SET_LIST(json, "probes", found->probes, describe_probe);
+    if (found->generation.token_count)
+        SET(json, "generation", kiln_report_generation_to_json(&found->generation));
     if (found->placement)
         SET(json, "placement", json_loads(found->placement, 0, NULL));
 }

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "report/fields.h"
+#include "report/generation.h"
 #include "report/origin.h"
 #include "report/render.h"
 #include "report/target.h"
@@ -172,6 +173,7 @@ void kiln_render_summary(const json_t *report, kiln_buffer *text)
     kiln_render_origin(report, text);
     add_target(report, text);
     add_outputs(json_object_get(report, "outputs"), text);
+    kiln_render_generation(report, text);
     add_probes(report, text);
     add_gains(report, text);
     if (kiln_is_of_earlier_verifier(report))

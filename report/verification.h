@@ -3,6 +3,7 @@
 #define KILN_REPORT_VERIFICATION_H
 
 #include "common/arena.h"
+#include "report/generation.h"
 #include "report/outputs.h"
 
 /* From worst to best. */
@@ -52,6 +53,7 @@ typedef struct {
     KILN_VECTOR(kiln_report_run) runs;
     KILN_VECTOR(kiln_report_probe) probes;
     const char *placement; /* Of a GPU's fused run, as JSON; or NULL. */
+    kiln_report_generation generation;
 
     kiln_latency fp32, converted;
     kiln_latency stock;     /* The result without Kiln's provider. */

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "verify/judge/state.h"
+#include "verify/language/language.h"
 #include "verify/samples/inputs.h"
 
 /* The chance that an error over its budget is verified. */
@@ -136,6 +137,11 @@ static kiln_status set_up(kiln_judge *judge, const kiln_judge_setup *setup, kiln
     list_ports(setup->model, judge->arena, &judge->inputs_declared, &judge->outputs_declared);
     if (!judge->outputs_declared.count)
         return kiln_fail(err, KILN_ERR_INPUT, "the model has no outputs, so nothing can be judged");
+    KILN_TRY(kiln_language_open(setup, judge->risk, &judge->language, err));
+    if (judge->language) {
+        judge->doubt = kiln_language_doubt(judge->language);
+        return KILN_OK;
+    }
     list_outputs(judge, setup->model);
     char *items = kiln_arena_strdup(judge->arena, setup->metric ? setup->metric : "");
     for (char *item; (item = strsep(&items, ","));)
@@ -167,10 +173,27 @@ void kiln_judge_destroy(kiln_judge *judge)
 {
     if (!judge)
         return;
+    kiln_language_destroy(judge->language);
     kiln_spool_destroy(judge->reference);
     kiln_spool_destroy(judge->decisions);
     kiln_arena_destroy(judge->arena);
     free(judge);
+}
+
+kiln_language *kiln_judge_language(const kiln_judge *judge)
+{
+    return judge->language;
+}
+
+double kiln_default_budget(const char *metric, kiln_precision precision)
+{
+    kiln_arena *arena = kiln_arena_create();
+    kiln_check check;
+    bool has_own = metric && kiln_check_parse(metric, arena, &check, &(kiln_error){0}) == KILN_OK &&
+                   check.measure->default_budgets;
+    kiln_arena_destroy(arena);
+    return has_own ? check.measure->default_budgets[precision]
+                   : kiln_precision_default_budget(precision);
 }
 
 const char *kiln_judge_doubt(const kiln_judge *judge)

@@ -12,12 +12,14 @@
 #define KILN_CHANGED_ANSWERS_BUDGET 0.02
 
 typedef struct kiln_judge kiln_judge;
+typedef struct kiln_language kiln_language;
 
 typedef struct {
-    const char *path;        /* The original file. */
-    const kiln_model *model; /* That file as read, before any pass. Not kept. */
-    kiln_samples *samples;   /* Must outlive the judge. */
-    const char *metric;      /* --metric, or NULL. */
+    const char *path;            /* The original file. */
+    const kiln_model *model;     /* That file as read, before any pass. Not kept. */
+    kiln_samples *samples;       /* Must outlive the judge. */
+    const char *metric;          /* --metric, or NULL. */
+    const char *generation_path; /* The settings of a language model, or NULL. */
     double budget;
     const char *scratch;
     int threads;
@@ -67,6 +69,12 @@ typedef struct {
  * closes it again. A model that the runtime cannot load or run is KILN_ERR_INPUT. */
 kiln_status kiln_judge_create(const kiln_judge_setup *setup, kiln_judge **judge, kiln_error *err);
 void kiln_judge_destroy(kiln_judge *judge);
+
+/* What it has handed a decoder over to; see verify/language/. NULL for any other model. */
+kiln_language *kiln_judge_language(const kiln_judge *judge);
+
+/* The budget of a job that gives no --max-error. `metric` may be NULL. */
+double kiln_default_budget(const char *metric, kiln_precision precision);
 
 /* Release the score with kiln_score_free, even after a failure. */
 kiln_status kiln_judge_score(kiln_judge *judge, kiln_session *session, kiln_sample_set set,

@@ -3,11 +3,13 @@
 #include <onnx-ml.pb-c.h>
 #include <string.h>
 
+#include "passes/decoder/decoder.h"
 #include "passes/float/rounding.h"
 #include "passes/onnx.h"
 #include "passes/targets/target.h"
 #include "verify/judge/conclude.h"
 #include "verify/judge/state.h"
+#include "verify/language/language.h"
 #include "verify/target.h"
 
 typedef enum { PORTABLE, ROUNDED, FUSED, RUN_COUNT } run_kind;
@@ -27,7 +29,8 @@ typedef struct {
     kiln_scored_run runs[RUN_COUNT]; /* Those made so far. */
     size_t run_count;
     KILN_VECTOR(const char *) kernel_nodes; /* By their first outputs. */
-    kiln_error fault;                       /* Of the file's, which ended the runs. */
+    bool shares_cache;
+    kiln_error fault; /* Of the file's, which ended the runs. */
 } trial;
 
 /* A fault of the file's is a rejection; any other stays an error. */
@@ -99,6 +102,10 @@ static kiln_status score_session(trial *t, run_kind kind, kiln_session *session,
     if (kind == FUSED)
         KILN_TRY(note_kernels(t, session, &row, err));
     KILN_ARENA_PUSH(t->result->arena, t->result->runs, row);
+    kiln_language *language = kiln_judge_language(t->verifier->judge);
+    if (language)
+        return kiln_language_complete_run(language, &row, session, kind == FUSED && t->shares_cache,
+                                          t->result, err);
     return row.passed ? score_probes(t, run->name, session, err) : KILN_OK;
 }
 
@@ -174,6 +181,8 @@ static kiln_status make_runs(trial *t, kiln_model *model, kiln_error *err)
             kiln_arena_format(arena, "The model breaks a rule of %s's", kiln_targets[target].title),
             err);
     bool has_fused_run = kiln_targets[target].has_provider && plan_fused_run(t, model);
+    t->shares_cache =
+        t->verifier->machine->device == KILN_DEVICE_CPU && kiln_model_shares_cache(model);
 
     if (run_file(t, PORTABLE, model, runtime->executor, err) != KILN_OK)
         return blame_file(t, kiln_arena_format(arena, "The model does not run %s", runtime->phrase),
@@ -202,6 +211,9 @@ kiln_status kiln_verify_runs(const kiln_verifier *verifier, const char *path,
         kiln_verification_decide(result, KILN_REJECTED, "%s", t.fault.message);
     if (status == KILN_OK && verifier->probes && result->verdict != KILN_REJECTED)
         kiln_probes_conclude(verifier->probes, result);
+    const kiln_language *language = kiln_judge_language(verifier->judge);
+    if (status == KILN_OK && language && result->verdict != KILN_REJECTED)
+        kiln_language_conclude(language, result);
     for (size_t i = 0; i < RUN_COUNT; i++)
         kiln_score_free(&t.runs[i].score);
     kiln_model_file_close(&file);

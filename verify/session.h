@@ -31,6 +31,9 @@ typedef struct {
     const char **names;
     kiln_tensor *tensors;
     kiln_map places; /* Empty, or each name's first place in `names`, which must then not change. */
+
+    /* NULL, or by output: where ONNX Runtime is to write it, or NULL for memory of its own. */
+    const kiln_tensor **bound;
 } kiln_feed;
 
 /* What one output gave: a tensor, or the tensors inside a sequence, map or optional, in order. A

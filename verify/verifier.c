@@ -1,5 +1,6 @@
 #include "verify/verifier.h"
 
+#include "verify/language/language.h"
 #include "verify/runs.h"
 #include "verify/target.h"
 #include "verify/timing.h"
@@ -65,6 +66,10 @@ static kiln_status time_file(const kiln_verifier *v, const kiln_verify_request *
     result->converted = latencies[CONVERTED];
     if (kiln_target_runtime(v->machine->target)->executor == KILN_EXECUTOR_STOCK)
         result->stock = latencies[has_provider ? STOCK : CONVERTED];
+    const kiln_language *language = kiln_judge_language(v->judge);
+    if (status == KILN_OK && language)
+        status = kiln_language_try_out(language, sessions[BASELINE], sessions[CONVERTED],
+                                       v->machine, result, err);
     if (status == KILN_OK && request->fp16)
         status = time_beside_fp16(v, request->fp16, contest, sessions, result, err);
     for (size_t i = 0; i < SESSION_COUNT; i++)

@@ -4,6 +4,7 @@
 #include "common/files.h"
 #include "report/json.h"
 #include "verify/describe.h"
+#include "verify/language/language.h"
 #include "verify/target.h"
 #include "workers/parts/convert.h"
 #include "workers/pipeline/describe.h"
@@ -27,6 +28,18 @@ typedef struct {
     kiln_plans plans;
 } pipeline;
 
+/* No relative L2 suits a decoder in 4 bits, whose cache is among its outputs. */
+static void choose_metric(pipeline *p)
+{
+    kiln_job_options *options = &p->conversion->options;
+    if (options->metric || p->recipe.plan || options->precision != KILN_PRECISION_INT4 ||
+        !kiln_model_is_decoder(p->source.model))
+        return;
+    options->metric = "kl";
+    if (options->max_error < 0)
+        p->report->budget = p->settings.budget = kiln_default_budget("kl", options->precision);
+}
+
 static kiln_status import(pipeline *p, kiln_error *err)
 {
     const kiln_conversion *c = p->conversion;
@@ -35,6 +48,7 @@ static kiln_status import(pipeline *p, kiln_error *err)
     KILN_TRY(kiln_model_file_measure(&p->source, err));
     kiln_describe_source(&p->source, p->report);
     KILN_TRY(kiln_model_file_make_runnable(&p->source, err));
+    choose_metric(p);
 
     kiln_samples_source samples = {.model = p->source.model,
                                    .path = c->samples_path,
@@ -59,6 +73,7 @@ static kiln_status run_reference(pipeline *p, kiln_error *err)
                               .model = p->source.model,
                               .samples = p->verifier.samples,
                               .metric = p->conversion->options.metric,
+                              .generation_path = p->conversion->generation_path,
                               .budget = p->settings.budget,
                               .scratch = p->conversion->scratch,
                               .threads = p->machine.threads,
@@ -120,14 +135,17 @@ static kiln_status fuse(pipeline *p, kiln_error *err)
 
 static kiln_status plan(pipeline *p, kiln_error *err)
 {
-    p->planning = (kiln_planning){.options = &p->conversion->options,
-                                  .settings = &p->settings,
-                                  .prepared = &p->prepared,
-                                  .judge = p->verifier.judge,
-                                  .samples = p->verifier.samples,
-                                  .probes = p->probes.tuning,
-                                  .machine = &p->machine,
-                                  .progress = &p->progress};
+    const kiln_language *language = kiln_judge_language(p->verifier.judge);
+    p->settings.policy.generates_text = language != NULL;
+    p->planning =
+        (kiln_planning){.options = &p->conversion->options,
+                        .settings = &p->settings,
+                        .prepared = &p->prepared,
+                        .judge = p->verifier.judge,
+                        .samples = language ? kiln_language_texts(language) : p->verifier.samples,
+                        .probes = p->probes.tuning,
+                        .machine = &p->machine,
+                        .progress = &p->progress};
     KILN_TRY(p->recipe.plan ? kiln_replay_plan(&p->planning, &p->recipe, p->report, &p->plans, err)
                             : kiln_plans_search(&p->planning, &p->plans, err));
     kiln_describe_search(&p->plans.proposal, p->prepared.fused, p->report);

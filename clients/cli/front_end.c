@@ -113,11 +113,12 @@ static kiln_status run_some_python(kiln_arena *arena, char **argv, bool is_quiet
 }
 
 static kiln_status prepare(kiln_arena *arena, const kiln_arguments *arguments, const char *source,
-                           const char *folder, json_t **prepared, kiln_error *err)
+                           const char *prompt, const char *folder, json_t **prepared,
+                           kiln_error *err)
 {
     static const char *const flags[] = {"samples",      "task",   "columns",
                                         "preprocessor", "metric", "max-error"};
-    char *argv[KILN_COUNT(flags) + 7] = {NULL, beside_program(arena, "share/kiln/front_end.py"),
+    char *argv[KILN_COUNT(flags) + 8] = {NULL, beside_program(arena, "share/kiln/front_end.py"),
                                          kiln_arena_format(arena, "--source=%s", source),
                                          kiln_arena_format(arena, "--scratch=%s", folder)};
     size_t count = 4;
@@ -129,6 +130,8 @@ static kiln_status prepare(kiln_arena *arena, const kiln_arguments *arguments, c
         argv[count++] = "--trust-remote-code";
     if (kiln_argument(arguments, "recipe"))
         argv[count++] = "--metric="; /* A recipe has its own measure and budget. */
+    if (prompt)
+        argv[count++] = kiln_arena_format(arena, "--prompt=%s", prompt);
     KILN_TRY(run_some_python(arena, argv, kiln_argument(arguments, "quiet"), err));
 
     json_error_t fault;
@@ -138,11 +141,18 @@ static kiln_status prepare(kiln_arena *arena, const kiln_arguments *arguments, c
                                  fault.text);
 }
 
+kiln_status kiln_front_end_tokenize(const kiln_arguments *arguments, const char *source,
+                                    const char *prompt, const char *folder, json_t **prepared,
+                                    kiln_error *err)
+{
+    kiln_arena *arena = kiln_arena_create();
+    kiln_status status = prepare(arena, arguments, source, prompt, folder, prepared, err);
+    kiln_arena_destroy(arena);
+    return status;
+}
+
 kiln_status kiln_front_end_prepare(const kiln_arguments *arguments, const char *source,
                                    const char *folder, json_t **prepared, kiln_error *err)
 {
-    kiln_arena *arena = kiln_arena_create();
-    kiln_status status = prepare(arena, arguments, source, folder, prepared, err);
-    kiln_arena_destroy(arena);
-    return status;
+    return kiln_front_end_tokenize(arguments, source, NULL, folder, prepared, err);
 }

@@ -12,6 +12,7 @@
 #define COMMANDS(ROW) \
     ROW(convert) \
     ROW(batch) \
+    ROW(generate) \
     ROW(verify) \
     ROW(inspect) \
     ROW(submit) \
@@ -44,7 +45,7 @@ const kiln_command *const kiln_commands[] = {COMMANDS(ADDRESS) NULL};
 
 static void print_overview(FILE *out)
 {
-    fprintf(out, "Kiln converts ONNX models to int8, fp8 or fp16, and checks the result.\n\n"
+    fprintf(out, "Kiln converts ONNX models to int8, int4, fp8 or fp16, and checks the result.\n\n"
                  "usage: kiln COMMAND [arguments]\n\nCommands:\n");
     for (const kiln_command *const *command = kiln_commands; *command; command++)
         if ((*command)->summary)

@@ -17,6 +17,12 @@ bool kiln_checkpoint_names(const char *source);
 kiln_status kiln_front_end_prepare(const kiln_arguments *arguments, const char *source,
                                    const char *folder, json_t **prepared, kiln_error *err);
 
+/* Tokenizes a prompt for the language model in the folder `source`. `*prepared` has the fields of
+ * kiln_hf's Prompt. */
+kiln_status kiln_front_end_tokenize(const kiln_arguments *arguments, const char *source,
+                                    const char *prompt, const char *folder, json_t **prepared,
+                                    kiln_error *err);
+
 /* A .pdmodel or .json with a .pdiparams beside it, or a folder that holds such a pair. Free
  * `*path`. */
 bool kiln_paddle_names(const char *source);

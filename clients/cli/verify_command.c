@@ -58,8 +58,8 @@ static void start_report(comparison *c)
     kiln_precision precision = kiln_argument(c->arguments, "precision")
                                    ? c->options.precision
                                    : kiln_foreign_precision(c->converted.model, c->original.model);
-    double budget =
-        c->options.max_error >= 0 ? c->options.max_error : kiln_precision_default_budget(precision);
+    double budget = c->options.max_error >= 0 ? c->options.max_error
+                                              : kiln_default_budget(c->options.metric, precision);
     kiln_report *report = kiln_report_create(kiln_path_name(c->converted.path), precision, budget);
     kiln_describe_machine(&c->machine, report);
     kiln_describe_source(&c->original, report);

@@ -24,6 +24,9 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c net/*.c)
 list(FILTER sources EXCLUDE REGEX "/provider\\.c$")
+if(NOT KILN_SANITIZE) # These leave their short loops to the vectoriser.
+  set_source_files_properties(block_linear.c cached_attention.c rotary.c PROPERTIES COMPILE_OPTIONS -O3)
+endif()
 add_library(kiln_cpu_kernels STATIC ${sources} ${isa_sources})
 target_link_libraries(kiln_cpu_kernels PUBLIC kiln_kernels Threads::Threads m)
 # Unrolling is a hint, but clang warns where it declines, as it does under sanitizers.

@@ -208,6 +208,48 @@ static void draw_attention(trial *t)
     draw_masks(t, queries, keys);
 }
 
+static void draw_rotary(trial *t)
+{
+    kiln_rotary_spec *s = &t->spec.rotary;
+    t->spec.family = KILN_FAMILY_ROTARY;
+    *s = (kiln_rotary_spec){.heads = 1 + below(t, 3)};
+    s->size = ONE_OF(t, int, 2, 6, 16, 34);
+    s->interleaved = below(t, 2);
+    int64_t length = 1 + below(t, 4);
+    draw_heads(t, KILN_ROTARY_X, &s->layout, &s->offset, s->heads, length, s->size);
+    for (size_t slot = KILN_ROTARY_COS; slot <= KILN_ROTARY_SIN; slot++)
+        draw(t, slot, KILN_FLOAT32, 0, 1,
+             SHAPE(1 + below(t, 2), 1, or_one(t, length), or_one(t, s->size)));
+}
+
+static void draw_cached_attention(trial *t)
+{
+    kiln_attention_spec *s = &t->spec.attention;
+    t->spec.family = KILN_FAMILY_CACHED_ATTENTION;
+    *s = (kiln_attention_spec){.dtype = KILN_FLOAT32, .scale = 0.3F, .fill = -INFINITY};
+    s->kv_heads = 1 + below(t, 2);
+    s->heads = s->kv_heads * ONE_OF(t, int, 1, 2, 3, 9);
+    s->head_size = ONE_OF(t, int, 3, 16, 32);
+    s->value_size = ONE_OF(t, int, 1, 19, 64);
+    s->y_layout = (kiln_layout)below(t, 2);
+    s->has_keep = !below(t, 4);
+    s->has_mask = below(t, 4);
+    s->causal = !below(t, 4);
+    s->zero_empty_rows = below(t, 2);
+    int64_t added = ONE_OF(t, int, 1, 1, 1, 2, 9);
+    int64_t used = added > 1 ? ONE_OF(t, int, 0, 5, 50) : ONE_OF(t, int, 1, 15, 40, 270);
+    int64_t room = used + ONE_OF(t, int, 0, 0, 1, 12), batch = 1 + below(t, 2);
+    draw_heads(t, KILN_ATTENTION_Q, &s->q_layout, &s->q_offset, s->heads, added, s->head_size);
+    s->k_layout = KILN_LAYOUT_HEADS, s->v_offset = below(t, 3);
+    draw(t, KILN_ATTENTION_K, KILN_FLOAT32, 0, 1, SHAPE(batch, s->kv_heads, added, s->head_size));
+    draw(t, KILN_ATTENTION_V, KILN_FLOAT32, 0, 1,
+         SHAPE(batch, added, s->v_offset + s->kv_heads * s->value_size));
+    draw(t, KILN_CACHED_PAST_K, KILN_FLOAT32, 0, 1, SHAPE(batch, s->kv_heads, room, s->head_size));
+    draw(t, KILN_CACHED_PAST_V, KILN_FLOAT32, 0, 1, SHAPE(batch, s->kv_heads, room, s->value_size));
+    draw(t, KILN_CACHED_SPAN, KILN_BOOL, 1, 0, SHAPE(used + added));
+    draw_masks(t, added, used + added + below(t, 2));
+}
+
 /* Sets the sizes of x and of the weight along one spatial axis, and returns y's. */
 static int64_t draw_window(trial *t, int axis, bool is_pointwise, int64_t *x, int64_t *weight)
 {
@@ -314,9 +356,10 @@ static void draw_recurrent(trial *t)
 
 kiln_status kiln_cpu_check(const kiln_cpu_isa *isa, uint64_t count, kiln_error *err)
 {
-    static void (*const kinds[])(trial *) = {draw_integer_gemm, draw_quant_linear, draw_norm,
-                                             draw_attention,    draw_patch_conv,   draw_quant_conv,
-                                             draw_block_linear, draw_recurrent};
+    static void (*const kinds[])(trial *) = {
+        draw_integer_gemm, draw_quant_linear,    draw_norm,         draw_attention,
+        draw_patch_conv,   draw_quant_conv,      draw_block_linear, draw_recurrent,
+        draw_rotary,       draw_cached_attention};
     for (uint64_t seed = 0; seed < count * KILN_COUNT(kinds); seed++) {
         trial t = {.random = {seed}};
         kinds[seed % KILN_COUNT(kinds)](&t);

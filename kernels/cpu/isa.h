@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/block_loops.h"
 #include "kernels/cpu/conv_tile.h"
+#include "kernels/cpu/decode_loops.h"
 #include "kernels/cpu/net/loops.h"
 #include "kernels/cpu/packed.h"
 #include "kernels/reference/attention.h"
@@ -80,6 +81,8 @@ typedef struct {
 
     /* Of x · smooth, which may be NULL. Both are NaN if a value is not finite. */
     void (*find_range)(const float *x, const float *smooth, size_t count, float *low, float *high);
+
+    void (*decode)(const kiln_decode_step *step);
 } kiln_float_loops;
 
 enum {

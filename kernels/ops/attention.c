@@ -6,7 +6,7 @@
 
 const char *const kiln_layout_names[] = {"rows", "heads", NULL};
 
-static const kiln_op_field fields[] = {
+const kiln_op_field kiln_attention_fields[] = {
     KILN_FIELD(attention, dtype, KILN_FIELD_INT),
     KILN_FIELD(attention, heads, KILN_FIELD_INT),
     KILN_FIELD(attention, kv_heads, KILN_FIELD_INT),
@@ -26,6 +26,7 @@ static const kiln_op_field fields[] = {
     KILN_FIELD(attention, causal, KILN_FIELD_BOOL),
     KILN_FIELD(attention, zero_empty_rows, KILN_FIELD_BOOL),
 };
+_Static_assert(KILN_COUNT(kiln_attention_fields) == KILN_ATTENTION_FIELD_COUNT, "");
 
 static const kiln_op_input slots[KILN_ATTENTION_INPUT_COUNT] = {
     {.name = "q", .follows_dtype = true},
@@ -90,6 +91,24 @@ static void write_operand(const kiln_attention_spec *s, char name, kiln_layout l
         kiln_buffer_printf(text, "%c_ready = Identity (%c_heads)\n", name, name);
     else
         kiln_buffer_printf(text, "%c_ready = Gather <axis = 1> (%c_heads, groups)\n", name, name);
+}
+
+void kiln_body_heads(kiln_buffer *text, const char *to, const char *from, kiln_layout layout,
+                     int offset, int heads, int size)
+{
+    if (layout == KILN_LAYOUT_HEADS) {
+        kiln_buffer_printf(text, "%s = Identity (%s)\n", to, from);
+        return;
+    }
+    kiln_buffer_printf(text,
+                       "%1$s_from = Constant <value_ints = [%3$d]> ()\n"
+                       "%1$s_to = Constant <value_ints = [%4$d]> ()\n"
+                       "%1$s_axis = Constant <value_ints = [-1]> ()\n"
+                       "%1$s_shape = Constant <value_ints = [0, 0, %5$d, %6$d]> ()\n"
+                       "%1$s_own = Slice (%2$s, %1$s_from, %1$s_to, %1$s_axis)\n"
+                       "%1$s_split = Reshape (%1$s_own, %1$s_shape)\n"
+                       "%1$s = Transpose <perm = [0, 2, 1, 3]> (%1$s_split)\n",
+                       to, from, offset, offset + heads * size, heads, size);
 }
 
 static void write_groups(const kiln_attention_spec *s, kiln_buffer *text)
@@ -200,8 +219,8 @@ static bool cuda_runs(const kiln_op_spec *spec)
 
 const kiln_op_family kiln_attention_family = {
     .name = "Attention",
-    .fields = fields,
-    .field_count = KILN_COUNT(fields),
+    .fields = kiln_attention_fields,
+    .field_count = KILN_ATTENTION_FIELD_COUNT,
     .inputs = slots,
     .input_count = KILN_COUNT(slots),
     .outputs = outputs,

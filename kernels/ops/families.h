@@ -6,7 +6,12 @@
 
 extern const kiln_op_family kiln_linear_family, kiln_quant_linear_family, kiln_block_linear_family;
 extern const kiln_op_family kiln_attention_family, kiln_norm_family, kiln_quant_recurrent_family;
+extern const kiln_op_family kiln_rotary_family, kiln_cached_attention_family;
 extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_patch_conv_family;
+
+/* CachedAttention has them too. */
+enum { KILN_ATTENTION_FIELD_COUNT = 18 };
+extern const kiln_op_field kiln_attention_fields[];
 
 /* A kiln_op_field for `member` of the spec named `part`. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): offsetof takes no parentheses. */
@@ -77,6 +82,10 @@ void kiln_body_rotate(int rotation, kiln_buffer *text);
 
 /* Appends the attributes of a standard Conv or ConvTranspose, between angle brackets. */
 void kiln_body_conv_attributes(const kiln_conv_spec *spec, kiln_buffer *text);
+
+/* Appends the nodes that give `from`, which holds its heads so, as [batch, heads, length, size]. */
+void kiln_body_heads(kiln_buffer *text, const char *to, const char *from, kiln_layout layout,
+                     int offset, int heads, int size);
 
 /* Appends what follows a linear layer's GEMM, from `product` to y. */
 void kiln_body_linear_epilogue(const kiln_linear_spec *spec, kiln_buffer *text);

@@ -15,6 +15,8 @@ static const kiln_op_family *const families[KILN_FAMILY_COUNT] = {
     [KILN_FAMILY_QUANT_CONV] = &kiln_quant_conv_family,
     [KILN_FAMILY_PATCH_CONV] = &kiln_patch_conv_family,
     [KILN_FAMILY_ATTENTION] = &kiln_attention_family,
+    [KILN_FAMILY_ROTARY] = &kiln_rotary_family,
+    [KILN_FAMILY_CACHED_ATTENTION] = &kiln_cached_attention_family,
     [KILN_FAMILY_NORM] = &kiln_norm_family,
     [KILN_FAMILY_QUANT_RECURRENT] = &kiln_quant_recurrent_family,
 };

@@ -14,6 +14,7 @@
 #include "common/error.h"
 #include "kernels/ops/attention.h"
 #include "kernels/ops/conv.h"
+#include "kernels/ops/decoding.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/norm.h"
 #include "kernels/ops/patch_conv.h"
@@ -43,14 +44,17 @@ typedef enum {
     KILN_FAMILY_PATCH_CONV,
     KILN_FAMILY_BLOCK_LINEAR,
     KILN_FAMILY_QUANT_RECURRENT,
+    KILN_FAMILY_ROTARY,
+    KILN_FAMILY_CACHED_ATTENTION,
     KILN_FAMILY_COUNT
 } kiln_family;
 
 typedef struct {
     kiln_family family;
     union {
-        kiln_linear_spec linear; /* Linear, QuantLinear and BlockLinear. */
-        kiln_attention_spec attention;
+        kiln_linear_spec linear;       /* Linear, QuantLinear and BlockLinear. */
+        kiln_attention_spec attention; /* Attention and CachedAttention. */
+        kiln_rotary_spec rotary;
         kiln_norm_spec norm;
         kiln_conv_spec conv; /* IntConv and QuantConv. */
         kiln_patch_conv_spec patch;

@@ -2,11 +2,7 @@
 
 #include <math.h>
 
-/* How q, k, v or y holds its heads. */
-typedef struct {
-    kiln_layout layout;
-    int64_t heads, size, offset;
-} operand;
+typedef kiln_heads_operand operand;
 
 static operand operand_of(const kiln_attention_spec *s, size_t slot)
 {
@@ -25,6 +21,17 @@ static int64_t length_of(const kiln_tensor *tensor)
 static int64_t heads_of(const kiln_tensor *tensor, operand o)
 {
     return o.layout == KILN_LAYOUT_HEADS ? tensor->dims[1] : o.heads;
+}
+
+bool kiln_heads_shape(const kiln_tensor *tensor, operand o, kiln_tensor *shape)
+{
+    if (o.layout == KILN_LAYOUT_HEADS
+            ? tensor->rank != 4 || tensor->dims[3] != o.size
+            : tensor->rank != 3 || tensor->dims[2] < o.offset + o.heads * o.size)
+        return false;
+    *shape = (kiln_tensor){
+        tensor->dtype, 4, {tensor->dims[0], heads_of(tensor, o), length_of(tensor), o.size}, NULL};
+    return true;
 }
 
 static bool is_grouped(const kiln_attention_spec *s, size_t slot)
@@ -120,8 +127,7 @@ kiln_attention_spec kiln_attention_spec_of(const kiln_op_spec *spec, const kiln_
     return s;
 }
 
-/* For a tensor that broadcasts to four axes. */
-static kiln_attention_strides broadcast_strides(const kiln_tensor *tensor)
+kiln_attention_strides kiln_broadcast_strides(const kiln_tensor *tensor)
 {
     size_t strides[4] = {0}, stride = 1;
     for (int back = 0; back < tensor->rank; back++) {
@@ -132,7 +138,7 @@ static kiln_attention_strides broadcast_strides(const kiln_tensor *tensor)
     return (kiln_attention_strides){0, strides[0], strides[1], strides[2], strides[3]};
 }
 
-static kiln_attention_strides operand_strides(const kiln_tensor *tensor, operand o)
+kiln_attention_strides kiln_heads_strides(const kiln_tensor *tensor, operand o)
 {
     size_t length = (size_t)length_of(tensor), size = (size_t)o.size;
     size_t width = (size_t)tensor->dims[tensor->rank - 1], heads = (size_t)heads_of(tensor, o);
@@ -156,15 +162,15 @@ kiln_attention_shape kiln_attention_shape_of(const kiln_op_spec *spec, const kil
         .batch = (size_t)scores.dims[0],
         .queries = (size_t)scores.dims[2],
         .keys = (size_t)scores.dims[3],
-        .q = operand_strides(&inputs[KILN_ATTENTION_Q], operand_of(s, KILN_ATTENTION_Q)),
-        .k = operand_strides(&inputs[KILN_ATTENTION_K], operand_of(s, KILN_ATTENTION_K)),
-        .v = operand_strides(&inputs[KILN_ATTENTION_V], operand_of(s, KILN_ATTENTION_V)),
-        .y = operand_strides(&y, (operand){s->y_layout, s->heads, s->value_size, 0}),
+        .q = kiln_heads_strides(&inputs[KILN_ATTENTION_Q], operand_of(s, KILN_ATTENTION_Q)),
+        .k = kiln_heads_strides(&inputs[KILN_ATTENTION_K], operand_of(s, KILN_ATTENTION_K)),
+        .v = kiln_heads_strides(&inputs[KILN_ATTENTION_V], operand_of(s, KILN_ATTENTION_V)),
+        .y = kiln_heads_strides(&y, (operand){s->y_layout, s->heads, s->value_size, 0}),
     };
     if (s->has_keep)
-        shape.keep = broadcast_strides(&inputs[KILN_ATTENTION_KEEP]);
+        shape.keep = kiln_broadcast_strides(&inputs[KILN_ATTENTION_KEEP]);
     if (s->has_mask)
-        shape.mask = broadcast_strides(&inputs[KILN_ATTENTION_MASK]);
+        shape.mask = kiln_broadcast_strides(&inputs[KILN_ATTENTION_MASK]);
     return shape;
 }
 

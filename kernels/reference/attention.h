@@ -16,6 +16,19 @@ typedef struct {
     kiln_attention_strides keep, mask; /* Rows are queries and columns are keys. */
 } kiln_attention_shape;
 
+/* How q, k, v or y holds its heads. */
+typedef struct {
+    kiln_layout layout;
+    int64_t heads, size, offset;
+} kiln_heads_operand;
+
+/* Gives [batch, heads, length, size]. False if the tensor is not laid out so. */
+bool kiln_heads_shape(const kiln_tensor *tensor, kiln_heads_operand o, kiln_tensor *shape);
+kiln_attention_strides kiln_heads_strides(const kiln_tensor *tensor, kiln_heads_operand o);
+
+/* For a tensor that broadcasts to four axes. */
+kiln_attention_strides kiln_broadcast_strides(const kiln_tensor *tensor);
+
 kiln_status kiln_attention_resolve(const kiln_op_spec *spec, const kiln_tensor *inputs,
                                    kiln_tensor *outputs, kiln_error *err);
 kiln_attention_shape kiln_attention_shape_of(const kiln_op_spec *spec, const kiln_tensor *inputs);

@@ -58,6 +58,23 @@ static void int4_candidates(const kiln_query *q, kiln_candidates *found)
     }
 }
 
+static void int8_candidates(const kiln_query *q, kiln_candidates *found)
+{
+    add_linear(q, KILN_PRECISION_INT8, found);
+}
+
+/* A language model's activations have outliers that no one scale for a row can serve. */
+static bool is_for_language(const kiln_policy *policy)
+{
+    return policy->generates_text && policy->device == KILN_DEVICE_CPU &&
+           !(policy->overrides.forced & ~(unsigned)KILN_METHOD_GPTQ);
+}
+
+static bool reserves(const kiln_layer *layer)
+{
+    return layer->kind == KILN_LAYER_LINEAR;
+}
+
 static void lower(const kiln_lowering *lowering)
 {
     kiln_lower_block_tables(lowering);
@@ -82,4 +99,18 @@ const kiln_scheme kiln_scheme_int4 = {
     .candidates = int4_candidates,
     .lower = lower,
     .request_stats = request_stats,
+};
+
+const kiln_scheme kiln_scheme_block_int8 = {
+    .name = "BlockLinear",
+    .precisions = KILN_BIT(KILN_PRECISION_INT8),
+    .layer_kinds = KILN_BIT(KILN_LAYER_LINEAR),
+    .methods = KILN_METHOD_GPTQ,
+    .max_effort = KILN_EFFORT_PLAIN,
+    .estimate = estimate,
+    .candidates = int8_candidates,
+    .lower = lower,
+    .request_stats = request_stats,
+    .is_for = is_for_language,
+    .reserves = reserves,
 };

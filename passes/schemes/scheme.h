@@ -78,6 +78,9 @@ struct kiln_scheme {
     /* The rest may be NULL. */
     void (*request_stats)(const kiln_model *, kiln_stats *);
 
+    /* Without it, every job's. Otherwise a job neither tries it nor gathers its statistics. */
+    bool (*is_for)(const kiln_policy *);
+
     /* By device and model. Without it, always. */
     kiln_scheme_use (*use)(const kiln_policy *, const kiln_model *);
 

@@ -9,19 +9,20 @@
 #include "passes/weights/weights.h"
 #include "passes/work.h"
 
-extern const kiln_scheme kiln_scheme_int4, kiln_scheme_flat_fp8, kiln_scheme_flat_symmetric,
-    kiln_scheme_flat_unsigned, kiln_scheme_int8_linear, kiln_scheme_dynamic_linear,
-    kiln_scheme_fp8_linear, kiln_scheme_int_conv, kiln_scheme_conv_chain, kiln_scheme_patch_conv,
-    kiln_scheme_int8_recurrent, kiln_scheme_int8_lstm, kiln_scheme_weight_only, kiln_scheme_fp16,
-    kiln_scheme_bf16;
+extern const kiln_scheme kiln_scheme_int4, kiln_scheme_block_int8, kiln_scheme_flat_fp8,
+    kiln_scheme_flat_symmetric, kiln_scheme_flat_unsigned, kiln_scheme_int8_linear,
+    kiln_scheme_dynamic_linear, kiln_scheme_fp8_linear, kiln_scheme_int_conv,
+    kiln_scheme_conv_chain, kiln_scheme_patch_conv, kiln_scheme_int8_recurrent,
+    kiln_scheme_int8_lstm, kiln_scheme_weight_only, kiln_scheme_fp16, kiln_scheme_bf16;
 
 /* In the order of lowering. The 16-bit ones are last, since they also narrow what lies between. */
 static const kiln_scheme *const schemes[] = {
-    &kiln_scheme_int4,          &kiln_scheme_flat_fp8,       &kiln_scheme_flat_symmetric,
-    &kiln_scheme_flat_unsigned, &kiln_scheme_int8_linear,    &kiln_scheme_dynamic_linear,
-    &kiln_scheme_fp8_linear,    &kiln_scheme_int_conv,       &kiln_scheme_conv_chain,
-    &kiln_scheme_patch_conv,    &kiln_scheme_int8_recurrent, &kiln_scheme_int8_lstm,
-    &kiln_scheme_weight_only,   &kiln_scheme_fp16,           &kiln_scheme_bf16,
+    &kiln_scheme_int4,           &kiln_scheme_block_int8,    &kiln_scheme_flat_fp8,
+    &kiln_scheme_flat_symmetric, &kiln_scheme_flat_unsigned, &kiln_scheme_int8_linear,
+    &kiln_scheme_dynamic_linear, &kiln_scheme_fp8_linear,    &kiln_scheme_int_conv,
+    &kiln_scheme_conv_chain,     &kiln_scheme_patch_conv,    &kiln_scheme_int8_recurrent,
+    &kiln_scheme_int8_lstm,      &kiln_scheme_weight_only,   &kiln_scheme_fp16,
+    &kiln_scheme_bf16,
 };
 
 /* A guess at the share of the time saved by 8 bits that 16 save. It only orders promotions. */
@@ -31,7 +32,7 @@ static bool serves(const kiln_scheme *scheme, const kiln_policy *policy, kiln_pr
 {
     const kiln_dialect *dialect = kiln_dialect_of(policy->target);
     return scheme->precisions & ~dialect->refused_precisions & KILN_BIT(precision) &&
-           kiln_dialect_allows(dialect, scheme);
+           kiln_dialect_allows(dialect, scheme) && (!scheme->is_for || scheme->is_for(policy));
 }
 
 static void request_for(const kiln_policy *policy, kiln_precision precision,
@@ -185,6 +186,8 @@ static kiln_status run_schemes(const kiln_lowering *lowering, kiln_error *err)
     }
     for (const kiln_rule *const *rule = dialect->rewrites; *rule; rule++)
         KILN_TRY(kiln_rule_apply(*rule, lowering->model, lowering, NULL, err));
+    if (dialect->fuse_lowered)
+        KILN_TRY(dialect->fuse_lowered(lowering->model, err));
     if (dialect->spell)
         dialect->spell(lowering);
     kiln_retie_weights(lowering->model);

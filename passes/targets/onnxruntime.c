@@ -3,16 +3,22 @@
 #include "passes/targets/onnxruntime/spell.h"
 #include "passes/targets/target.h"
 
-extern const kiln_scheme kiln_scheme_int4, kiln_scheme_dynamic_linear, kiln_scheme_fp8_linear,
-    kiln_scheme_int_conv, kiln_scheme_conv_chain, kiln_scheme_int8_lstm, kiln_scheme_weight_only,
-    kiln_scheme_fp16, kiln_scheme_bf16;
+extern const kiln_scheme kiln_scheme_int4, kiln_scheme_block_int8, kiln_scheme_dynamic_linear,
+    kiln_scheme_fp8_linear, kiln_scheme_int_conv, kiln_scheme_conv_chain, kiln_scheme_int8_lstm,
+    kiln_scheme_weight_only, kiln_scheme_fp16, kiln_scheme_bf16;
 
 static const kiln_scheme *const schemes[] = {
-    &kiln_scheme_int4,        &kiln_scheme_dynamic_linear,
-    &kiln_scheme_fp8_linear,  &kiln_scheme_int_conv,
-    &kiln_scheme_conv_chain,  &kiln_scheme_int8_lstm,
-    &kiln_scheme_weight_only, &kiln_scheme_fp16,
-    &kiln_scheme_bf16,        NULL,
+    &kiln_scheme_int4,
+    &kiln_scheme_block_int8,
+    &kiln_scheme_dynamic_linear,
+    &kiln_scheme_fp8_linear,
+    &kiln_scheme_int_conv,
+    &kiln_scheme_conv_chain,
+    &kiln_scheme_int8_lstm,
+    &kiln_scheme_weight_only,
+    &kiln_scheme_fp16,
+    &kiln_scheme_bf16,
+    NULL,
 };
 
 static const kiln_rule *const rewrites[] = {&kiln_ort_spell_lstm, NULL};

@@ -19,6 +19,9 @@ typedef struct {
     /* Last: turns fused ops into the runtime's own. May be NULL. */
     void (*spell)(const kiln_lowering *);
 
+    /* Between those two, for fusions that need the model's shapes. May be NULL. */
+    kiln_status (*fuse_lowered)(kiln_model *, kiln_error *);
+
     unsigned refused_precisions; /* As bits. */
     bool has_static_scales;      /* And no others, so that it needs real samples. */
     bool dequantises_weights; /* Stored weights are read by DequantizeLinear, not Cast and Mul. */

@@ -83,7 +83,8 @@ def test_what_is_in_doubt_is_refused_or_named(tmp_path):
         ({"architectures": ["MPNetModel"]}, "feature-extraction"),
         ({"architecture": "resnet18", "pretrained_cfg": {}}, "image-classification"),
         ({"architectures": ["MarianMTModel"], "is_encoder_decoder": True}, "translation"),
-        ({"architectures": ["GPT2LMHeadModel"]}, "step by step"),
+        ({"architectures": ["GPT2LMHeadModel"]}, "text-generation"),
+        ({"architectures": ["LlavaForConditionalGeneration"]}, "step by step"),
         ({"architectures": ["BertForPreTraining"]}, "give --task"),
     ],
 )

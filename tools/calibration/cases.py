@@ -222,6 +222,11 @@ def queries(seed: int) -> Case:
     return Case(model, _draw(net), ("--metric", "boxes", "--max-error", "0.015"), used)
 
 
+def kl(seed: int) -> Case:
+    net = Classifier(seed, 10, 0.6)
+    return _case(net, net.model(y=net.logits), scoring.kl, 0.001, "kl")
+
+
 def varying_loudness(seed: int) -> Case:
     """Convolutions, on clips whose amplitudes are log-normal."""
     g = Graph(seed)
@@ -239,6 +244,6 @@ CASES: dict[str, Callable[[int], Case]] = {
     for make in (
         *(embedding, one_number, coordinates_and_a_score, varying_loudness, cosine, psnr),
         *(logits, untrained_logits, softmax, two_class_softmax, sigmoid, label, span),
-        *(top1, top3, accuracy, ctc, mask, iou, detector, queries, order, pooled),
+        *(top1, top3, accuracy, ctc, mask, iou, detector, queries, order, pooled, kl),
     )
 }

@@ -28,6 +28,12 @@ def cosine(want: Array, got: Array) -> float:
     return float(1 - np.mean((a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)))
 
 
+def kl(want: Array, got: Array) -> float:
+    a, b = want.astype(np.float64), got.astype(np.float64)
+    log_p, log_q = (each - np.logaddexp.reduce(each, -1, keepdims=True) for each in (a, b))
+    return float((np.exp(log_p) * (log_p - log_q)).sum(-1).mean())
+
+
 def order(want: Array, got: Array) -> float:
     ahead, still = (each[:, :, None] > each[:, None, :] for each in (want, got))
     return float((ahead & ~still).sum() / ahead.sum())

@@ -109,6 +109,11 @@ kiln_status kiln_decoder_ports_read(const kiln_model *model, bool has_encoder, k
     return KILN_OK;
 }
 
+bool kiln_decoder_has_cache(const kiln_decoder_ports *ports)
+{
+    return ports->has_cache;
+}
+
 static kiln_tensor with_room(kiln_arena *arena, kiln_tensor form)
 {
     form.data = kiln_arena_alloc(arena, kiln_tensor_size_bytes(&form), 1);
@@ -174,6 +179,45 @@ static kiln_tensor make_by_token(const kiln_decoding *d, const port *p, size_t f
     return made;
 }
 
+/* Copies the first `length` of each head into a tensor with more room. */
+static kiln_tensor with_more_room(kiln_arena *arena, const kiln_tensor *cache, size_t length,
+                                  size_t room)
+{
+    kiln_tensor form = *cache;
+    form.dims[2] = (int64_t)room;
+    kiln_tensor larger = with_room(arena, form);
+    size_t row_bytes = (size_t)form.dims[3] * kiln_dtype_size(form.dtype);
+    for (size_t head = 0; head < (size_t)(form.dims[0] * form.dims[1]); head++)
+        memcpy((char *)larger.data + head * room * row_bytes,
+               (const char *)cache->data + head * (size_t)cache->dims[2] * row_bytes,
+               length * row_bytes);
+    return larger;
+}
+
+/* Moves the last run's presents to larger buffers, unless they have room for the next. */
+static kiln_status make_room(kiln_decoding *d, size_t cached, kiln_error *err)
+{
+    enum { LEAST_SPARE = 64 };
+    kiln_feed larger = {0};
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; status == KILN_OK && i < d->ports->inputs.count; i++) {
+        const port *p = &d->ports->inputs.items[i];
+        kiln_tensor present = {0};
+        if (p->role != ROLE_CACHE)
+            continue;
+        if (d->shared_cache.arena && (size_t)d->shared_cache.tensors[i].dims[2] >= d->length)
+            return KILN_OK;
+        if (!larger.arena)
+            larger = kiln_feed_create(d->ports->inputs.count);
+        if ((status = read_tensor(d->session, p->output, &present, err)) == KILN_OK)
+            larger.tensors[i] = with_more_room(larger.arena, &present, cached,
+                                               d->length + d->length / 2 + LEAST_SPARE);
+    }
+    kiln_feed_free(&d->shared_cache);
+    d->shared_cache = larger;
+    return status;
+}
+
 static kiln_status make_cache(kiln_decoding *d, size_t index, size_t cached, kiln_arena *arena,
                               kiln_tensor *made, kiln_error *err)
 {
@@ -223,6 +267,11 @@ static kiln_status make_input(kiln_decoding *d, size_t index, size_t cached, kil
         break;
     case ROLE_CACHE:
     case ROLE_ENCODER_CACHE:
+        if (inputs->bound) {
+            *made = d->shared_cache.tensors[index];
+            inputs->bound[p->output] = made;
+            break;
+        }
         return make_cache(d, index, cached, inputs->arena, made, err);
     }
     return KILN_OK;
@@ -245,6 +294,11 @@ kiln_status kiln_decoding_prepare(kiln_decoding *d, const int64_t *tokens, size_
 
     kiln_feed inputs = kiln_feed_create(d->ports->inputs.count);
     kiln_status status = KILN_OK;
+    if (d->shares_cache && cached) {
+        status = make_room(d, cached, err);
+        inputs.bound = (const kiln_tensor **)kiln_arena_alloc(
+            inputs.arena, kiln_session_output_count(d->session), sizeof(void *));
+    }
     for (size_t i = 0; status == KILN_OK && i < inputs.count; i++)
         status = make_input(d, i, cached, &inputs, err);
     kiln_feed_free(&d->inputs); /* Only now: the last outputs may point into it. */
@@ -280,5 +334,6 @@ void kiln_decoding_free(kiln_decoding *decoding)
     free(decoding->tokens.items);
     kiln_feed_free(&decoding->inputs);
     kiln_feed_free(&decoding->encoder_cache);
+    kiln_feed_free(&decoding->shared_cache);
     *decoding = (kiln_decoding){0};
 }

@@ -12,6 +12,8 @@ typedef struct kiln_decoder_ports kiln_decoder_ports;
 kiln_status kiln_decoder_ports_read(const kiln_model *model, bool has_encoder, kiln_arena *arena,
                                     const kiln_decoder_ports **ports, kiln_error *err);
 
+bool kiln_decoder_has_cache(const kiln_decoder_ports *ports);
+
 /* Runs an encoder, and gives a copy of what its decoder reads: the states and the mask. Free the
  * context, even after a failure. */
 kiln_status kiln_encode(kiln_session *encoder, const kiln_feed *inputs, kiln_feed *context,
@@ -24,12 +26,17 @@ typedef struct {
     const kiln_feed *context; /* From kiln_encode; NULL without an encoder. */
     size_t batch;
 
+    /* Set it for a model of which kiln_model_shares_cache holds, and each step adds to the cache in
+     * place. It is otherwise copied out of the last run's outputs. */
+    bool shares_cache;
+
     size_t length, count; /* Of each row so far, with its padding; and of the last run. */
     kiln_tensor logits;   /* Of the last run: fp32 [batch, tokens, vocabulary], until the next. */
 
     KILN_VECTOR(int64_t) tokens; /* [length, batch], with KILN_PADDING. */
     kiln_feed inputs;            /* Of the last run, whose outputs the session holds. */
     kiln_feed encoder_cache;     /* The keys and values of the context, from the first run. */
+    kiln_feed shared_cache;      /* By input. Each has room to spare. */
 } kiln_decoding;
 
 /* In place of a token, to the left of a short prompt. It is masked, and takes no position. */

@@ -36,6 +36,17 @@ static kiln_status run(kiln_loop *loop, kiln_error *err)
     return status;
 }
 
+/* With Gumbel's noise, the best score is a draw from their softmax. Far lower ones cannot win. */
+static void add_noise(kiln_random *random, float *scores, size_t width)
+{
+    float most = -INFINITY;
+    for (size_t i = 0; i < width; i++)
+        most = KILN_MAX(scores[i], most);
+    for (size_t i = 0; i < width; i++)
+        if (scores[i] > most - 20)
+            scores[i] -= (float)log(0x1p-53 - log(1 - kiln_random_uniform(random)));
+}
+
 static kiln_status choose(kiln_loop *loop, size_t index, kiln_error *err)
 {
     kiln_loop_row *row = &loop->rows[index];
@@ -44,6 +55,8 @@ static kiln_status choose(kiln_loop *loop, size_t index, kiln_error *err)
     memcpy(scores, kiln_loop_logits(loop, index), width * sizeof *scores);
     kiln_generation_constrain(loop->generation, row->tokens.items, row->tokens.count,
                               row->prompt_count, scores, width);
+    if (loop->random)
+        add_noise(loop->random, scores, width);
     float most = -INFINITY, next = -INFINITY;
     for (size_t i = 0; i < width; i++) {
         if (scores[i] <= next)

@@ -2,6 +2,7 @@
 #ifndef KILN_VERIFY_GENERATION_LOOP_H
 #define KILN_VERIFY_GENERATION_LOOP_H
 
+#include "common/random.h"
 #include "verify/generation/decoder.h"
 #include "verify/generation/settings.h"
 
@@ -24,7 +25,8 @@ typedef struct {
     kiln_loop_row *rows; /* One for each of the decoding's batch. */
     size_t step_count;
     bool is_over;
-    float *scores; /* Scratch. */
+    kiln_random *random; /* If it is set, tokens are drawn by their probabilities. */
+    float *scores;       /* Scratch. */
 } kiln_loop;
 
 /* Takes a fresh decoding, and copies a prompt for each of its rows. None is empty; short ones are

@@ -3,6 +3,7 @@
 
 #include "verify/driver.h"
 #include "verify/judge/state.h"
+#include "verify/language/language.h"
 
 static const kiln_score unscored = {.error = INFINITY,
                                     .upper_bound = INFINITY,
@@ -44,6 +45,8 @@ kiln_status kiln_judge_score(kiln_judge *judge, kiln_session *session, kiln_samp
     if (!set.count || !has_the_outputs(judge, session))
         return kiln_fail(err, KILN_ERR_INTERNAL,
                          "a candidate has other outputs than the original, or no samples");
+    if (judge->language)
+        return kiln_language_score(judge->language, session, set, score, err);
     kiln_scorer *scorer = kiln_scorer_create(judge);
     KILN_EACH (sample, set) {
         if (add_sample(judge, session, *sample, scorer, err) != KILN_OK) {

@@ -90,6 +90,7 @@ struct kiln_judge {
     kiln_spool *reference; /* By sample: each output's tensors, under its name. */
     kiln_spool *decisions; /* By sample: the scores behind the outputs that have a decision. */
 
+    kiln_language *language; /* If there is one, it has no outputs or spools of its own. */
     const char *doubt;
     bool is_random;
 };
@@ -104,6 +105,9 @@ kiln_status kiln_judge_run_reference(kiln_judge *judge, const kiln_judge_setup *
 
 /* Reads the reference's outputs, to settle each one's checks and to set `doubt`. */
 kiln_status kiln_judge_survey(kiln_judge *judge, kiln_error *err);
+
+/* Why these samples can prove nothing of any model, as a clause; or NULL. */
+const char *kiln_samples_doubt(const kiln_samples *samples, kiln_arena *arena);
 
 /* Settles each output's own measure from the profiles, and adds the other checks that it gets. */
 kiln_status kiln_judge_choose_checks(kiln_judge *judge, kiln_error *err);

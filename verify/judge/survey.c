@@ -198,18 +198,26 @@ static const char *doubt_count(kiln_judge *judge)
     return doubt;
 }
 
-static const char *find_doubt(kiln_judge *judge)
+const char *kiln_samples_doubt(const kiln_samples *samples, kiln_arena *arena)
 {
-    const kiln_samples_info *info = kiln_samples_describe(judge->samples);
+    const kiln_samples_info *info = kiln_samples_describe(samples);
     if (info->generated)
         return "the inputs were generated, and error on noise says little of error on real data; "
                "give --samples";
     if (info->held_out.count < KILN_MIN_HELD_OUT)
         return kiln_arena_format(
-            judge->arena,
+            arena,
             "there are too few samples: %zu held out of %zu distinct, where it "
             "takes %d; give 32 or more",
             info->held_out.count, info->distinct_count, KILN_MIN_HELD_OUT);
+    return NULL;
+}
+
+static const char *find_doubt(kiln_judge *judge)
+{
+    const char *of_samples = kiln_samples_doubt(judge->samples, judge->arena);
+    if (of_samples)
+        return of_samples;
     if (judge->is_random)
         return "the reference is random: it gives other outputs when run again";
     bool varies = false;

@@ -89,6 +89,8 @@ struct kiln_measure {
 
     /* The rest may be NULL. */
 
+    const double *default_budgets; /* By precision, in place of the precisions' own. */
+
     /* Fills in what depends on the outputs as a whole. False if it cannot read this one. */
     bool (*settle)(kiln_check *check, const kiln_profile *profile, const kiln_profiles *outputs);
 
@@ -128,7 +130,7 @@ extern const kiln_measure kiln_measure_l2, kiln_measure_agreement, kiln_measure_
     kiln_measure_cosine, kiln_measure_iou, kiln_measure_psnr, kiln_measure_accuracy,
     kiln_measure_ctc, kiln_measure_boxes, kiln_measure_threshold, kiln_measure_order,
     kiln_measure_neighbours, kiln_measure_pooled_mean, kiln_measure_pooled_cls,
-    kiln_measure_pooled_last, kiln_measure_pooled_max;
+    kiln_measure_pooled_last, kiln_measure_pooled_max, kiln_measure_kl;
 
 /* A measure with its default arguments. */
 kiln_check kiln_check_default(const kiln_measure *measure);

@@ -4,14 +4,23 @@
 #include "verify/measures/measure.h"
 
 const kiln_measure *const kiln_measures[] = {
-    &kiln_measure_top_k,       &kiln_measure_cosine,
-    &kiln_measure_iou,         &kiln_measure_psnr,
-    &kiln_measure_accuracy,    &kiln_measure_ctc,
-    &kiln_measure_boxes,       &kiln_measure_order,
-    &kiln_measure_pooled_mean, &kiln_measure_pooled_cls,
-    &kiln_measure_pooled_last, &kiln_measure_pooled_max,
-    &kiln_measure_l2,          &kiln_measure_agreement,
-    &kiln_measure_threshold,   NULL,
+    &kiln_measure_top_k,
+    &kiln_measure_cosine,
+    &kiln_measure_iou,
+    &kiln_measure_psnr,
+    &kiln_measure_accuracy,
+    &kiln_measure_ctc,
+    &kiln_measure_boxes,
+    &kiln_measure_order,
+    &kiln_measure_pooled_mean,
+    &kiln_measure_pooled_cls,
+    &kiln_measure_pooled_last,
+    &kiln_measure_pooled_max,
+    &kiln_measure_kl,
+    &kiln_measure_l2,
+    &kiln_measure_agreement,
+    &kiln_measure_threshold,
+    NULL,
 };
 
 kiln_check kiln_check_default(const kiln_measure *measure)

@@ -186,6 +186,9 @@ static kiln_status wrap_and_run(ort_session *session, const kiln_feed *feed, con
             return kiln_fail_within(err, "input '%s'", names[count]);
         count += inputs[count] != NULL; /* An optional without a value is left out. */
     }
+    for (size_t i = 0; feed->bound && i < session->base.output_count; i++)
+        if (feed->bound[i])
+            KILN_TRY(wrap(session, "", feed->bound[i], &session->outputs[i], err));
     KILN_RUNTIME_TRY(Run(session->handle, NULL, names, (const OrtValue *const *)inputs, count,
                          (const char *const *)session->base.output_names,
                          session->base.output_count, session->outputs));

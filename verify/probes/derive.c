@@ -148,7 +148,8 @@ kiln_status kiln_probes_derive(const kiln_probe_setup *setup, kiln_probe_sets *s
                                kiln_error *err)
 {
     *sets = (kiln_probe_sets){0};
-    if (kiln_samples_describe(setup->samples)->generated || kiln_judge_is_random(setup->judge))
+    if (kiln_samples_describe(setup->samples)->generated || kiln_judge_is_random(setup->judge) ||
+        kiln_judge_language(setup->judge))
         return KILN_OK;
 
     sets->arena = kiln_arena_create();

@@ -166,7 +166,8 @@ static kiln_status check_precision(const kiln_recipe *recipe, kiln_error *err)
     kiln_precision other = KILN_PRECISION_FP32;
     KILN_EACH (entry, recipe->plan->entries) {
         kiln_precision own = entry->choice.precision;
-        if (own != KILN_PRECISION_FP32 && own == recipe->precision)
+        bool is_promoted = recipe->precision == KILN_PRECISION_INT4 && own == KILN_PRECISION_INT8;
+        if ((own != KILN_PRECISION_FP32 && own == recipe->precision) || is_promoted)
             return KILN_OK;
         if (own != KILN_PRECISION_FP32 && own != KILN_PRECISION_FP16)
             other = own;

@@ -1,6 +1,6 @@
 #include "workers/pipeline/settings.h"
 
-#include "verify/samples.h"
+#include "verify/judge.h"
 #include "workers/search/policy.h"
 
 kiln_status kiln_settings_read(const kiln_job_options *options, const kiln_recipe *recipe,
@@ -9,7 +9,7 @@ kiln_status kiln_settings_read(const kiln_job_options *options, const kiln_recip
 {
     KILN_TRY(
         kiln_policy_read(options, device, has_samples || recipe->stats, &settings->policy, err));
-    settings->budget = kiln_precision_default_budget(options->precision);
+    settings->budget = kiln_default_budget(options->metric, options->precision);
     settings->seed = options->seed;
     settings->split = KILN_SPLIT_REST;
     if (recipe->plan) {

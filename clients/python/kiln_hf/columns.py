@@ -9,7 +9,7 @@ from .tables import Table, is_number, read_table
 from .tasks import Task
 
 FIRST_NAMES = {"query", "question", "premise", "sentence1", "question1", "text1", "text_a", "anchor"}
-TEXT_NAMES = {"text", "sentence", "tokens"}
+TEXT_NAMES = {"text", "prompt", "sentence", "tokens"}
 SECOND_NAMES = {"passage", "document", "doc", "context", "hypothesis", "sentence2", "question2", "text2"}
 SECOND_NAMES |= {"text_b", "text_pair", "positive"}
 LABEL_NAMES = {"label", "labels", "class", "target", "category", "sentiment", "gold_label"}

@@ -20,7 +20,7 @@ def _tell(line: str) -> None:
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
-    for name in ("source", "task", "columns", "preprocessor", "metric", "max-error"):
+    for name in ("source", "task", "columns", "preprocessor", "metric", "max-error", "prompt"):
         parser.add_argument(f"--{name}")
     for name in ("scratch", "samples"):
         parser.add_argument(f"--{name}", type=Path)
@@ -33,13 +33,18 @@ def main() -> int:
         _tell(f"error 1 {sys.executable} is older than Python 3.10; set KILN_PYTHON to a newer one")
         return UNEQUIPPED
     from .errors import INPUT, MissingPackage, Refusal, quoted
-    from .prepare import Request, prepare
+    from .prepare import Request, prepare, prepare_prompt
 
-    request = Request(**vars(_parse()), say=lambda text: _tell(f"say {text}"))
+    flags = vars(_parse())
+    prompt = flags.pop("prompt")
+    request = Request(**flags, say=lambda text: _tell(f"say {text}"))
     try:
-        job = prepare(request)
-        result = dataclasses.asdict(job) | {"about": job.save_about(request.scratch)}
-        result["inputs"] = [path for path in job.inputs if str(path).isprintable()]
+        if prompt is None:
+            job = prepare(request)
+            result = dataclasses.asdict(job) | {"about": job.save_about(request.scratch)}
+            result["inputs"] = [path for path in job.inputs if str(path).isprintable()]
+        else:
+            result = dataclasses.asdict(prepare_prompt(request, prompt))
         (request.scratch / "prepared.json").write_text(json.dumps(result, default=str))
     except Refusal as refusal:
         _tell(f"error {refusal.status} {refusal.message}")

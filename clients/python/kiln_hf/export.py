@@ -7,7 +7,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from .checkpoint import DECODER, ENCODER, MODEL, Checkpoint
 from .errors import Refusal, quoted, require
 from .feeds import Feed
 from .graph import Graph, read_graph
+from .language import export_error
 from .preprocess import load_pretrained
 from .tasks import Task
 
@@ -117,7 +118,7 @@ class Export:
                 task=self.task.pipeline or self.task.name,
                 library_name="transformers",
                 dtype="fp32",
-                monolith=not self.task.has_decoder,
+                monolith=not (self.task.has_decoder or self.task.continues_text),
                 trust_remote_code=self.checkpoint.trusts_code,
                 do_validation=False,
             )
@@ -166,6 +167,9 @@ class Export:
         self.say(f"checking the export against PyTorch on {len(feeds)} samples")
         session = runtime.InferenceSession(str(graph.path), providers=["CPUExecutionProvider"])
         model, errors = self._load(), []
+        if self.task.continues_text:
+            run = partial(self._run_checkpoint, model)
+            return float(np.max([export_error(session, run, feed) for feed in feeds]))
         for feed in feeds:
             wanted = self._run_checkpoint(model, feed)
             for name, got in zip(graph.outputs, session.run(None, feed), strict=True):

@@ -17,6 +17,7 @@ class Graph:
     outputs: list[str]
     external_files: list[PurePosixPath]
     is_fp32: bool
+    shapes: dict[str, list[int]]  # Of the inputs, with 0 for a free axis.
 
 
 def _external_locations(message: Any) -> Iterator[str]:
@@ -52,4 +53,8 @@ def read_graph(path: Path) -> Graph:
         [output.name for output in graph.output],
         external,
         not is_lowered,
+        {
+            each.name: [max(dim.dim_value, 0) for dim in each.type.tensor_type.shape.dim]
+            for each in graph.input
+        },
     )

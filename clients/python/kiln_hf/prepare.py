@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import feeds, generation, hub, preprocess
+from . import feeds, generation, hub, language, preprocess
 from .checkpoint import DECODER, ENCODER, MODEL, Checkpoint, open_checkpoint
 from .errors import USAGE, Refusal
 from .export import Export
@@ -15,6 +15,7 @@ from .samples import RawSample, SampleLog
 from .tasks import Task, borrow_task, choose_task, find_task, refine_task
 
 CHECKED_SAMPLES = {"text": 32, "image": 8, "audio": 8}
+CHECKED_PROMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def _set_measure(request: Request, checkpoint: Checkpoint, task: Task, graph: Gr
     job.options["metric"] = (
         metrics[graph.outputs[0]] if is_uniform else ",".join(map("=".join, metrics.items()))
     )
+    if task.budget is None:
+        return
     try:
         budget = task.budget if request.max_error is None else float(request.max_error)
     except ValueError:
@@ -150,7 +153,10 @@ def _prepare_file(request: Request) -> Prepared:
     samples = _Samples(request, task).read()
     if not samples.raw:
         raise Refusal("--preprocessor needs --samples with text, images or audio", USAGE)
-    samples.write(preprocess.load_preprocessor(checkpoint, task), checkpoint, checkpoint, graph, job)
+    preprocessor = preprocess.load_preprocessor(checkpoint, task)
+    samples.write(preprocessor, checkpoint, checkpoint, graph, job)
+    if task.continues_text:
+        job.generation = generation.save(generation.describe(checkpoint, preprocessor), request.scratch)
     if is_known:
         _set_measure(request, checkpoint, task, graph, job)
     return job
@@ -171,6 +177,8 @@ def _own_graphs(checkpoint: Checkpoint, task: Task, names: tuple[str, ...]) -> l
     """All of them, from one folder; or none."""
     graphs = [graph for name in names if (graph := checkpoint.own_graph(name))]
     is_whole = len(graphs) == len(names) and len({graph.path.parent for graph in graphs}) == 1
+    if is_whole and task.continues_text and not language.has_cache(graphs[0]) and checkpoint.weights():
+        return []
     return graphs if is_whole and set(task.outputs) & set(graphs[-1].outputs) else []
 
 
@@ -179,7 +187,7 @@ def _prepare_checkpoint(request: Request) -> Prepared:
     if not checkpoint.config:
         raise Refusal(f"{request.source} has no config.json; name an ONNX file, as in hf://OWNER/REPO/PATH")
     task = choose_task(checkpoint, request.task)
-    if task.has_decoder and request.samples is None:
+    if (task.has_decoder or task.continues_text) and request.samples is None:
         raise Refusal(f"{task.name} needs --samples: text made of random inputs would show nothing", USAGE)
     samples = _Samples(request, task).read()
     if request.task is None:
@@ -202,12 +210,15 @@ def _prepare_checkpoint(request: Request) -> Prepared:
     if task.has_decoder:
         settings = generation.describe(checkpoint, preprocess.load_tokenizer(owner))
         job.encoder, job.generation = graph.path, generation.save(settings, request.scratch)
+    if task.continues_text:
+        job.generation = generation.save(generation.describe(checkpoint, preprocessor), request.scratch)
     job.companions = {path.name: path for path in sorted(saved.iterdir()) if path.is_file()}
     job.companions |= checkpoint.companions()
     job.inputs = [path for each in (checkpoint, owner) for path in each.folder.iterdir()]
     samples.write(preprocessor, owner, checkpoint, graph, job)
     if export and job.samples:
-        chosen = feeds.choose_feeds(job.samples, graph, CHECKED_SAMPLES[task.medium])
+        count = CHECKED_PROMPTS if task.continues_text else CHECKED_SAMPLES[task.medium]
+        chosen = feeds.choose_feeds(job.samples, graph, count)
         source["export_check"] = export.check(graph, chosen)
     _set_measure(request, checkpoint, task, graph, job)
     return job
@@ -222,3 +233,26 @@ def prepare(request: Request) -> Prepared:
     if request.preprocessor is None and (request.task is not None or request.columns is not None):
         raise Refusal("--task and --columns need a checkpoint, or --preprocessor", USAGE)
     return _prepare_file(request)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    model: Path
+    generation: Path
+    tokens: list[int]
+    room: int | None  # For new tokens, in the model's context.
+
+
+def prepare_prompt(request: Request, text: str) -> Prompt:
+    """For `kiln generate`, whose source is a result's folder."""
+    checkpoint = open_checkpoint(request.source, request.trust_remote_code)
+    if not (task := choose_task(checkpoint, None)).continues_text:
+        raise Refusal(f"{request.source} is for {task.name}; `kiln generate` runs language models", USAGE)
+    tokenizer, context = preprocess.load_tokenizer(checkpoint), language.context_length(checkpoint)
+    tokens = language.tokenize(tokenizer, RawSample("the prompt", (text.encode(errors="replace").decode(),)))
+    if not tokens:
+        raise Refusal("the prompt is empty", USAGE)
+    if context and len(tokens) >= context:
+        raise Refusal(f"the prompt has {len(tokens)} tokens, and the model's context holds {context}", USAGE)
+    settings = generation.save(generation.describe(checkpoint, tokenizer), request.scratch)
+    return Prompt(checkpoint.folder / MODEL, settings, tokens, context and context - len(tokens))

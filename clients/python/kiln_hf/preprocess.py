@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import media, tables
+from . import language, media, tables
 from .checkpoint import Checkpoint
 from .columns import read_texts
 from .errors import INSTALL, USAGE, MissingPackage, Refusal, quoted, require
@@ -157,9 +157,9 @@ def read_raw_samples(path: Path, task: Task, columns: str | None, log: SampleLog
     if task.medium == "text":
         if path.is_dir() or path.suffix.lower() not in tables.SUFFIXES:
             raise Refusal(f"{task.name} takes text in a .txt, .csv, .tsv or .jsonl file, not {path}", USAGE)
-        return log.thin(
-            read_texts(path, task, columns, log), MOST_DECODED if task.has_decoder else MOST_TEXTS
-        )
+        chats = language.read_chats(path, log) if task.continues_text and columns is None else []
+        most = MOST_DECODED if task.has_decoder or task.continues_text else MOST_TEXTS
+        return log.thin(chats or read_texts(path, task, columns, log), most)
     if not path.is_dir():
         raise Refusal(f"{task.name} takes a folder of {task.medium} files, not {path}", USAGE)
     if columns is not None:
@@ -175,6 +175,11 @@ def encode(
     graph: Graph,
     log: SampleLog,
 ) -> Iterator[Encoded]:
+    if task.continues_text:
+        for sample, feed in language.encode(preprocessor, checkpoint, graph, samples, log):
+            shown = sample.texts[0][:SHOWN_CHARACTERS].replace("\0", " ")
+            yield Encoded(feed, {"place": sample.place, "text": shown}, None)
+        return
     if task.medium == "text":
         groups = _group_by_query(samples, log) if task.is_ranked else [[sample] for sample in samples]
         yield from _encode_texts(preprocessor, checkpoint, graph, groups, log)

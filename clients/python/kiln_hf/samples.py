@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 NAMED_SKIPS = 20
 T = TypeVar("T")
+Message = tuple[str, str]  # A role, and what it says.
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class RawSample:
     texts: tuple[str, ...] = ()
     file: Path | None = None
     label: str | None = None
+    messages: tuple[Message, ...] = ()
 
 
 @dataclass

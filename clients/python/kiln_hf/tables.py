@@ -47,6 +47,11 @@ def _lines(text: str) -> list[tuple[int, str]]:
     return [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """Those that are not blank, with their numbers."""
+    return _lines(_decode(path))
+
+
 def _split(text: str, delimiter: str) -> Rows:
     """Raises csv.Error at a stray quote. Between tabs those are text, as most data sets have them."""
     reader = csv.reader(

@@ -17,7 +17,7 @@ class Task:
     medium: Medium
     head: str  # As in transformers' AutoModel{head} and Optimum's ORTModel{head}.
     metric: Callable[[Checkpoint, str], str]  # For an output's name.
-    budget: float
+    budget: float | None  # None for the measure's own, which goes by the precision.
     terms: str  # What the budget means. It is formatted with the budget, and with 1 minus that.
     outputs: tuple[str, ...] = ("logits",)  # A graph for this task has one of them.
     texts: tuple[int, ...] = (1,)  # How many a sample can have.
@@ -25,6 +25,7 @@ class Task:
     is_ranked: bool = False  # Several pairs of one query make a sample.
     pipeline: str = ""  # The exporter's name for it, if that is another.
     has_decoder: bool = False  # An encoder and a decoder, in a file each.
+    continues_text: bool = False  # A decoder alone, with its cache.
 
 
 def _always(metric: str) -> Callable[[Checkpoint, str], str]:
@@ -78,6 +79,8 @@ TASKS = {task.name: task for task in (
          pipeline="automatic-speech-recognition-with-past"),
     Task("translation", "text", "ForSeq2SeqLM", WER, 0.15, WORDS, has_decoder=True, pipeline=TEXT_TO_TEXT),
     Task("summarization", "text", "ForSeq2SeqLM", WER, 0.30, WORDS, has_decoder=True, pipeline=TEXT_TO_TEXT),
+    Task("text-generation", "text", "ForCausalLM", _always("kl"), None, "", continues_text=True,
+         pipeline="text-generation-with-past"),
 )}
 # fmt: on
 SYNONYMS = {"embeddings": "feature-extraction", "sentence-similarity": "feature-extraction"}
@@ -111,10 +114,12 @@ def _read_task(checkpoint: Checkpoint) -> Task:
         is_for_summaries = set(config.get("task_specific_params") or ()) == {"summarization"}
         text_task = "summarization" if is_for_summaries else "translation"
         return TASKS["speech-to-text" if medium == "audio" else text_task]
+    if architecture.endswith(("ForCausalLM", "LMHeadModel")) and medium == "text":
+        return TASKS["text-generation"]
     if architecture.endswith(DECODERS):
         raise Refusal(
             f"{checkpoint.name} generates text step by step ({architecture}), which Kiln can judge only "
-            "for an encoder of text or sound with its decoder"
+            "for a language model, or an encoder of text or sound with its decoder"
         )
     for task in TASKS.values():
         if task.medium == medium and architecture.removesuffix("WithTeacher").endswith(task.head or "Model"):
@@ -159,6 +164,7 @@ def borrow_task(preprocessor: Checkpoint, outputs: list[str]) -> tuple[Task, boo
     """
     with contextlib.suppress(Refusal):
         task = _read_task(preprocessor)
-        if task.name != "fill-mask" and not task.has_decoder and set(task.outputs) & set(outputs):
+        suits = not task.continues_text or any(name.startswith("present") for name in outputs)
+        if suits and task.name != "fill-mask" and not task.has_decoder and set(task.outputs) & set(outputs):
             return task, True
     return replace(TASKS[f"{_medium(preprocessor)}-classification"], name="the model"), False

@@ -31,9 +31,10 @@ INLINE ints add_products(ints sum, const ints *a, const ints *b, int group)
 
 #include "kernels/cpu/loops/attention.h"
 #include "kernels/cpu/loops/cells.h"
+#include "kernels/cpu/loops/decode.h"
 #include "kernels/cpu/loops/gemm.h"
 #include "kernels/cpu/loops/rows.h"
 
 const kiln_int8_loops kiln_avx2_int8 = INT8_LOOPS;
-const kiln_float_loops kiln_avx2_floats = {step_cell, quantise,      normalise,
-                                           attend,    BLOCK_QUERIES, find_range};
+const kiln_float_loops kiln_avx2_floats = {step_cell,     quantise,   normalise, attend,
+                                           BLOCK_QUERIES, find_range, decode};

@@ -5,9 +5,10 @@ enum { TILE_ROWS = 4, STRIPS = 2, QUERY_VECTORS = 2 };
 
 #include "kernels/cpu/loops/attention.h"
 #include "kernels/cpu/loops/cells.h"
+#include "kernels/cpu/loops/decode.h"
 #include "kernels/cpu/loops/gemm.h"
 #include "kernels/cpu/loops/rows.h"
 
 const kiln_int8_loops kiln_portable_int8 = INT8_LOOPS;
-const kiln_float_loops kiln_portable_floats = {step_cell, quantise,      normalise,
-                                               attend,    BLOCK_QUERIES, find_range};
+const kiln_float_loops kiln_portable_floats = {step_cell,     quantise,   normalise, attend,
+                                               BLOCK_QUERIES, find_range, decode};
