@@ -3,6 +3,9 @@
 #include "passes/qdq/flat.h"
 #include "passes/schemes/int8.h"
 
+/* Of the time that int8 saves, the share left if smoothing takes a pass of its own. */
+static const double own_pass_time_saved = 0.7;
+
 static void lower_symmetric(const kiln_lowering *lowering)
 {
     kiln_flat_lower(lowering, KILN_INT8);
@@ -38,8 +41,13 @@ static void symmetric_candidates(const kiln_query *q, kiln_candidates *found)
 static void unsigned_candidates(const kiln_query *q, kiln_candidates *found)
 {
     const kiln_value *x = kiln_node_input(q->layer.node, 0);
-    add_candidates(q, q->layer.kind == KILN_LAYER_LINEAR || (x->producer && x->uses.count == 1),
-                   found);
+    bool is_free = q->layer.kind == KILN_LAYER_LINEAR || x->uses.count == 1;
+    add_candidates(q, is_free, found);
+    size_t first = found->count;
+    if (!is_free && !((q->forced | q->forbidden) & KILN_METHOD_SMOOTH))
+        add_candidates(q, true, found);
+    for (size_t i = first; i < found->count; i++)
+        found->items[i].time_saved = own_pass_time_saved;
 }
 
 /* A smoothed linear layer has no histogram to calibrate by, so other strengths are measured. */

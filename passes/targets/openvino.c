@@ -48,17 +48,31 @@ static bool round_before_pool(kiln_match *m, kiln_node *pool)
     return true;
 }
 
-/* A convolution adds a shortcut to its own 8-bit output in place, if that is 8-bit too. */
-static bool round_projection(kiln_match *m, kiln_node *add)
+static bool is_branch(const kiln_match *m, const kiln_value *value)
 {
-    kiln_value *a = kiln_node_input(add, 0), *b = kiln_node_input(add, 1);
-    if (!is_int8(a->producer, "Conv") || !is_int8(b->producer, "Conv") ||
-        kiln_plan_keeps(((const kiln_lowering *)m->context)->plan, add->name) ||
-        !kiln_value_only_user(b) || !range_of(m, b))
+    return is_int8(value->producer, "Conv") && kiln_value_only_user(value) && range_of(m, value);
+}
+
+/* A convolution does the residual Add after it only if both of its operands have 8 bits. */
+static bool round_branches(kiln_match *m, kiln_node *add)
+{
+    bool is_rounded[2];
+    for (size_t slot = 0; slot < 2; slot++) {
+        is_rounded[slot] = is_dequantised(kiln_node_input(add, slot));
+        if (!is_rounded[slot] && !is_branch(m, kiln_node_input(add, slot)))
+            return false;
+    }
+    if (kiln_plan_keeps(((const kiln_lowering *)m->context)->plan, add->name))
         return false;
-    kiln_range range = range_of(m, b)->ranges[KILN_CALIBRATION_MINMAX];
-    kiln_node_set_input(add, 1, kiln_flat_emit_pair(add, b, KILN_INT8, range));
-    return true;
+    for (size_t slot = 0; slot < 2; slot++) {
+        kiln_value *branch = kiln_node_input(add, slot);
+        if (!is_rounded[slot])
+            kiln_node_set_input(
+                add, slot,
+                kiln_flat_emit_pair(add, branch, KILN_INT8,
+                                    range_of(m, branch)->ranges[KILN_CALIBRATION_MSE]));
+    }
+    return !is_rounded[0] || !is_rounded[1];
 }
 
 /* The output of the int8 linear layer of which `value` is only a rearrangement, or NULL. */
@@ -108,7 +122,7 @@ static bool round_queries_and_keys(kiln_match *m, kiln_node *product)
 
 static const kiln_rule *const rewrites[] = {
     &(kiln_rule){"round-before-pool", "MaxPool", round_before_pool},
-    &(kiln_rule){"round-projection", "Add", round_projection},
+    &(kiln_rule){"round-branches", "Add", round_branches},
     &(kiln_rule){"round-queries-and-keys", "MatMul", round_queries_and_keys},
     NULL,
 };

@@ -144,6 +144,20 @@ TEST(openvino_gets_unsigned_inputs_and_rounded_queries_and_keys)
     finish(&t, 0.1);
 }
 
+TEST(openvino_gets_8_bits_into_a_pool_and_both_sides_of_a_residual)
+{
+    trial t = aim(test_model("g (float[1,8,8,8] x, float[8,8,1,1] w_a) => (float[1,8,4,4] y) {"
+                             " p = MaxPool <kernel_shape = [2,2], strides = [2,2]> (x)"
+                             " a = Conv(p, w_a)  y = Add(a, p) }"),
+                  KILN_TARGET_OPENVINO, fixed);
+    const kiln_node *add = test_first_op(t.lowered, "Add");
+    assert_non_null(kiln_produced_by(kiln_node_input(add, 0), "DequantizeLinear"));
+    assert_non_null(kiln_produced_by(kiln_node_input(add, 1), "DequantizeLinear"));
+    assert_non_null(kiln_produced_by(kiln_node_input(test_first_op(t.lowered, "MaxPool"), 0),
+                                     "DequantizeLinear"));
+    finish(&t, 0.04);
+}
+
 TEST(tensorrt_gets_tables_and_layers_by_its_rules)
 {
     static const kiln_choice fp8 = {KILN_PRECISION_FP8, .scaling = KILN_SCALING_STATIC};
@@ -224,6 +238,7 @@ int main(void)
         cmocka_unit_test(any_other_mask_leaves_attention_in_standard_ops),
         cmocka_unit_test(a_norm_does_the_smoothing_and_outliers_go_beside_the_layer),
         cmocka_unit_test(openvino_gets_unsigned_inputs_and_rounded_queries_and_keys),
+        cmocka_unit_test(openvino_gets_8_bits_into_a_pool_and_both_sides_of_a_residual),
         cmocka_unit_test(tensorrt_gets_tables_and_layers_by_its_rules),
         cmocka_unit_test(each_of_tensorrts_rules_is_checked),
         cmocka_unit_test(trained_grids_are_made_symmetric),
