@@ -1,7 +1,10 @@
 /* The stages of a conversion, in order. */
 #include "workers/convert.h"
 
+#include <string.h>
+
 #include "common/files.h"
+#include "passes/onnx.h"
 #include "report/json.h"
 #include "verify/describe.h"
 #include "verify/language/language.h"
@@ -111,11 +114,23 @@ static kiln_status derive_probes(pipeline *p, kiln_error *err)
     return KILN_OK;
 }
 
+/* Repair spells the runtime's own ops with slower ones, which would flatter the result. */
+static bool is_its_own_baseline(const pipeline *p)
+{
+    bool has_contrib_ops = false;
+    KILN_EACH_NODE (node, p->source.model)
+        has_contrib_ops |= strcmp(node->domain, KILN_CONTRIB_DOMAIN) == 0;
+    return has_contrib_ops && !p->source.widened_from && p->machine.device == KILN_DEVICE_CPU &&
+           kiln_targets[p->machine.target].runtime == KILN_RUNTIME_ONNXRUNTIME;
+}
+
 static kiln_status repair(pipeline *p, bool *is_sound, kiln_error *err)
 {
     char *fault;
     if (p->settings.policy.precision != KILN_PRECISION_FP32)
         KILN_TRY(kiln_model_file_widen(&p->source, err));
+    if (is_its_own_baseline(p))
+        p->verifier.baseline = NULL;
     KILN_TRY(kiln_repair_and_check(p->source.model, &p->verifier, p->settings.budget, &p->progress,
                                    &fault, err));
     *is_sound = !fault;

@@ -118,8 +118,17 @@ static bool has_run(const kiln_verification *verification, const char *name, boo
 static kiln_status judge(comparison *c, kiln_error *err)
 {
     char *adapted_path = NULL;
-    if (kiln_foreign_adapt(c->converted.model, c->original.model)) {
+    bool is_restamped;
+    KILN_TRY(kiln_model_restamp(c->converted.model, &is_restamped, err));
+    if (is_restamped)
+        kiln_report_add_advice(c->report,
+                               "Its opset or IR version is later than ONNX Runtime %s takes. It "
+                               "was judged under earlier ones, in which its ops mean the same.",
+                               kiln_runtime_version());
+    bool is_adapted = kiln_foreign_adapt(c->converted.model, c->original.model);
+    if (is_adapted || is_restamped)
         KILN_TRY(kiln_model_write_sketch(c->converted.model, &adapted_path, err));
+    if (is_adapted) {
         kiln_report_add_advice(c->report, "Its inputs or outputs have another order or "
                                           "floating-point type than the original's. It was judged "
                                           "by name and through casts, as callers must use it.");

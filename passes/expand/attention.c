@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "passes/expand/ops.h"
+#include "passes/shapes/shapes.h"
 
 enum { QUERY, KEY, VALUE, PARTS };
 
@@ -86,7 +87,28 @@ static kiln_value *length_of(kiln_node *node, kiln_value *heads)
     return KILN_EMIT(node, "Gather", KILN_INT64, shape, KILN_INTS(node, 2));
 }
 
-/* A query sees the cache, and the new keys up to its own. */
+static bool has_a_key_for_each_query(const kiln_node *node, const operands *o)
+{
+    const kiln_value *queries = kiln_node_input(node, 0);
+    if (queries == o->keys)
+        return true;
+    kiln_shapes *shapes = kiln_shapes_create(node->graph->model);
+    bool is_sure =
+        kiln_same_dim(kiln_shape_of(shapes, queries), 1, kiln_shape_of(shapes, o->keys), -2);
+    kiln_shapes_destroy(shapes);
+    return is_sure;
+}
+
+static kiln_value *open_last_row(kiln_node *node, kiln_value *seen, kiln_value *queries)
+{
+    kiln_value *rows = KILN_EMIT(node, "Unsqueeze", KILN_INT64,
+                                 kiln_emit_positions(node, queries, 2), KILN_INTS(node, 1));
+    kiln_value *last =
+        KILN_EMIT(node, "Sub", KILN_INT64, length_of(node, queries), KILN_INTS(node, 1));
+    return KILN_EMIT(node, "Or", KILN_BOOL, seen, KILN_EMIT(node, "Equal", KILN_BOOL, rows, last));
+}
+
+/* A query sees the cache, and the new keys up to its own. The last sees all, however many. */
 static kiln_value *hide_future(kiln_node *node, const operands *o, kiln_value *const split[],
                                kiln_value *scores)
 {
@@ -99,6 +121,8 @@ static kiln_value *hide_future(kiln_node *node, const operands *o, kiln_value *c
     kiln_value *seen =
         kiln_node_emit(node->graph, node, "Trilu", KILN_BOOL, operand[1] ? 2 : 1, operand);
     kiln_node_set_int(seen->producer, "upper", 0);
+    if (!has_a_key_for_each_query(node, o))
+        seen = open_last_row(node, seen, split[QUERY]);
     return KILN_EMIT_FP32(node, "Where", seen, scores,
                           kiln_constant_float(node->graph, "hidden", -FLT_MAX));
 }

@@ -1,4 +1,4 @@
-/* ONNX Runtime's GEMMs and convolutions with something fused in, and its GELUs. */
+/* ONNX Runtime's GEMMs and convolutions with something fused in, its GELUs, and a bias by head. */
 #include <string.h>
 
 #include "passes/expand/ops.h"
@@ -108,4 +108,31 @@ kiln_value *kiln_expand_quick_gelu(kiln_node *node)
     kiln_value *x = kiln_node_input(node, 0);
     kiln_value *scaled = kiln_emit_scale(node, x, kiln_node_float(node, "alpha", 1.702F));
     return KILN_EMIT_FP32(node, "Mul", x, KILN_EMIT_FP32(node, "Sigmoid", scaled));
+}
+
+/* Keras adds a bias of [heads, size] after the projection is split, where no layer can take it. */
+kiln_value *kiln_expand_head_bias(kiln_node *node)
+{
+    size_t slot = kiln_is_float_constant(kiln_node_input(node, 0));
+    kiln_value *heads = kiln_node_input(node, slot), *bias = kiln_node_input(node, !slot);
+    kiln_node *split = kiln_produced_by(heads, "Reshape");
+    if (!split || !kiln_is_float_constant(bias) || kiln_read_only_by(heads, "Add") != node ||
+        bias->constant->rank < 2 || bias->constant->rank > heads->type.rank)
+        return NULL;
+    kiln_value *rows = kiln_node_input(split, 0);
+    int64_t width = kiln_value_dim(rows, -1), covered = 1;
+    for (int axis = -1; axis >= -bias->constant->rank && covered < width; axis--) {
+        if (kiln_value_dim(bias, axis) != kiln_value_dim(heads, axis))
+            return NULL;
+        covered *= kiln_value_dim(bias, axis);
+    }
+    if (!kiln_produced_by(rows, "MatMul") || covered != width ||
+        kiln_tensor_count(bias->constant) != (size_t)width)
+        return NULL;
+    kiln_value *row = kiln_constant_derive(
+        bias, "row", kiln_vector_of(KILN_FLOAT32, (size_t)width, bias->constant->data));
+    kiln_value *y =
+        KILN_EMIT_FP32(node, "Reshape", kiln_emit_add(node, rows, row), kiln_node_input(split, 1));
+    kiln_node_set_int(y->producer, "allowzero", kiln_node_int(split, "allowzero", 0));
+    return y;
 }

@@ -14,7 +14,7 @@ kiln_expansion kiln_expand_gelu, kiln_expand_quick_gelu;
 kiln_expansion kiln_expand_skip_norm, kiln_expand_embed_norm, kiln_expand_simplified_norm;
 kiln_expansion kiln_expand_rotary;
 kiln_expansion kiln_expand_attention, kiln_expand_multi_head_attention;
-kiln_expansion kiln_expand_einsum, kiln_expand_matmul;
+kiln_expansion kiln_expand_einsum, kiln_expand_matmul, kiln_expand_head_bias;
 
 #define KILN_EMIT_FP32(before, op_type, ...) KILN_EMIT(before, op_type, KILN_FLOAT32, __VA_ARGS__)
 

@@ -11,6 +11,7 @@ static const struct {
     size_t required_inputs;
     kiln_expansion *expand;
 } expansions[] = {
+    {"", "Add", 2, kiln_expand_head_bias},
     {"", "Einsum", 2, kiln_expand_einsum},
     {"", "MatMul", 2, kiln_expand_matmul},
     {"", "SimplifiedLayerNormalization", 2, kiln_expand_simplified_norm},

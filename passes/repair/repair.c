@@ -213,7 +213,7 @@ kiln_status kiln_repair(kiln_model *model, kiln_evaluator *evaluate, kiln_error 
             KILN_TRY(kiln_model_infer_shapes(model, err));
     }
     if (model->opset >= KILN_OP_MIN_OPSET)
-        KILN_TRY(kiln_rule_apply(&kiln_tidy_trained_pairs, model, NULL, NULL, err));
+        KILN_TRY(kiln_tidy_trained_pairs(model, err));
     kiln_merge_weights(model);
     kiln_tie_transposed_weights(model);
     kiln_note_unexpanded(model);

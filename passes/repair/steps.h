@@ -29,7 +29,7 @@ void kiln_merge_duplicates(kiln_model *model);
 extern const kiln_rule kiln_fold_channel_maps;
 
 /* Moves a Relu or Clip ahead of a trained Q/DQ pair, and drops a pair that changes nothing. */
-extern const kiln_rule kiln_tidy_trained_pairs;
+kiln_status kiln_tidy_trained_pairs(kiln_model *model, kiln_error *err);
 
 /* Keeps the runtime from taking two inputs' axes to be equal because their names are. */
 void kiln_separate_streams(kiln_model *model);

@@ -63,8 +63,9 @@ static bool borders_a_convolution(const kiln_value *input, const kiln_value *rou
 
 /* Brevitas narrows the range between the two. A linear layer reads that as it is, and a
  * convolution takes its bounds from before the Q. */
-static bool raise_clip(kiln_node *dequantise)
+static bool raise_clip(kiln_match *m, kiln_node *dequantise)
 {
+    (void)m;
     kiln_trained_input pair;
     kiln_value *rounded = kiln_node_output(dequantise, 0);
     kiln_node *quantise = lone_quantiser(rounded, &pair);
@@ -85,7 +86,13 @@ static bool tidy(kiln_match *m, kiln_node *node)
     (void)m;
     if (kiln_node_is(node, "Relu"))
         return raise_relu(node);
-    return kiln_node_is(node, "DequantizeLinear") && (drop_second_pair(node) || raise_clip(node));
+    return kiln_node_is(node, "DequantizeLinear") && drop_second_pair(node);
 }
 
-const kiln_rule kiln_tidy_trained_pairs = {"repair", NULL, tidy};
+kiln_status kiln_tidy_trained_pairs(kiln_model *model, kiln_error *err)
+{
+    static const kiln_rule pairs = {"repair", NULL, tidy};
+    static const kiln_rule clips = {"repair", "DequantizeLinear", raise_clip};
+    KILN_TRY(kiln_rule_apply(&pairs, model, NULL, NULL, err));
+    return kiln_rule_apply(&clips, model, NULL, NULL, err);
+}

@@ -154,6 +154,11 @@ def cached_multi_head(g):
     return g.MultiHeadAttention(*operands, num_heads=HEADS, unidirectional=1, outputs=3, **MS)
 
 
+def causal_over_memory(g):
+    memory = g.input("memory", ["n", 7, WIDTH])
+    return g.MultiHeadAttention(rows(g), memory, g.Neg(memory), num_heads=HEADS, unidirectional=1, **MS)
+
+
 def multi_head_over_split_memory(g):
     memory = [g.input(name, ["n", HEADS, 7, WIDTH // HEADS]) for name in ("keys", "values")]
     return g.MultiHeadAttention(rows(g), *memory, g.weight(3 * WIDTH, scale=1), num_heads=HEADS, **MS)
@@ -182,7 +187,10 @@ def einsum(equation, *shapes):
 
 def keras_attention(g):
     x = rows(g)
-    q, k, v = (g.Einsum(x, g.weight(WIDTH, HEADS, 8), equation="abc,cde->abde") for _ in "qkv")
+    q, k, v = (
+        g.Add(g.Einsum(x, g.weight(WIDTH, HEADS, 8), equation="abc,cde->abde"), g.weight(HEADS, 8))
+        for _ in "qkv"
+    )
     weights = g.Softmax(g.Einsum(k, g.Mul(q, 0.35), equation="aecd,abcd->acbe"), axis=-1)
     mixed = g.Einsum(weights, v, equation="acbe,aecd->abcd")
     return g.Einsum(mixed, g.weight(HEADS, 8, WIDTH), equation="abcd,cde->abe")
@@ -218,6 +226,7 @@ EXPANDED = {
     "attention, cached": (cached_attention, "Attention"),
     "attention, by query": (attention_by_query, "Attention"),
     "multi-head, cached": (cached_multi_head, "Attention"),
+    "multi-head, causal over other keys": (causal_over_memory, "Attention"),
     "multi-head, split": (multi_head_over_split_memory, "Attention"),
     "simplified norm": (lambda g: g.SimplifiedLayerNormalization(rows(g), *vectors(g, 1)), "Norm"),
     "rotary": (rotary(ROWS), "Slice"),
@@ -262,6 +271,11 @@ def test_a_form_that_is_not_known_stays_with_a_note(fuser, case):
 def test_an_optimised_encoder_fuses_as_a_plain_one_does(fuser):
     ops = check(fuser, optimised_encoder)
     assert (ops["Attention"], ops["Linear"], ops["Norm"], ops["Less"]) == (2, 4, 3, 1)
+
+
+def test_keras_attention_keeps_no_bias_or_projection_apart(fuser):
+    ops = check(fuser, keras_attention)
+    assert (ops["Linear"], ops["Add"]) == (2, 0)
 
 
 def test_a_weight_for_each_item_of_an_open_batch_stays(fuser):

@@ -60,6 +60,8 @@ def test_the_newest_versions_are_taken(tmp_path, opset, versions):
     result = onnx.load(done.output)
     assert (result.ir_version, result.opset_import[0].version) == versions
     assert kiln.session_error(kiln.stock_session(result), literal_session(mlp()), random_feeds(mlp())) < 0.1
+    source, feeds = (tmp_path / "converted-input" / name for name in ("model.onnx", "samples"))
+    assert opset < 26 or kiln.run("verify", source, source, "--samples", feeds).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -122,8 +124,8 @@ def rounded(g, x, scale, bounds=None, dtype=np.int8, zero=0):
 
 
 def pytorch_activation(g, x):
-    pair = {"dtype": np.uint8, "zero": 120}
-    return rounded(g, g.Relu(rounded(g, x, 0.03, **pair)), 0.03, **pair)
+    pair = {"dtype": np.uint8, "zero": 60, "bounds": (0, 127)}
+    return rounded(g, g.Relu(rounded(g, x, 0.05, **pair)), 0.05, **pair)
 
 
 def brevitas_activation(g, x):
@@ -137,8 +139,8 @@ def test_trained_convolutions_compute_in_integers(tmp_path, activation):
     for _ in range(2):
         weight = rounded(g, g.weight(16, 16, 3, 3, scale=0.1), 0.005, (-63, 63))
         x = activation(g, g.Conv(x, weight, pads=[1] * 4))
-    g.output(x, ["n", 16, 8, 8], name="features")
-    assert count_ops(fused_alike(g.model(), 0))["QuantizeLinear"] <= 6
+    g.output(g.Neg(x), ["n", 16, 8, 8], name="features")
+    assert count_ops(fused_alike(g.model(), 0))["QuantizeLinear"] == 5
     done = kiln.convert(tmp_path, g.model(), random_feeds(g.model()), *SIZE)
     assert done.verdict == "verified" and done.report["ops"] == {"QuantConv": 2}, done.stdout
     assert done.error < 0.01

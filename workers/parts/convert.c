@@ -43,6 +43,7 @@ static kiln_status import_part(const kiln_parts_job *job, kiln_part *part, const
     KILN_TRY(kiln_model_file_open(path, job->conversion->scratch, &part->source, err));
     KILN_TRY(kiln_model_file_measure(&part->source, err));
     kiln_describe_source(&part->source, part->report);
+    KILN_TRY(kiln_model_file_make_runnable(&part->source, err));
     return part->recipe.plan ? kiln_replay_check_model(&part->recipe, part->report, err) : KILN_OK;
 }
 
