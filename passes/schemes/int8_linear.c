@@ -5,13 +5,17 @@
 #include "passes/linear/linear.h"
 #include "passes/qdq/trained.h"
 #include "passes/schemes/int8.h"
+#include "passes/weights/shared.h"
 
 enum { SAMPLED_ROWS = 128 };
+
+/* A second copy of a tied weight must halve the error. */
+static const double untied_noise_share = 0.25;
 
 const char *kiln_linear_prepare(kiln_arena *arena, const kiln_node *node, kiln_choice choice,
                                 const kiln_stats *stats, bool is_estimate, kiln_int8 *q)
 {
-    if (kiln_linear_shares_weight(node))
+    if (kiln_weight_has_concurrent_readers(kiln_node_input(node, KILN_LINEAR_WEIGHT)))
         choice.smoothing = 0, choice.rotation = choice.outliers = 0, choice.gptq = false;
     kiln_int8_setup setup = {
         .weight = kiln_matrix_of_linear(node),
@@ -192,7 +196,17 @@ static void candidates(const kiln_query *query, kiln_candidates *found)
     kiln_query q = *query;
     if (kiln_linear_shares_weight(q.layer.node)) /* These would suit it to one reader's input. */
         q.forbidden |= KILN_METHOD_SMOOTH | KILN_METHOD_ROTATE | KILN_METHOD_GPTQ;
+    size_t first = found->count;
     kiln_int8_candidates(&q, kiln_query_scaling(&q, KILN_SCALING_ROW), found);
+    if (q.forbidden == query->forbidden || !q.policy->for_speed || q.effort < KILN_EFFORT_COSTLY ||
+        kiln_weight_has_concurrent_readers(kiln_layer_weight(&q.layer)))
+        return;
+
+    /* A tied layer may have a copy of its own, where the alternative is likely to be fp32. */
+    kiln_candidates untied = {0};
+    kiln_int8_candidates(query, kiln_query_scaling(query, KILN_SCALING_ROW), &untied);
+    if (untied.count && untied.items->noise < untied_noise_share * found->items[first].noise)
+        memcpy(found->items + first, untied.items, untied.count * sizeof *untied.items);
 }
 
 const kiln_scheme kiln_scheme_int8_linear = {

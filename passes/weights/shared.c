@@ -126,6 +126,17 @@ static void give_own_weight(const kiln_layer *layer)
     kiln_node_set_input(layer->node, layer->weight_slot, own);
 }
 
+/* A tied weight that is suited to its reader's input cannot serve the table too. */
+static void untie_if_transformed(const kiln_layer *layer, const kiln_plan *plan)
+{
+    const kiln_choice *choice = kiln_plan_choice(plan, layer->node->name);
+    if (choice && choice->precision == KILN_PRECISION_INT8 && !choice->weight_only &&
+        (choice->smoothing > 0 || choice->rotation || choice->gptq) &&
+        layer->kind == KILN_LAYER_LINEAR &&
+        !kiln_weight_has_concurrent_readers(kiln_layer_weight(layer)))
+        kiln_layer_weight(layer)->transpose_of = NULL;
+}
+
 void kiln_lowering_agree(const kiln_lowering *given, kiln_agreed_lowering *agreed)
 {
     *agreed = (kiln_agreed_lowering){*given, .plan = kiln_plan_clone(given->plan)};
@@ -144,6 +155,8 @@ void kiln_lowering_agree(const kiln_lowering *given, kiln_agreed_lowering *agree
         if (leader && leader != layer->node && !kiln_plan_keeps(given->plan, layer->node->name))
             follow(layer, leader, given, agreed);
     }
+    KILN_EACH (layer, layers)
+        untie_if_transformed(layer, agreed->plan);
     store_once(&layers, agreed->plan);
     KILN_EACH (layer, layers) {
         const kiln_choice *choice = kiln_plan_choice(agreed->plan, layer->node->name);
