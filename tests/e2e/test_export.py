@@ -170,3 +170,36 @@ def test_sentence_transformers_loads_a_folder_on_the_provider(checkpoint, tmp_pa
         getattr(each, "predict" if kind == "CrossEncoder" else "encode")(texts) for each in (ours, theirs)
     )
     np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+BART_SIZES = {"layers": 1, "attention_heads": 2, "ffn_dim": 128}
+
+
+def test_bart_decodes_under_its_own_rules_as_optimum_does(tmp_path, monkeypatch):
+    """A budget this wide lowers all, so that the page has the original's texts to compare."""
+    import kiln_client
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("KILN_PYTHON", sys.executable)
+    monkeypatch.setenv("KILN_PROVIDER_DIR", str(kiln.CPU_PROVIDER.parent))
+    torch.manual_seed(0)
+    sizes = {f"{part}_{key}": size for part in ("encoder", "decoder") for key, size in BART_SIZES.items()}
+    tokens = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3, "decoder_start_token_id": 3}
+    config = transformers.BartConfig(len(VOCABULARY), 32, d_model=64, init_std=0.3, **sizes, **tokens)
+    original = transformers.BartForConditionalGeneration(config).eval()
+    rules = {"min_length": 8, "max_length": 16, "no_repeat_ngram_size": 2, "repetition_penalty": 1.2}
+    original.generation_config.update(**rules, forced_bos_token_id=2, forced_eos_token_id=3)
+    original.save_pretrained(write_tokenizer(tmp_path / "net"))
+    (tmp_path / "text.txt").write_text("\n".join(texts := sentences(48)))
+
+    flags = ("--goal", "size", "--max-error", 3, "--allow-unproven", "--html", "page.html")
+    done = kiln.run("convert", "net", "--samples", "text.txt", *flags, "-o", "out/", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    report, page = json.loads((tmp_path / "out/report.json").read_text()), (tmp_path / "page.html").read_text()
+    tokenizer, converted = transformers.AutoTokenizer.from_pretrained(tmp_path / "out"), kiln_client.load(tmp_path / "out")
+    assert report["outputs"][0]["worst_samples"] and "Kiln" in converted.decoder.providers[0]
+    for worst in report["outputs"][0]["worst_samples"]:
+        feed = tokenizer(texts[worst["sample"]], return_tensors="pt", return_token_type_ids=False)
+        for model in (original, converted)[: 1 + (report["outputs"][0]["run"] == "fused")]:
+            words = tokenizer.convert_ids_to_tokens(model.generate(**feed)[0])
+            assert f">{' '.join(word for word in words if word[0] != '[' or word == '[UNK]')}<" in page
