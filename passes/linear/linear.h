@@ -30,8 +30,8 @@ void kiln_linear_add_outliers(kiln_node *node, kiln_value *x, const kiln_value *
 
 void kiln_linear_request_stats(const kiln_model *model, kiln_stats *stats);
 
-/* Is the weight of the Linear `node` read by others in one run, transposed or not? One copy can then
- * not be smoothed, rotated or rounded by GPTQ, since those depend on one layer's input. */
+/* Is the weight of the Linear `node` read by others in one run, transposed or not? One copy can
+ * then not be smoothed, rotated or rounded by GPTQ, since those depend on one layer's input. */
 bool kiln_linear_shares_weight(const kiln_node *node);
 
 #endif

@@ -195,8 +195,14 @@ def test_bart_decodes_under_its_own_rules_as_optimum_does(tmp_path, monkeypatch)
     flags = ("--goal", "size", "--max-error", 3, "--allow-unproven", "--html", "page.html")
     done = kiln.run("convert", "net", "--samples", "text.txt", *flags, "-o", "out/", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    report, page = json.loads((tmp_path / "out/report.json").read_text()), (tmp_path / "page.html").read_text()
-    tokenizer, converted = transformers.AutoTokenizer.from_pretrained(tmp_path / "out"), kiln_client.load(tmp_path / "out")
+    report, page = (
+        json.loads((tmp_path / "out/report.json").read_text()),
+        (tmp_path / "page.html").read_text(),
+    )
+    tokenizer, converted = (
+        transformers.AutoTokenizer.from_pretrained(tmp_path / "out"),
+        kiln_client.load(tmp_path / "out"),
+    )
     assert report["outputs"][0]["worst_samples"] and "Kiln" in converted.decoder.providers[0]
     for worst in report["outputs"][0]["worst_samples"]:
         feed = tokenizer(texts[worst["sample"]], return_tensors="pt", return_token_type_ids=False)

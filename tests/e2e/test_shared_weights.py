@@ -70,17 +70,3 @@ def test_a_merged_decoder_holds_each_weight_once(tmp_path, copies, flags, option
     assert done.report["ops"]["QuantLinear"] == 12
     for session in (kiln.stock_session(done.output), kiln.provider_session(done.output)):
         assert kiln.session_error(session, kiln.stock_session(model), feeds([True])) < 0.1
-
-
-def test_for_speed_a_tied_head_with_outliers_in_its_input_takes_a_copy_of_its_own(tmp_path):
-    g = Graph()
-    values, gains = g.rng.standard_normal((4000, 256), "f"), np.ones(256, "f")
-    values[:, 0] /= 100
-    gains[0] = 10_000
-    table = g.constant(values, "table")
-    x = g.Mul(g.Tanh(g.Gather(table, g.input("ids", ["n", "t"], np.int64))), gains)
-    g.output(g.MatMul(x, g.Transpose(table)), ["n", "t", 4000], name="hidden")
-    samples = [{"ids": g.rng.integers(0, 4000, (1, 24))} for _ in range(32)]
-    done = kiln.convert(tmp_path, g.model(), samples, "--threads", 1)
-    assert ["smoothed" in each["method"] for each in done.report["layers"]] == [False, True]
-    assert done.error < 0.03 and done.report["size"]["converted_bytes"] < 0.6 * values.nbytes

@@ -33,7 +33,6 @@ static kiln_status try_plans(const kiln_parts_job *job, const kiln_text_verifier
         kiln_delivery_input input = {.settings = job->settings,
                                      .prepared = &parts[i].prepared,
                                      .plans = &parts[i].plans,
-                                     .verifier = &(kiln_verifier){.original = &parts[i].source},
                                      .folder = folder,
                                      .file_name = parts[i].file_name,
                                      .progress = job->progress,

@@ -34,7 +34,7 @@ kiln_status kiln_deliver_plans(const kiln_delivery_input *input, kiln_converted 
                                kiln_error *err);
 
 /* Lowers and writes one plan, into a zeroed result. If ONNX's checker refuses that, its
- * verification says so. Of the verifier it needs only the original. */
+ * verification says so. The input needs no verifier. */
 kiln_status kiln_deliver_file(const kiln_delivery_input *input, size_t plan_index,
                               kiln_converted *result, bool *is_valid, kiln_error *err);
 

@@ -5,7 +5,7 @@
 #include "passes/lower.h"
 #include "passes/schemes/scheme.h"
 #include "passes/weights/weights.h"
-#include "support/passes.h"
+#include "support/lowering.h"
 
 extern const kiln_scheme kiln_scheme_fp8_linear, kiln_scheme_weight_only;
 
@@ -143,6 +143,18 @@ TEST(readers_that_choose_apart_take_the_narrowest_copy)
     }
 }
 
+TEST(a_rotated_layer_leaves_the_table_that_it_is_tied_to_alone)
+{
+    kiln_choice rotated = {
+        .precision = KILN_PRECISION_INT8, .scaling = KILN_SCALING_ROW, .rotation = 32};
+    trial t = prepare(test_model("%s", tied), rotated, true);
+    t.plan->target = KILN_TARGET_KILN;
+    kiln_plan_set(t.plan, producer(&t, "rows")->name, WEIGHT_ONLY(INT8));
+    assert_int_equal(count_large(lower(&t), KILN_INT8), 2);
+    assert_int_equal(count_large(t.lowered, KILN_FLOAT32), 0);
+    finish(&t, 0.03);
+}
+
 TEST(both_branches_read_one_stored_weight)
 {
     expect_stored_in_each_format(
@@ -265,6 +277,7 @@ int main(void)
         cmocka_unit_test(a_tied_weight_is_stored_once),
         cmocka_unit_test(readers_that_choose_apart_take_the_narrowest_copy),
         cmocka_unit_test(a_table_shares_the_codes_of_the_layer_that_it_is_tied_to),
+        cmocka_unit_test(a_rotated_layer_leaves_the_table_that_it_is_tied_to_alone),
         cmocka_unit_test(both_branches_read_one_stored_weight),
         cmocka_unit_test(a_weight_that_one_reader_needs_in_fp32_is_left),
         cmocka_unit_test(infinities_and_the_lowest_float_are_never_clamped),
