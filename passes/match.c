@@ -1,5 +1,6 @@
 #include "passes/match.h"
 
+#include <math.h>
 #include <string.h>
 
 static bool starts_from(const kiln_rule *rule, const kiln_node *node)
@@ -103,6 +104,13 @@ bool kiln_is_channel_constant(const kiln_value *value, int rank, size_t channels
 
 kiln_line kiln_line_of(const kiln_node *node, size_t slot, size_t channel)
 {
+    if (kiln_node_is(node, "BatchNormalization")) {
+        double given[5];
+        for (size_t i = 1; i < KILN_COUNT(given); i++)
+            given[i] = kiln_tensor_get(kiln_node_input(node, i)->constant, channel);
+        double gain = given[1] / sqrt(given[4] + kiln_node_float(node, "epsilon", 1e-5F));
+        return (kiln_line){gain, given[2] - gain * given[3]};
+    }
     const kiln_tensor *other = kiln_node_input(node, !slot)->constant;
     double c = kiln_tensor_get(other, channel % kiln_tensor_count(other));
     if (kiln_node_is_among(node, "Div Mul"))

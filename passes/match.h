@@ -69,7 +69,8 @@ typedef struct {
     double slope, offset;
 } kiln_line;
 
-/* What an Add, Sub, Mul or Div by such a constant does to one channel of its input `slot`. */
+/* What a BatchNormalization, or an Add, Sub, Mul or Div by such a constant, does to one channel of
+ * its input `slot`. */
 kiln_line kiln_line_of(const kiln_node *node, size_t slot, size_t channel);
 
 #endif

@@ -1,8 +1,22 @@
 /* Convolutions that were trained with Q/DQ around them. Their scales are never changed. */
 #include "passes/conv/lower.h"
 
-/* Copies the trained values, less their zero points. Returns why a QuantConv cannot take them. */
-static const char *read_weights(const kiln_conv_layer *layer, float x_scale,
+/* The BatchNormalization that alone reads the layer, as Brevitas leaves it; or NULL. */
+static kiln_node *norm_after(const kiln_node *node, size_t channels)
+{
+    kiln_node *norm = kiln_read_only_by(kiln_node_output(node, 0), "BatchNormalization");
+    for (size_t slot = 1; norm && slot <= 4; slot++) {
+        const kiln_value *given = kiln_node_input(norm, slot);
+        if (!kiln_is_float_constant(given) || kiln_tensor_count(given->constant) != channels ||
+            kiln_node_output(norm, slot))
+            return NULL;
+    }
+    return norm && !kiln_node_int(norm, "training_mode", 0) ? norm : NULL;
+}
+
+/* Copies the trained values, less their zero points. A norm goes into their scales and signs.
+ * Returns why a QuantConv cannot take them. */
+static const char *read_weights(const kiln_conv_layer *layer, const kiln_node *norm, float x_scale,
                                 kiln_int8_weight *weights)
 {
     kiln_affine affine;
@@ -16,11 +30,15 @@ static const char *read_weights(const kiln_conv_layer *layer, float x_scale,
     size_t count = layer->filter.inputs * layer->filter.taps;
     for (size_t m = 0; m < layer->filter.outputs; m++) {
         int zero = kiln_affine_zero(&affine, values, m * count);
-        weights->scales[m] = kiln_affine_scale(&affine, values, m * count);
-        weights->bias[m] = has_bias ? kiln_operand_get(&bias, m) : 0;
+        kiln_line map = norm ? kiln_line_of(norm, 0, m) : (kiln_line){1, 0};
+        int sign = (map.slope > 0) - (map.slope < 0);
+        weights->scales[m] =
+            (float)(kiln_affine_scale(&affine, values, m * count) * (sign ? fabs(map.slope) : 1));
+        weights->bias[m] =
+            (float)((has_bias ? kiln_operand_get(&bias, m) : 0) * map.slope + map.offset);
         double largest_sum = fabs((double)weights->bias[m] / x_scale / weights->scales[m]);
         for (size_t i = m * count; i < (m + 1) * count; i++) {
-            int steps = (int)kiln_tensor_get_int(values, i) - zero;
+            int steps = sign * ((int)kiln_tensor_get_int(values, i) - zero);
             if (steps < INT8_MIN || steps > INT8_MAX)
                 return "its trained weights are not symmetric";
             weights->values[i] = (int8_t)steps;
@@ -32,16 +50,18 @@ static const char *read_weights(const kiln_conv_layer *layer, float x_scale,
     return NULL;
 }
 
-static void fuse(kiln_node *node, const kiln_conv_layer *layer, const kiln_int8_weight *weights,
-                 kiln_map *constants)
+static void fuse(kiln_node *node, kiln_node *norm, const kiln_conv_layer *layer,
+                 const kiln_int8_weight *weights, kiln_map *constants)
 {
-    kiln_activated result = kiln_activated_output(node);
+    kiln_activated result = kiln_activated_output(norm ? norm : node);
     kiln_node *quantise = kiln_value_only_user(result.value);
     kiln_quantised x = kiln_quantised_of_trained(layer->x->producer, node->graph);
     kiln_quantised y = kiln_quantised_of_trained(quantise, node->graph);
     kiln_value *trained_output = y.value;
 
-    kiln_activated_remove(node, &result);
+    kiln_activated_remove(norm ? norm : node, &result);
+    if (norm)
+        kiln_node_remove(norm);
     kiln_become_quant_conv(node, layer, weights, &x, &y, constants);
     kiln_quantised_clip(&y, result.bounds, quantise);
     kiln_node_remove(quantise);
@@ -50,7 +70,9 @@ static void fuse(kiln_node *node, const kiln_conv_layer *layer, const kiln_int8_
 
 static const char *try_to_fuse(kiln_node *node, const kiln_conv_layer *layer, kiln_map *constants)
 {
-    const kiln_node *quantise = kiln_value_only_user(kiln_activated_output(node).value);
+    kiln_node *norm = norm_after(node, layer->filter.outputs);
+    const kiln_node *quantise =
+        kiln_value_only_user(kiln_activated_output(norm ? norm : node).value);
     if (layer->op.conv.transposed)
         return "it is transposed";
     if (!kiln_trained_is_chainable(layer->x->producer, "DequantizeLinear"))
@@ -64,9 +86,9 @@ static const char *try_to_fuse(kiln_node *node, const kiln_conv_layer *layer, ki
         .bias = kiln_alloc(layer->filter.outputs, sizeof(float)),
     };
     float x_scale = (float)kiln_tensor_get(kiln_node_input(layer->x->producer, 1)->constant, 0);
-    const char *obstacle = read_weights(layer, x_scale, &weights);
+    const char *obstacle = read_weights(layer, norm, x_scale, &weights);
     if (!obstacle)
-        fuse(node, layer, &weights, constants);
+        fuse(node, norm, layer, &weights, constants);
     free(weights.values);
     free(weights.scales);
     free(weights.bias);

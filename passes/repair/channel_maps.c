@@ -59,16 +59,6 @@ static bool is_channel_map(const layer *l, const kiln_node *node, size_t slot)
     return !kiln_node_int(node, "training_mode", 0);
 }
 
-static kiln_line read_map(const kiln_node *node, size_t slot, size_t channel)
-{
-    if (!kiln_node_is(node, "BatchNormalization"))
-        return kiln_line_of(node, slot, channel);
-    kiln_value *const *in = node->inputs.items;
-    double spread = sqrt(at_channel(in[4], channel) + kiln_node_float(node, "epsilon", 1e-5F));
-    double gain = at_channel(in[1], channel) / spread;
-    return (kiln_line){gain, at_channel(in[2], channel) - gain * at_channel(in[3], channel)};
-}
-
 /* These two give NULL where a number would leave fp32's range. */
 
 static kiln_value *map_weight(const layer *l, const kiln_line *maps)
@@ -107,7 +97,7 @@ static bool fold_into(const layer *l, kiln_node *node, size_t slot)
     kiln_line *maps = kiln_alloc(l->channels, sizeof *maps);
     bool scales = false;
     for (size_t c = 0; c < l->channels; c++) {
-        maps[c] = read_map(node, slot, c);
+        maps[c] = kiln_line_of(node, slot, c);
         scales |= maps[c].slope != 1;
     }
     /* A shared weight stays shared. */

@@ -54,8 +54,9 @@ static bool drop_second_pair(kiln_node *dequantise)
 
 static bool borders_a_convolution(const kiln_value *input, const kiln_value *rounded)
 {
-    const kiln_node *relu = kiln_produced_by(input, "Relu");
-    bool borders = kiln_produced_by(relu ? kiln_node_input(relu, 0) : input, "Conv");
+    while (kiln_node_is_among(input->producer, "BatchNormalization Relu"))
+        input = kiln_node_input(input->producer, 0);
+    bool borders = kiln_produced_by(input, "Conv");
     KILN_EACH (use, rounded->uses)
         borders |= kiln_node_is(use->node, "Conv");
     return borders;

@@ -129,6 +129,8 @@ def pytorch_activation(g, x):
 
 
 def brevitas_activation(g, x):
+    gain = np.linspace(-1, 2, 16, dtype=np.float32)
+    x = g.BatchNormalization(x, gain, g.weight(16), g.weight(16), np.linspace(0.5, 2, 16, dtype=np.float32))
     return rounded(g, g.Relu(x), 0.05, (-31, 31))
 
 
