@@ -219,7 +219,7 @@ static void imply_result(product *p, int hidden)
 {
     for (int axis = hidden; axis > 0; axis--)
         append(&p->result, (char)axis);
-    for (char letter = 'A'; letter <= 'z'; letter++)
+    for (char letter = 'A'; letter != 'z' + 1; letter++)
         if ((place_of(&p->a_axes, letter) < 0) != (place_of(&p->b_axes, letter) < 0))
             append(&p->result, letter);
 }
