@@ -165,17 +165,9 @@ static void draw_heads(trial *t, size_t slot, kiln_layout *layout, int *offset, 
         draw(t, slot, KILN_FLOAT32, 0, 1, SHAPE(or_one(t, 2), heads, length, size));
 }
 
-static void draw_masks(trial *t, int64_t queries, int64_t keys)
+/* Runs of hidden keys, long enough to cover whole blocks and whole rows. */
+static void hide_runs(trial *t, kiln_tensor *mask)
 {
-    for (size_t slot = KILN_ATTENTION_KEEP; slot <= KILN_ATTENTION_MASK; slot++) {
-        int64_t dims[] = {1 + below(t, 2), or_one(t, t->spec.attention.heads), or_one(t, queries),
-                          or_one(t, keys)};
-        size_t rank = (size_t)ONE_OF(t, int, 4, 4, 4, 3, 2, 1, 0);
-        draw(t, slot, slot == KILN_ATTENTION_KEEP ? KILN_BOOL : KILN_FLOAT32, 0.8, 1, rank,
-             dims + 4 - rank);
-    }
-    /* Runs of hidden keys, long enough to cover whole blocks and whole rows. */
-    kiln_tensor *mask = &t->inputs[KILN_ATTENTION_MASK];
     float hidden = below(t, 2) ? -FLT_MAX : -INFINITY;
     bool is_hidden = below(t, 2);
     for (size_t i = 0; mask->data && i < kiln_tensor_count(mask); i++) {
@@ -183,6 +175,18 @@ static void draw_masks(trial *t, int64_t queries, int64_t keys)
         if (is_hidden)
             kiln_tensor_set(mask, i, hidden);
     }
+}
+
+static void draw_masks(trial *t, int64_t queries, int64_t keys)
+{
+    for (size_t slot = KILN_ATTENTION_KEEP; slot <= KILN_ATTENTION_MASK; slot++) {
+        int64_t dims[] = {1 + below(t, 2), or_one(t, t->spec.attention.heads),
+                          below(t, 2) ? queries : 1, or_one(t, keys)};
+        size_t rank = (size_t)ONE_OF(t, int, 4, 4, 4, 3, 2, 1, 0);
+        draw(t, slot, slot == KILN_ATTENTION_KEEP ? KILN_BOOL : KILN_FLOAT32, 0.8, 1, rank,
+             dims + 4 - rank);
+    }
+    hide_runs(t, &t->inputs[KILN_ATTENTION_MASK]);
 }
 
 static void draw_attention(trial *t)
@@ -248,6 +252,35 @@ static void draw_cached_attention(trial *t)
     draw(t, KILN_CACHED_PAST_V, KILN_FLOAT32, 0, 1, SHAPE(batch, s->kv_heads, room, s->value_size));
     draw(t, KILN_CACHED_SPAN, KILN_BOOL, 1, 0, SHAPE(used + added));
     draw_masks(t, added, used + added + below(t, 2));
+}
+
+static void draw_packed_attention(trial *t)
+{
+    kiln_packed_attention_spec *s = &t->spec.packed;
+    t->spec.family = KILN_FAMILY_PACKED_ATTENTION;
+    *s = (kiln_packed_attention_spec){.scale = 0.3F, .kv_heads = 1 + below(t, 2)};
+    s->heads = s->kv_heads * ONE_OF(t, int, 1, 1, 2);
+    s->head_size = ONE_OF(t, int, 1, 8, 17);
+    s->fill = ONE_OF(t, float, -INFINITY, -FLT_MAX, -3);
+    s->has_keep = below(t, 2);
+    s->has_mask = !s->has_keep || below(t, 2);
+    s->zero_empty_rows = below(t, 2);
+    s->queries = ONE_OF(t, kiln_queries, KILN_QUERIES_ALL, KILN_QUERIES_ALL, KILN_QUERIES_FIRST,
+                        KILN_QUERIES_LAST);
+    int64_t batch = 1 + below(t, 3), length = ONE_OF(t, int, 1, 2, 9, 20, 40), rows = 0;
+    draw(t, KILN_PACKED_KEPT, KILN_BOOL, 0.8, below(t, 2), SHAPE(batch, length));
+    bool *kept = t->inputs[KILN_PACKED_KEPT].data;
+    for (int64_t i = 0, end = 0; i < batch * length; rows += kept[i++]) {
+        end = i % length ? end : i + length - below(t, (int)length / 2 + 1);
+        kept[i] = i % length == 0 || (kept[i] && i < end);
+    }
+    draw(t, KILN_PACKED_X, KILN_FLOAT32, 0, 1,
+         SHAPE(rows, (int64_t)(s->heads + 2 * s->kv_heads) * s->head_size));
+    for (size_t slot = KILN_PACKED_KEEP; slot <= KILN_PACKED_MASK; slot++)
+        draw(t, slot, slot == KILN_PACKED_KEEP ? KILN_BOOL : KILN_FLOAT32, 0.8, 1,
+             SHAPE(or_one(t, batch), or_one(t, s->heads), below(t, 2) ? length : 1,
+                   or_one(t, length)));
+    hide_runs(t, &t->inputs[KILN_PACKED_MASK]);
 }
 
 /* Sets the sizes of x and of the weight along one spatial axis, and returns y's. */
@@ -357,9 +390,10 @@ static void draw_recurrent(trial *t)
 kiln_status kiln_cpu_check(const kiln_cpu_isa *isa, uint64_t count, kiln_error *err)
 {
     static void (*const kinds[])(trial *) = {
-        draw_integer_gemm, draw_quant_linear,    draw_norm,         draw_attention,
-        draw_patch_conv,   draw_quant_conv,      draw_block_linear, draw_recurrent,
-        draw_rotary,       draw_cached_attention};
+        draw_integer_gemm,     draw_quant_linear,    draw_norm,
+        draw_attention,        draw_patch_conv,      draw_quant_conv,
+        draw_block_linear,     draw_recurrent,       draw_rotary,
+        draw_cached_attention, draw_packed_attention};
     for (uint64_t seed = 0; seed < count * KILN_COUNT(kinds); seed++) {
         trial t = {.random = {seed}};
         kinds[seed % KILN_COUNT(kinds)](&t);

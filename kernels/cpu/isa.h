@@ -74,13 +74,16 @@ typedef struct {
     void (*normalise)(const kiln_norm_spec *spec, const float *x, const float *residual,
                       const float *gain, const float *bias, size_t count, float *y);
 
+    /* For rows of `size` floats that lie `stride` apart. `which` lists those to gather, or is NULL
+     * for the first `rows`. The magnitude is NaN unless all are finite. */
+    void (*gather_rows)(const float *from, size_t stride, const uint32_t *which, size_t rows,
+                        size_t size, float *to);
+    float (*largest_magnitude)(const float *from, size_t stride, size_t rows, size_t size);
+
     /* `count` queries of one head, `attention_queries` at most. */
     void (*attend)(const kiln_attention *attention, size_t batch, size_t head, size_t first_query,
                    size_t count);
     size_t attention_queries;
-
-    /* Of x · smooth, which may be NULL. Both are NaN if a value is not finite. */
-    void (*find_range)(const float *x, const float *smooth, size_t count, float *low, float *high);
 
     void (*decode)(const kiln_decode_step *step);
 } kiln_float_loops;

@@ -9,6 +9,7 @@ extern const kiln_kernel kiln_cpu_block_linear;
 extern const kiln_kernel kiln_cpu_attention;
 extern const kiln_kernel kiln_cpu_rotary;
 extern const kiln_kernel kiln_cpu_cached_attention;
+extern const kiln_kernel kiln_cpu_packed_attention;
 extern const kiln_kernel kiln_cpu_norm;
 extern const kiln_kernel kiln_cpu_quant_recurrent;
 extern const kiln_kernel kiln_cpu_int_conv;

@@ -15,6 +15,12 @@
 
 enum { KILN_ATTENTION_MAX_HEADS = 4096 };
 
+/* A score this far below its row's highest has the weight 0 in fp32. */
+#define KILN_ATTENTION_VANISHING_GAP 105.0F
+
+/* Far more than fp32 loses, of its size, in finding a score. */
+#define KILN_ATTENTION_ROUNDING 0x1p-10F
+
 enum {
     KILN_ATTENTION_Q,
     KILN_ATTENTION_K,

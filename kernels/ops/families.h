@@ -6,7 +6,8 @@
 
 extern const kiln_op_family kiln_linear_family, kiln_quant_linear_family, kiln_block_linear_family;
 extern const kiln_op_family kiln_attention_family, kiln_norm_family, kiln_quant_recurrent_family;
-extern const kiln_op_family kiln_rotary_family, kiln_cached_attention_family;
+extern const kiln_op_family kiln_rotary_family, kiln_cached_attention_family,
+    kiln_packed_attention_family;
 extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_patch_conv_family;
 
 /* CachedAttention has them too. */

@@ -17,6 +17,7 @@ static const kiln_op_family *const families[KILN_FAMILY_COUNT] = {
     [KILN_FAMILY_ATTENTION] = &kiln_attention_family,
     [KILN_FAMILY_ROTARY] = &kiln_rotary_family,
     [KILN_FAMILY_CACHED_ATTENTION] = &kiln_cached_attention_family,
+    [KILN_FAMILY_PACKED_ATTENTION] = &kiln_packed_attention_family,
     [KILN_FAMILY_NORM] = &kiln_norm_family,
     [KILN_FAMILY_QUANT_RECURRENT] = &kiln_quant_recurrent_family,
 };

@@ -17,6 +17,7 @@
 #include "kernels/ops/decoding.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/norm.h"
+#include "kernels/ops/packed_attention.h"
 #include "kernels/ops/patch_conv.h"
 #include "kernels/ops/recurrent.h"
 
@@ -46,6 +47,7 @@ typedef enum {
     KILN_FAMILY_QUANT_RECURRENT,
     KILN_FAMILY_ROTARY,
     KILN_FAMILY_CACHED_ATTENTION,
+    KILN_FAMILY_PACKED_ATTENTION,
     KILN_FAMILY_COUNT
 } kiln_family;
 
@@ -55,6 +57,7 @@ typedef struct {
         kiln_linear_spec linear;       /* Linear, QuantLinear and BlockLinear. */
         kiln_attention_spec attention; /* Attention and CachedAttention. */
         kiln_rotary_spec rotary;
+        kiln_packed_attention_spec packed;
         kiln_norm_spec norm;
         kiln_conv_spec conv; /* IntConv and QuantConv. */
         kiln_patch_conv_spec patch;

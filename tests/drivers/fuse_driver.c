@@ -9,6 +9,7 @@
 #include "passes/fuse/fuse.h"
 #include "passes/onnx.h"
 #include "passes/repair/repair.h"
+#include "passes/rows/rows.h"
 #include "verify/session.h"
 
 static void print_line(const char *label, const char *text)
@@ -26,7 +27,11 @@ static kiln_status rewrite(kiln_model *model, const char *path, kiln_error *err)
     KILN_EACH (note, model->notes)
         print_line("note: ", note->reason);
     char *weights_name = NULL;
-    kiln_status status = kiln_model_write(model, path, &weights_name, err);
+    kiln_model *result = kiln_model_clone(model);
+    kiln_status status = kiln_skip_rows(result, model, err);
+    if (status == KILN_OK)
+        status = kiln_model_write(result, path, &weights_name, err);
+    kiln_model_destroy(result);
     free(weights_name);
     return status;
 }

@@ -269,3 +269,56 @@ def test_a_nan_among_hidden_values_reaches_every_query(rng):
     op = Fused("Attention", inputs, scale=0.5, fill=-np.inf, causal=1, **sizes)
     for (y,) in (op.on_body(), op.on_provider()):
         assert (np.isnan(y) == (np.arange(8) == 3)).all()
+
+
+def padding(rng, length):
+    """On the right, on the left, in holes, everywhere and nowhere."""
+    at = np.arange(length)
+    return np.stack([at < length // 3, at > length // 2, rng.random(length) < 0.5, at < 0, at >= 0])
+
+
+@pytest.mark.parametrize("hidden", [LOWEST, -math.inf, -1e4, -30.0])
+@pytest.mark.parametrize("kind", ["keep", "mask"])
+@pytest.mark.parametrize("rows", [1, 70])
+def test_skipping_masked_keys_changes_nothing(rng, hidden, kind, rows):
+    keep = padding(rng, 70)[:, None, None].repeat(rows, 2)
+    mask = keep if kind == "keep" else np.where(keep, 0, hidden).astype(np.float32)
+    inputs = {name: normal(rng, 5, 70, 16) for name in "qkv"} | {kind: mask}
+    sizes = {"heads": 2, "kv_heads": 2, "head_size": 8, "value_size": 8}
+    op = Fused("Attention", inputs, scale=0.5, fill=hidden, **sizes)
+    assert_all_agree(op, 1e-3 if hidden == -1e4 else 1e-5)  # fp32 holds a score beside -1e4 to 1e-3.
+
+
+@pytest.mark.parametrize("operand, value", [("k", 1e5), ("k", np.nan), ("v", np.nan), ("v", np.inf)])
+def test_a_masked_key_that_still_counts_is_not_skipped(rng, operand, value):
+    inputs = {name: np.abs(normal(rng, 1, 40, 8)) + 0.5 for name in "qkv"}
+    inputs["mask"] = np.where(np.arange(40) < 20, 0, -1e4).astype(np.float32)
+    op = Fused("Attention", inputs, scale=0.5, heads=1, kv_heads=1, head_size=8, value_size=8)
+    (clean,) = op.on_provider()
+    inputs[operand][0, 30, 3] = value
+    assert_all_agree(op)
+    assert not np.allclose(op.on_provider()[0], clean)
+
+
+def packed_attention(rng, kept, inputs, **fields):
+    given = {"x": normal(rng, kept.sum(), (4 + 2 * 2) * 8), "kept": kept} | inputs
+    return Fused("PackedAttention", given, heads=4, kv_heads=2, head_size=8, scale=0.4, **fields)
+
+
+@pytest.mark.parametrize("queries", ["all", "first", "last"])
+@pytest.mark.parametrize("kinds", ["keep", "mask", "keep mask"])
+@pytest.mark.parametrize("shape", [(5, 1, 1, 300), (1, 4, 30, 30)])
+def test_packed_attention_agrees_with_its_body(rng, queries, kinds, shape):
+    kept = padding(rng, shape[-1])
+    kept[:, 0] = True
+    masks = {"keep": rng.random(shape) < 0.8, "mask": normal(rng, *shape)}
+    inputs = {kind: masks[kind] for kind in kinds.split()}
+    assert_all_agree(packed_attention(rng, kept, inputs, fill=-3.0, queries=queries))
+
+
+@pytest.mark.parametrize("kept", [[1, 1, 1, 1], [1, 0, 0, 1], [0, 1, 1, 1]])
+def test_packed_attention_refuses_tokens_that_do_not_match_its_rows(rng, kept):
+    op = packed_attention(rng, np.array([[1, 1, 1, 0]], bool), {"mask": normal(rng, 1, 1, 1, 4)})
+    op.feed["kept"] = np.array([kept], bool)
+    with pytest.raises(Exception, match="one token for each row"):
+        op.on_provider()

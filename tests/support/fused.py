@@ -71,7 +71,8 @@ class Fused:
     def __init__(self, family, inputs, **fields):
         self.family, self.inputs, self.op_type = family, inputs, f"{family}_1"
         self.spec = _ops().ops_create(self.op_type.encode())
-        self.fields = {"dtype": onnx.TensorProto.FLOAT} | fields
+        has_dtype = _ops().ops_set(self.spec, b"dtype", str(onnx.TensorProto.FLOAT).encode())
+        self.fields = ({"dtype": onnx.TensorProto.FLOAT} if has_dtype else {}) | fields
         for name, value in self.fields.items():
             assert _ops().ops_set(self.spec, name.encode(), str(value).encode()), name
         for name in inputs:
@@ -93,7 +94,8 @@ class Fused:
             self.op_type, slots, self.function.output, domain="ai.kiln", body=fingerprint(self.function)
         )
         node.attribute.extend(helper.make_attribute(*field) for field in self.fields.items())
-        types = self.fields["dtype"], self.fields.get("quantised_dtype"), onnx.TensorProto.FLOAT
+        real = onnx.TensorProto.FLOAT
+        types = self.fields.get("dtype", real), self.fields.get("quantised_dtype"), real
         graph = helper.make_graph(
             [node],
             "graph",

@@ -63,7 +63,8 @@ MODELS = {
         Model("distilgpt2", _decoding_steps, "gpt2"),
         Model("vit-base", _zoo_feeds("vit-base"), "vit"),
         Model("whisper-encoder", _zoo_feeds("whisper-encoder"), "bart", heads=6, width=384, sample_count=8),
-        Model("reranker", _zoo_feeds("reranker"), "bert", width=384),
+        # The peers lose 0.009 on its padded batches, and a third of that on the samples that tune them.
+        Model("reranker", _zoo_feeds("reranker"), "bert", width=384, max_error=0.008),
         Model("distilbert-sst2", _zoo_feeds("distilbert-sst2"), "bert"),
         Model("resnet-50", _zoo_feeds("resnet-50"), None),
         Model("mobilenet-v2", _zoo_feeds("mobilenet-v2"), None),

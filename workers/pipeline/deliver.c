@@ -6,6 +6,7 @@
 
 #include "passes/onnx.h"
 #include "passes/repair/widen.h"
+#include "passes/rows/rows.h"
 #include "passes/targets/target.h"
 #include "workers/pipeline/gain.h"
 
@@ -34,9 +35,12 @@ static kiln_status lower(const kiln_delivery_input *in, kiln_converted *result, 
     result->shares = kiln_lowered_shares(in->prepared->fused, result->model, plans->stats);
     if (in->prepared->widened_from && plan->precision != KILN_PRECISION_FP32)
         kiln_model_narrow_exact_weights(result->model, in->prepared->widened_from);
-    return kiln_dialect_of(plan->target)->keeps_functions
-               ? KILN_OK
-               : kiln_model_inline_functions(result->model, err);
+    if (!kiln_dialect_of(plan->target)->keeps_functions)
+        return kiln_model_inline_functions(result->model, err);
+    /* These rewrites are exact, so the search does without them. Only the CPU has their kernel. */
+    return in->verifier->machine->device == KILN_DEVICE_CPU
+               ? kiln_skip_rows(result->model, in->prepared->fused, err)
+               : KILN_OK;
 }
 
 static uint64_t file_bytes(const char *path)

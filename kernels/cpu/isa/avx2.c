@@ -36,5 +36,5 @@ INLINE ints add_products(ints sum, const ints *a, const ints *b, int group)
 #include "kernels/cpu/loops/rows.h"
 
 const kiln_int8_loops kiln_avx2_int8 = INT8_LOOPS;
-const kiln_float_loops kiln_avx2_floats = {step_cell,     quantise,   normalise, attend,
-                                           BLOCK_QUERIES, find_range, decode};
+const kiln_float_loops kiln_avx2_floats = {step_cell,         quantise, normalise,     gather_rows,
+                                           largest_magnitude, attend,   BLOCK_QUERIES, decode};

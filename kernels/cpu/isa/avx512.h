@@ -22,6 +22,24 @@ INLINE floats smaller(floats a, floats b)
     return _mm512_min_ps(a, b);
 }
 
+#if defined(__AVX512DQ__) /* Not under emulation. */
+#define HAS_EXPONENT_OPS
+
+/* x − ⌊x⌋ */
+INLINE floats fraction_of(floats x)
+{
+    return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+/* v · 2^⌊x⌋, or 0 where x is below `least`. */
+INLINE floats times_power_of_floor(floats v, floats x, float least)
+{
+    if (least == -__builtin_inff())
+        return _mm512_scalef_ps(v, x);
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, _mm512_set1_ps(least), _CMP_NLT_UQ), v, x);
+}
+#endif
+
 INLINE floats load_first(const float *from, size_t count)
 {
     return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);

@@ -10,5 +10,5 @@ enum { TILE_ROWS = 4, STRIPS = 2, QUERY_VECTORS = 2 };
 #include "kernels/cpu/loops/rows.h"
 
 const kiln_int8_loops kiln_portable_int8 = INT8_LOOPS;
-const kiln_float_loops kiln_portable_floats = {step_cell,     quantise,   normalise, attend,
-                                               BLOCK_QUERIES, find_range, decode};
+const kiln_float_loops kiln_portable_floats = {
+    step_cell, quantise, normalise, gather_rows, largest_magnitude, attend, BLOCK_QUERIES, decode};

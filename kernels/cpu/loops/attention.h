@@ -24,59 +24,64 @@ typedef struct {
     int64_t last_seen; /* The last key that causality lets the first query see. */
 } head_part;
 
-/* c[r] = c[r] · carry + Σᵢ a[r·row_stride + i·step] · b[i], or the sum alone without `carry`. */
+/* For keys, c[r] = Σᵢ a[r·stride + i] · b[i]. For values, which are read across their rows,
+ * c[r] = c[r] · carry + Σᵢ a[i·stride + r] · b[i]. */
 typedef struct {
     const float *a;
-    size_t row_stride, step, depth;
+    size_t stride, depth;
     query_row *b, *c;
     const floats *carry;
-
-    /* Rows of k and v lie too far apart for the hardware to foresee. So each GEMM fetches, on
-     * the way, the next one's `a`, which it takes to be laid out like its own. */
-    const float *ahead;
 } float_gemm;
 
-INLINE void multiply_rows(const float_gemm *p, size_t first, int rows, int vectors)
+INLINE void multiply_rows(const float_gemm *p, size_t first, int rows, int vectors, bool is_across)
 {
     floats sum[GEMM_ROWS][QUERY_VECTORS];
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int j = 0; j < vectors; j++)
-            sum[r][j] = p->carry ? p->c[first + r][j] * p->carry[j] : splat(0);
-    const float *a = p->a + first * p->row_stride;
-    uintptr_t ahead = (uintptr_t)p->ahead + first * p->row_stride * sizeof *a;
-    for (size_t i = 0; i < p->depth; i++) {
-        prefetch_far(ahead + (i % 8 * p->row_stride + i * p->step) * sizeof *a);
+            sum[r][j] = is_across ? p->c[first + r][j] * p->carry[j] : splat(0);
+    size_t row_stride = is_across ? 1 : p->stride, step = is_across ? p->stride : 1;
+    const float *a = p->a + first * row_stride;
+    for (query_row *b = p->b, *end = b + p->depth; b < end; b++, a += step) {
         UNROLLED_FOR (int r = 0; r < rows; r++)
             UNROLLED_FOR (int j = 0; j < vectors; j++)
-                sum[r][j] =
-                    multiply_add(splat(a[r * p->row_stride + i * p->step]), p->b[i][j], sum[r][j]);
+                sum[r][j] = multiply_add(splat(a[r * row_stride]), (*b)[j], sum[r][j]);
     }
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int j = 0; j < vectors; j++)
             p->c[first + r][j] = sum[r][j];
 }
 
-INLINE void multiply_all_rows(const float_gemm *p, size_t rows, int vectors)
+INLINE void multiply_all_rows(const float_gemm *p, size_t rows, int vectors, bool is_across)
 {
     size_t r = 0;
     for (; r + GEMM_ROWS <= rows; r += GEMM_ROWS)
-        multiply_rows(p, r, GEMM_ROWS, vectors);
-    for (; r + 2 <= rows; r += 2)
-        multiply_rows(p, r, 2, vectors);
-    if (r < rows)
-        multiply_rows(p, r, 1, vectors);
+        multiply_rows(p, r, GEMM_ROWS, vectors, is_across);
+    for (; r + 4 <= rows; r += 4)
+        multiply_rows(p, r, 4, vectors, is_across);
+    for (; r < rows; r++)
+        multiply_rows(p, r, 1, vectors, is_across);
 }
 
-static __attribute__((noinline)) void multiply_floats(float_gemm p, size_t rows, size_t vectors)
+INLINE void multiply_floats(const float_gemm *p, size_t rows, size_t vectors, bool is_across)
 {
     if (vectors == 1)
-        multiply_all_rows(&p, rows, 1);
+        multiply_all_rows(p, rows, 1, is_across);
     else if (QUERY_VECTORS == 2 || vectors == 2)
-        multiply_all_rows(&p, rows, 2);
-    else if (vectors == 3)
-        multiply_all_rows(&p, rows, KILN_MIN(3, QUERY_VECTORS));
+        multiply_all_rows(p, rows, 2, is_across);
+    else if (QUERY_VECTORS == 3 || vectors == 3)
+        multiply_all_rows(p, rows, KILN_MIN(3, QUERY_VECTORS), is_across);
     else
-        multiply_all_rows(&p, rows, QUERY_VECTORS);
+        multiply_all_rows(p, rows, QUERY_VECTORS, is_across);
+}
+
+static __attribute__((noinline)) void multiply_keys(float_gemm p, size_t rows, size_t vectors)
+{
+    multiply_floats(&p, rows, vectors, false);
+}
+
+static __attribute__((noinline)) void multiply_values(float_gemm p, size_t rows, size_t vectors)
+{
+    multiply_floats(&p, rows, vectors, true);
 }
 
 /* `count` values of one query's mask, or of its `keep` as 0 and 1, from `key` on. */
@@ -119,9 +124,9 @@ static floats finish_scores(const head_part *h, size_t vector, size_t key, size_
     int64_t lead = h->last_seen + (int64_t)(vector * LANES) - (int64_t)key;
     ints last_seen = lane_numbers() + (int)KILN_MAX(-LANES, KILN_MIN(lead, LANES));
 
-    floats scale = splat(h->spec->scale), fill = splat(h->spec->fill), high = splat(-INFINITY);
+    floats fill = splat(h->spec->fill), high = splat(-INFINITY);
     for (size_t i = 0; i < count; i++) {
-        floats score = scores[i][vector] * scale;
+        floats score = scores[i][vector];
         if (has_keep)
             score = choose(keep[i] == 0, fill, score);
         if (causal)
@@ -145,16 +150,39 @@ INLINE floats origin_of(floats high)
     return choose(high == -INFINITY, splat(0), high);
 }
 
+/* Of a block that no mask touches. */
+INLINE floats highest_score(size_t vector, size_t count, query_row *scores)
+{
+    floats highs[4] = {splat(-INFINITY), splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)};
+    size_t i = 0;
+    for (; i + 4 <= count; i += 4)
+        UNROLLED_FOR (size_t c = 0; c < 4; c++)
+            highs[c] = larger(scores[i + c][vector], highs[c]);
+    for (; i < count; i++)
+        highs[0] = larger(scores[i][vector], highs[0]);
+    return larger(larger(highs[0], highs[1]), larger(highs[2], highs[3]));
+}
+
 /* Turns a block's dot products into weights. Returns the factor for what was summed before. */
 static floats weigh(const head_part *h, size_t vector, size_t key, size_t count, query_row *scores,
                     softmax *state)
 {
     floats high = state->high[vector];
-    for (size_t i = 0; i < count; i += LANES)
-        high =
-            larger(high, finish_scores(h, vector, key + i, KILN_MIN(count - i, LANES), scores + i));
+    if (h->keep || h->mask || (h->spec->causal && (int64_t)(key + count) > h->last_seen))
+        for (size_t i = 0; i < count; i += LANES)
+            high = larger(
+                high, finish_scores(h, vector, key + i, KILN_MIN(count - i, LANES), scores + i));
+    else
+        high = larger(high, highest_score(vector, count, scores));
     floats origin = origin_of(high), carry = decay(state->high[vector] - origin), total = {0};
-    for (size_t i = 0; i < count; i++) {
+    size_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        floats weights[4];
+        UNROLLED_FOR (size_t c = 0; c < 4; c++)
+            scores[i + c][vector] = weights[c] = decay(scores[i + c][vector] - origin);
+        total += (weights[0] + weights[1]) + (weights[2] + weights[3]);
+    }
+    for (; i < count; i++) {
         scores[i][vector] = decay(scores[i][vector] - origin);
         total += scores[i][vector];
     }
@@ -184,17 +212,21 @@ INLINE floats reciprocal_of(const head_part *h, floats total)
     return choose(total == 0, splat(stays_zero ? 0 : NAN), 1 / total);
 }
 
+/* Scales them too. */
 static void read_queries(const head_part *h, size_t vector, query_row *q)
 {
-    size_t size = (size_t)h->spec->head_size;
+    size_t size = (size_t)h->spec->head_size, stride = h->shape->q.row;
+    size_t last = h->queries - 1 - vector * LANES;
+    const float *first = h->q + vector * LANES * stride;
     for (size_t column = 0; column < size; column += LANES) {
         floats square[LANES];
-        for (size_t i = 0; i < LANES; i++) {
-            size_t query = KILN_MIN(vector * LANES + i, h->queries - 1);
-            square[i] = load(h->q + query * h->shape->q.row + column, size - column);
+        UNROLLED_FOR (size_t i = 0; i < LANES; i++) {
+            const float *row = first + KILN_MIN(i, last) * stride + column;
+            prefetch_far((uintptr_t)row + LANES * stride * sizeof *row);
+            square[i] = load(row, size - column) * h->spec->scale;
         }
         transpose(square);
-        for (size_t i = 0; i < LANES; i++)
+        UNROLLED_FOR (size_t i = 0; i < LANES; i++)
             q[column + i][vector] = square[i];
     }
 }
@@ -202,14 +234,17 @@ static void read_queries(const head_part *h, size_t vector, query_row *q)
 static void write_results(const head_part *h, size_t vector, query_row *sums, floats total)
 {
     size_t size = (size_t)h->spec->value_size, first = vector * LANES;
+    size_t rows = h->queries - first, stride = h->shape->y.row;
+    float *y = h->y + first * stride;
     floats factor = reciprocal_of(h, total);
     for (size_t column = 0; column < size; column += LANES) {
         floats square[LANES];
-        for (size_t i = 0; i < LANES; i++)
+        UNROLLED_FOR (size_t i = 0; i < LANES; i++)
             square[i] = sums[column + i][vector] * factor;
         transpose(square);
-        for (size_t i = 0; i < KILN_MIN(LANES, h->queries - first); i++)
-            store(h->y + (first + i) * h->shape->y.row + column, size - column, square[i]);
+        UNROLLED_FOR (size_t i = 0; i < LANES; i++)
+            if (i < rows)
+                store(y + i * stride + column, size - column, square[i]);
     }
 }
 
@@ -231,13 +266,11 @@ static void attend_across_lanes(const head_part *h)
          key += BLOCK_KEYS) {
         size_t count = KILN_MIN(shape->keys - key, BLOCK_KEYS);
         const float *k = h->k + key * shape->k.row, *v = h->v + key * shape->v.row;
-        const float *next = key + count < shape->keys ? k + count * shape->k.row : k;
-        multiply_floats((float_gemm){k, shape->k.row, 1, head_size, q, scores, NULL, v}, count,
-                        vectors);
+        multiply_keys((float_gemm){k, shape->k.row, head_size, q, scores, NULL}, count, vectors);
         for (size_t j = 0; j < vectors; j++)
             carry[j] = weigh(h, j, key, count, scores, &state);
-        multiply_floats((float_gemm){v, 1, shape->v.row, count, scores, sums, carry, next},
-                        value_size, vectors);
+        multiply_values((float_gemm){v, shape->v.row, count, scores, sums, carry}, value_size,
+                        vectors);
     }
     for (size_t j = 0; j < vectors; j++)
         write_results(h, j, sums, state.total[j]);
@@ -293,6 +326,37 @@ static void attend_one_query(const head_part *h, size_t query)
     floats factor = reciprocal_of(h, splat(sum_of_lanes(totals)));
     for (size_t j = 0; j < vectors; j++)
         store(h->y + query * h->shape->y.row + j * LANES, size - j * LANES, sums[j] * factor);
+}
+
+enum { ROWS_AHEAD = 8 };
+
+static void gather_rows(const float *from, size_t stride, const uint32_t *which, size_t rows,
+                        size_t size, float *to)
+{
+    for (size_t r = 0; r < rows; r++, to += size) {
+        const float *row = from + (which ? which[r] : r) * stride;
+        for (size_t i = 0; i < size; i += LANES) {
+            prefetch_far((uintptr_t)(row + i) + ROWS_AHEAD * stride * sizeof *row);
+            store(to + i, size - i, load(row + i, size - i));
+        }
+    }
+}
+
+static float largest_magnitude(const float *row, size_t stride, size_t rows, size_t size)
+{
+    floats largest = {0}, poison = {0};
+    for (size_t r = 0; r < rows; r++, row += stride) {
+        floats own = {0}, zeros = {0};
+        for (size_t i = 0; i < size; i += LANES) {
+            prefetch_far((uintptr_t)(row + i) + ROWS_AHEAD * stride * sizeof *row);
+            floats v = load(row + i, size - i);
+            own = larger(magnitude(v), own);
+            zeros = multiply_add(v, splat(0), zeros);
+        }
+        largest = larger(own, largest);
+        poison += zeros;
+    }
+    return largest_lane(largest) + sum_of_lanes(poison);
 }
 
 static void attend(const kiln_attention *a, size_t batch, size_t head, size_t first_query,

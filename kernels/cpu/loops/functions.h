@@ -13,6 +13,21 @@ INLINE floats polynomial(floats x, const float *coefficients, int count)
     return sum;
 }
 
+#ifdef HAS_EXPONENT_OPS
+/* 2ˣ, for x from −126 to 127, or 0 where x is below `least`. */
+INLINE floats power_of_two_from(floats x, float least)
+{
+    /* The minimax fit on [0, 1] that is exactly 1 at 0. Its relative error is 9e-8. */
+    static const float fit[] = {0.00186713098F, 0.00901702791F, 0.0557999164F,
+                                0.240164444F,   0.693151295F,   1};
+    return times_power_of_floor(polynomial(fraction_of(x), fit, KILN_COUNT(fit)), x, least);
+}
+
+INLINE floats power_of_two(floats x)
+{
+    return power_of_two_from(x, -INFINITY);
+}
+#else
 /* 2ˣ, for x from −126 to 127. */
 INLINE floats power_of_two(floats x)
 {
@@ -24,12 +39,18 @@ INLINE floats power_of_two(floats x)
     return polynomial(fraction, fit, KILN_COUNT(fit)) * (floats)((words)shifted << 23);
 }
 
+/* The same, or 0 where x is below `least`. */
+INLINE floats power_of_two_from(floats x, float least)
+{
+    return (floats)((ints)power_of_two(larger(splat(least), x)) & ~(x < least));
+}
+#endif
+
 /* eˣ for x ≤ 0. It is 0 below 2⁻⁸⁰, so that products with it stay clear of the subnormal numbers,
  * which are very slow. */
 INLINE floats decay(floats x)
 {
-    floats exponent = x * (float)M_LOG2E, least = splat(-80);
-    return (floats)((ints)power_of_two(larger(least, exponent)) & ~(exponent < least));
+    return power_of_two_from(x * (float)M_LOG2E, -80);
 }
 
 /* x·Φ(x) = max(x, 0) − |x|·Φ(−|x|). */

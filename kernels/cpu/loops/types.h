@@ -7,7 +7,8 @@
  *     larger(a, b), smaller(a, b)  b where either is NaN
  *     load_first, store_first      fewer than LANES floats; the other lanes load as zero
  *     widen(bytes), narrow(ints)   between int8 and int32 lanes
- *     add_products                 see gemm.h */
+ *     add_products                 see gemm.h
+ *     fraction_of, times_power_of_floor    only with HAS_EXPONENT_OPS; see isa/avx512.h */
 #ifndef KILN_KERNELS_CPU_LOOPS_TYPES_H
 #define KILN_KERNELS_CPU_LOOPS_TYPES_H
 
