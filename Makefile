@@ -11,7 +11,7 @@ ZOO_PYTHON := PYTHONPATH=$(CURDIR)/tools:$(CURDIR)/tests $(DEPS)/zoo/bin/python
 CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAKE_PREFIX_PATH=$(ENV)
 
 .PHONY: install archive wheel fixtures picture
-.PHONY: all setup test test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
+.PHONY: all setup test test-export test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: backend-suite random-suite calibration
 .PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-service bench-targets
 .PHONY: bench-recurrent
@@ -55,6 +55,10 @@ test: build/build.ninja
 	@scripts/runtimes.sh $(ENV)/bin/python $(DEPS)/runtimes
 	@$(CMAKE) --build build --parallel $(JOBS) --target all tests
 	@$(CTEST) --test-dir build
+
+test-export: all
+	@scripts/setup.sh environment-hf.yml $(DEPS)/hf
+	@$(DEPS)/hf/bin/python -m pytest -W ignore tests/export
 
 test-sanitized: build-sanitized/build.ninja
 	@$(CMAKE) --build build-sanitized --parallel $(JOBS) --target all tests

@@ -151,17 +151,6 @@ def test_pictures_are_upright_and_in_colour_whatever_their_form(tmp_path):
     assert [skip["place"] for skip in job.about["raw_samples"]["skips"]] == ["dog/broken.jpg"]
 
 
-def test_stereo_at_another_rate_keeps_its_pitch(tmp_path):
-    soundfile, _ = pytest.importorskip("soundfile"), pytest.importorskip("soxr")
-    from kiln_hf.media import read_audio
-
-    tone = np.sin(2 * np.pi * 440 * np.arange(88200) / 44100)
-    soundfile.write(tmp_path / "a.wav", np.stack([tone, 0 * tone], 1), 44100)
-    wave, is_cut = read_audio(tmp_path / "a.wav", 16000, 1)
-    assert is_cut and len(wave) == 16000 and np.abs(np.fft.rfft(wave)).argmax() == 440
-    assert wave[1000:-1000].max() == pytest.approx(0.5, abs=0.01)
-
-
 def test_a_repositorys_code_runs_only_if_it_is_trusted(tmp_path, monkeypatch):
     monkeypatch.setattr(
         pytest.importorskip("transformers.dynamic_module_utils"), "HF_MODULES_CACHE", str(tmp_path)

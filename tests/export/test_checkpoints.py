@@ -1,4 +1,4 @@
-"""Checkpoints that need exporting. These tests need the packages of the wheel's `hf` extra."""
+"""Checkpoints that need exporting."""
 
 import json
 import os
@@ -6,12 +6,13 @@ import sys
 
 import numpy as np
 import pytest
+import sentence_transformers as library
+import soundfile
+import torch
+import transformers
+from sentence_transformers.sentence_transformer import modules
 from support import kiln
 from support.hub import VOCABULARY, sentences, write_tokenizer
-
-torch = pytest.importorskip("torch")
-pytest.importorskip("optimum.onnxruntime")
-transformers = pytest.importorskip("transformers")
 
 
 @pytest.fixture
@@ -110,7 +111,6 @@ def detr(folder):
 
 
 def wav2vec2(folder):
-    soundfile = pytest.importorskip("soundfile")
     convolutions = {"conv_dim": [8, 8], "conv_stride": [8, 8], "conv_kernel": [8, 8]}
     transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(**SIZES, **convolutions)).save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
@@ -146,14 +146,13 @@ def test_sentence_transformers_loads_a_folder_on_the_provider(checkpoint, tmp_pa
     import kiln_client
     from kiln_hf.prepare import Request, prepare
 
-    library = pytest.importorskip("sentence_transformers")
     texts = sentences(4)
     if kind == "CrossEncoder":
         texts = list(zip(texts, sentences(4, seed=1), strict=True))
         config = transformers.AutoConfig.from_pretrained(checkpoint, num_labels=1, initializer_range=0.5)
         transformers.BertForSequenceClassification(config).save_pretrained(checkpoint)
     else:
-        stages = [library.models.Transformer(str(checkpoint)), library.models.Pooling(64, "cls")]
+        stages = [modules.Transformer(str(checkpoint)), modules.Pooling(64, "cls")]
         checkpoint = tmp_path / "pooled"
         library.SentenceTransformer(modules=stages).save(str(checkpoint), create_model_card=False)
     job = prepare(Request(str(checkpoint), tmp_path))
