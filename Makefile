@@ -118,8 +118,8 @@ bench-accuracy: all setup-zoo
 bench-search: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.search $(ARGS)
 
-bench-recurrent: all
-	@$(PYTHON) -m bench.recurrent $(ARGS)
+bench-recurrent: all setup-zoo
+	@$(ZOO_PYTHON) -m bench.recurrent $(ARGS)
 
 bench-scaling: all
 	@$(PYTHON) -m bench.scaling

@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 
-/* {"version": 1, "spec", "device", "device_index", "threads"} */
+/* {"version": 1, "spec", "device", "device_index", "threads", "custom_ops": [PATH...]} */
 #define KILN_JOB_ORDERS "job.json"
 #define KILN_JOB_TUNING "tuning.json" /* Absent while the cache is empty. */
 #define KILN_JOB_INPUTS "inputs"
