@@ -49,6 +49,9 @@ kiln_status kiln_model_write(const kiln_model *model, const char *path, char **w
 /* Writes a sketch into the scratch folder. It is good while the model lasts. Free the path. */
 kiln_status kiln_model_write_sketch(const kiln_model *model, char **path, kiln_error *err);
 
+/* What kiln_model_write would come to, or a little more. It writes no weight. */
+kiln_status kiln_model_size_bytes(const kiln_model *model, double *bytes, kiln_error *err);
+
 /* Makes a graph input that is an initialiser too a variable of its declared type. The initialiser
  * is carried along as its default. */
 void kiln_input_unfreeze(kiln_value *input);

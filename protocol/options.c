@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-typedef enum { CHOICE, INTEGER, REAL, TEXT, BOUNDS, FLAG, TARGET, FORMAT } option_kind;
+typedef enum { CHOICE, INTEGER, REAL, SIZE, TEXT, BOUNDS, FLAG, TARGET, FORMAT } option_kind;
 
 typedef struct {
     kiln_job_option about;
@@ -30,6 +30,8 @@ static const option table[] = {
      CHOICE, FIELD(precision), kiln_precision_names, 0},
     {{"max-error", "X", "Error budget (default: by precision, 0.05 for int8)"},
      REAL, FIELD(max_error), NULL, 1e30},
+    {{"max-size", "SIZE", "Give the least error that fits in so many bytes, as in 100MB"},
+     SIZE, FIELD(max_bytes), NULL, 1e15},
     {{"metric", "SPEC", "A task measure to judge by, in place of relative L2"},
      TEXT, FIELD(metric), NULL, 0},
     {{"allow-unproven", NULL, "Hand out a model that is within budget on evidence that proves little"},
@@ -123,6 +125,25 @@ static kiln_status set_number(const option *row, void *field, const char *value,
     return KILN_OK;
 }
 
+/* In the units of the report: an M is 10⁶, and a Mi 2²⁰. */
+static kiln_status set_size(const option *row, double *field, const char *value, kiln_error *err)
+{
+    static const char units[] = "KMGT";
+    char *end;
+    double size = strtod(value, &end);
+    const char *unit = end > value && *end ? strchr(units, *end & ~0x20) : NULL;
+    if (unit && *unit) {
+        size *= pow(end[1] == 'i' ? 1024 : 1000, (double)(unit - units + 1));
+        end += 1 + (end[1] == 'i');
+    }
+    end += *end == 'B' || *end == 'b';
+    if (*end || !(size >= 1 && size <= row->most))
+        return kiln_fail(err, KILN_ERR_USAGE, "--%s takes a size such as 100MB or 2GiB, not '%s'",
+                         row->about.name, value);
+    *field = round(size);
+    return KILN_OK;
+}
+
 kiln_status kiln_quant_bounds_parse(const char *text, int *least, int *most, kiln_error *err)
 {
     char *comma, *end = NULL;
@@ -181,6 +202,8 @@ kiln_status kiln_job_options_set(kiln_job_options *options, const char *name, co
             return refuse_name(row, value, err);
         if (row->kind == BOUNDS)
             KILN_TRY(kiln_quant_bounds_parse(value, &(int){0}, &(int){0}, err));
+        if (row->kind == SIZE)
+            return set_size(row, field, value, err);
         if (row->kind == FLAG)
             return set_flag(row, field, value, err);
         if (row->kind == TARGET || row->kind == FORMAT)
@@ -229,7 +252,8 @@ bool kiln_job_option_print(const kiln_job_options *options, size_t index, kiln_b
     static const size_t sizes_bytes[] = {[CHOICE] = sizeof(int),    [INTEGER] = sizeof(int),
                                          [REAL] = sizeof(double),   [TEXT] = sizeof(char *),
                                          [BOUNDS] = sizeof(char *), [FLAG] = sizeof(bool),
-                                         [TARGET] = sizeof(int),    [FORMAT] = 0};
+                                         [TARGET] = sizeof(int),    [FORMAT] = 0,
+                                         [SIZE] = sizeof(double)};
     if (memcmp(field, (const char *)&defaults + row->offset, sizes_bytes[row->kind]) == 0)
         return false;
 
@@ -237,7 +261,7 @@ bool kiln_job_option_print(const kiln_job_options *options, size_t index, kiln_b
         kiln_buffer_printf(text, "%s", row->names[*(const int *)field]);
     else if (row->kind == INTEGER)
         kiln_buffer_printf(text, "%d", *(const int *)field);
-    else if (row->kind == REAL)
+    else if (row->kind == REAL || row->kind == SIZE)
         print_real(*(const double *)field, text);
     else if (row->kind == FLAG)
         kiln_buffer_printf(text, "true");

@@ -23,6 +23,7 @@ typedef struct {
     bool has_target;           /* --target itself was given. */
     kiln_output_format format; /* Only as given: it sets the target, and does not travel. */
     double max_error;          /* Negative for the precision's default. */
+    double max_bytes;          /* Of the result; 0 for no limit. */
     const char *metric, *keep_ops, *keep_nodes, *input_shapes;
     bool allow_unproven;
     int threads;         /* 0 for the worker's own number. */

@@ -116,8 +116,8 @@ static kiln_status prepare(kiln_arena *arena, const kiln_arguments *arguments, c
                            const char *prompt, const char *folder, json_t **prepared,
                            kiln_error *err)
 {
-    static const char *const flags[] = {"samples",      "task",   "columns",
-                                        "preprocessor", "metric", "max-error"};
+    static const char *const flags[] = {"samples", "task",      "columns", "preprocessor",
+                                        "metric",  "max-error", "target"};
     char *argv[KILN_COUNT(flags) + 8] = {NULL, beside_program(arena, "share/kiln/front_end.py"),
                                          kiln_arena_format(arena, "--source=%s", source),
                                          kiln_arena_format(arena, "--scratch=%s", folder)};

@@ -82,11 +82,6 @@ static kiln_value *look_up(kiln_node *gather, kiln_value *from)
     return kiln_emit_cast(gather, rows, KILN_FLOAT32);
 }
 
-static kiln_value *number(const kiln_node *node, int64_t value)
-{
-    return kiln_constant_ints(node->graph, "number", 1, &value);
-}
-
 static void unpack_after_lookup(kiln_node *at, kiln_value *bytes, kiln_value *scales, int64_t width)
 {
     kiln_value *sixteen = kiln_constant_float(at->graph, "sixteen", 16);
@@ -103,12 +98,13 @@ static void unpack_after_lookup(kiln_node *at, kiln_value *bytes, kiln_value *sc
 
     kiln_value *outer = KILN_EMIT(at, "Shape", KILN_INT64, kiln_node_input(at, 1));
     kiln_value *shape = KILN_EMIT(at, "Concat", KILN_INT64, outer,
-                                  number(at, KILN_ROUND_UP(width, KILN_BLOCK_SIZE)));
+                                  KILN_INTS(at, KILN_ROUND_UP(width, KILN_BLOCK_SIZE)));
     kiln_node_set_int(shape->producer, "axis", 0);
     kiln_value *rows = KILN_EMIT(at, "Reshape", KILN_FLOAT32, blocks, shape);
     kiln_node_set_int(rows->producer, "allowzero", 1);
-    kiln_node_become(at, "Slice", 4,
-                     (kiln_value *[]){rows, number(at, 0), number(at, width), number(at, -1)});
+    kiln_node_become(
+        at, "Slice", 4,
+        (kiln_value *[]){rows, KILN_INTS(at, 0), KILN_INTS(at, width), KILN_INTS(at, -1)});
 }
 
 static bool is_planned(const kiln_plan *plan, const kiln_node *node)

@@ -3,6 +3,7 @@
  * The past may then have room to spare (kernels/ops/decoding.h), so whatever reads its length or
  * the present's is given the length in use instead. That is no change for an exact past. */
 #include "passes/decoder/decoder.h"
+#include "passes/emit.h"
 
 typedef struct {
     kiln_value *past, *added, *present;
@@ -27,14 +28,6 @@ static bool read_side(const kiln_match *m, const kiln_node *attention, size_t sl
     return fits;
 }
 
-static kiln_value *numbers(const kiln_node *at, size_t count, const int64_t *values)
-{
-    return kiln_constant_ints(at->graph, "numbers", count, values);
-}
-
-#define NUMBERS(at, ...)                                                                           \
-    numbers(at, KILN_COUNT(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
-
 static kiln_value *emit_length(kiln_node *at, kiln_value *value, int axis)
 {
     kiln_value *length = KILN_EMIT(at, "Shape", KILN_INT64, value);
@@ -47,8 +40,8 @@ static kiln_value *emit_length(kiln_node *at, kiln_value *value, int axis)
 static kiln_value *emit_used_shape(kiln_node *at, kiln_value *past, kiln_value *span,
                                    kiln_value *count)
 {
-    kiln_value *whole = emit_length(at, span, 1), *any = NUMBERS(at, INT64_MAX);
-    kiln_value *least = KILN_EMIT(at, "Max", KILN_INT64, count, NUMBERS(at, 2));
+    kiln_value *whole = emit_length(at, span, 1), *any = KILN_INTS(at, INT64_MAX);
+    kiln_value *least = KILN_EMIT(at, "Max", KILN_INT64, count, KILN_INTS(at, 2));
     kiln_value *limit =
         KILN_EMIT(at, "Where", KILN_INT64, KILN_EMIT(at, "Less", KILN_BOOL, whole, least), any,
                   KILN_EMIT(at, "Sub", KILN_INT64, whole, count));
@@ -70,10 +63,10 @@ static void redirect_shapes(kiln_value *value, const side *s, kiln_value *span, 
         kiln_value *shape = emit_used_shape(at, s->past, span, added);
         if (value == s->present)
             shape = KILN_EMIT(at, "Add", KILN_INT64, shape,
-                              KILN_EMIT(at, "Mul", KILN_INT64, added, NUMBERS(at, 0, 0, 1, 0)));
+                              KILN_EMIT(at, "Mul", KILN_INT64, added, KILN_INTS(at, 0, 0, 1, 0)));
         kiln_node_become(at, "Slice", 3,
-                         (kiln_value *[]){shape, NUMBERS(at, kiln_node_int(at, "start", 0)),
-                                          NUMBERS(at, kiln_node_int(at, "end", 4))});
+                         (kiln_value *[]){shape, KILN_INTS(at, kiln_node_int(at, "start", 0)),
+                                          KILN_INTS(at, kiln_node_int(at, "end", 4))});
     }
 }
 

@@ -133,6 +133,19 @@ kiln_status kiln_model_write(const kiln_model *model, const char *path, char **w
     return status;
 }
 
+kiln_status kiln_model_size_bytes(const kiln_model *model, double *bytes, kiln_error *err)
+{
+    kiln_export export = {.model = model, .arena = kiln_arena_create()};
+    kiln_status status = kiln_export_model(&export, err);
+    size_t size_bytes = status == KILN_OK ? onnx__model_proto__get_packed_size(&export.proto) : 0;
+    bool is_split = size_bytes > MAX_INLINE_BYTES;
+    KILN_EACH (tensor, export.tensors) /* Its padding, and the reference to it. */
+        size_bytes += is_split && is_large(*tensor) ? 2 * PAGE_BYTES : 0;
+    *bytes = (double)size_bytes;
+    kiln_arena_destroy(export.arena);
+    return status;
+}
+
 kiln_status kiln_model_pack_sketch(const kiln_model *model, bool for_inference, kiln_buffer *out,
                                    kiln_error *err)
 {

@@ -1,5 +1,7 @@
 /* ONNX Runtime with nothing of Kiln's: its own fused ops where it has them, and standard ops. */
+#include "passes/decoder/decoder.h"
 #include "passes/fuse/fuse.h"
+#include "passes/repair/steps.h"
 #include "passes/targets/onnxruntime/spell.h"
 #include "passes/targets/target.h"
 
@@ -23,6 +25,22 @@ static const kiln_scheme *const schemes[] = {
 
 static const kiln_rule *const rewrites[] = {&kiln_ort_spell_lstm, NULL};
 
+static void spell_decoder(kiln_model *model)
+{
+    const kiln_node *first = NULL;
+    KILN_EACH_NODE (node, model)
+        if (kiln_node_is_fused(node, KILN_FAMILY_CACHED_ATTENTION) &&
+            kiln_ort_spell_cached_attention(node) && !first)
+            first = node;
+    if (!first)
+        return;
+    kiln_model_note(model, "target", first,
+                    "GroupQueryAttention needs an attention_mask as long as the whole text, and "
+                    "takes one token at a time for a batch of several rows with a cache");
+    kiln_merge_duplicates(model);
+    kiln_model_prune(model);
+}
+
 static void spell(const kiln_lowering *lowering)
 {
     kiln_model *model = lowering->model;
@@ -38,9 +56,16 @@ static void spell(const kiln_lowering *lowering)
         if (kiln_node_is_fused(node, KILN_FAMILY_ATTENTION))
             kiln_ort_spell_attention(&s, node);
     }
-    KILN_EACH_NODE (node, model)
-        kiln_ort_spell_linear(&s, node);
+    KILN_EACH_NODE (node, model) {
+        if (kiln_node_is_fused(node, KILN_FAMILY_BLOCK_LINEAR))
+            kiln_ort_spell_blocks(&s, node);
+        else
+            kiln_ort_spell_linear(&s, node);
+    }
     kiln_shapes_destroy(s.shapes);
+    kiln_map_free(&s.packed);
+    spell_decoder(model);
 }
 
-const kiln_dialect kiln_dialect_onnxruntime = {kiln_fuse, schemes, rewrites, .spell = spell};
+const kiln_dialect kiln_dialect_onnxruntime = {kiln_fuse, schemes, rewrites, .spell = spell,
+                                               .fuse_lowered = kiln_fuse_decoder};

@@ -1,6 +1,7 @@
 """Decoders as bare ONNX files: the verdict by KL divergence, and the fused cache."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -132,12 +133,19 @@ def test_a_fault_that_only_a_long_context_shows_is_not_verified(tmp_path):
     assert [probe["name"] for probe in report["probes"] if not probe["passed"]] == ["a context of 512 tokens"]
 
 
-def test_int8_quantises_a_language_models_inputs_by_block(tmp_path):
-    done = kiln.convert(tmp_path, llama.llama(), prompts(), "--metric", "kl", "--goal", "size", *ALONE)
+@pytest.mark.parametrize(("precision", "budget", "bits"), [("int4", 0.1, {4, 8}), ("int8", 0.01, {8})])
+def test_onnxruntime_gets_its_own_ops(tmp_path, precision, budget, bits):
+    options = ("--precision", precision, "--metric", "kl", "--goal", "size", "--target", "onnxruntime")
+    done = kiln.convert(tmp_path, llama.llama(window=20), prompts(), *options, *ALONE)
     assert done.verdict == "verified", done.stdout
-    assert done.report["budget"] == 0.01
-    assert done.report["ops"]["BlockLinear"] == 15
-    assert done.report["generation"]["kl"] < 0.002
+    assert done.report["budget"] == budget
+    assert len(done.report["probes"]) == 3
+    result = onnx.load(done.output)
+    own = [node for node in result.graph.node if node.domain]
+    counts = Counter(node.op_type for node in own)
+    assert counts == {"MatMulNBits": 15, "RotaryEmbedding": 4, "GroupQueryAttention": 2}
+    assert {each.i for node in own for each in node.attribute if each.name == "bits"} == bits
+    assert sum(np.prod(each.dims) == 200 * 64 for each in result.graph.initializer) == 1
 
 
 def test_kl_judges_any_models_class_scores(tmp_path):

@@ -1,5 +1,7 @@
 """--precision int4 on encoders: what the file holds, and what each method gains."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -34,7 +36,9 @@ def precisions(done):
 @pytest.fixture(scope="module")
 def gated(tmp_path_factory):
     model = gated_network()
-    return model, kiln.convert(tmp_path_factory.mktemp("gated"), model, token_feeds(24, (1, 16)), *LOOSE)
+    folder = tmp_path_factory.mktemp("gated")
+    options = (*LOOSE, "--save-recipe", folder / "recipe.json")
+    return model, kiln.convert(folder, model, token_feeds(24, (1, 16)), *options)
 
 
 def test_weights_are_standard_int4_and_the_table_is_narrow(gated):
@@ -48,6 +52,14 @@ def test_weights_are_standard_int4_and_the_table_is_narrow(gated):
     assert done.output.stat().st_size < model.ByteSize() / 4.5
     producers = {name for node in result.graph.node for name in node.output}
     assert not [node for node in result.graph.node if node.op_type == "Gather" and node.input[0] in producers]
+
+
+def test_a_recipe_gives_the_same_bytes(gated, tmp_path):
+    model, done = gated
+    again = kiln.convert(
+        tmp_path, model, token_feeds(24, (1, 16)), "--recipe", done.output.parent / "recipe.json"
+    )
+    assert again.output.read_bytes() == done.output.read_bytes()
 
 
 def test_the_stock_runtime_multiplies_in_four_bits(gated, tmp_path):
@@ -97,12 +109,28 @@ def test_searched_scales_beat_rounding_to_nearest_and_gptq_beats_both(tmp_path):
     assert errors[2] < 0.5 * errors[1]
 
 
-def test_the_layer_that_matters_gets_eight_bits(tmp_path):
+def loud_and_quiet():
     g = Graph()
     x = g.input("x", ["batch", 64])
     paths = [g.MatMul(x, g.weight(64, 64, scale=s), name=n) for n, s in (("loud", 1), ("quiet", 0.05))]
     g.output(g.Add(*paths), ["batch", 64], name="y")
-    model = g.model()
+    return g.model()
+
+
+def test_max_size_gives_the_least_error_that_fits(tmp_path):
+    """A promotion adds 2 kB, and the first one the body for 8 bits too."""
+    model = loud_and_quiet()
+    small = kiln.convert(tmp_path, model, random_feeds(model), *INT4, "--max-size", "1kB", name="small")
+    assert small.status == 1
+    least = int(re.search(r"takes (\d+) bytes", small.report["reason"])[1])
+    done = kiln.convert(tmp_path, model, random_feeds(model), *INT4, "--max-size", least + 5200)
+    assert precisions(done) == {"loud": "int8", "quiet": "int4"}
+    assert least < done.output.stat().st_size <= least + 5200
+    assert kiln.convert(tmp_path, model, None, "--max-size", "much", name="bad").status == 2
+
+
+def test_the_layer_that_matters_gets_eight_bits(tmp_path):
+    model = loud_and_quiet()
     done = kiln.convert(tmp_path, model, random_feeds(model), *INT4, "--max-error", "0.03")
     assert precisions(done) == {"loud": "int8", "quiet": "int4"}, done.stderr
 

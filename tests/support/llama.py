@@ -55,9 +55,9 @@ def llama(vocabulary=200, tied=True, interleaved=False, window=0, seed=0):
     x, seen = g.Gather(table, ids), _seen(g, ids, mask, window)
 
     rates = (1e4 ** -np.linspace(0, 1, SIZE // 2, endpoint=False)).astype(np.float32)
-    rates = np.repeat(rates, 2) if interleaved else np.tile(rates, 2)
-    angles = g.Mul(g.Cast(g.Unsqueeze(positions, [1, 3]), to=1), rates)
-    cos, sin = g.Cos(angles), g.Sin(angles)
+    angles = g.Mul(g.Cast(g.Unsqueeze(positions, [2]), to=1), np.repeat(rates, 1 + interleaved))
+    angles = angles if interleaved else g.Concat(angles, angles, axis=-1)
+    cos, sin = g.Unsqueeze(g.Cos(angles), [1]), g.Unsqueeze(g.Sin(angles), [1])
 
     presents = {}
     for layer in range(LAYERS):

@@ -29,6 +29,8 @@ static kiln_status check_options(const kiln_conversion *c, kiln_error *err)
                          "an encoder with its decoder is judged by word error, so --metric can "
                          "only be wer, not '%s'",
                          c->options.metric);
+    if (c->options.max_bytes > 0)
+        return kiln_fail(err, KILN_ERR_USAGE, "--max-size is for a model of one file");
     if (!c->samples_path || !c->generation_path)
         return kiln_fail(err, KILN_ERR_USAGE,
                          "an encoder with its decoder needs samples and generation settings");

@@ -193,6 +193,11 @@ kiln_status kiln_deliver_plans(const kiln_delivery_input *input, kiln_converted 
     *result = (kiln_converted){0};
     KILN_TRY(find_best_plan(input, result, err));
     kiln_gain gain = gain_of(input, result);
+    double most = input->settings->max_bytes;
+    if (most > 0 && (double)result->size_bytes > most)
+        kiln_verification_decide(&result->verification, KILN_REJECTED,
+                                 "The result takes %.0f bytes, and --max-size allows %.0f.",
+                                 (double)result->size_bytes, most);
     if (result->verification.verdict != KILN_REJECTED)
         kiln_gain_judge(&gain, &result->verification);
     if (result->verification.verdict != KILN_REJECTED &&

@@ -52,6 +52,7 @@ kiln_status kiln_plans_search(const kiln_planning *p, kiln_plans *plans, kiln_er
                                .tuning = kiln_samples_describe(p->samples)->tuning,
                                .evaluator = kiln_plan_evaluator_create(&setup),
                                .budget = p->settings->budget,
+                               .max_bytes = p->options->max_bytes,
                                .time_limit_s = p->options->time_limit_s,
                                .log = kiln_progress_update,
                                .log_context = p->progress};

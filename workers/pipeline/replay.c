@@ -41,6 +41,8 @@ kiln_status kiln_replay_settle(const kiln_recipe *recipe, kiln_job_options *opti
         return refuse_flag("seed", err);
     if (options->target != unset.target && options->target != recipe->plan->target)
         return refuse_flag("target", err);
+    if (options->max_bytes > 0)
+        return refuse_flag("max-size", err);
     KILN_TRY(refuse_overrides(options, err));
 
     bool changes_measure = options->metric && recipe->version > 1 &&

@@ -10,6 +10,7 @@ kiln_status kiln_settings_read(const kiln_job_options *options, const kiln_recip
     KILN_TRY(
         kiln_policy_read(options, device, has_samples || recipe->stats, &settings->policy, err));
     settings->budget = kiln_default_budget(options->metric, options->precision);
+    settings->max_bytes = options->max_bytes;
     settings->seed = options->seed;
     settings->split = KILN_SPLIT_REST;
     if (recipe->plan) {

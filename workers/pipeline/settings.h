@@ -8,6 +8,7 @@
 
 typedef struct {
     kiln_policy policy;
+    double max_bytes; /* 0 for no limit. */
     double budget;
     int seed, split;
 } kiln_settings;

@@ -24,6 +24,11 @@ const char *kiln_tuner_why_no_plan(const kiln_tuner *t)
             "The model has no layer that can be lowered to %s. `kiln inspect` shows what it holds.",
             precision);
     const kiln_plan_score *boldest = &t->boldest.score;
+    if (t->least_bytes > t->input->max_bytes)
+        return kiln_arena_format(t->result->arena,
+                                 "With every layer lowered, the model takes %.0f bytes in %s, and "
+                                 "--max-size allows %.0f. Raise it, or use a narrower precision.",
+                                 t->least_bytes, precision, t->input->max_bytes);
     if (t->is_futile)
         return kiln_arena_format(t->result->arena,
                                  "With every layer in %s the model is over budget, and has only "
@@ -147,7 +152,7 @@ void kiln_tuner_advise(const kiln_tuner *t)
         KILN_ADVISE(result,
                     "With %zu samples, %.0f%% of the multiply-adds could be lowered and proved.",
                     t->unproven.score.samples_needed, 100 * t->unproven.score.shares.macs);
-    if (!t->chosen.position || t->is_futile)
+    if (!t->chosen.position || t->is_futile || t->input->max_bytes > 0)
         return;
     if (isfinite(boldest->bound))
         offer_a_budget(t);

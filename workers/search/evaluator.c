@@ -3,7 +3,8 @@
 #include <stdio.h>
 
 #include "passes/float/rounding.h"
-#include "passes/schemes/scheme.h"
+#include "passes/onnx.h"
+#include "passes/targets/target.h"
 #include "verify/target.h"
 #include "verify/timing.h"
 
@@ -156,10 +157,23 @@ static kiln_status time_plan(kiln_plan_evaluator *evaluator, const kiln_plan *pl
     return status;
 }
 
+static kiln_status size_plan(kiln_plan_evaluator *evaluator, const kiln_plan *plan, double *bytes,
+                             kiln_error *err)
+{
+    kiln_model *model;
+    kiln_status status = lower((runner *)evaluator, plan, &model, err);
+    if (status == KILN_OK && !kiln_dialect_of(plan->target)->keeps_functions)
+        status = kiln_model_inline_functions(model, err);
+    if (status == KILN_OK)
+        status = kiln_model_size_bytes(model, bytes, err);
+    kiln_model_destroy(model);
+    return status;
+}
+
 kiln_plan_evaluator *kiln_plan_evaluator_create(const kiln_plan_evaluator_setup *setup)
 {
     runner *r = kiln_alloc(1, sizeof *r);
-    *r = (runner){{score_plan, time_plan}, *setup, NULL};
+    *r = (runner){{score_plan, time_plan, size_plan}, *setup, NULL};
     return &r->base;
 }
 

@@ -50,6 +50,9 @@ struct kiln_plan_evaluator {
      * side of `threshold`, or a limit is reached. With 0 there, it is brief. */
     kiln_status (*time)(kiln_plan_evaluator *, const kiln_plan *, const kiln_plan *rival,
                         double threshold, kiln_estimate *speedup, kiln_error *);
+
+    /* At least the size of its files, and little more. Only --max-size needs it. */
+    kiln_status (*size)(kiln_plan_evaluator *, const kiln_plan *, double *bytes, kiln_error *);
 };
 
 /* All of these must outlive the evaluator. */

@@ -54,6 +54,14 @@ kiln_status kiln_policy_read(const kiln_job_options *options, kiln_device device
                                   !kiln_targets[policy->target].is_stood_in_for
                             : options->goal == KILN_GOAL_SPEED;
 
+    bool is_open = options->precision == KILN_PRECISION_AUTO;
+    if (options->max_bytes > 0 &&
+        (is_open || options->precision == KILN_PRECISION_FP32 || options->goal == KILN_GOAL_SPEED))
+        return kiln_fail(err, KILN_ERR_USAGE,
+                         "--max-size needs one precision to lower to, and does not go with --goal "
+                         "speed");
+    policy->for_speed &= options->max_bytes == 0;
+
     /* On a GPU, fp32 between the layers would cost more time than quantising them saves. */
     policy->fp16_activations = options->activations
                                    ? overrides->forced & KILN_METHOD_FP16_ACTIVATIONS

@@ -31,7 +31,8 @@ static void propose(kiln_tuner *t, kiln_search_result *result)
 {
     size_t at = t->chosen.position;
     double least_value = KILN_WORTHWHILE_SHARE * kiln_tuner_value(t, at);
-    while (result->plan_count < KILN_MAX_PLANS && uses_own_precision(t, at) &&
+    size_t most = t->input->max_bytes > 0 ? 1 : KILN_MAX_PLANS; /* A safer one would not fit. */
+    while (result->plan_count < most && uses_own_precision(t, at) &&
            kiln_tuner_value(t, at) >= least_value) {
         result->plans[result->plan_count] = kiln_tuner_plan(t, kiln_tuner_picks(t, at));
         at = kiln_promotions_find(&t->promotions, at + 1, at, safer_shares[result->plan_count++]);
@@ -164,7 +165,7 @@ kiln_status kiln_search(const kiln_search_input *input, kiln_search_result *resu
             continue;
         bool wins = true;
         status = kiln_tune(t, err);
-        if (status == KILN_OK)
+        if (status == KILN_OK && input->max_bytes == 0)
             status = kiln_tuner_retry(t, err);
         if (status == KILN_OK && best)
             status = is_better(t, best, &wins, err);

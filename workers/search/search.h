@@ -16,6 +16,7 @@ typedef struct {
     kiln_sample_set tuning;
     kiln_plan_evaluator *evaluator;
     double budget;
+    double max_bytes;    /* If not 0, the plan is the most exact whose files fit. */
     double time_limit_s; /* 0 for none. */
 
     /* `stage` is "plan" or "search", `fraction` is of the whole job, and `line` may be NULL. */

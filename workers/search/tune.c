@@ -84,9 +84,10 @@ static bool is_settled(const kiln_tuner *t)
     return !t->chosen.position && t->boldest.score.bound <= comfortable * t->input->budget;
 }
 
+/* Under --max-size, less error is always wanted. */
 static bool is_certain(const kiln_tuner *t)
 {
-    return is_settled(t) && !t->boldest.score.is_doubtful;
+    return t->input->max_bytes == 0 && is_settled(t) && !t->boldest.score.is_doubtful;
 }
 
 static bool wants_margin(const kiln_tuner *t, const kiln_trial *trial)
@@ -326,12 +327,32 @@ static kiln_status time_boldest(kiln_tuner *t, kiln_error *err)
     return KILN_OK;
 }
 
+/* Whether that plan is within budget is left to the verdict, since no other could be taken. */
+static kiln_status fill_size(kiln_tuner *t, kiln_error *err)
+{
+    t->chosen.position = t->promotions.count;
+    KILN_TRY(kiln_tuner_check_size(t, err));
+    if (!t->promotions.count || t->least_bytes > t->input->max_bytes)
+        return KILN_OK;
+    size_t position;
+    kiln_trial trial;
+    KILN_TRY(measure_layers(t, t->boldest.score.bound / 2, err));
+    KILN_TRY(kiln_tuner_fill_size(t, &position, err));
+    char what[80];
+    snprintf(what, sizeof what, "%zu of %zu promotions, which fit", position, t->promotions.count);
+    KILN_TRY(try_position(t, position, what, false, &trial, err));
+    t->chosen = trial;
+    return KILN_OK;
+}
+
 kiln_status kiln_tune(kiln_tuner *t, kiln_error *err)
 {
     kiln_tuner_advance(t, 0.4);
     KILN_TRY(try_without_promoting(t, err));
     if (t->boldest.score.is_screened_out)
         KILN_TRY(try_boldest(t, "every layer, on every sample", false, err));
+    if (t->input->max_bytes > 0)
+        return fill_size(t, err);
     if (t->input->policy->for_speed && t->chosen.position && kiln_tuner_is_large(t))
         KILN_TRY(time_boldest(t, err));
     if (t->is_futile)

@@ -27,7 +27,8 @@ typedef struct {
     kiln_promotions promotions;
     size_t *picks; /* Scratch: a candidate's index for each layer. */
 
-    bool is_futile; /* The boldest plan is over budget, and slower than fp32 too. */
+    bool is_futile;     /* The boldest plan is over budget, and slower than fp32 too. */
+    double least_bytes; /* Of the boldest plan, under --max-size. */
     kiln_trial boldest;
     kiln_trial chosen;   /* Its position is the promotions' end until a plan has passed. */
     kiln_trial unproven; /* The boldest that needed more samples, if its score says so. */
@@ -111,6 +112,10 @@ kiln_status kiln_tuner_prove_faster(const kiln_tuner *t, const size_t *picks,
  * promotions are to reach. `is_refined` says if a first candidate's methods changed. */
 kiln_status kiln_tuner_measure_layers(kiln_tuner *t, double target, bool *is_refined,
                                       kiln_error *err);
+
+/* size.c: sets `least_bytes`; and finds the last position that fits, given that the first does. */
+kiln_status kiln_tuner_check_size(kiln_tuner *t, kiln_error *err);
+kiln_status kiln_tuner_fill_size(kiln_tuner *t, size_t *position, kiln_error *err);
 
 /* advice.c: says what a larger budget would buy, and what stands in the way. */
 void kiln_tuner_advise(const kiln_tuner *t);

@@ -239,6 +239,7 @@ class Client:
                 texts.get("metric") if recipe is None else "",  # A recipe has its own measure and budget.
                 texts.get("max-error"),
                 trust_remote_code,
+                texts.get("target"),
             )
             spec, files, inputs = gather(request, texts, name, None if recipe is None else Path(recipe))
             if output is not None and names_a_folder(output, files):

@@ -20,7 +20,7 @@ def _tell(line: str) -> None:
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
-    for name in ("source", "task", "columns", "preprocessor", "metric", "max-error", "prompt"):
+    for name in ("source", "task", "columns", "preprocessor", "metric", "max-error", "target", "prompt"):
         parser.add_argument(f"--{name}")
     for name in ("scratch", "samples"):
         parser.add_argument(f"--{name}", type=Path)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import feeds, generation, hub, language, preprocess
+from . import feeds, genai, generation, hub, language, preprocess
 from .checkpoint import DECODER, ENCODER, MODEL, Checkpoint, open_checkpoint
 from .errors import USAGE, Refusal
 from .export import Export
@@ -31,6 +31,7 @@ class Request:
     metric: str | None = None
     max_error: str | None = None
     trust_remote_code: bool = False
+    target: str | None = None
     say: Callable[[str], None] = lambda _: None
 
 
@@ -212,6 +213,9 @@ def _prepare_checkpoint(request: Request) -> Prepared:
         job.encoder, job.generation = graph.path, generation.save(settings, request.scratch)
     if task.continues_text:
         job.generation = generation.save(generation.describe(checkpoint, preprocessor), request.scratch)
+    if task.continues_text and request.target == "onnxruntime":
+        settings = genai.describe(checkpoint, graph, generation.describe(checkpoint, preprocessor))
+        (saved / genai.FILE).write_text(json.dumps(settings, indent=2))
     job.companions = {path.name: path for path in sorted(saved.iterdir()) if path.is_file()}
     job.companions |= checkpoint.companions()
     job.inputs = [path for each in (checkpoint, owner) for path in each.folder.iterdir()]

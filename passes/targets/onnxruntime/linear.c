@@ -57,10 +57,15 @@ void kiln_ort_spell_linear(const kiln_speller *s, kiln_node *node)
     kiln_activation activation = node->fused->linear.activation;
     kiln_value *residual = kiln_node_input(node, KILN_LINEAR_RESIDUAL);
     kiln_ort_operands o = kiln_ort_emit_operands(node);
-    kiln_value *y = kiln_node_output(node, 0), *last = kiln_value_create(node->graph, "product");
     kiln_value *inputs[] = {o.x, o.weight, o.scale, o.zero, o.bias};
     kiln_node_become(node, "DynamicQuantizeMatMul", KILN_COUNT(inputs) - !o.bias, inputs);
     node->domain = KILN_CONTRIB_DOMAIN;
+    kiln_ort_emit_epilogue(node, activation, residual);
+}
+
+void kiln_ort_emit_epilogue(kiln_node *node, kiln_activation activation, kiln_value *residual)
+{
+    kiln_value *y = kiln_node_output(node, 0), *last = kiln_value_create(node->graph, "product");
     last->type.dtype = KILN_FLOAT32;
     kiln_node_set_output(node, 0, last);
 

@@ -23,6 +23,7 @@ typedef struct {
     const kiln_lowering *lowering;
     kiln_shapes *shapes;
     KILN_VECTOR(kiln_mask_index) masks;
+    kiln_map packed; /* The weights of MatMulNBits, for kiln_constant_share. */
 } kiln_speller;
 
 /* Is it an int8 QuantLinear whose input is to have one scale, found at run time? */
@@ -44,6 +45,16 @@ void kiln_ort_spell_attention(kiln_speller *s, kiln_node *attention);
 
 /* A dynamic QuantLinear becomes a DynamicQuantizeMatMul. */
 void kiln_ort_spell_linear(const kiln_speller *s, kiln_node *node);
+
+/* Adds what followed the GEMM of a linear layer, which `node` has become. */
+void kiln_ort_emit_epilogue(kiln_node *node, kiln_activation activation, kiln_value *residual);
+
+/* A BlockLinear that is not gated becomes a MatMulNBits. */
+void kiln_ort_spell_blocks(kiln_speller *s, kiln_node *node);
+
+/* A CachedAttention becomes a GroupQueryAttention, which is always causal, and the Rotary ops
+ * before it RotaryEmbeddings. Returns whether it did. */
+bool kiln_ort_spell_cached_attention(kiln_node *node);
 
 /* The Attention's one mask, for an op that reads `x` and goes before `before`. False if it is
  * anything but a choice of keys, the same for every head. */

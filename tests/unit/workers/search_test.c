@@ -105,7 +105,7 @@ static void ignore(void *context, const char *stage, double fraction, const char
 
 static void search(bench *b, kiln_model *source)
 {
-    b->evaluator = (kiln_plan_evaluator){score_plan, time_plan};
+    b->evaluator = (kiln_plan_evaluator){.score = score_plan, .time = time_plan};
     b->ms = b->ms ? b->ms : halved_ms;
     b->source = source;
     b->model = test_fused(source);
