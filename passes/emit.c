@@ -14,13 +14,13 @@ kiln_value *kiln_emit_cast(kiln_node *before, kiln_value *value, kiln_dtype dtyp
 
 kiln_value *kiln_emit_activation(kiln_node *before, kiln_activation activation, kiln_value *x)
 {
+    kiln_dtype dtype = x->type.dtype;
     if (activation == KILN_ACTIVATION_NONE)
         return x;
     if (activation == KILN_ACTIVATION_SILU)
-        return KILN_EMIT(before, "Mul", KILN_FLOAT32, x,
-                         KILN_EMIT(before, "Sigmoid", KILN_FLOAT32, x));
+        return KILN_EMIT(before, "Mul", dtype, x, KILN_EMIT(before, "Sigmoid", dtype, x));
     kiln_value *y =
-        KILN_EMIT(before, activation == KILN_ACTIVATION_RELU ? "Relu" : "Gelu", KILN_FLOAT32, x);
+        KILN_EMIT(before, activation == KILN_ACTIVATION_RELU ? "Relu" : "Gelu", dtype, x);
     if (activation == KILN_ACTIVATION_GELU_TANH)
         kiln_node_set_string(y->producer, "approximate", "tanh");
     return y;

@@ -90,7 +90,7 @@ static const float *choose_gains(const flattening *f, kiln_arena *arena,
                                  const kiln_int8_setup *setup, kiln_range *range)
 {
     const kiln_matrix *w = &setup->weight;
-    if (f->activations == KILN_UINT8 && !w->spatial_rank) {
+    if (!w->spatial_rank) {
         kiln_choice smoothing = {.scaling = KILN_SCALING_STATIC,
                                  .smoothing = setup->choice.smoothing};
         kiln_transform t = {.depth = w->inputs, kiln_matrix_input(w, setup->seen)};
@@ -144,20 +144,26 @@ static void round_shortcut(const flattening *f, kiln_node *add)
 static void spell_linear(kiln_node *node, bool resists_gemm)
 {
     kiln_activation activation = node->fused->linear.activation;
+    kiln_dtype dtype = node->fused->linear.dtype;
+    if (node->fused->linear.weight_dtype != dtype)
+        kiln_node_set_input(node, KILN_LINEAR_WEIGHT,
+                            kiln_emit_cast(node, kiln_node_input(node, KILN_LINEAR_WEIGHT), dtype));
     kiln_value *bias = kiln_node_input(node, KILN_LINEAR_BIAS);
     kiln_value *residual = kiln_node_input(node, KILN_LINEAR_RESIDUAL);
     kiln_value *y = kiln_node_output(node, 0), *last = kiln_value_create(node->graph, "product");
-    kiln_value_set_type(last, KILN_FLOAT32, -1, NULL);
+    kiln_value_set_type(last, dtype, -1, NULL);
     kiln_node_become(node, "MatMul", 2, node->inputs.items); /* x and the weight come first. */
     kiln_node_set_output(node, 0, last);
 
     kiln_node *mark = kiln_node_mark_after(node);
+    if (bias && dtype != KILN_FLOAT32)
+        bias = kiln_emit_cast(mark, bias, dtype);
     /* ONNX Runtime would turn MatMul and Add into a Gemm that it runs in fp32. */
     if (bias)
-        last = KILN_EMIT(mark, resists_gemm ? "Sum" : "Add", KILN_FLOAT32, last, bias);
+        last = KILN_EMIT(mark, resists_gemm ? "Sum" : "Add", dtype, last, bias);
     last = kiln_emit_activation(mark, activation, last);
     if (residual)
-        last = KILN_EMIT(mark, "Add", KILN_FLOAT32, last, residual);
+        last = KILN_EMIT(mark, "Add", dtype, last, residual);
     kiln_node_set_output(last->producer, 0, y);
     kiln_node_remove(mark);
 }
@@ -177,8 +183,8 @@ static void flatten(flattening *f, kiln_node *node)
         round_shortcut(f, node);
 
     bool is_lowered = kiln_map_get(&f->lowered, node->name) != NULL;
-    if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
-        spell_linear(node, is_lowered && f->activations == KILN_INT8);
+    if (is_lowered && kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
+        spell_linear(node, f->activations == KILN_INT8);
     if (!is_lowered && !kiln_lowering_choice(f->lowering, node, KILN_PRECISION_FP8))
         kiln_guard_from_fusion(node);
 }
@@ -191,6 +197,13 @@ void kiln_flat_lower(const kiln_lowering *lowering, kiln_dtype activations)
     kiln_map_free(&f.rounded);
     kiln_map_free(&f.lowered);
     kiln_map_free(&f.constants);
+}
+
+void kiln_flat_spell(const kiln_lowering *lowering)
+{
+    KILN_EACH_NODE (node, lowering->model)
+        if (kiln_node_is_fused(node, KILN_FAMILY_LINEAR))
+            spell_linear(node, false);
 }
 
 void kiln_flat_request_stats(const kiln_model *model, kiln_stats *stats)

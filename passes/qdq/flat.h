@@ -4,10 +4,13 @@
 
 #include "passes/lower.h"
 
-/* Puts pairs on both operands of each int8 layer, and on the shortcut of a residual Add, and spells
- * every Linear in standard ops. Activations become symmetric KILN_INT8, or KILN_UINT8 with a zero
- * point. Weights are symmetric int8 either way. */
+/* Puts pairs on both operands of each int8 layer, and on the shortcut of a residual Add.
+ * Activations become symmetric KILN_INT8, or KILN_UINT8 with a zero point. Weights are symmetric
+ * int8 either way. */
 void kiln_flat_lower(const kiln_lowering *lowering, kiln_dtype activations);
+
+/* Spells each Linear that is left in standard ops, in its own type. */
+void kiln_flat_spell(const kiln_lowering *lowering);
 
 void kiln_flat_request_stats(const kiln_model *model, kiln_stats *stats);
 

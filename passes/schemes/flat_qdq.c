@@ -30,10 +30,21 @@ static void add_candidates(const kiln_query *query, bool may_smooth, kiln_candid
     kiln_int8_candidates(&q, KILN_SCALING_STATIC, found);
 }
 
-/* What smoothing costs on a runtime that is not timed is unknown, so it is opt-in. */
+/* Smoothing that is not free comes second, and so only ahead of giving up int8. */
+static void add_both(const kiln_query *q, bool is_free, kiln_candidates *found)
+{
+    add_candidates(q, is_free, found);
+    size_t first = found->count;
+    if (!is_free && !((q->forced | q->forbidden) & KILN_METHOD_SMOOTH))
+        add_candidates(q, true, found);
+    for (size_t i = first; i < found->count; i++)
+        found->items[i].time_saved = own_pass_time_saved;
+}
+
+/* What smoothing costs on a runtime that is not timed is unknown. */
 static void symmetric_candidates(const kiln_query *q, kiln_candidates *found)
 {
-    add_candidates(q, false, found);
+    add_both(q, false, found);
 }
 
 /* The factors of a convolution's smoothing join the Q in the kernel before it, unless that kernel's
@@ -41,13 +52,7 @@ static void symmetric_candidates(const kiln_query *q, kiln_candidates *found)
 static void unsigned_candidates(const kiln_query *q, kiln_candidates *found)
 {
     const kiln_value *x = kiln_node_input(q->layer.node, 0);
-    bool is_free = q->layer.kind == KILN_LAYER_LINEAR || x->uses.count == 1;
-    add_candidates(q, is_free, found);
-    size_t first = found->count;
-    if (!is_free && !((q->forced | q->forbidden) & KILN_METHOD_SMOOTH))
-        add_candidates(q, true, found);
-    for (size_t i = first; i < found->count; i++)
-        found->items[i].time_saved = own_pass_time_saved;
+    add_both(q, q->layer.kind == KILN_LAYER_LINEAR || x->uses.count == 1, found);
 }
 
 /* A smoothed linear layer has no histogram to calibrate by, so other strengths are measured. */

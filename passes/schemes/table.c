@@ -111,6 +111,8 @@ void kiln_schemes_candidates(kiln_scheme_set set, const kiln_query *query,
                              kiln_candidates *candidates)
 {
     candidates->count = 0;
+    if (kiln_dialect_of(query->policy->target)->refused_layer_kinds & KILN_BIT(query->layer.kind))
+        return;
     add_candidates(set, query, candidates);
     size_t own_count = candidates->count;
     kiln_query other = *query;

@@ -131,7 +131,9 @@ const kiln_dialect kiln_dialect_openvino = {
     .fuse = kiln_fuse_for_flat_qdq,
     .schemes = schemes,
     .rewrites = rewrites,
+    .spell = kiln_flat_spell,
     .refused_precisions = ~(KILN_BIT(KILN_PRECISION_FP32) | KILN_BIT(KILN_PRECISION_INT8) |
                             KILN_BIT(KILN_PRECISION_FP16)),
+    .refused_layer_kinds = KILN_BIT(KILN_LAYER_RECURRENT), /* Their weights must be constants. */
     .has_static_scales = true,
 };

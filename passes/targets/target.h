@@ -22,8 +22,8 @@ typedef struct {
     /* Between those two, for fusions that need the model's shapes. May be NULL. */
     kiln_status (*fuse_lowered)(kiln_model *, kiln_error *);
 
-    unsigned refused_precisions; /* As bits. */
-    bool has_static_scales;      /* And no others, so that it needs real samples. */
+    unsigned refused_precisions, refused_layer_kinds; /* As bits. */
+    bool has_static_scales;   /* And no others, so that it needs real samples. */
     bool dequantises_weights; /* Stored weights are read by DequantizeLinear, not Cast and Mul. */
     bool keeps_functions;     /* Otherwise the fused ops that are left become their bodies. */
 

@@ -172,6 +172,16 @@ TEST(tensorrt_gets_tables_and_layers_by_its_rules)
     }
 }
 
+TEST(tensorrt_multiplies_in_fp16)
+{
+    trial t = aim(layer("y = Gelu(s)"), KILN_TARGET_TENSORRT,
+                  (kiln_choice){.precision = KILN_PRECISION_FP16});
+    assert_int_equal(kiln_node_input(test_first_op(t.lowered, "MatMul"), 0)->type.dtype,
+                     KILN_FLOAT16);
+    expect_ok(kiln_tensorrt_check(t.lowered, &test_error));
+    finish(&t, 0.003);
+}
+
 static kiln_model *paired(const char *nodes)
 {
     return test_model(
@@ -240,6 +250,7 @@ int main(void)
         cmocka_unit_test(openvino_gets_unsigned_inputs_and_rounded_queries_and_keys),
         cmocka_unit_test(openvino_gets_8_bits_into_a_pool_and_both_sides_of_a_residual),
         cmocka_unit_test(tensorrt_gets_tables_and_layers_by_its_rules),
+        cmocka_unit_test(tensorrt_multiplies_in_fp16),
         cmocka_unit_test(each_of_tensorrts_rules_is_checked),
         cmocka_unit_test(trained_grids_are_made_symmetric),
     };
