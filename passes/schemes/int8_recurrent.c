@@ -3,10 +3,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "kernels/quantise/qparams.h"
 #include "passes/emit.h"
 #include "passes/match.h"
 #include "passes/schemes/int8.h"
-#include "passes/weights/weights.h"
 
 enum { X, WEIGHT, RECURRENCE, BIAS, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES };
 enum { Y, Y_H, Y_C };
@@ -80,6 +80,9 @@ static kiln_value *quantise(const kiln_node *node, size_t slot, const kiln_choic
         const float *rows = (const float *)weight->constant->data + d * columns * depth;
         kiln_matrix matrix = {rows, .groups = 1, .outputs = columns, .inputs = depth, .taps = 1};
         kiln_int8 q = kiln_int8_prepare(arena, (kiln_int8_setup){matrix, .choice = *choice});
+        float widest = kiln_absmax(q.scales, columns);
+        for (size_t j = 0; j < columns && choice->granularity == KILN_GRANULARITY_TENSOR; j++)
+            q.scales[j] = q.column_scales[j] = widest;
         memcpy((int8_t *)values->constant->data + d * columns * depth, kiln_int8_round(&q),
                columns * depth);
         memcpy(scales + (2 * d + (slot == RECURRENCE)) * columns, q.scales,
@@ -139,6 +142,8 @@ static void lower(const kiln_lowering *lowering)
         }
         kiln_choice applied = {KILN_PRECISION_INT8, .scaling = choice->scaling,
                                .full_range = choice->full_range};
+        if (choice->granularity == KILN_GRANULARITY_TENSOR)
+            applied.granularity = KILN_GRANULARITY_TENSOR;
         rewrite(layer->node, &spec, &applied);
         kiln_lowering_record(lowering, layer->node, applied);
         kiln_model_release_pages(lowering->model);
@@ -149,11 +154,13 @@ static void lower(const kiln_lowering *lowering)
 static double estimate(const kiln_layer *layer, const kiln_choice *choice, const kiln_stats *stats)
 {
     const kiln_tensor_stats *x = kiln_stats_find(stats, kiln_node_input(layer->node, X)->name);
+    const kiln_tensor *weight = kiln_layer_weight(layer)->constant;
+    int axis = choice->granularity == KILN_GRANULARITY_TENSOR ? KILN_WHOLE_TENSOR : 1;
     kiln_qparams qparams;
     if (!x || x->has_non_finite || read_layer(layer->node, &(kiln_recurrent_spec){0}) ||
-        !kiln_weight_choose_qparams(layer, KILN_INT8, &qparams))
+        !kiln_qparams_choose(weight, KILN_INT8, axis, &qparams))
         return INFINITY;
-    double own = kiln_qparams_error(&qparams, kiln_layer_weight(layer)->constant);
+    double own = kiln_qparams_error(&qparams, weight);
     free(qparams.scales);
     kiln_range range = x->ranges[KILN_CALIBRATION_MINMAX];
     return hypot(own * INT8_MAX / (choice->full_range ? INT8_MAX : KILN_REDUCED_RANGE_MAX),
@@ -179,11 +186,23 @@ static kiln_scheme_use use(const kiln_policy *policy, const kiln_model *model)
     return has_kernel ? KILN_USE_ALWAYS : KILN_USE_NEVER;
 }
 
-/* ONNX Runtime has an integer kernel for this cell alone. */
+/* ONNX Runtime has an integer kernel for this cell alone. It multiplies its scales out at every
+ * step, so a single one is faster. */
 static void lstm_candidates(const kiln_query *q, kiln_candidates *found)
 {
-    if (kiln_node_is(q->layer.node, "LSTM"))
-        candidates(q, found);
+    static const double time_saved_by_column = 0.9;
+    if (!kiln_node_is(q->layer.node, "LSTM"))
+        return;
+    size_t first = found->count;
+    candidates(q, found);
+    if (!q->policy->for_speed || first == found->count)
+        return;
+    kiln_candidate whole = found->items[first];
+    for (size_t i = first; i < found->count; i++)
+        found->items[i].time_saved *= time_saved_by_column;
+    whole.choice.granularity = KILN_GRANULARITY_TENSOR;
+    whole.noise = kiln_query_noise(q, &whole.choice);
+    kiln_candidates_add(found, q, whole);
 }
 
 const kiln_scheme kiln_scheme_int8_recurrent = {

@@ -1,5 +1,7 @@
 """LSTM, GRU and RNN layers in int8, against ONNX Runtime's own in fp32."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -77,4 +79,19 @@ def test_the_runtime_gets_its_own_lstm_and_other_cells_are_stored_narrow(tmp_pat
     assert (ops["DynamicQuantizeLSTM"], ops["LSTM"], ops["GRU"]) == (1, 1, 1)
     assert done.report["lowered"]["macs"] == pytest.approx(8 / 15)
     assert done.report["lowered"]["weight_bytes"] > 0.9
+    assert_close(kiln.stock_session(done.output), reference)
+
+
+def test_the_runtimes_lstm_takes_each_kind_of_scale(tmp_path):
+    def build(g, x, lengths):
+        layer(g, "LSTM", x, direction="bidirectional", lengths=lengths)
+
+    path = tmp_path / "recipe.json"
+    _, reference = convert(tmp_path, build, "--target", "onnxruntime", "--save-recipe", path)
+    recipe = json.loads(path.read_text())
+    recipe["layers"][0]["choice"] |= {"grain": "tensor", "wide": True}
+    path.write_text(json.dumps(recipe))
+    done, _ = convert(tmp_path, build, "--target", "onnxruntime", "--recipe", path)
+    stored = {(t.data_type, len(t.dims)) for t in onnx.load(done.output).graph.initializer}
+    assert stored >= {(onnx.TensorProto.UINT8, 3), (onnx.TensorProto.UINT8, 1)}
     assert_close(kiln.stock_session(done.output), reference)

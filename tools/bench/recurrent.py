@@ -32,8 +32,9 @@ def convert_all(g: Graph, folder: Path) -> dict[str, Path]:
     paths = {"fp32": save_model(g.model(), folder / "fp32.onnx"), "peer": folder / "peer.onnx"}
     quantize_dynamic(paths["fp32"], paths["peer"], weight_type=QuantType.QInt8)
     samples = random_feeds(g.model(), 32, t=8, n=1)
+    goal = "speed" if g.nodes[0].op_type == "LSTM" else "size"  # The runtime has no GRU in int8.
     for target in ("kiln", "onnxruntime"):
-        done = kiln.convert(folder, paths["fp32"], samples, "--goal", "size", "--target", target, name=target)
+        done = kiln.convert(folder, paths["fp32"], samples, "--goal", goal, "--target", target, name=target)
         if done.status:
             raise SystemExit(done.stdout + done.stderr)
         paths[target] = done.output

@@ -15,13 +15,17 @@ static void spell_weight(const kiln_node *node, size_t half, kiln_value *inputs[
 
     /* uint8 times full-range int8 saturates on AVX2, and uint8 times uint8 does not. */
     bool is_unsigned = kiln_int8_uses_full_range(w->data, count);
-    kiln_tensor by_column = {KILN_FLOAT32, 2, {w->dims[0], w->dims[2]}, NULL};
-    kiln_value *scales = kiln_constant_derive(weight, "scale", by_column);
-    by_column.dtype = is_unsigned ? KILN_UINT8 : KILN_INT8;
-    kiln_value *zeros = kiln_constant_derive(weight, "zero", by_column);
-    for (size_t i = 0; i < kiln_tensor_count(&by_column); i++) {
-        ((float *)scales->constant->data)[i] =
-            both[(2 * (i / columns) + half) * columns + i % columns];
+    bool is_uniform = true;
+    for (size_t d = 0; d < (size_t)w->dims[0]; d++)
+        for (size_t j = 1, first = (2 * d + half) * columns; j < columns; j++)
+            is_uniform &= both[first + j] == both[first];
+    size_t kept = is_uniform ? 1 : columns;
+    kiln_tensor form = {KILN_FLOAT32, is_uniform ? 1 : 2, {w->dims[0], w->dims[2]}, NULL};
+    kiln_value *scales = kiln_constant_derive(weight, "scale", form);
+    form.dtype = is_unsigned ? KILN_UINT8 : KILN_INT8;
+    kiln_value *zeros = kiln_constant_derive(weight, "zero", form);
+    for (size_t i = 0; i < kiln_tensor_count(&form); i++) {
+        ((float *)scales->constant->data)[i] = both[(2 * (i / kept) + half) * columns + i % kept];
         ((uint8_t *)zeros->constant->data)[i] = is_unsigned ? 128 : 0;
     }
     if (is_unsigned) {
