@@ -13,7 +13,7 @@ CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAK
 .PHONY: install archive wheel fixtures picture
 .PHONY: all setup test test-export test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: backend-suite random-suite calibration
-.PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-service bench-targets
+.PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-shapes bench-service bench-targets
 .PHONY: bench-recurrent
 .PHONY: chaos fuzz test-threads cuda-bundle
 
@@ -131,6 +131,10 @@ bench-stack: build/build.ninja setup-zoo
 bench-gemm: build/build.ninja
 	@$(CMAKE) --build build --target gemm_bench
 	@build/tests/gemm_bench $(or $(ARGS),1 16 128 512)
+
+bench-shapes: all
+	@$(CMAKE) --build build --target ops_library
+	@$(PYTHON) -m bench.shapes
 
 bench-service: all
 	@$(PYTHON) -m bench.service $(ARGS)

@@ -9,6 +9,7 @@ target_link_libraries(kiln_test_support PUBLIC ${folders} dep::cmocka)
 
 set(test_environment
   KILN_BUILD_DIR=${PROJECT_BINARY_DIR}
+  KILN_CPU_DECLINE=never # Or what the tests cover would depend on the processor.
   LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/leaks.supp:print_suppressions=0
   TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/races.supp:log_path=${PROJECT_BINARY_DIR}/race
   UBSAN_OPTIONS=print_stacktrace=1)

@@ -7,3 +7,11 @@ def private_state(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_kernel():
+    """Keeps the provider from leaving work to the runtime on some processors, or on the tests' tiny shapes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KILN_CPU_DECLINE", "never")
+        yield

@@ -4,7 +4,10 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__)
+#include <asm/hwcap.h>
 #include <sys/auxv.h>
 #endif
 
@@ -26,6 +29,20 @@ const kiln_cpu_isa kiln_cpu_isas[] = {
 };
 const size_t kiln_cpu_isa_count = KILN_COUNT(kiln_cpu_isas);
 
+#if defined(__x86_64__)
+/* The runtime uses AMX only where Linux would grant it the tiles. Older headers lack these names.
+ */
+static bool has_amx(void)
+{
+    enum { AMX_INT8_BIT = 25, GET_SUPPORTED_STATE = 0x1021, TILE_DATA_BIT = 18 };
+    unsigned eax, ebx, ecx, edx;
+    uint64_t supported = 0;
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && edx >> AMX_INT8_BIT & 1 &&
+           syscall(SYS_arch_prctl, GET_SUPPORTED_STATE, &supported) == 0 &&
+           supported >> TILE_DATA_BIT & 1;
+}
+#endif
+
 unsigned kiln_cpu_features(void)
 {
     unsigned features = 0;
@@ -43,9 +60,13 @@ unsigned kiln_cpu_features(void)
         features |= KILN_CPU_AVX512_VNNI;
     if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI))
         features |= KILN_CPU_AVX_VNNI;
+    if (has_amx())
+        features |= KILN_CPU_AMX;
 #elif defined(__aarch64__)
     if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
         features = KILN_CPU_NEON_DOT;
+    if (getauxval(AT_HWCAP2) & HWCAP2_I8MM)
+        features |= KILN_CPU_I8MM;
 #endif
     return features;
 }

@@ -94,6 +94,10 @@ enum {
     KILN_CPU_AVX_VNNI = 4,
     KILN_CPU_AVX512_VNNI = 8,
     KILN_CPU_NEON_DOT = 16,
+
+    /* Matrix instructions for int8, which the runtime uses and no row here does. */
+    KILN_CPU_AMX = 32,
+    KILN_CPU_I8MM = 64,
 };
 
 typedef struct {

@@ -4,15 +4,28 @@
 #include <stdio.h>
 
 #include "kernels/cpu/check.h"
+#include "kernels/cpu/decline.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/regions/regions.h"
 
 enum { SELF_CHECK_CASES = 8 };
 
-static kiln_status select_isa(int index, const kiln_cpu_isa **isa, kiln_error *err)
+/* Asking takes microseconds under a hypervisor, and every node of a model would ask. */
+static unsigned features(void)
 {
-    if (kiln_cpu_isa_select(kiln_cpu_features(), getenv("KILN_CPU_ISA"), isa, err) != KILN_OK)
+    static _Atomic unsigned known;
+    if (!known)
+        known = kiln_cpu_features();
+    return known;
+}
+
+static kiln_status choose(int index, kiln_cpu_policy *policy, kiln_error *err)
+{
+    const kiln_cpu_isa *isa;
+    if (kiln_cpu_isa_select(features(), getenv("KILN_CPU_ISA"), &isa, err) != KILN_OK)
         return kiln_fail_within(err, "KILN_CPU_ISA");
+    if (kiln_cpu_policy_choose(isa, features(), getenv("KILN_CPU_DECLINE"), policy, err) != KILN_OK)
+        return kiln_fail_within(err, "KILN_CPU_DECLINE");
     if (index != 0)
         return kiln_fail(err, KILN_ERR_UNAVAILABLE, "there is no CPU device %d: only 0", index);
     return KILN_OK;
@@ -33,38 +46,44 @@ static void read_model_name(char name[128])
 static kiln_status probe(int index, char description[KILN_DEVICE_DESCRIPTION_BYTES],
                          kiln_error *err)
 {
-    const kiln_cpu_isa *isa;
-    KILN_TRY(select_isa(index, &isa, err));
+    kiln_cpu_policy policy = {0};
+    KILN_TRY(choose(index, &policy, err));
     char name[128] = "CPU";
     read_model_name(name);
-    snprintf(description, KILN_DEVICE_DESCRIPTION_BYTES, "%s (%s)", name, isa->name);
+    snprintf(description, KILN_DEVICE_DESCRIPTION_BYTES, "%s (%s%s)", name, policy.isa->name,
+             policy.leaves_int8 ? "; int8 products are left to the runtime" : "");
     return KILN_OK;
 }
 
 static kiln_status self_check(int index, char paths[KILN_DEVICE_DESCRIPTION_BYTES], kiln_error *err)
 {
-    const kiln_cpu_isa *isa;
-    KILN_TRY(select_isa(index, &isa, err));
-    snprintf(paths, KILN_DEVICE_DESCRIPTION_BYTES, "the %s kernels", isa->name);
-    return kiln_cpu_check(isa, SELF_CHECK_CASES, err);
+    kiln_cpu_policy policy = {0};
+    KILN_TRY(choose(index, &policy, err));
+    snprintf(paths, KILN_DEVICE_DESCRIPTION_BYTES, "the %s kernels", policy.isa->name);
+    return kiln_cpu_check(policy.isa, SELF_CHECK_CASES, err);
 }
 
-/* The runtime has vector code for the CPUs that get plain C here, but no exact IntConv. */
 static bool declines(kiln_family family)
 {
-    const kiln_cpu_isa *isa;
+    kiln_cpu_policy policy;
     kiln_error ignored;
-    return family != KILN_FAMILY_INT_CONV && select_isa(0, &isa, &ignored) == KILN_OK &&
-           !isa->needs;
+    return choose(0, &policy, &ignored) == KILN_OK && kiln_cpu_declines_family(&policy, family);
+}
+
+static bool declines_node(const kiln_op_spec *spec, const kiln_tensor *inputs)
+{
+    kiln_cpu_policy policy;
+    kiln_error ignored;
+    return choose(0, &policy, &ignored) == KILN_OK && kiln_cpu_declines_node(&policy, spec, inputs);
 }
 
 static kiln_status open_session(int index, const OrtSessionOptions *options, void **session,
                                 kiln_error *err)
 {
     (void)options;
-    const kiln_cpu_isa *isa;
-    KILN_TRY(select_isa(index, &isa, err));
-    *session = kiln_cpu_session_create(isa);
+    kiln_cpu_policy policy = {0};
+    KILN_TRY(choose(index, &policy, err));
+    *session = kiln_cpu_session_create(policy.isa);
     return *session ? KILN_OK : kiln_fail(err, KILN_ERR_FULL, "out of memory");
 }
 
@@ -82,6 +101,7 @@ const kiln_provider kiln_this_provider = {
     .open = open_session,
     .close = close_session,
     .declines = declines,
+    .declines_node = declines_node,
     .claim_regions = kiln_claim_regions,
     .extend_ep = kiln_regions_extend_ep,
 };

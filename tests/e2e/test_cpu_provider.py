@@ -55,12 +55,21 @@ def test_it_describes_and_checks_itself(monkeypatch):
     assert re.match(rb"KILN_CPU_ISA: 'mmx' is no instruction set.* portable$", error.message)
 
 
-def test_a_cpu_without_fast_kernels_leaves_the_work_to_the_runtime(monkeypatch, tmp_path):
-    monkeypatch.setenv("KILN_CPU_ISA", "portable")
+@pytest.mark.parametrize("name, value", [("KILN_CPU_ISA", "portable"), ("KILN_CPU_DECLINE", "int8")])
+def test_a_cpu_without_faster_kernels_leaves_the_work_to_the_runtime(monkeypatch, tmp_path, name, value):
+    monkeypatch.delenv("KILN_CPU_DECLINE")
+    monkeypatch.setenv(name, value)
     assert run_counting(linear().model(), linear().feed)[1] == 0
     done = kiln.convert(tmp_path, mlp(), random_feeds(mlp()), "--goal", "size")
     assert done.verdict == "verified", done.stderr
     assert done.report["runs"][-1]["expected_kernel_calls"] == 0
+
+
+@pytest.mark.parametrize("width, calls", [(2, 0), (32, 1)])
+def test_it_declines_a_shape_at_which_the_runtime_is_faster(monkeypatch, width, calls):
+    monkeypatch.delenv("KILN_CPU_DECLINE")
+    op = Fused("Norm", {"x": np.eye(width, dtype=np.float32), "gain": np.ones(width, np.float32)})
+    assert run_counting(op.model(), op.feed)[1] == calls
 
 
 def test_it_packs_at_the_first_run_if_it_may_not_before():

@@ -6,20 +6,20 @@ import numpy as np
 
 from bench.runners import Feed, Runner
 
-TURN_S = 0.05
 
-
-def _turn_ms(runner: Runner, feed: Feed) -> float:
+def _turn_ms(runner: Runner, feed: Feed, turn_s: float) -> float:
     """The median of as many runs as fit in a turn, and of one at least."""
     times_s: list[float] = []
-    while sum(times_s) < TURN_S:
+    while sum(times_s) < turn_s:
         start_s = time.perf_counter()
         runner.run(feed)
         times_s.append(time.perf_counter() - start_s)
     return 1000 * float(np.median(times_s))
 
 
-def interleave(runners: dict[str, Runner], feed: Feed, rounds: int) -> dict[str, np.ndarray]:
+def interleave(
+    runners: dict[str, Runner], feed: Feed, rounds: int, turn_s: float = 0.05
+) -> dict[str, np.ndarray]:
     """Returns each runner's milliseconds in each round. The order changes from round to round."""
     rng = np.random.default_rng(0)
     times_ms = {name: np.empty(rounds) for name in runners}
@@ -27,7 +27,7 @@ def interleave(runners: dict[str, Runner], feed: Feed, rounds: int) -> dict[str,
         runner.run(feed)
     for i in range(rounds):
         for name in rng.permutation(list(runners)):
-            times_ms[name][i] = _turn_ms(runners[name], feed)
+            times_ms[name][i] = _turn_ms(runners[name], feed, turn_s)
     return times_ms
 
 

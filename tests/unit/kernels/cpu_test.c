@@ -3,6 +3,7 @@
 
 #include "common/random.h"
 #include "kernels/cpu/check.h"
+#include "kernels/cpu/decline.h"
 #include "kernels/cpu/session.h"
 #include "support/test.h"
 
@@ -115,6 +116,50 @@ TEST(selection_takes_the_best_row_that_the_features_allow)
                  "has: portable");
 }
 
+static kiln_cpu_policy policy_for(unsigned features, const char *setting)
+{
+    kiln_cpu_policy policy;
+    expect_ok(kiln_cpu_policy_choose(&kiln_cpu_isas[0], features, setting, &policy, &test_error));
+    return policy;
+}
+
+TEST(matrix_instructions_get_the_int8_products)
+{
+    static const unsigned units[] = {KILN_CPU_AMX, KILN_CPU_I8MM};
+    for (size_t i = 0; i < KILN_COUNT(units); i++) {
+        kiln_cpu_policy usual = policy_for(units[i], NULL), forced = policy_for(units[i], "never");
+        kiln_cpu_policy without = policy_for(kiln_cpu_isas[0].needs, "auto");
+        for (kiln_family family = 0; family < KILN_FAMILY_COUNT; family++) {
+            assert_int_equal(kiln_cpu_declines_family(&usual, family),
+                             family == KILN_FAMILY_QUANT_LINEAR ||
+                                 family == KILN_FAMILY_QUANT_CONV);
+            assert_false(kiln_cpu_declines_family(&forced, family));
+            assert_false(kiln_cpu_declines_family(&without, family));
+        }
+    }
+    kiln_cpu_policy policy;
+    expect_error(kiln_cpu_policy_choose(&kiln_cpu_isas[0], 0, "yes", &policy, &test_error),
+                 KILN_ERR_USAGE, "not auto, never or int8");
+}
+
+TEST(only_a_known_shape_is_declined)
+{
+    kiln_cpu_policy policy = policy_for(0, NULL);
+    policy.isa = &(kiln_cpu_isa){.needs = KILN_CPU_AVX512};
+    kiln_op_spec spec = {KILN_FAMILY_ATTENTION, .attention = {.heads = 2,
+                                                              .kv_heads = 2,
+                                                              .head_size = 64,
+                                                              .k_layout = KILN_LAYOUT_HEADS,
+                                                              .v_layout = KILN_LAYOUT_HEADS}};
+    static const int64_t queries[] = {-1, 1, 3, 8, 9};
+    kiln_tensor inputs[KILN_OP_MAX_INPUTS] = {{.rank = -1}};
+    assert_false(kiln_cpu_declines_node(&policy, &spec, inputs));
+    for (size_t i = 0; i < KILN_COUNT(queries); i++) {
+        inputs[KILN_ATTENTION_Q] = (kiln_tensor){.rank = 4, .dims = {-1, 2, queries[i], 64}};
+        assert_int_equal(kiln_cpu_declines_node(&policy, &spec, inputs), i == 2 || i == 3);
+    }
+}
+
 TEST(scratch_is_reused_but_never_shared)
 {
     kiln_cpu_session *session = kiln_cpu_session_create(&kiln_cpu_isas[0]);
@@ -155,6 +200,8 @@ int main(void)
     const struct CMUnitTest once[] = {
         cmocka_unit_test(the_check_finds_a_broken_kernel),
         cmocka_unit_test(selection_takes_the_best_row_that_the_features_allow),
+        cmocka_unit_test(matrix_instructions_get_the_int8_products),
+        cmocka_unit_test(only_a_known_shape_is_declined),
         cmocka_unit_test(scratch_is_reused_but_never_shared),
         cmocka_unit_test(slabs_hand_out_aligned_blocks_that_do_not_overlap),
     };
