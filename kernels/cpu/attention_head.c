@@ -8,7 +8,7 @@ enum {
     /* With fewer queries, a pass over the keys and values costs as much as it can save. */
     LEAST_QUERIES_TO_PREPARE = 12,
     LEAST_TASK_QUERIES = 128,
-    WANTED_TASKS = 24,
+    WANTED_TASKS = 64,
 };
 
 static bool rows_are_equal(const kiln_tensor *mask)

@@ -300,6 +300,13 @@ def test_a_masked_key_that_still_counts_is_not_skipped(rng, operand, value):
     assert not np.allclose(op.on_provider()[0], clean)
 
 
+def test_long_attention_shares_its_keys_among_tasks(rng):
+    inputs = {name: normal(rng, 2, 300, size) for name, size in {"q": 32, "k": 16, "v": 10}.items()}
+    inputs["keep"] = padding(rng, 300)[1:3, None, None]
+    sizes = {"heads": 4, "kv_heads": 2, "head_size": 8, "value_size": 5}
+    assert_all_agree(Fused("Attention", inputs, scale=0.5, fill=LOWEST, **sizes))
+
+
 def packed_attention(rng, kept, inputs, **fields):
     given = {"x": normal(rng, kept.sum(), (4 + 2 * 2) * 8), "kept": kept} | inputs
     return Fused("PackedAttention", given, heads=4, kv_heads=2, head_size=8, scale=0.4, **fields)

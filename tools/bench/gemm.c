@@ -2,7 +2,7 @@
  * reach in registers. Quantising, bias, GELU and residual count as the products' time, and the 85
  * MB of weights come from memory, as in a real run.
  *
- * usage: products_bench ROWS...     KILN_CPU_ISA chooses the instruction set. */
+ * usage: gemm_bench ROWS...     KILN_CPU_ISA chooses the instruction set. */
 #include <stdio.h>
 
 #include "common/clock.h"

@@ -188,6 +188,8 @@ static __attribute__((noinline)) size_t sum_rows(const tile *t, size_t left, int
         return sum_tile_of_rows(t, TILE_ROWS, false, sums), TILE_ROWS;
     if (TILE_ROWS > 4 && left >= 4)
         return sum_tile_of_rows(t, 4, false, sums), 4;
+    if (MAX_GROUP == 1 && left == 3) /* One pass over the weights, where the code is short. */
+        return sum_tile_of_rows(t, 3, false, sums), 3;
     if (left >= 2)
         return sum_tile_of_rows(t, 2, false, sums), 2;
     return sum_tile_of_rows(t, 1, false, sums), 1;
