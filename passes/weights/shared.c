@@ -1,5 +1,6 @@
 #include "passes/weights/shared.h"
 
+#include "passes/match.h"
 #include "passes/weights/weights.h"
 #include "passes/work.h"
 
@@ -19,6 +20,24 @@ bool kiln_weight_has_concurrent_readers(const kiln_value *weight)
             if (!are_exclusive(weight->uses.items[i].node, weight->uses.items[j].node))
                 return true;
     return false;
+}
+
+static bool is_a_flag(const kiln_value *condition)
+{
+    while (condition->producer &&
+           kiln_node_is_among(condition->producer, "Cast Identity Not Reshape Squeeze"))
+        condition = kiln_node_input(condition->producer, 0);
+    return condition->is_graph_input && !condition->graph->owner &&
+           condition->type.dtype == KILN_BOOL;
+}
+
+bool kiln_layer_can_be_judged(const kiln_layer *layer, const kiln_stats *stats)
+{
+    if (!stats || kiln_layer_is_reached(layer, stats))
+        return true;
+    const kiln_graph *branch = layer->node->graph;
+    return branch->owner && !branch->owner->graph->owner && kiln_node_is(branch->owner, "If") &&
+           is_a_flag(kiln_node_input(branch->owner, 0));
 }
 
 /* Of the layers that take turns with this one at its weight, the one that the samples ran most. */
@@ -95,7 +114,7 @@ static void add_reader(sharing *s, const kiln_layer *layer, const kiln_plan *pla
 }
 
 /* A reader that was to have a wider copy reads the narrowest one instead, and computes in fp32. */
-static void store_once(const kiln_layers *layers, kiln_plan *plan)
+static void store_once(const kiln_layers *layers, const kiln_stats *stats, kiln_plan *plan)
 {
     kiln_map by_weight = {0};
     KILN_EACH (layer, *layers) {
@@ -107,7 +126,8 @@ static void store_once(const kiln_layers *layers, kiln_plan *plan)
     }
     KILN_EACH (layer, *layers) {
         const sharing *s = kiln_map_get(&by_weight, original_of(layer)->name);
-        if (!s->must_stay && kiln_storage_dtype(s->narrowest) &&
+        if (!s->must_stay && kiln_layer_can_be_judged(layer, stats) &&
+            kiln_storage_dtype(s->narrowest) &&
             stored_bytes(kiln_plan_choice(plan, layer->node->name)->precision) >
                 stored_bytes(s->narrowest))
             kiln_plan_set(plan, layer->node->name,
@@ -151,13 +171,15 @@ void kiln_lowering_agree(const kiln_lowering *given, kiln_agreed_lowering *agree
     }
     KILN_EACH (layer, layers) {
         const kiln_node *leader =
-            given->stats && takes_turns(layer) ? leader_of(layer, given) : NULL;
+            given->stats && takes_turns(layer) && kiln_layer_can_be_judged(layer, given->stats)
+                ? leader_of(layer, given)
+                : NULL;
         if (leader && leader != layer->node && !kiln_plan_keeps(given->plan, layer->node->name))
             follow(layer, leader, given, agreed);
     }
     KILN_EACH (layer, layers)
         untie_if_transformed(layer, agreed->plan);
-    store_once(&layers, agreed->plan);
+    store_once(&layers, given->stats, agreed->plan);
     KILN_EACH (layer, layers) {
         const kiln_choice *choice = kiln_plan_choice(agreed->plan, layer->node->name);
         if (choice && choice->precision && !choice->weight_only && takes_turns(layer) &&

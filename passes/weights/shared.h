@@ -20,4 +20,8 @@ typedef struct {
 void kiln_lowering_agree(const kiln_lowering *given, kiln_agreed_lowering *agreed);
 void kiln_agreed_lowering_free(kiln_agreed_lowering *agreed);
 
+/* Do the samples reach it, or will the probe that turns a flag? Any other layer stays in fp32, at
+ * the cost of a copy. */
+bool kiln_layer_can_be_judged(const kiln_layer *layer, const kiln_stats *stats);
+
 #endif

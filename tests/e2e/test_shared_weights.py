@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from support import kiln
-from support.graphs import Graph
+from support.graphs import Graph, random_feeds
 
 WORDS, WIDTH = 1000, 64
 
@@ -70,3 +70,24 @@ def test_a_merged_decoder_holds_each_weight_once(tmp_path, copies, flags, option
     assert done.report["ops"]["QuantLinear"] == 12
     for session in (kiln.stock_session(done.output), kiln.provider_session(done.output)):
         assert kiln.session_error(session, kiln.stock_session(model), feeds([True])) < 0.1
+
+
+def test_a_branch_that_neither_sample_nor_probe_takes_stays_exact(tmp_path):
+    g = Graph()
+    x, weight = g.input("x", ["n", WIDTH]), g.constant(g.rng.standard_normal((WIDTH, 256), "f"), "w")
+
+    def branch():
+        b = g.subgraph()
+        b.output(b.MatMul(b.Abs(x), weight), ["n", 256])
+        return b.graph()
+
+    is_rare = g.Greater(g.ReduceMax(x, keepdims=0), np.float32(1e6))
+    g.output(g.If(is_rare, then_branch=branch(), else_branch=branch()), ["n", 256], name="y")
+    big = g.MatMul(x, g.weight(WIDTH, 2048))
+    g.output(big, ["n", 2048], name="z")
+    model = g.model()
+    done = kiln.convert(tmp_path, model, random_feeds(model), "--goal", "size")
+    assert done.verdict == "verified" and done.report["ops"]["QuantLinear"] == 2
+    rare = {"x": np.float32(1e7) * np.random.default_rng(0).standard_normal((2, WIDTH), "f")}
+    got, want = (kiln.stock_session(each).run(["y"], rare) for each in (done.output, model))
+    assert kiln.relative_l2(got, want) < 1e-6

@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "common/clock.h"
+#include "passes/weights/shared.h"
 #include "workers/search/tuner.h"
 
 /* The share of the error of the plan before that each safer one is predicted to have. A plan that
@@ -88,8 +89,9 @@ static void note_exceptions(const kiln_tuner *t, kiln_search_result *result)
         } else if (!kiln_plan_keeps(in->blank_plan, found->node->name) &&
                    !kiln_layer_is_reached(found, in->stats)) {
             kiln_model_note(in->model, "plan", found->node, "no sample reached it, so it %s",
-                            kiln_layer_weight(found)->uses.count > 1
-                                ? "follows the layers that share its weight, unmeasured"
+                            kiln_layer_weight(found)->uses.count > 1 &&
+                                    kiln_layer_can_be_judged(found, in->stats)
+                                ? "follows the layers that share its weight"
                                 : "stays in fp32");
         }
     }
