@@ -7,9 +7,15 @@
 static const char PASS[] = "lower-flat-qdq";
 
 typedef struct {
+    const float *gains;
+    kiln_value *rounded;
+} smoothing;
+
+typedef struct {
     const kiln_lowering *lowering;
     kiln_dtype activations;
     kiln_map rounded;   /* From a value's name to its Q/DQ pair's output. */
+    kiln_map smoothed;  /* From a value's name to the `smoothing` that its convolutions share. */
     kiln_map lowered;   /* The names of the nodes whose operands were rounded here. */
     kiln_map constants; /* For kiln_constant_share. */
 } flattening;
@@ -33,6 +39,11 @@ static bool has_trained_scale(const kiln_value *x)
            kiln_tensor_count(affine.scale) == 1;
 }
 
+static float scale_of(const kiln_value *rounded)
+{
+    return (float)kiln_tensor_get(kiln_node_input(rounded->producer, 1)->constant, 0);
+}
+
 /* Rounds the first input of `node`, and returns its scale. Readers without gains share a pair. */
 static float round_input(flattening *f, kiln_node *node, const kiln_matrix *p, kiln_range range,
                          const float *gains)
@@ -50,7 +61,7 @@ static float round_input(flattening *f, kiln_node *node, const kiln_matrix *p, k
             kiln_map_put(&f->rounded, x->name, rounded);
     }
     kiln_node_set_input(node, 0, rounded);
-    return (float)kiln_tensor_get(kiln_node_input(rounded->producer, 1)->constant, 0);
+    return scale_of(rounded);
 }
 
 static void round_weights(flattening *f, kiln_node *node, const kiln_int8 *q)
@@ -91,10 +102,9 @@ static const float *choose_gains(const flattening *f, kiln_arena *arena,
 {
     const kiln_matrix *w = &setup->weight;
     if (!w->spatial_rank) {
-        kiln_choice smoothing = {.scaling = KILN_SCALING_STATIC,
-                                 .smoothing = setup->choice.smoothing};
+        kiln_choice wanted = {.scaling = KILN_SCALING_STATIC, .smoothing = setup->choice.smoothing};
         kiln_transform t = {.depth = w->inputs, kiln_matrix_input(w, setup->seen)};
-        kiln_transform_choose(arena, w, &smoothing, &t);
+        kiln_transform_choose(arena, w, &wanted, &t);
         if (t.gains)
             *range = kiln_transform_extremes(&t);
         return t.gains;
@@ -102,6 +112,30 @@ static const float *choose_gains(const flattening *f, kiln_arena *arena,
     float bound = KILN_MAX(-range->min, range->max);
     kiln_range grid = f->activations == KILN_UINT8 ? *range : (kiln_range){-bound, bound};
     return kiln_transform_equalise(arena, setup->seen, grid, w, setup->choice.smoothing);
+}
+
+/* Convolutions of one input take the first one's gains, so that it is still rounded only once. */
+static void smooth_and_round_input(flattening *f, kiln_node *node, kiln_arena *arena,
+                                   kiln_range range, kiln_int8_setup *setup)
+{
+    const kiln_value *x = kiln_node_input(node, 0);
+    bool shares =
+        kiln_node_is(node, "Conv") && setup->choice.smoothing > 0 && node->graph == x->graph;
+    const smoothing *made = shares ? kiln_map_get(&f->smoothed, x->name) : NULL;
+    if (made) {
+        kiln_node_set_input(node, 0, made->rounded);
+        setup->gains = made->gains, setup->x_scale = scale_of(made->rounded);
+        return;
+    }
+    setup->gains = choose_gains(f, arena, setup, &range);
+    setup->x_scale = round_input(f, node, &setup->weight, range, setup->gains);
+    if (!shares || !setup->gains)
+        return;
+    kiln_arena *lasting = node->graph->model->arena;
+    smoothing own = {
+        kiln_arena_copy(lasting, setup->gains, kiln_matrix_depth(&setup->weight), sizeof(float)),
+        kiln_node_input(node, 0)};
+    kiln_map_put(&f->smoothed, x->name, kiln_arena_copy(lasting, &own, 1, sizeof own));
 }
 
 static void lower_layer(flattening *f, kiln_node *node, const kiln_matrix *p, kiln_choice choice)
@@ -119,8 +153,7 @@ static void lower_layer(flattening *f, kiln_node *node, const kiln_matrix *p, ki
     kiln_arena *arena = kiln_arena_create();
     kiln_range range = seen->ranges[choice.calibration];
     kiln_int8_setup setup = {*p, seen, choice, .is_equalised = true};
-    setup.gains = choose_gains(f, arena, &setup, &range);
-    setup.x_scale = round_input(f, node, p, range, setup.gains);
+    smooth_and_round_input(f, node, arena, range, &setup);
     kiln_int8 q = kiln_int8_prepare(arena, setup);
     round_weights(f, node, &q);
     kiln_arena_destroy(arena);
@@ -195,6 +228,7 @@ void kiln_flat_lower(const kiln_lowering *lowering, kiln_dtype activations)
     KILN_EACH_NODE (node, lowering->model)
         flatten(&f, node);
     kiln_map_free(&f.rounded);
+    kiln_map_free(&f.smoothed);
     kiln_map_free(&f.lowered);
     kiln_map_free(&f.constants);
 }

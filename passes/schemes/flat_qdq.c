@@ -48,11 +48,17 @@ static void symmetric_candidates(const kiln_query *q, kiln_candidates *found)
 }
 
 /* The factors of a convolution's smoothing join the Q in the kernel before it, unless that kernel's
- * output has other readers. */
-static void unsigned_candidates(const kiln_query *q, kiln_candidates *found)
+ * output must also be rounded without them. So convolutions of one input are all smoothed. */
+static void unsigned_candidates(const kiln_query *query, kiln_candidates *found)
 {
-    const kiln_value *x = kiln_node_input(q->layer.node, 0);
-    add_both(q, q->layer.kind == KILN_LAYER_LINEAR || x->uses.count == 1, found);
+    kiln_query q = *query;
+    const kiln_value *x = kiln_node_input(q.layer.node, 0);
+    bool only_convolved = true;
+    KILN_EACH (use, x->uses)
+        only_convolved &= kiln_node_is(use->node, "Conv");
+    if (only_convolved && x->uses.count > 1)
+        q.forced |= KILN_METHOD_SMOOTH & ~q.forbidden;
+    add_both(&q, q.layer.kind == KILN_LAYER_LINEAR || only_convolved, found);
 }
 
 /* A smoothed linear layer has no histogram to calibrate by, so other strengths are measured. */

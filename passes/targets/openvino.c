@@ -30,7 +30,25 @@ static const kiln_tensor_stats *range_of(const kiln_match *m, const kiln_value *
     return seen && !seen->has_non_finite && !seen->has_open_range ? seen : NULL;
 }
 
-/* Rounding keeps the order of numbers, so it can as well come before a MaxPool. */
+/* Smoothing's factors are positive and by channel, so they can as well come before a MaxPool. */
+static bool smooth_before_pool(kiln_match *m, kiln_node *pool)
+{
+    (void)m;
+    kiln_node *mul = kiln_read_only_by(kiln_node_output(pool, 0), "Mul");
+    kiln_value *x = kiln_node_input(pool, 0), *factors = mul ? kiln_node_input(mul, 1) : NULL;
+    if (!factors || kiln_node_output(pool, 1) || kiln_value_dim(x, 1) < 0 ||
+        !kiln_is_channel_constant(factors, x->type.rank, (size_t)kiln_value_dim(x, 1)))
+        return false;
+    for (size_t c = 0; c < kiln_tensor_count(factors->constant); c++)
+        if (!(kiln_tensor_get(factors->constant, c) > 0))
+            return false;
+    kiln_node_set_input(pool, 0, KILN_EMIT(pool, "Mul", KILN_FLOAT32, x, factors));
+    kiln_node_set_output(pool, 0, kiln_node_output(mul, 0));
+    kiln_node_remove(mul);
+    return true;
+}
+
+/* So can rounding, which keeps the order of numbers. */
 static bool round_before_pool(kiln_match *m, kiln_node *pool)
 {
     (void)m;
@@ -121,6 +139,7 @@ static bool round_queries_and_keys(kiln_match *m, kiln_node *product)
 }
 
 static const kiln_rule *const rewrites[] = {
+    &(kiln_rule){"smooth-before-pool", "MaxPool", smooth_before_pool},
     &(kiln_rule){"round-before-pool", "MaxPool", round_before_pool},
     &(kiln_rule){"round-branches", "Add", round_branches},
     &(kiln_rule){"round-queries-and-keys", "MatMul", round_queries_and_keys},

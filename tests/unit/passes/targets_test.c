@@ -158,6 +158,22 @@ TEST(openvino_gets_8_bits_into_a_pool_and_both_sides_of_a_residual)
     finish(&t, 0.04);
 }
 
+TEST(convolutions_of_one_input_share_its_smoothing)
+{
+    kiln_choice smoothed = fixed;
+    smoothed.smoothing = 0.5F;
+    kiln_model *model = test_model(
+        "g (float[1,8,8,8] x, float[8,1,1] p_g, float[8,8,1,1] w_a, float[8,8,1,1] w_b) =>"
+        " (float[1,8,4,4] y) { m = Mul(x, p_g)  r = Relu(m)"
+        " p = MaxPool <kernel_shape = [2,2], strides = [2,2]> (r)"
+        " a = Conv(p, w_a)  b = Conv(p, w_b)  y = Sub(a, b) }");
+    scale_alternate(model, "p_g", 0, 0.05F);
+    trial t = aim(model, KILN_TARGET_OPENVINO, smoothed);
+    expect_ops(t.lowered, "Mul Relu Mul QuantizeLinear DequantizeLinear MaxPool QuantizeLinear "
+                          "DequantizeLinear DequantizeLinear Conv DequantizeLinear Conv Sub");
+    finish(&t, 0.04);
+}
+
 TEST(tensorrt_gets_tables_and_layers_by_its_rules)
 {
     static const kiln_choice fp8 = {KILN_PRECISION_FP8, .scaling = KILN_SCALING_STATIC};
@@ -249,6 +265,7 @@ int main(void)
         cmocka_unit_test(a_norm_does_the_smoothing_and_outliers_go_beside_the_layer),
         cmocka_unit_test(openvino_gets_unsigned_inputs_and_rounded_queries_and_keys),
         cmocka_unit_test(openvino_gets_8_bits_into_a_pool_and_both_sides_of_a_residual),
+        cmocka_unit_test(convolutions_of_one_input_share_its_smoothing),
         cmocka_unit_test(tensorrt_gets_tables_and_layers_by_its_rules),
         cmocka_unit_test(tensorrt_multiplies_in_fp16),
         cmocka_unit_test(each_of_tensorrts_rules_is_checked),
