@@ -12,9 +12,11 @@ from support.graphs import load_feeds
 from support.table import Table
 from zoo import measures
 
-from bench import conversions, machine, runners, timing
+from bench import conversions, machine, runners, timing, workloads
 from bench.conversions import Conversion
-from bench.workloads import WORKLOADS, Model
+from bench.workloads import Model
+
+WORKLOADS = workloads.WORKLOADS | {"resnet-50": (workloads.RESNET_OF_64, workloads.WORKLOADS["resnet-50"][1])}
 
 Loader = Callable[[Path, int], runners.Runner]
 
