@@ -5,6 +5,9 @@
 #include "passes/linear/linear.h"
 #include "passes/qdq/trained.h"
 #include "passes/schemes/int8.h"
+#include "passes/targets/target.h"
+
+extern const kiln_scheme kiln_scheme_dynamic_linear;
 #include "passes/weights/shared.h"
 
 enum { SAMPLED_ROWS = 128 };
@@ -139,6 +142,10 @@ void kiln_lower_int8_linears(const kiln_lowering *lowering)
         kiln_arena *arena = kiln_arena_create();
         kiln_int8 q;
         const char *obstacle = kiln_linear_prepare(arena, node, choice, lowering->stats, false, &q);
+        if (choice.scaling == KILN_SCALING_TENSOR &&
+            (choice.rotation || !kiln_dialect_allows(kiln_dialect_of(lowering->plan->target),
+                                                     &kiln_scheme_dynamic_linear)))
+            obstacle = "int8 has such a scaling only for --target onnxruntime, without rotation";
         if (obstacle)
             kiln_model_note(lowering->model, "lower-int8", node, "%s", obstacle);
         else

@@ -88,6 +88,7 @@ static kiln_status judge_gain(const kiln_parts_job *job, const kiln_text_verifie
     KILN_TRY(kiln_text_time(verifier, paths, kiln_gain_speedup_in_question(&gain),
                             &report->verification, err));
     kiln_gain_judge(&gain, &report->verification);
+    kiln_gain_advise_without_provider(gain.precision, job->machine->device, &report->verification);
     return KILN_OK;
 }
 

@@ -200,9 +200,7 @@ kiln_status kiln_deliver_plans(const kiln_delivery_input *input, kiln_converted 
                                  (double)result->size_bytes, most);
     if (result->verification.verdict != KILN_REJECTED)
         kiln_gain_judge(&gain, &result->verification);
-    if (result->verification.verdict != KILN_REJECTED &&
-        kiln_precision_is_for_speed(gain.precision) &&
-        input->settings->policy.device == KILN_DEVICE_CPU)
-        kiln_gain_advise_without_provider(&result->verification);
+    kiln_gain_advise_without_provider(gain.precision, input->settings->policy.device,
+                                      &result->verification);
     return KILN_OK;
 }

@@ -1,5 +1,6 @@
 #include "workers/pipeline/gain.h"
 
+#include "passes/schemes/policy.h"
 #include "verify/timing.h"
 
 /* With less of its arithmetic lowered a model runs as fp32 does, so a tie would always pass it. */
@@ -35,10 +36,13 @@ double kiln_gain_speedup_in_question(const kiln_gain *gain)
     return gain->for_speed || (is_meant_to_gain(gain) && !is_smaller(gain));
 }
 
-void kiln_gain_advise_without_provider(kiln_verification *verification)
+void kiln_gain_advise_without_provider(kiln_precision precision, kiln_device device,
+                                       kiln_verification *verification)
 {
     const kiln_latency *with = &verification->converted, *without = &verification->stock;
-    if (!without->run_count || with->speedup <= without->speedup)
+    if (verification->verdict == KILN_REJECTED || device != KILN_DEVICE_CPU ||
+        !kiln_precision_is_for_speed(precision) || !without->run_count ||
+        with->speedup <= without->speedup)
         return;
     bool is_slower = kiln_latency_compare(without, 1) == KILN_SLOWER;
     if (is_slower || with->speedup >= much_faster * without->speedup)

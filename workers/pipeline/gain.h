@@ -19,6 +19,7 @@ double kiln_gain_speedup_in_question(const kiln_gain *gain);
 void kiln_gain_judge(const kiln_gain *gain, kiln_verification *verification);
 
 /* Most users cannot load the CPU's provider, and should learn what they then lose. */
-void kiln_gain_advise_without_provider(kiln_verification *verification);
+void kiln_gain_advise_without_provider(kiln_precision precision, kiln_device device,
+                                       kiln_verification *verification);
 
 #endif

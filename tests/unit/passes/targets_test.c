@@ -122,6 +122,9 @@ TEST(a_norm_does_the_smoothing_and_outliers_go_beside_the_layer)
     trial t = aim(layer("y = Gelu(s)"), KILN_TARGET_ONNXRUNTIME, dynamic);
     expect_ops(t.lowered, "Norm DynamicQuantizeMatMul FastGelu");
     finish(&t, 0.03);
+    t = aim(layer("y = Gelu(s)"), KILN_TARGET_KILN, dynamic);
+    expect_note(t.lowered, "only for --target onnxruntime");
+    finish(&t, 1e-5);
     t = aim(layer("y = Add(s, r)"), KILN_TARGET_ONNXRUNTIME, wide);
     finish(&t, 0.02);
     t = aim(layer("y = Add(s, r)"), KILN_TARGET_ONNXRUNTIME, apart);

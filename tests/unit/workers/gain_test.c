@@ -88,7 +88,7 @@ static void expect_advice(double with, double without, const char *advice)
     found.verdict = KILN_VERIFIED;
     found.converted = (kiln_latency){25, with, with - 0.02, with + 0.02, 1, 1, false};
     found.stock = (kiln_latency){25, without, without - 0.02, without + 0.02, 1, 1, false};
-    kiln_gain_advise_without_provider(&found);
+    kiln_gain_advise_without_provider(KILN_PRECISION_INT8, KILN_DEVICE_CPU, &found);
     assert_int_equal(found.advice.count, advice != NULL);
     if (advice) {
         assert_non_null(strstr(found.advice.items[0], advice));
