@@ -24,3 +24,4 @@ dependencies:
       - onnxruntime==1.32.0
       - openvino==2026.5.1
       - nncf==3.4.0
+      - ai-edge-litert==2.4.1

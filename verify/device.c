@@ -35,6 +35,7 @@ static kiln_status open_library(const char *path, kiln_provider_library *library
     __typeof__(kiln_provider_abi) *abi = dlsym(handle, "kiln_provider_abi");
     library->calls = dlsym(handle, "kiln_provider_calls");
     library->declines = dlsym(handle, "kiln_provider_declines");
+    library->has_dot_product = dlsym(handle, "kiln_provider_has_dot_product");
     library->listen = dlsym(handle, "kiln_provider_listen");
     library->probe = dlsym(handle, "kiln_provider_probe");
     library->self_check = dlsym(handle, "kiln_provider_self_check");
@@ -74,6 +75,14 @@ kiln_status kiln_device_probe(kiln_device device, int index, kiln_device_info *i
     if (device == KILN_DEVICE_CPU)
         info->memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     return KILN_OK;
+}
+
+bool kiln_device_has_dot_product(kiln_device device)
+{
+    const kiln_provider_library *library;
+    kiln_error ignored;
+    return kiln_provider_library_load(device, &library, &ignored) == KILN_OK &&
+           library->has_dot_product && library->has_dot_product();
 }
 
 bool kiln_device_declines(kiln_device device, kiln_family family)

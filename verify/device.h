@@ -13,6 +13,7 @@ typedef struct {
     char *path;
     __typeof__(kiln_provider_calls) *calls;
     __typeof__(kiln_provider_declines) *declines;
+    __typeof__(kiln_provider_has_dot_product) *has_dot_product; /* May be NULL. */
     __typeof__(kiln_provider_listen) *listen;
     __typeof__(kiln_provider_probe) *probe;
     __typeof__(kiln_provider_self_check) *self_check;
@@ -43,5 +44,8 @@ kiln_status kiln_device_self_check(kiln_device device, int index,
 
 /* Does the provider leave this family to the runtime here? False if it cannot be loaded. */
 bool kiln_device_declines(kiln_device device, kiln_family family);
+
+/* As kiln_provider_has_dot_product. False if it cannot be loaded. */
+bool kiln_device_has_dot_product(kiln_device device);
 
 #endif

@@ -77,6 +77,14 @@ static bool declines_node(const kiln_op_spec *spec, const kiln_tensor *inputs)
     return choose(0, &policy, &ignored) == KILN_OK && kiln_cpu_declines_node(&policy, spec, inputs);
 }
 
+static bool has_dot_product(void)
+{
+    kiln_cpu_policy policy;
+    kiln_error ignored;
+    return choose(0, &policy, &ignored) == KILN_OK && !policy.leaves_int8 &&
+           policy.isa->needs & (KILN_CPU_AVX512_VNNI | KILN_CPU_AVX_VNNI | KILN_CPU_NEON_DOT);
+}
+
 static kiln_status open_session(int index, const OrtSessionOptions *options, void **session,
                                 kiln_error *err)
 {
@@ -100,6 +108,7 @@ const kiln_provider kiln_this_provider = {
     .self_check = self_check,
     .open = open_session,
     .close = close_session,
+    .has_dot_product = has_dot_product,
     .declines = declines,
     .declines_node = declines_node,
     .claim_regions = kiln_claim_regions,

@@ -39,6 +39,9 @@ KILN_EXPORT uint64_t kiln_provider_calls(const char *family);
 /* Are all nodes of a family left to the runtime on this machine, because it is faster at them? */
 KILN_EXPORT bool kiln_provider_declines(const char *family);
 
+/* Do its kernels multiply int8 weights beyond ±64 as fast as any, on this machine? */
+KILN_EXPORT bool kiln_provider_has_dot_product(void);
+
 /* What the provider chose to do with one fused node. */
 typedef struct {
     const char *output; /* The name of the node's first output. */

@@ -31,6 +31,11 @@ kiln_status kiln_provider_self_check(int index, char paths[KILN_DEVICE_DESCRIPTI
     return kiln_this_provider.self_check(index, paths, err);
 }
 
+bool kiln_provider_has_dot_product(void)
+{
+    return kiln_this_provider.has_dot_product && kiln_this_provider.has_dot_product();
+}
+
 void *kiln_provider_session(const OrtEp *ep)
 {
     return ((const provider *)ep)->session;

@@ -31,6 +31,8 @@ typedef struct {
 
     const kiln_grouping *grouping;
 
+    bool (*has_dot_product)(void); /* As in exports.h. */
+
     /* Is the runtime faster at a whole family, on this machine? */
     bool (*declines)(kiln_family family);
 

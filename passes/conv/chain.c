@@ -1,6 +1,7 @@
 /* Every fp32 value keeps its name and its readers: a node that now gives uint8 is followed by the
  * DQ that restores its value, and that DQ dies once all readers have taken the uint8 instead. */
 #include "passes/conv/lower.h"
+#include "passes/conv/tail.h"
 
 /* An fp32 value that can also be had as uint8. */
 typedef struct {
@@ -95,6 +96,31 @@ static kiln_quantised quantised_input(chains *c, kiln_node *node, const kiln_con
     return q;
 }
 
+/* Headroom past a Clip's bounds would waste steps. It would also take a Clip on the grid, which
+ * falls short of those bounds in a channel that has a gain. */
+static kiln_range range_of(const chains *c, const kiln_activated *result, kiln_calibration method)
+{
+    kiln_range range = kiln_stats_find(c->stats, result->value->name)->ranges[method];
+    return (kiln_range){fmaxf(range.min, result->bounds.min), fminf(range.max, result->bounds.max)};
+}
+
+/* Far below zero, SiLU and hard-swish give zero. Where one alone reads `y`, its grid need reach
+ * only to where they are within an eighth of a step of that. */
+static kiln_range without_flat_end(const chains *c, const kiln_conv_layer *layer, kiln_value *y,
+                                   kiln_range range)
+{
+    kiln_tail tail = {c->plan, layer->filter.outputs, layer->op.conv.rank + 2, .result = y};
+    kiln_tail_take_the_rest(&tail);
+    if (tail.activation != KILN_ACTIVATION_SILU && tail.activation != KILN_ACTIVATION_HARD_SWISH)
+        return range;
+    float step = fmaxf(range.max, 0) / UINT8_MAX, flat = -3;
+    while (flat > -32 && fabs(kiln_activate(tail.activation, flat)) > step / 8)
+        flat -= 0.25F;
+    /* The zero point is rounded, which moves the grid's end by up to half a step. */
+    range.min = fmaxf(range.min, flat - kiln_grid_unsigned((kiln_range){flat, range.max}).scale);
+    return range;
+}
+
 /* A convolution's output can have gains if one convolution takes them, or if the chain ends. */
 static const float *output_gains(chains *c, const kiln_value *y, kiln_range range,
                                  const kiln_choice *choice)
@@ -135,7 +161,7 @@ static void lower_conv(chains *c, kiln_node *node)
         y = kiln_quantised_of_trained(reader, node->graph);
     } else {
         kiln_range range =
-            kiln_stats_find(c->stats, result.value->name)->ranges[choice->calibration];
+            without_flat_end(c, &layer, result.value, range_of(c, &result, choice->calibration));
         y = kiln_quantised_on_grid(node->graph, kiln_grid_unsigned(range));
         y.gains = output_gains(c, result.value, range, choice);
     }
@@ -200,7 +226,7 @@ static void lower_computation(chains *c, kiln_node *node)
     }
     kiln_activated_remove(node, &result);
 
-    kiln_grid grid = kiln_grid_unsigned(seen->ranges[leader->calibration]);
+    kiln_grid grid = kiln_grid_unsigned(range_of(c, &result, leader->calibration));
     kiln_quantised y = kiln_quantised_on_grid(node->graph, grid);
     kiln_node *mark = kiln_node_mark_after(node);
     kiln_value *real = kiln_node_renew_output(node, kiln_node_output(node, 0)->name, KILN_FLOAT32);

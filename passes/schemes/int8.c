@@ -115,12 +115,20 @@ static bool may_become_affine(const kiln_query *q, const kiln_choice *choice)
     return choice->scaling == KILN_SCALING_ROW && !(q->forced & KILN_METHOD_SCALINGS);
 }
 
+/* It then costs only where the file runs without the provider, or on an older processor. */
+static bool affords_full_range(const kiln_query *q)
+{
+    return q->effort >= KILN_EFFORT_COSTLY && q->layer.kind == KILN_LAYER_CONV &&
+           q->scheme->make_safer && q->policy->has_dot_product;
+}
+
 void kiln_int8_candidates(const kiln_query *q, kiln_scaling scaling, kiln_candidates *candidates)
 {
     const kiln_overrides *overrides = &q->policy->overrides;
     kiln_choice start = {
         .precision = KILN_PRECISION_INT8,
         .scaling = scaling,
+        .full_range = affords_full_range(q),
         .calibration = q->forced & KILN_METHOD_CALIBRATION ? overrides->calibration : 0,
         .correct_bias = kiln_query_wants(q, KILN_METHOD_CORRECT_BIAS, KILN_EFFORT_PLAIN),
         .gptq = kiln_query_wants(q, KILN_METHOD_GPTQ, KILN_EFFORT_FITTED),
@@ -144,7 +152,7 @@ void kiln_int8_add_both_ranges(const kiln_query *q, kiln_candidate best,
                                kiln_candidates *candidates)
 {
     kiln_candidates_add(candidates, q, best);
-    if (!q->scheme->make_safer)
+    if (!q->scheme->make_safer || best.choice.full_range)
         return;
     q->scheme->make_safer(&best.choice);
     best.noise = noise_of(q, &best.choice);

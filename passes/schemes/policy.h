@@ -37,6 +37,7 @@ typedef struct {
     unsigned declined_families; /* The fused ops that the provider leaves to the runtime. */
     kiln_target target;
     bool for_speed;
+    bool has_dot_product;  /* The provider is no slower with full-range int8 weights. */
     bool generates_text;   /* The model is judged as a language model. */
     bool fp16_activations; /* Between layers that quantise their own input. */
     kiln_overrides overrides;

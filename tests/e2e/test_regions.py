@@ -42,6 +42,20 @@ def test_a_random_network_computes_what_its_bodies_do(seed):
         expect_close(got, theirs.run(None, feed))
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_a_tensor_too_large_for_the_cache_is_made_by_its_readers(seed):
+    net = Network(seed, rank=2)
+    net.widths, net.forms = (144,), ("int8-by-pixel", "int8-by-image", "dense")
+    x = net.input(3)
+    wide = net.patch_conv(x) if seed % 2 else net.quant_conv(x, 144)
+    net.widths, net.forms = (8,), ("depthwise", "dense")
+    reader = net.pick(net.pool, net.patch_conv if seed % 2 else net.quant_conv)
+    model = net.model(reader(net.pick(wide, net.elementwise(wide))))
+    feed = {"x": net.rng.standard_normal((2, 3, 91, 45), np.float32)}
+    session = kiln.provider_session(model, kiln.session_options(2))
+    expect_close(session.run(None, feed), bodies(model).run(None, feed))
+
+
 def detector_block():
     net = Network(0, rank=2)
     net.window = lambda x, size: (

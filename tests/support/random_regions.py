@@ -23,6 +23,8 @@ class Network:
         self.g, self.rank, self.functions = Graph(seed, opset=21), rank, {}
         self.rng = self.g.rng
         self.convolutions = 0
+        self.widths = WIDTHS
+        self.forms = ("int8-by-pixel", "int8-by-pixel", "int8-by-image", "dense", "depthwise")
 
     def pick(self, *items):
         return items[self.rng.integers(len(items))]
@@ -71,7 +73,7 @@ class Network:
 
     def quant_conv(self, x, outputs=None):
         groups = self.pick(1, 1, 1, x.channels, 4 if x.channels % 4 == 0 else 1) if outputs is None else 1
-        outputs = outputs or (self.pick(*WIDTHS) if groups == 1 else x.channels * self.pick(1, 1, 2))
+        outputs = outputs or (self.pick(*self.widths) if groups == 1 else x.channels * self.pick(1, 1, 2))
         size, before, after = self.size(), self.grid(), self.grid()
         fields, level = self.window(x, size)
         weight, scales = self.weights(outputs, x.channels // groups, size)
@@ -86,9 +88,9 @@ class Network:
         return self.g.Transpose(name, perm=[0, *range(2, self.rank + 2), 1])
 
     def patch_conv(self, x, residual=None):
-        form = self.pick("int8-by-pixel", "int8-by-pixel", "int8-by-image", "dense", "depthwise")
+        form = self.pick(*self.forms)
         groups = x.channels if form == "depthwise" else 1
-        outputs = x.channels if groups > 1 or form == "depthwise" else self.pick(x.channels, *WIDTHS)
+        outputs = x.channels if form == "depthwise" else self.pick(x.channels, *self.widths * 3)
         size = 1 if form == "int8-by-pixel" else self.size()
         fields, level = self.window(x, size)
         if form == "int8-by-pixel":

@@ -66,9 +66,9 @@ MODELS = {
         # The peers lose 0.009 on its padded batches, and a third of that on the samples that tune them.
         Model("reranker", _zoo_feeds("reranker"), "bert", width=384, max_error=0.008),
         Model("distilbert-sst2", _zoo_feeds("distilbert-sst2"), "bert"),
-        Model("resnet-50", _zoo_feeds("resnet-50"), None),
-        Model("mobilenet-v2", _zoo_feeds("mobilenet-v2"), None),
-        Model("detector", _zoo_feeds("detector"), None),
+        Model("resnet-50", _zoo_feeds("resnet-50"), None, sample_count=64),
+        Model("mobilenet-v2", _zoo_feeds("mobilenet-v2"), None, sample_count=64),
+        Model("detector", _zoo_feeds("detector"), None, sample_count=64),
     )
 }
 

@@ -70,5 +70,7 @@ kiln_status kiln_policy_read(const kiln_job_options *options, kiln_device device
     for (kiln_family family = 0; family < KILN_FAMILY_COUNT; family++)
         if (kiln_targets[policy->target].has_provider && kiln_device_declines(device, family))
             policy->declined_families |= KILN_BIT(family);
+    policy->has_dot_product =
+        kiln_targets[policy->target].has_provider && kiln_device_has_dot_product(device);
     return KILN_OK;
 }

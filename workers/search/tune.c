@@ -27,6 +27,9 @@ static const double margin_gain_kept = 0.92;
 /* A large model that is this slow with every layer lowered is not searched further. */
 static const double futile_speedup = 0.9;
 
+/* Costlier methods seldom divide an error by more than this. */
+static const double within_reach = 3;
+
 /* How much faster a scheme that is used only if it is better must be. */
 static const double least_optional_speedup = 1.1;
 
@@ -102,6 +105,30 @@ static void swap_layers(kiln_tuner *t, kiln_search_layers *other)
     *other = own;
 }
 
+static const char *const efforts[KILN_EFFORT_COUNT] = {
+    "every layer", "every layer, with costlier methods", "every layer, compensated"};
+
+static bool is_acceptable(const kiln_tuner *t)
+{
+    return !t->chosen.position && !t->boldest.score.is_doubtful;
+}
+
+/* More effort follows while it may yet bring the error within budget. */
+static kiln_status try_each_effort(kiln_tuner *t, const char *without, kiln_error *err)
+{
+    for (kiln_effort effort = KILN_EFFORT_PLAIN; effort < KILN_EFFORT_COUNT; effort++) {
+        char what[96];
+        snprintf(what, sizeof what, "%s, without %s", efforts[effort], without);
+        if (effort == KILN_EFFORT_PLAIN || kiln_search_layers_try_harder(&t->layers, effort))
+            KILN_TRY(try_boldest(t, what, true, err));
+        if ((effort ? is_acceptable(t) : is_certain(t)) ||
+            !(t->boldest.score.bound <= within_reach * t->input->budget) ||
+            kiln_tuner_out_of_time(t, KILN_STEP_METHODS))
+            break;
+    }
+    return KILN_OK;
+}
+
 /* Goes without the schemes that are used only if they are better, unless they are. */
 static kiln_status try_plainer_schemes(kiln_tuner *t, bool *is_enough, kiln_error *err)
 {
@@ -111,9 +138,7 @@ static kiln_status try_plainer_schemes(kiln_tuner *t, bool *is_enough, kiln_erro
     *is_enough = false;
     if (plain == t->layers.schemes || t->retry)
         return KILN_OK;
-    char what[80];
-    snprintf(what, sizeof what, "every layer, without %s",
-             kiln_schemes_name(t->layers.schemes & ~plain));
+    const char *without = kiln_schemes_name(t->layers.schemes & ~plain);
     kiln_search_layers other = kiln_search_layers_build(in, t->precision, plain);
     swap_layers(t, &other);
     kiln_plan *plainer = kiln_tuner_plan(t, NULL);
@@ -124,8 +149,8 @@ static kiln_status try_plainer_schemes(kiln_tuner *t, bool *is_enough, kiln_erro
         kiln_tuner_prove_faster(t, NULL, plainer, least_optional_speedup, &speedup, err);
     if (status == KILN_OK && speedup == 0) {
         swap_layers(t, &other);
-        status = try_boldest(t, what, true, err);
-        *is_enough = is_certain(t) && t->boldest.score.probe.error <= in->budget;
+        status = try_each_effort(t, without, err);
+        *is_enough = is_acceptable(t) && t->boldest.score.probe.error <= in->budget;
         if (!*is_enough)
             swap_layers(t, &other);
     }
@@ -183,8 +208,6 @@ static kiln_status try_without_bias_correction(kiln_tuner *t, kiln_error *err)
 /* What can be done for the error while every layer stays lowered. */
 static kiln_status try_without_promoting(kiln_tuner *t, kiln_error *err)
 {
-    static const char *const efforts[KILN_EFFORT_COUNT] = {
-        "every layer", "every layer, with costlier methods", "every layer, compensated"};
     bool is_enough;
     KILN_TRY(try_plainer_schemes(t, &is_enough, err));
     if (t->input->policy->for_speed)

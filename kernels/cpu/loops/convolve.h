@@ -8,7 +8,7 @@
 
 typedef ints tile_sums[KILN_NET_MAX_TILE][4];
 
-/* The tiles of one panel share the work of fetching the next from memory: each moves `ahead` on by
+/* The tiles of one panel share the work of fetching what comes next: each moves `ahead` on by
  * `ahead_bytes` for each group of quads. */
 typedef struct {
     const kiln_convolution *c;
@@ -88,8 +88,18 @@ INLINE void finish_bytes(const panel *p, size_t pixel, int rows, int strips, til
     size_t stride = c->y.stride_bytes, count = KILN_MIN(c->end - p->column, (size_t)strips * LANES);
     uint8_t *y = c->y.data + pixel * stride + (p->column - c->first);
     int zero = c->y_zero;
+    floats v[4];
+    /* Narrow pixels that lie end to end fill a vector together. */
+    if (strips <= 2 && rows * strips % 4 == 0 && stride == count &&
+        count == (size_t)strips * LANES) {
+        UNROLLED_FOR (int first = 0; first < rows * strips; first += 4, y += sizeof(ints)) {
+            UNROLLED_FOR (int i = 0; i < 4; i++)
+                v[i] = scaled(sums[(first + i) / strips][i % strips], scales + i % strips * LANES);
+            store_some(y, sizeof(ints), round_to_bytes(v, zero));
+        }
+        return;
+    }
     UNROLLED_FOR (int r = 0; r < rows; r++, y += stride) {
-        floats v[4];
         UNROLLED_FOR (int s = 0; s < 4; s++)
             v[s] = s < strips ? scaled(sums[r][s], scales + s * LANES) : v[s % strips];
         store_some(y, count, round_to_bytes(v, zero));
@@ -146,13 +156,24 @@ INLINE void make_tile(panel *p, size_t pixel, int rows, int strips, int group)
         finish_bytes(p, pixel, rows, strips, sums);
 }
 
+static panel begin_panel(const kiln_convolution *c, size_t column, size_t tiles, size_t group)
+{
+    const kiln_packed_weights *w = c->weights;
+    uintptr_t from = (uintptr_t)strip_start(w, column / LANES + STRIPS);
+    size_t size_bytes = w->quads * STRIPS * sizeof(ints);
+    if (c->upcoming.data) {
+        size_bytes = c->upcoming.size_bytes / KILN_CEIL_DIV(c->end - c->first, PANEL_COLUMNS);
+        from = (uintptr_t)c->upcoming.data + (column - c->first) / PANEL_COLUMNS * size_bytes;
+    }
+    size_t step_bytes = KILN_CEIL_DIV(size_bytes * group, tiles * w->quads);
+    return (panel){c, column, from, KILN_MIN(step_bytes, (size_t)2 * KILN_CACHE_LINE_BYTES)};
+}
+
 INLINE void make_panel(const kiln_convolution *c, size_t column, int strips, int group)
 {
     const int rows = KILN_MIN(ACCUMULATORS / strips, KILN_NET_MAX_TILE);
-    size_t count = c->windows.count, pixel = 0, tiles = KILN_CEIL_DIV(count, (size_t)rows);
-    panel p = {c, column, (uintptr_t)strip_start(c->weights, column / LANES + STRIPS),
-               KILN_MIN(KILN_CEIL_DIV(group * STRIPS * sizeof(ints), tiles),
-                        (size_t)2 * KILN_CACHE_LINE_BYTES)};
+    size_t count = c->windows.count, pixel = 0;
+    panel p = begin_panel(c, column, KILN_CEIL_DIV(count, (size_t)rows), (size_t)group);
     for (; pixel + rows <= count; pixel += rows)
         make_tile(&p, pixel, rows, strips, group);
     if (rows > 4 && pixel + 4 <= count)

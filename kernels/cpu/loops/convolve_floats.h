@@ -9,87 +9,94 @@ enum { FLOAT_TILE = LANES == 16 ? 8 : 6, FLOAT_PANEL = 2 * LANES };
 
 typedef floats float_sums[FLOAT_TILE][2];
 
-/* `left` is the number of channels from the tile's first on. */
-INLINE void add_depthwise(float_sums sums, const float *const pixels[], size_t at,
-                          const float *weights, size_t left, int vectors)
+/* In these, `left` is the number of channels from the tile's first on. */
+
+INLINE void begin_tile(const kiln_convolution *c, size_t column, int vectors, float_sums sums)
 {
-    UNROLLED_FOR (int v = 0; v < vectors; v++) {
-        floats w = load(weights + v * LANES, LANES);
-        UNROLLED_FOR (int p = 0; p < FLOAT_TILE; p++)
-            sums[p][v] =
-                multiply_add(load(pixels[p] + at + v * LANES, left - v * LANES), w, sums[p][v]);
+    UNROLLED_FOR (int p = 0; p < FLOAT_TILE; p++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            sums[p][v] = load(c->bias + column + v * LANES, LANES);
+}
+
+INLINE void store_tile(const kiln_convolution *c, size_t pixel, size_t count, size_t column,
+                       size_t left, int vectors, float_sums sums)
+{
+    UNROLLED_FOR (int p = 0; p < FLOAT_TILE; p++) {
+        if (pixel + p == count)
+            break;
+        float *y = (float *)(c->y.data + (pixel + p) * c->y.stride_bytes) + (column - c->first);
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            store(y + v * LANES, left - v * LANES,
+                  smaller(splat(c->high), larger(splat(c->low), sums[p][v])));
     }
 }
 
-INLINE void add_dense(float_sums sums, const float *const pixels[], size_t at, const float *weights,
-                      int vectors)
-{
-    floats w[2];
-    UNROLLED_FOR (int v = 0; v < vectors; v++)
-        w[v] = load(weights + v * LANES, LANES);
-    UNROLLED_FOR (int p = 0; p < FLOAT_TILE; p++)
-        UNROLLED_FOR (int v = 0; v < vectors; v++)
-            sums[p][v] = multiply_add(splat(pixels[p][at]), w[v], sums[p][v]);
-}
-
-INLINE void make_float_panel(const kiln_convolution *c, size_t column, size_t left, int vectors,
-                             bool is_depthwise)
+INLINE void make_dense_panel(const kiln_convolution *c, size_t column, size_t left, int vectors)
 {
     const kiln_windows *windows = &c->windows;
-    const size_t length = is_depthwise ? 1 : windows->run_bytes / sizeof(float);
+    const size_t length = windows->run_bytes / sizeof(float);
     const size_t *runs_end = windows->runs + windows->run_count;
     for (size_t pixel = 0; pixel < windows->count; pixel += FLOAT_TILE) {
         const float *weights = (const float *)c->weights + column * windows->run_count * length;
-        const float *pixels[FLOAT_TILE];
+        const float *x[FLOAT_TILE];
         float_sums sums;
-        UNROLLED_FOR (int p = 0; p < FLOAT_TILE; p++) {
-            pixels[p] = (const float *)(windows->data + windows->starts[pixel + p]) +
-                        (is_depthwise ? column : 0);
-            UNROLLED_FOR (int v = 0; v < vectors; v++)
-                sums[p][v] = load(c->bias + column + v * LANES, LANES);
-        }
+        begin_tile(c, column, vectors, sums);
+        UNROLLED_FOR (int p = 0; p < FLOAT_TILE; p++)
+            x[p] = (const float *)(windows->data + windows->starts[pixel + p]);
         for (const size_t *run = windows->runs; run < runs_end; run++) {
             size_t at = *run / sizeof(float);
             for (size_t end = at + length; at < end; at++, weights += FLOAT_PANEL)
-                if (is_depthwise)
-                    add_depthwise(sums, pixels, at, weights, left, vectors);
-                else
-                    add_dense(sums, pixels, at, weights, vectors);
+                UNROLLED_FOR (int p = 0; p < FLOAT_TILE; p++)
+                    UNROLLED_FOR (int v = 0; v < vectors; v++)
+                        sums[p][v] = multiply_add(splat(x[p][at]), load(weights + v * LANES, LANES),
+                                                  sums[p][v]);
         }
-        UNROLLED_FOR (int p = 0; p < FLOAT_TILE; p++) {
-            if (pixel + p == windows->count)
-                break;
-            float *y = (float *)(c->y.data + (pixel + p) * c->y.stride_bytes) + (column - c->first);
-            UNROLLED_FOR (int v = 0; v < vectors; v++)
-                store(y + v * LANES, left - v * LANES,
-                      smaller(splat(c->high), larger(splat(c->low), sums[p][v])));
-        }
+        store_tile(c, pixel, windows->count, column, left, vectors, sums);
     }
 }
 
-INLINE void make_float_panels(kiln_convolution c, bool is_depthwise)
+static void convolve_floats(const kiln_convolution *given)
 {
-    for (size_t column = c.first; column < c.end; column += FLOAT_PANEL) {
-        size_t left = c.end - column;
-        if (left >= FLOAT_PANEL)
-            make_float_panel(&c, column, FLOAT_PANEL, 2, is_depthwise);
-        else if (left > LANES)
-            make_float_panel(&c, column, left, 2, is_depthwise);
-        else if (left == LANES)
-            make_float_panel(&c, column, LANES, 1, is_depthwise);
+    const kiln_convolution c = *given;
+    for (size_t column = c.first; column < c.end; column += FLOAT_PANEL)
+        if (c.end - column > LANES)
+            make_dense_panel(&c, column, c.end - column, 2);
         else
-            make_float_panel(&c, column, left, 1, is_depthwise);
+            make_dense_panel(&c, column, c.end - column, 1);
+}
+
+INLINE void make_depthwise_tile(const kiln_convolution *c, const kiln_taps *taps, size_t pixel,
+                                size_t column, size_t left, int vectors)
+{
+    const float *weights = (const float *)c->weights + column * taps->tap_count;
+    const uint8_t *const *x = taps->pixels + pixel;
+    float_sums sums;
+    begin_tile(c, column, vectors, sums);
+    for (size_t tap = 0; tap < taps->tap_count; tap++, x += taps->pitch, weights += FLOAT_PANEL)
+        UNROLLED_FOR (int p = 0; p < FLOAT_TILE; p++)
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
+                sums[p][v] =
+                    multiply_add(load((const float *)x[p] + column + v * LANES, left - v * LANES),
+                                 load(weights + v * LANES, LANES), sums[p][v]);
+    store_tile(c, pixel, taps->count, column, left, vectors, sums);
+}
+
+/* Pixel by pixel, so that reads and writes go through memory in order. */
+static void convolve_floats_depthwise(const kiln_convolution *given, const kiln_taps *given_taps)
+{
+    const kiln_convolution c = *given;
+    const kiln_taps taps = *given_taps;
+    for (size_t pixel = 0; pixel < taps.count; pixel += FLOAT_TILE) {
+        size_t column = c.first;
+        for (; column + FLOAT_PANEL <= c.end; column += FLOAT_PANEL)
+            make_depthwise_tile(&c, &taps, pixel, column, FLOAT_PANEL, 2);
+        if (column + LANES < c.end)
+            make_depthwise_tile(&c, &taps, pixel, column, c.end - column, 2);
+        else if (column + LANES == c.end)
+            make_depthwise_tile(&c, &taps, pixel, column, LANES, 1);
+        else if (column < c.end)
+            make_depthwise_tile(&c, &taps, pixel, column, c.end - column, 1);
     }
-}
-
-static void convolve_floats(const kiln_convolution *c)
-{
-    make_float_panels(*c, false);
-}
-
-static void convolve_floats_depthwise(const kiln_convolution *c)
-{
-    make_float_panels(*c, true);
 }
 
 #endif

@@ -143,14 +143,30 @@ INLINE bool is_dense(kiln_pixels pixels, kiln_byte_grid grid, size_t channels)
     return pixels.stride_bytes == channels * (grid.scale != 0 ? 1 : sizeof(float));
 }
 
+INLINE kiln_pixels grouped(kiln_pixels pixels, size_t together)
+{
+    return (kiln_pixels){pixels.data, together * pixels.stride_bytes};
+}
+
 static void map_pixels(const kiln_elementwise *map, kiln_pixels a, kiln_pixels b, kiln_pixels y,
                        size_t count, size_t first, size_t channels)
 {
     kiln_elementwise m = *map;
     bool is_uniform = !m.before.gain && !m.after.gain;
-    if (is_uniform && is_dense(a, m.operands[0], channels) && is_dense(y, m.result, channels) &&
-        (!m.combine || is_dense(b, m.operands[1], channels)))
+    bool are_dense = is_dense(a, m.operands[0], channels) && is_dense(y, m.result, channels) &&
+                     (!m.combine || is_dense(b, m.operands[1], channels));
+    if (are_dense && is_uniform)
         channels *= count, count = 1;
+    /* Narrow pixels go several at a time, since their affine maps repeat. A part of the channels
+     * that starts at 0 is never so narrow. */
+    size_t together = are_dense && !first ? 4 * LANES / channels : 0;
+    if (together > 1 && count >= together) {
+        size_t done = count - count % together;
+        map_pixels(map, grouped(a, together), grouped(b, together), grouped(y, together),
+                   done / together, 0, together * channels);
+        a.data += done * a.stride_bytes, b.data += done * b.stride_bytes;
+        y.data += done * y.stride_bytes, count -= done;
+    }
     if (is_uniform && !m.function && m.combine == KILN_COMBINE_ADD && m.operands[0].scale != 0 &&
         m.operands[1].scale != 0 && m.result.scale != 0) {
         add_bytes(map, a, b, y, count, channels);

@@ -15,18 +15,29 @@ INLINE ints pooled(pooling how, ints so_far, ints v)
     return (ints)larger((floats)v, (floats)so_far) | (v & ~((floats)v <= INFINITY)); /* Or NaN. */
 }
 
+INLINE void pool_vectors(const kiln_windows *w, pooling how, const float *divisors, size_t pixel,
+                         size_t at, int vectors, uint8_t *y)
+{
+    const uint8_t *x = w->data + w->starts[pixel] + at;
+    ints v[4];
+    UNROLLED_FOR (int i = 0; i < vectors; i++)
+        v[i] = load_ints(x + w->runs[0] + i * sizeof(ints));
+    for (size_t run = 1; how != POOL_FIRST && run < w->run_count; run++)
+        UNROLLED_FOR (int i = 0; i < vectors; i++)
+            v[i] = pooled(how, v[i], load_ints(x + w->runs[run] + i * sizeof(ints)));
+    UNROLLED_FOR (int i = 0; i < vectors; i++, at += sizeof(ints))
+        store_some(y + at, vectors > 1 ? sizeof(ints) : w->run_bytes - at,
+                   how == POOL_AVERAGE ? (ints)((floats)v[i] / divisors[pixel]) : v[i]);
+}
+
 INLINE void pool_windows(kiln_windows w, pooling how, const float *divisors, kiln_pixels y)
 {
     for (size_t pixel = 0; pixel < w.count; pixel++) {
-        for (size_t at = 0; at < w.run_bytes; at += sizeof(ints)) {
-            const uint8_t *x = w.data + w.starts[pixel] + at;
-            ints v = load_ints(x + w.runs[0]);
-            for (size_t run = 1; how != POOL_FIRST && run < w.run_count; run++)
-                v = pooled(how, v, load_ints(x + w.runs[run]));
-            if (how == POOL_AVERAGE)
-                v = (ints)((floats)v / divisors[pixel]);
-            store_some(y.data + pixel * y.stride_bytes + at, w.run_bytes - at, v);
-        }
+        size_t at = 0;
+        for (; at + 4 * sizeof(ints) <= w.run_bytes; at += 4 * sizeof(ints))
+            pool_vectors(&w, how, divisors, pixel, at, 4, y.data + pixel * y.stride_bytes);
+        for (; at < w.run_bytes; at += sizeof(ints))
+            pool_vectors(&w, how, divisors, pixel, at, 1, y.data + pixel * y.stride_bytes);
     }
 }
 

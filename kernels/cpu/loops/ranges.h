@@ -135,9 +135,8 @@ static void quantise_pixels(const kiln_smoothing *smoothing, const kiln_windows 
 }
 
 INLINE extremes smooth_run(kiln_smoothing s, int vectors, kiln_pixels x, kiln_pixels v,
-                           size_t count)
+                           size_t count, extremes all)
 {
-    extremes all = no_extremes();
     for (size_t i = 0; i < count; i++) {
         extremes e = no_extremes();
         smooth_pixel(&s, vectors, (const float *)(x.data + i * x.stride_bytes),
@@ -151,17 +150,39 @@ static void smooth_pixels(const kiln_smoothing *smoothing, kiln_pixels x, kiln_p
                           size_t count, float *low, float *high)
 {
     extremes all = no_extremes();
-    WITH_ROTATION(smoothing->rotation, all = smooth_run(*smoothing, vectors, x, v, count))
+    size_t size_bytes = smoothing->channels * sizeof(float), together = LANES;
+    /* A first layer's narrow pixels go several at a time, since `smooth` repeats. */
+    if (smoothing->channels <= 4 && x.stride_bytes == size_bytes && v.stride_bytes == size_bytes) {
+        kiln_smoothing wide = {smoothing->smooth, together * smoothing->channels, 0};
+        all =
+            smooth_run(wide, 0, grouped(x, together), grouped(v, together), count / together, all);
+        size_t done_bytes = (count - count % together) * size_bytes;
+        x.data += done_bytes, v.data += done_bytes, count %= together;
+    }
+    WITH_ROTATION(smoothing->rotation, all = smooth_run(*smoothing, vectors, x, v, count, all))
     *low = -largest_lane(-all.low);
     *high = largest_lane(highs_of(all));
 }
+
+/* Spreads pixels of three channels over four lanes each. */
+#define THREE_TO_FOUR(lane, unused) ((lane) - ((lane) + 1) / 4)
 
 static void quantise_image(kiln_pixels v, kiln_pixels y, size_t count, size_t channels, float low,
                            float gain)
 {
     if (v.stride_bytes == channels * sizeof(float) && y.stride_bytes == channels)
         channels *= count, count = 1;
-    for (size_t i = 0; i < count; i++)
+    size_t i = 0;
+    bool is_colour = channels == 3 && v.stride_bytes == 3 * sizeof(float) && y.stride_bytes == 4;
+    for (; is_colour && i + LANES <= count; i += LANES) {
+        floats above[4];
+        UNROLLED_FOR (int part = 0; part < 4; part++) {
+            floats some = load((const float *)v.data + 3 * (i + part * LANES / 4), LANES);
+            above[part] = (SHUFFLE(some, some, THREE_TO_FOUR, 0) - low) * gain;
+        }
+        store_some(y.data + 4 * i, sizeof(ints), round_to_bytes(above, 0));
+    }
+    for (; i < count; i++)
         quantise_pixel((const float *)(v.data + i * v.stride_bytes), channels, low, gain,
                        y.data + i * y.stride_bytes);
 }

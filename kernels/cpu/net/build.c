@@ -79,7 +79,9 @@ static void *allocate_aligned(kiln_net *net, size_t size_bytes)
 float *kiln_net_floats(kiln_net *net, size_t count, const float *values)
 {
     float *copy = allocate_aligned(net, count * sizeof *copy + KILN_NET_SLACK_BYTES);
-    return values ? memcpy(copy, values, count * sizeof *copy) : copy;
+    for (size_t i = 0; values && i < count + KILN_NET_SLACK_BYTES / sizeof *copy; i++)
+        copy[i] = i < count ? values[i] : copy[i - count];
+    return copy;
 }
 
 int kiln_net_input(kiln_net *net, size_t port, kiln_net_layout layout, kiln_dtype dtype,
@@ -221,7 +223,21 @@ static int map_parts(kiln_net *net, kiln_elementwise map, int whole)
     return kiln_net_concat(net, count, parts);
 }
 
-int kiln_net_map(kiln_net *net, kiln_elementwise map, int a, int b)
+/* Quantising gives the same before a step that only selects, which then moves a quarter of the
+ * bytes. Returns 0 if no such step makes x. */
+static int quantise_first(kiln_net *net, kiln_elementwise quantise, int x)
+{
+    int index = tensor_of(net, x)->producer;
+    kiln_step step = index < 0 ? (kiln_step){0} : net->steps.items[index];
+    if (step.kind != &kiln_step_repeat &&
+        (step.kind != &kiln_step_pool || step.pool != KILN_POOL_MAX))
+        return 0;
+    step.inputs[0] = kiln_net_map(net, quantise, step.inputs[0], 0);
+    step.outputs[0] = add_like(net, step.inputs[0]);
+    return kiln_net_add_step(net, step);
+}
+
+static int add_map(kiln_net *net, kiln_elementwise map, int a, int b)
 {
     if (!b && !map.function && tensor_of(net, a)->parts && kiln_net_dtype(net, a) == KILN_FLOAT32)
         return map_parts(net, map, a);
@@ -242,6 +258,24 @@ int kiln_net_map(kiln_net *net, kiln_elementwise map, int a, int b)
     map.after = copy_affine(net, map.after, 0, channels);
     return kiln_net_add_step(
         net, (kiln_step){&kiln_step_map, .inputs = {a, b}, .outputs = {y}, .map = map});
+}
+
+/* The runtime gives each reader of a DequantizeLinear a copy of it, and here they are one again. */
+int kiln_net_map(kiln_net *net, kiln_elementwise map, int a, int b)
+{
+    bool quantises = map.result.scale != 0;
+    if (b || map.function || map.before.gain || map.after.gain ||
+        quantises == (map.operands[0].scale != 0))
+        return add_map(net, map, a, b);
+    kiln_byte_grid grid = quantises ? map.result : map.operands[0];
+    const kiln_net_tensor *t = tensor_of(net, a);
+    if (t->converted && t->converted_on.scale == grid.scale && t->converted_on.zero == grid.zero)
+        return t->converted;
+    int y = quantises ? quantise_first(net, map, a) : 0;
+    y = y ? y : add_map(net, map, a, 0);
+    tensor_of(net, a)->converted = y;
+    tensor_of(net, a)->converted_on = grid;
+    return y;
 }
 
 int kiln_net_pool(kiln_net *net, kiln_pool how, const kiln_conv_spec *window, const int *kernel,
@@ -271,6 +305,11 @@ int kiln_net_slice(kiln_net *net, int x, size_t first, size_t count)
     int part = kiln_net_add_tensor(net, kiln_net_dtype(net, x), count);
     tensor_of(net, part)->parent = x;
     tensor_of(net, part)->first_channel = first;
+    if (tensor_of(net, x)->source) {
+        int source = kiln_net_slice(net, tensor_of(net, x)->source, first, count);
+        tensor_of(net, part)->source = source;
+        tensor_of(net, part)->table = tensor_of(net, x)->table;
+    }
     return part;
 }
 

@@ -24,37 +24,47 @@ static size_t groups_to_merge(const packer *p)
     return merged;
 }
 
+/* Copies one group's weights into the rows of its matrix, at `to`. `turned` has room for them. */
+static void place_group(const packer *p, size_t group, size_t joined, size_t pixel_bytes,
+                        uint8_t *turned, kiln_pixels to)
+{
+    const kiln_net_conv_data *conv = p->conv;
+    size_t channels = conv->inputs / conv->groups, depth = channels * conv->taps;
+    size_t outputs = conv->outputs / conv->groups, stride = kiln_pixel_bytes(KILN_UINT8, outputs);
+    kiln_pixels weights = {(uint8_t *)p->weight->data + group * outputs * depth, depth};
+    p->loops->from_planes(weights, 1, outputs, depth, (kiln_pixels){turned, stride});
+    for (size_t tap = 0; tap < conv->taps; tap++) {
+        size_t row = tap / joined * conv->run_bytes + tap % joined * pixel_bytes;
+        p->loops->look_up(NULL, (kiln_pixels){turned + tap * stride, conv->taps * stride},
+                          (kiln_pixels){to.data + row * to.stride_bytes, to.stride_bytes}, channels,
+                          outputs);
+    }
+}
+
 static bool pack_matrices(const packer *p)
 {
     kiln_net_conv_data *conv = p->conv;
     size_t merged = groups_to_merge(p), channels = conv->inputs / conv->groups;
-    size_t columns = conv->outputs / conv->groups * merged, taps = conv->taps;
+    size_t outputs = conv->outputs / conv->groups, columns = outputs * merged;
     size_t joined = conv->joins ? (size_t)p->weight->dims[p->weight->rank - 1] : 1;
     size_t pixel_bytes = kiln_pixel_bytes(KILN_UINT8, channels * merged);
     conv->run_bytes = KILN_ROUND_UP(joined * pixel_bytes, p->loops->run_step_bytes);
     conv->matrix_count = conv->groups / merged;
     conv->matrices = kiln_arena_alloc(p->net->arena, conv->matrix_count, sizeof *conv->matrices);
 
-    size_t depth = taps / joined * conv->run_bytes;
-    int8_t *matrix = calloc(depth, columns);
-    bool is_packed = matrix != NULL;
+    size_t depth = conv->taps / joined * conv->run_bytes;
+    uint8_t *matrix = calloc(depth, columns);
+    uint8_t *turned = malloc(channels * conv->taps * kiln_pixel_bytes(KILN_UINT8, outputs) +
+                             KILN_NET_SLACK_BYTES);
+    bool is_packed = matrix && turned;
     for (size_t i = 0; i < conv->matrix_count && is_packed; i++) {
-        const int8_t *weights = (const int8_t *)p->weight->data + i * columns * channels * taps;
-        /* A cache line of columns at a time keeps both sides of the transposition in the cache. */
-        for (size_t first = 0; first < columns; first += KILN_CACHE_LINE_BYTES) {
-            size_t end = KILN_MIN(first + KILN_CACHE_LINE_BYTES, columns);
-            for (size_t tap = 0; tap < taps; tap++) {
-                size_t row = tap / joined * conv->run_bytes + tap % joined * pixel_bytes;
-                for (size_t m = first; m < end; m++) {
-                    int8_t *to = matrix + (row + m / (columns / merged) * channels) * columns + m;
-                    for (size_t c = 0; c < channels; c++)
-                        to[c * columns] = weights[(m * channels + c) * taps + tap];
-                }
-            }
-        }
-        is_packed = p->loops->pack(matrix, depth, columns, p->slabs, &conv->matrices[i]);
+        for (size_t g = 0; g < merged; g++)
+            place_group(p, i * merged + g, joined, pixel_bytes, turned,
+                        (kiln_pixels){matrix + g * (channels * columns + outputs), columns});
+        is_packed = p->loops->pack((int8_t *)matrix, depth, columns, p->slabs, &conv->matrices[i]);
     }
     free(matrix);
+    free(turned);
     return is_packed;
 }
 

@@ -166,6 +166,18 @@ static void convolve_groups(const kiln_net_block *block, const kiln_net_conv_dat
     }
 }
 
+static bool reads_in_place(const kiln_net_conv_data *conv)
+{
+    return conv->is_depthwise && !has_int8_weights(conv);
+}
+
+static size_t conv_work_bytes(const kiln_net *net, const kiln_sized_step *sized, size_t count)
+{
+    (void)net;
+    const kiln_net_conv_data *conv = sized->step->conv;
+    return reads_in_place(conv) ? kiln_taps_bytes(sized, count, conv->inputs * sizeof(float)) : 0;
+}
+
 static void run_conv(const kiln_net_block *block)
 {
     const kiln_net_conv_data *conv = block->sized->step->conv;
@@ -190,17 +202,22 @@ static void run_conv(const kiln_net_block *block)
     if (inputs[KILN_CONV_STEP_RESIDUAL].shape)
         c.residual = kiln_net_part(block, &inputs[KILN_CONV_STEP_RESIDUAL]);
 
-    uint8_t *work = block->work;
-    c.windows = kiln_windows_find(block, pad, conv->joins, &work);
+    c.upcoming = block->upcoming;
     c.first = block->low, c.end = block->high;
     c.y = kiln_net_part(block, &block->outputs[0]);
-    const kiln_net_loops *loops = block->loops;
+    uint8_t *work = block->work;
+    if (reads_in_place(conv)) {
+        kiln_taps taps = kiln_taps_find(block, work);
+        block->loops->convolve_floats_depthwise(&c, &taps);
+        return;
+    }
+    c.windows = kiln_windows_find(block, pad, conv->joins, &work);
     if (!has_int8_weights(conv))
-        (conv->is_depthwise ? loops->convolve_floats_depthwise : loops->convolve_floats)(&c);
+        block->loops->convolve_floats(&c);
     else if (conv->is_depthwise)
-        loops->convolve_depthwise(&c);
+        block->loops->convolve_depthwise(&c);
     else
         convolve_groups(block, conv, c);
 }
 
-const kiln_step_kind kiln_step_conv = {.run = run_conv};
+const kiln_step_kind kiln_step_conv = {.work_bytes = conv_work_bytes, .run = run_conv};

@@ -5,6 +5,7 @@
 #ifndef KILN_KERNELS_CPU_NET_LOOPS_H
 #define KILN_KERNELS_CPU_NET_LOOPS_H
 
+#include "common/memory.h"
 #include "kernels/cpu/packed.h"
 
 enum {
@@ -31,6 +32,13 @@ typedef struct {
     size_t run_count, run_bytes;
 } kiln_windows;
 
+/* Windows again, where a copy would cost more than their arithmetic: tap t of pixel p is at
+ * pixels[t · pitch + p], which is valid for KILN_NET_MAX_TILE more than `count`. */
+typedef struct {
+    const uint8_t *const *pixels;
+    size_t count, tap_count, pitch;
+} kiln_taps;
+
 /* A byte stands for (byte − zero) · scale. With a scale of 0, values are fp32 instead. */
 typedef struct {
     float scale;
@@ -42,7 +50,8 @@ typedef struct {
     float step, middle;
 } kiln_found_grid;
 
-/* x · gain + shift for each channel, or nothing if both are NULL. */
+/* x · gain + shift for each channel, or nothing if both are NULL. For the loops, the arrays go on
+ * repeating for KILN_NET_SLACK_BYTES. */
 typedef struct {
     const float *gain, *shift;
 } kiln_affine_map;
@@ -75,6 +84,7 @@ typedef struct {
     size_t first, end;
     const void *weights; /* As each loop says. */
     kiln_pixels y;
+    kiln_bytes upcoming; /* To fetch into the cache meanwhile. Without it, the next weights. */
 
     /* With int8 weights, v = (Σ byte · weight + offset) · scale. */
     const int32_t *offsets;
@@ -88,7 +98,7 @@ typedef struct {
     float low, high;
 } kiln_convolution;
 
-/* v = x · smooth, rotated if `rotation` is not 0. */
+/* v = x · smooth, rotated if `rotation` is not 0. `smooth` repeats as an affine map does. */
 typedef struct {
     const float *smooth;
     size_t channels;
@@ -112,9 +122,9 @@ typedef struct {
      * weights, which are [chunks, taps, 4] vectors with the weight in byte j of its lane. */
     void (*convolve_depthwise)(const kiln_convolution *c);
 
-    /* y = Σ x · weight + bias in fp32. The weights are [panels, depth, 2 · lanes]. */
+    /* y = clamp(Σ x · weight + bias) in fp32. The weights are [panels, depth, 2 · lanes]. */
     void (*convolve_floats)(const kiln_convolution *c);
-    void (*convolve_floats_depthwise)(const kiln_convolution *c);
+    void (*convolve_floats_depthwise)(const kiln_convolution *c, const kiln_taps *taps);
 
     /* `count` pixels of `channels`. The affine maps start at channel `first`. y may be a or b. */
     void (*map)(const kiln_elementwise *map, kiln_pixels a, kiln_pixels b, kiln_pixels y,
@@ -141,7 +151,7 @@ typedef struct {
     void (*smooth)(const kiln_smoothing *smoothing, kiln_pixels x, kiln_pixels v, size_t count,
                    float *low, float *high);
 
-    /* y = round((v − low) · gain). */
+    /* y = round((v − low) · gain). It may write the pixels' padding. */
     void (*quantise)(kiln_pixels v, kiln_pixels y, size_t count, size_t channels, float low,
                      float gain);
 

@@ -86,10 +86,22 @@ static void place_shared(kiln_net_plan *plan, int root, int overwritten, size_t 
     plan->shared_bytes = KILN_MAX(plan->shared_bytes, place->offset_bytes + place->size_bytes);
 }
 
+/* The largest block that a task gives the step. */
+static void find_block(const kiln_net_plan *plan, const kiln_net_stage *stage,
+                       const kiln_sized_step *sized, size_t *lines, size_t *width)
+{
+    const kiln_sized_step *leader = &plan->steps[stage->leader];
+    *lines = sized < leader ? kiln_windows_lines(&leader->windows, stage->block_lines)
+                            : stage->block_lines;
+    *width = sized < leader ? (size_t)leader->windows.in[2] : stage->block_width;
+}
+
 static void place_outputs(const kiln_net *net, kiln_net_plan *plan, size_t at,
                           const kiln_sized_step *sized, size_t *live_count)
 {
     kiln_net_stage *stage = &plan->stages[at];
+    size_t lines, width;
+    find_block(plan, stage, sized, &lines, &width);
     for (int slot = OUTPUT; slot < KILN_STEP_TENSORS; slot++) {
         int root = kiln_net_root(net, sized->tensors[slot]);
         const kiln_net_tensor *t = &net->tensors.items[root];
@@ -99,10 +111,11 @@ static void place_outputs(const kiln_net *net, kiln_net_plan *plan, size_t at,
         place->stride_bytes = place->is_local && stage->block_channels
                                   ? kiln_pixel_bytes(t->dtype, stage->block_channels)
                                   : t->stride_bytes;
-        place->size_bytes = bytes_for(place->is_local ? stage->block_lines * stage->block_width
-                                                      : kiln_net_pixel_count(&place->shape),
-                                      place->stride_bytes);
+        place->size_bytes =
+            bytes_for(place->is_local ? lines * width : kiln_net_pixel_count(&place->shape),
+                      place->stride_bytes);
         if (place->is_local) {
+            place->is_before_leader = sized < &plan->steps[stage->leader];
             place->offset_bytes = stage->local_bytes;
             stage->local_bytes += place->size_bytes;
         } else {
@@ -111,16 +124,32 @@ static void place_outputs(const kiln_net *net, kiln_net_plan *plan, size_t at,
     }
 }
 
-static size_t work_bytes(const kiln_net *net, const kiln_net_stage *stage,
-                         const kiln_sized_step *sized)
+static size_t work_bytes(const kiln_net *net, const kiln_net_plan *plan,
+                         const kiln_net_stage *stage, const kiln_sized_step *sized)
 {
     const kiln_step *step = sized->step;
     const kiln_net_tensor *x = &net->tensors.items[step->inputs[0]];
-    size_t count = stage->block_lines * stage->block_width;
-    size_t windows = kiln_windows_bytes(sized, stage->block_lines, stage->block_width,
-                                        kiln_pixel_bytes(x->dtype, x->channels));
+    size_t lines, width;
+    find_block(plan, stage, sized, &lines, &width);
+    size_t windows =
+        kiln_windows_bytes(sized, lines, width, kiln_pixel_bytes(x->dtype, x->channels));
     return KILN_MIN(windows, beyond_reason) +
-           (step->kind->work_bytes ? step->kind->work_bytes(net, sized, count) : 0);
+           (step->kind->work_bytes ? step->kind->work_bytes(net, sized, lines * width) : 0);
+}
+
+static int find_residual(const kiln_net *net, const kiln_net_plan *plan, size_t at)
+{
+    const kiln_net_stage *stage = &plan->stages[at];
+    for (size_t i = stage->leader + 1; !stage->block_channels && i < stage->end_step; i++) {
+        for (int slot = 0; slot < KILN_STEP_INPUTS; slot++) {
+            int input = plan->steps[i].tensors[slot];
+            if (input && !net->tensors.items[input].parent &&
+                plan->places[input].first_stage < at &&
+                !kiln_net_reads_around(net, plan, &plan->steps[i], slot))
+                return input;
+        }
+    }
+    return 0;
 }
 
 kiln_status kiln_net_plan_memory(const kiln_net *net, kiln_net_plan *plan, kiln_error *err)
@@ -132,9 +161,10 @@ kiln_status kiln_net_plan_memory(const kiln_net *net, kiln_net_plan *plan, kiln_
         kiln_net_stage *stage = &plan->stages[at];
         for (size_t i = stage->first_step; i < stage->end_step; i++) {
             place_outputs(net, plan, at, &plan->steps[i], &live_count);
-            size_t needed = stage->task_count ? work_bytes(net, stage, &plan->steps[i]) : 0;
+            size_t needed = stage->task_count ? work_bytes(net, plan, stage, &plan->steps[i]) : 0;
             stage->work_bytes = KILN_MAX(stage->work_bytes, needed);
         }
+        stage->residual = find_residual(net, plan, at);
         plan->task_bytes = KILN_MAX(plan->task_bytes, stage->local_bytes + stage->work_bytes);
         if (plan->shared_bytes >= beyond_reason || plan->task_bytes >= beyond_reason)
             return kiln_fail(err, KILN_ERR_FULL, "no memory for convolutions of these sizes");

@@ -23,6 +23,12 @@ enum {
      * more, or many for each pixel, tasks divide them instead. */
     STAGE_WEIGHT_BYTES = 640 << 10,
     WEIGHT_BYTES_PER_PIXEL = 400,
+
+    /* A tensor above the first is made in blocks of the second, by the tasks that read it, if
+     * making some lines twice costs fewer multiply-adds than the third for each byte. */
+    UNCACHED_BYTES = 768 << 10,
+    LINES_BYTES = 320 << 10,
+    MULTIPLY_ADDS_PER_BYTE = 24,
 };
 
 kiln_net_plan *kiln_net_plan_create(const kiln_net *net)
@@ -172,15 +178,15 @@ static size_t pixels_per_block(const kiln_net *net, const kiln_net_plan *plan,
                                const kiln_net_stage *stage)
 {
     if (stage->block_channels)
-        return plan->steps[stage->first_step].step->kind == &kiln_step_mean ? 1 : MOST_SPLIT_BLOCK;
+        return plan->steps[stage->leader].step->kind == &kiln_step_mean ? 1 : MOST_SPLIT_BLOCK;
     size_t pixel_bytes = 1;
-    for (size_t i = stage->first_step; i < stage->end_step; i++) {
+    for (size_t i = stage->leader; i < stage->end_step; i++) {
         const kiln_net_tensor *t =
-            &net->tensors.items[plan->steps[i].tensors[i == stage->first_step ? 0 : OUTPUT]];
+            &net->tensors.items[plan->steps[i].tensors[i == stage->leader ? 0 : OUTPUT]];
         pixel_bytes += t->stride_bytes;
     }
-    pixel_bytes += net->tensors.items[plan->steps[stage->first_step].tensors[OUTPUT]].stride_bytes;
-    size_t pixels = kiln_net_pixel_count(&plan->steps[stage->first_step].shape);
+    pixel_bytes += net->tensors.items[plan->steps[stage->leader].tensors[OUTPUT]].stride_bytes;
+    size_t pixels = kiln_net_pixel_count(&plan->steps[stage->leader].shape);
     size_t fitting = KILN_MIN(KILN_MAX(BLOCK_BYTES / pixel_bytes, LEAST_BLOCK), MOST_BLOCK);
     return KILN_MIN(KILN_MIN(fitting, KILN_MAX(KILN_CEIL_DIV(pixels, ENOUGH_TASKS), LEAST_BLOCK)),
                     KILN_MAX(KILN_CEIL_DIV(pixels, FEWEST_TASKS), BLOCK_STEP));
@@ -192,9 +198,65 @@ static size_t even_part(size_t total, size_t most)
     return KILN_CEIL_DIV(total, KILN_CEIL_DIV(total, most));
 }
 
+/* How many lines a step makes from a block of its input that stays in the cache. */
+static size_t lines_in_cache(const kiln_net *net, const kiln_sized_step *sized)
+{
+    const kiln_conv_geometry *g = &sized->windows;
+    size_t line_bytes = (size_t)g->in[2] * net->tensors.items[sized->tensors[0]].stride_bytes;
+    size_t lines = 0;
+    while (lines < (size_t)g->out[1] / FEWEST_TASKS &&
+           kiln_windows_lines(g, lines + 1) <= LINES_BYTES / line_bytes)
+        lines++;
+    return lines;
+}
+
+/* The convolution that ends the stage `before`, or is followed there only by maps of its result, if
+ * all that makes `tensor` for one reader. Otherwise NULL. */
+static const kiln_sized_step *last_convolution(const kiln_net *net, const kiln_net_plan *plan,
+                                               const kiln_net_stage *before, int tensor)
+{
+    for (size_t i = before->end_step; i-- > before->leader;) {
+        const kiln_sized_step *sized = &plan->steps[i];
+        const kiln_step_kind *kind = sized->step->kind;
+        if (sized->is_absorbed)
+            continue;
+        if (sized->tensors[OUTPUT] != tensor || net->tensors.items[tensor].parent ||
+            plan->places[tensor].reader_count != 1)
+            return NULL;
+        if (kind == &kiln_step_conv)
+            return i > before->leader || i == before->first_step ? sized : NULL;
+        if ((kind != &kiln_step_map && kind != &kiln_step_look_up) || sized->tensors[1])
+            return NULL;
+        tensor = sized->tensors[0];
+    }
+    return NULL;
+}
+
+/* Moves the steps that make the leader's input into its stage, where that pays. */
+static void take_over_input(const kiln_net *net, const kiln_net_plan *plan, kiln_net_stage *before,
+                            kiln_net_stage *stage)
+{
+    const kiln_sized_step *leader = &plan->steps[stage->leader];
+    const kiln_conv_geometry *g = &leader->windows;
+    if (!leader->step->window.rank || g->in[0] > 1 || g->out[0] > 1 || before->block_channels ||
+        stage->block_channels)
+        return;
+    const kiln_sized_step *maker = last_convolution(net, plan, before, leader->tensors[0]);
+    size_t pixel_bytes = net->tensors.items[leader->tensors[0]].stride_bytes;
+    size_t lines = lines_in_cache(net, leader);
+    if (!maker || !lines || kiln_net_pixel_count(&maker->shape) <= UNCACHED_BYTES / pixel_bytes)
+        return;
+    const kiln_net_conv_data *conv = maker->step->conv;
+    double twice = (double)kiln_windows_lines(g, lines) / (double)lines / (double)g->stride[1] - 1;
+    size_t multiply_adds = conv->outputs * conv->taps * (conv->inputs / conv->groups);
+    if (twice * (double)multiply_adds <= MULTIPLY_ADDS_PER_BYTE * (double)pixel_bytes &&
+        twice < 0.5)
+        stage->first_step = before->end_step = (size_t)(maker - plan->steps);
+}
+
 static void cut(const kiln_net *net, const kiln_net_plan *plan, kiln_net_stage *stage)
 {
-    const kiln_sized_step *leader = &plan->steps[stage->first_step];
+    const kiln_sized_step *leader = &plan->steps[stage->leader];
     const int64_t *sizes = leader->shape.sizes;
     size_t pixels = kiln_net_pixel_count(&leader->shape);
     if (!pixels)
@@ -205,7 +267,9 @@ static void cut(const kiln_net *net, const kiln_net_plan *plan, kiln_net_stage *
     stage->lines = has_window ? (size_t)sizes[2] : 1;
     stage->width = has_window ? (size_t)sizes[3] : pixels;
     stage->block_lines = 1, stage->block_width = stage->width;
-    if (stage->width > (stage->lines > 1 ? 4 : 1) * wanted) {
+    if (stage->leader > stage->first_step) {
+        stage->block_lines = even_part(stage->lines, lines_in_cache(net, leader));
+    } else if (stage->width > (stage->lines > 1 ? 4 : 1) * wanted) {
         size_t step = wanted < BLOCK_STEP ? 1 : wanted < 4 * BLOCK_STEP ? 6 : BLOCK_STEP;
         stage->block_width = KILN_ROUND_UP(even_part(stage->width, wanted), step);
     } else {
@@ -219,7 +283,8 @@ static void cut(const kiln_net *net, const kiln_net_plan *plan, kiln_net_stage *
 
 static kiln_net_stage begin_stage(const kiln_net *net, const kiln_net_plan *plan, size_t index)
 {
-    kiln_net_stage stage = {index, .channels = channels_of(net, &plan->steps[index])};
+    kiln_net_stage stage = {index, .leader = index,
+                            .channels = channels_of(net, &plan->steps[index])};
     if (wants_split(net, &plan->steps[index])) {
         size_t fitting = stage.channels / KILN_CEIL_DIV(weight_bytes(&plan->steps[index]) + 1,
                                                         (size_t)STAGE_WEIGHT_BYTES);
@@ -248,7 +313,10 @@ kiln_status kiln_net_plan_make(const kiln_net *net, kiln_net_plan *plan, kiln_er
         }
         stage->end_step = i + 1;
     }
+    for (size_t i = 1; i < plan->stage_count; i++)
+        take_over_input(net, plan, &plan->stages[i - 1], &plan->stages[i]);
     for (size_t i = 0; i < plan->stage_count; i++)
-        cut(net, plan, &plan->stages[i]);
+        if (plan->stages[i].first_step < plan->stages[i].end_step)
+            cut(net, plan, &plan->stages[i]);
     return kiln_net_plan_memory(net, plan, err);
 }

@@ -11,12 +11,18 @@
 typedef struct {
     size_t first_step, end_step;
 
+    /* The step whose pixels the blocks are. Any before it make the lines that its windows read,
+     * so that a large tensor never leaves the cache; neighbouring blocks both make a few. */
+    size_t leader;
+
     /* Its pixels are `planes` of `lines` of `width`, and a block has `block_lines` whole lines, or
      * `block_width` pixels of one. */
     size_t planes, lines, width, block_lines, block_width;
 
     /* Unless `block_channels` is 0, tasks divide the channels too. */
     size_t channels, block_channels;
+
+    int residual; /* A tensor from an earlier stage that a step after the first reads; or 0. */
 
     size_t task_count;
     size_t local_bytes, work_bytes; /* What each task needs. */
@@ -28,7 +34,8 @@ typedef struct {
     bool is_made;
     size_t first_stage, last_stage;
     size_t reader_count;
-    bool is_local; /* Each task has its own block of it. */
+    bool is_local;         /* Each task has its own block of it. */
+    bool is_before_leader; /* That block is the lines that the leader reads. */
     size_t offset_bytes, size_bytes, stride_bytes;
 } kiln_net_place;
 

@@ -1,6 +1,7 @@
 #include <stdatomic.h>
 
 #include "kernels/cpu/net/plan.h"
+#include "kernels/cpu/net/windows.h"
 
 typedef struct {
     const kiln_net *net;
@@ -11,7 +12,13 @@ typedef struct {
     atomic_bool lacks_memory;
 } run;
 
-static kiln_net_view view_of(const run *r, int tensor, const kiln_net_block *block, uint8_t *local)
+/* What one task has to itself. */
+typedef struct {
+    uint8_t *memory;
+    kiln_net_block block, before_leader;
+} share;
+
+static kiln_net_view view_of(const run *r, int tensor, const share *own)
 {
     if (!tensor)
         return (kiln_net_view){0};
@@ -20,7 +27,8 @@ static kiln_net_view view_of(const run *r, int tensor, const kiln_net_block *blo
     for (; tensors[tensor].parent; tensor = tensors[tensor].parent)
         first_channel += tensors[tensor].first_channel;
     const kiln_net_place *place = &r->plan->places[tensor];
-    uint8_t *data = (place->is_local ? local : r->shared) + place->offset_bytes;
+    const kiln_net_block *block = place->is_before_leader ? &own->before_leader : &own->block;
+    uint8_t *data = (place->is_local ? own->memory : r->shared) + place->offset_bytes;
     return (kiln_net_view){{data + first_channel * element_bytes, place->stride_bytes},
                            place->is_local ? block->first : 0,
                            place->is_local ? block->low : 0,
@@ -29,15 +37,15 @@ static kiln_net_view view_of(const run *r, int tensor, const kiln_net_block *blo
                            &place->shape};
 }
 
-/* Points `block` at a step. `local` is the task's own memory. */
-static void turn_to(const run *r, const kiln_sized_step *sized, uint8_t *local,
+/* Points `block` at a step. */
+static void turn_to(const run *r, const kiln_sized_step *sized, const share *own,
                     kiln_net_block *block)
 {
     block->sized = sized;
     for (int slot = 0; slot < KILN_STEP_INPUTS; slot++)
-        block->inputs[slot] = view_of(r, sized->tensors[slot], block, local);
+        block->inputs[slot] = view_of(r, sized->tensors[slot], own);
     for (int slot = 0; slot < KILN_STEP_OUTPUTS; slot++)
-        block->outputs[slot] = view_of(r, sized->tensors[KILN_STEP_INPUTS + slot], block, local);
+        block->outputs[slot] = view_of(r, sized->tensors[KILN_STEP_INPUTS + slot], own);
     if (!r->stage->block_channels)
         block->high = (block->outputs[0].shape ? block->outputs : block->inputs)->channels;
 }
@@ -57,26 +65,45 @@ static kiln_net_block block_of(const kiln_net_stage *s, size_t task)
                             .high = KILN_MIN(low + s->block_channels, s->channels)};
 }
 
-static void run_task(void *context, size_t task)
+static void run_steps(const run *r, size_t first, size_t end, share *own, kiln_net_block *block)
 {
-    run *r = context;
-    void *local;
-    kiln_error unused;
-    if (kiln_scratch_take(r->session, r->plan->task_bytes, &local, &unused) != KILN_OK) {
-        r->lacks_memory = true;
-        return;
-    }
-    kiln_net_block block = block_of(r->stage, task);
-    block.loops = r->session->isa->net;
-    block.work = (uint8_t *)local + r->stage->local_bytes;
-    for (size_t i = r->stage->first_step; i < r->stage->end_step; i++) {
+    for (size_t i = first; i < end && block->count; i++) {
         const kiln_sized_step *sized = &r->plan->steps[i];
         if (sized->is_absorbed)
             continue;
-        turn_to(r, sized, local, &block);
-        sized->step->kind->run(&block);
+        turn_to(r, sized, own, block);
+        sized->step->kind->run(block);
+        block->upcoming = (kiln_bytes){0};
     }
-    kiln_scratch_give_back(r->session, local);
+}
+
+static void run_task(void *context, size_t task)
+{
+    run *r = context;
+    const kiln_net_stage *stage = r->stage;
+    void *memory;
+    kiln_error unused;
+    if (kiln_scratch_take(r->session, r->plan->task_bytes, &memory, &unused) != KILN_OK) {
+        r->lacks_memory = true;
+        return;
+    }
+    share own = {memory, .block = block_of(stage, task)};
+    own.block.loops = r->session->isa->net;
+    own.block.work = own.memory + stage->local_bytes;
+    if (stage->first_step < stage->leader) {
+        own.before_leader = own.block;
+        kiln_windows_cover(&r->plan->steps[stage->leader].windows, &own.before_leader);
+        run_steps(r, stage->first_step, stage->leader, &own, &own.before_leader);
+    }
+    /* After a stage's first block its weights are in the cache, and its leader has time to fetch
+     * what the others will wait for. */
+    if (task && stage->residual) {
+        kiln_net_view residual = view_of(r, stage->residual, &own);
+        own.block.upcoming = (kiln_bytes){kiln_net_part(&own.block, &residual).data,
+                                          own.block.count * residual.pixels.stride_bytes};
+    }
+    run_steps(r, stage->leader, stage->end_step, &own, &own.block);
+    kiln_scratch_give_back(r->session, memory);
 }
 
 static kiln_status run_stages(run *r, const kiln_call *call, kiln_error *err)
@@ -86,9 +113,9 @@ static kiln_status run_stages(run *r, const kiln_call *call, kiln_error *err)
         for (size_t i = r->stage->first_step; i < r->stage->end_step; i++) {
             if (!plan->steps[i].step->kind->prepare)
                 continue;
-            kiln_net_block whole = {0};
-            turn_to(r, &plan->steps[i], r->shared, &whole);
-            plan->steps[i].step->kind->prepare(&whole);
+            share all = {.memory = r->shared};
+            turn_to(r, &plan->steps[i], &all, &all.block);
+            plan->steps[i].step->kind->prepare(&all.block);
         }
         call->parallel_for(call, run_task, r, r->stage->task_count);
         if (r->lacks_memory)

@@ -27,6 +27,11 @@ typedef struct {
     int source;
     const float *table;
 
+    /* Unless it is 0: the last tensor that was made of this one by quantising or restoring alone,
+     * on that grid. */
+    int converted;
+    kiln_byte_grid converted_on;
+
     const int *parts; /* Of a concatenation. */
     size_t part_count;
 } kiln_net_tensor;
@@ -63,7 +68,8 @@ typedef struct {
     const kiln_sized_step *sized;
     size_t first, count, low, high;
     kiln_net_view inputs[KILN_STEP_INPUTS], outputs[KILN_STEP_OUTPUTS];
-    uint8_t *work; /* Aligned to a cache line. */
+    uint8_t *work;       /* Aligned to a cache line. */
+    kiln_bytes upcoming; /* What a later step will read, and may not be in the cache. */
 } kiln_net_block;
 
 typedef struct {
@@ -141,7 +147,9 @@ extern const kiln_step_kind kiln_step_conv;
 /* build.c. */
 int kiln_net_add_tensor(kiln_net *net, kiln_dtype dtype, size_t channels);
 int kiln_net_add_step(kiln_net *net, kiln_step step); /* Returns its first output. */
-float *kiln_net_floats(kiln_net *net, size_t count, const float *values); /* With slack. */
+
+/* A copy of `values`, which repeat through its slack; or zeros. */
+float *kiln_net_floats(kiln_net *net, size_t count, const float *values);
 
 /* simplify.c. */
 void kiln_net_simplify(kiln_net *net);

@@ -231,6 +231,76 @@ kiln_windows kiln_windows_find(const kiln_net_block *block, uint32_t pad, bool j
     return windows;
 }
 
+static size_t count_taps(const kiln_sized_step *sized)
+{
+    return sized->step->window.rank ? (size_t)kiln_conv_volume(sized->windows.kernel) : 1;
+}
+
+size_t kiln_taps_bytes(const kiln_sized_step *sized, size_t count, size_t pixel_bytes)
+{
+    return list_bytes(count) * count_taps(sized) + pixel_bytes;
+}
+
+/* Where one tap of each window of a line lies. `line` is that of x, or NULL in the pads. */
+static void point_at_line(const band *b, const uint8_t *line, int64_t column, const uint8_t *zeros,
+                          const uint8_t **pixels)
+{
+    size_t stride = b->block->inputs[0].pixels.stride_bytes;
+    uint64_t width = line ? (uint64_t)b->g->in[2] : 0;
+    int64_t step = b->g->stride[2];
+    for (const uint8_t **end = pixels + b->width; pixels < end; column += step)
+        *pixels++ = (uint64_t)column < width ? line + (size_t)column * stride : zeros;
+}
+
+static void point_at_tap(const band *b, int64_t tap, const uint8_t *zeros, const uint8_t **pixels)
+{
+    const kiln_conv_geometry *g = b->g;
+    int64_t at[AXES];
+    for (int axis = AXES - 1; axis >= 0; tap /= g->kernel[axis--])
+        at[axis] = b->corner[axis] + tap % g->kernel[axis] * g->dilation[axis];
+    for (size_t i = 0; i < b->lines; i++, at[1] += g->stride[1], pixels += b->width) {
+        bool is_within = at[0] >= 0 && at[0] < g->in[0] && at[1] >= 0 && at[1] < g->in[1];
+        int64_t line = (((int64_t)b->image * g->in[0] + at[0]) * g->in[1] + at[1]) * g->in[2];
+        point_at_line(b, is_within ? kiln_net_at(&b->block->inputs[0], (size_t)line, 0).data : NULL,
+                      at[2], zeros, pixels);
+    }
+}
+
+kiln_taps kiln_taps_find(const kiln_net_block *block, uint8_t *work)
+{
+    const kiln_net_view *x = &block->inputs[0];
+    const uint8_t **pixels = (const uint8_t **)work;
+    kiln_taps taps = {pixels, block->count, count_taps(block->sized),
+                      list_bytes(block->count) / sizeof *pixels};
+    const uint8_t *zeros =
+        memset((void *)(pixels + taps.tap_count * taps.pitch), 0, x->channels * sizeof(float));
+    bool has_window = block->sized->step->window.rank;
+    band b = has_window ? band_of(block, 0, 0) : (band){0};
+    for (size_t tap = 0; tap < taps.tap_count; tap++, pixels += taps.pitch) {
+        if (has_window)
+            point_at_tap(&b, (int64_t)tap, zeros, pixels);
+        for (size_t i = has_window ? block->count : 0; i < block->count + KILN_NET_MAX_TILE; i++)
+            pixels[i] = i < block->count ? kiln_net_at(x, block->first + i, 0).data : zeros;
+    }
+    return taps;
+}
+
+size_t kiln_windows_lines(const kiln_conv_geometry *g, size_t lines)
+{
+    int64_t reach = (g->kernel[1] - 1) * g->dilation[1] + 1;
+    return (size_t)KILN_MIN(((int64_t)lines - 1) * g->stride[1] + reach, g->in[1]);
+}
+
+void kiln_windows_cover(const kiln_conv_geometry *g, kiln_net_block *block)
+{
+    int64_t line = (int64_t)block->first / g->out[2], lines = (int64_t)block->count / g->out[2];
+    int64_t first = line % g->out[1] * g->stride[1] - g->pad[1];
+    int64_t end = first + (lines - 1) * g->stride[1] + (g->kernel[1] - 1) * g->dilation[1] + 1;
+    first = KILN_MAX(first, 0), end = KILN_MIN(end, g->in[1]);
+    block->first = (size_t)((line / g->out[1] * g->in[1] + first) * g->in[2]);
+    block->count = (size_t)(KILN_MAX(end - first, 0) * g->in[2]);
+}
+
 kiln_windows kiln_windows_repeating(const kiln_net_block *block, const kiln_net_view *x,
                                     uint8_t **work)
 {

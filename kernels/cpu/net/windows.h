@@ -30,6 +30,17 @@ size_t kiln_windows_bytes(const kiln_sized_step *sized, size_t lines, size_t wid
 kiln_windows kiln_windows_find(const kiln_net_block *block, uint32_t pad, bool joins,
                                uint8_t **work);
 
+/* The same windows of an fp32 input, read in place, with zeros for pads. */
+size_t kiln_taps_bytes(const kiln_sized_step *sized, size_t count, size_t pixel_bytes);
+kiln_taps kiln_taps_find(const kiln_net_block *block, uint8_t *work);
+
+/* The lines of the first input that a block of whole lines reads, as a block of its pixels. The
+ * step's window has one plane. */
+void kiln_windows_cover(const kiln_conv_geometry *g, kiln_net_block *block);
+
+/* How many lines that is at most, for a block of `lines`. */
+size_t kiln_windows_lines(const kiln_conv_geometry *g, size_t lines);
+
 /* For each of the block's pixels, the one of `x` that it repeats: each size of the block's tensor
  * is a multiple of x's. It needs as much of `work` as a step without a window. */
 kiln_windows kiln_windows_repeating(const kiln_net_block *block, const kiln_net_view *x,

@@ -66,6 +66,34 @@ TEST(a_clip_keeps_its_effect)
     }
 }
 
+TEST(headroom_ends_at_the_bounds_of_a_clip)
+{
+    kiln_choice smooth = {.precision = KILN_PRECISION_INT8, .smoothing = 0.5F};
+    trial t =
+        prepare(test_model("g (" X ", " W " w_a) => (" Y ") <float lo = {0}, float hi = {1}> {"
+                           " a = " CONV "(x, w_a)  y = Clip(a, lo, hi) }"),
+                smooth, false);
+    ((kiln_tensor_stats *)kiln_stats_find(t.stats, "y"))->ranges[smooth.calibration].max *= 8;
+    assert_int_equal(test_count_ops(lower(&t), "Clip"), 0);
+    finish(&t, 0.05);
+}
+
+/* Half of the channels lie near -500, where steps of 2 would swamp the others. */
+TEST(a_grid_ends_where_its_activation_is_flat)
+{
+    static const char *const activations[] = {"y = HardSwish(a)", "s = Sigmoid(a)  y = Mul(a, s)"};
+    for (size_t i = 0; i < KILN_COUNT(activations); i++) {
+        kiln_model *source = test_model("g (" X ", " W " w_a, float[8] w_b) => (" Y ") {"
+                                        " a = " CONV "(x, w_a, w_b)  %s }",
+                                        activations[i]);
+        for (size_t c = 0; c < 8; c += 2)
+            ((float *)kiln_model_value(source, "w_b")->constant->data)[c] = -500;
+        trial t = prepare(source, int8, false);
+        lower(&t);
+        finish(&t, 0.04);
+    }
+}
+
 TEST(an_fp32_layer_inside_a_chain_is_not_rounded_by_the_runtime)
 {
     /* One int8 scale for all of w_b would erase the channels that w_c listens to. */
@@ -329,6 +357,8 @@ int main(void)
         cmocka_unit_test(a_chain_stays_in_uint8),
         cmocka_unit_test(what_leads_to_no_convolution_stays_fp32),
         cmocka_unit_test(a_clip_keeps_its_effect),
+        cmocka_unit_test(headroom_ends_at_the_bounds_of_a_clip),
+        cmocka_unit_test(a_grid_ends_where_its_activation_is_flat),
         cmocka_unit_test(an_fp32_layer_inside_a_chain_is_not_rounded_by_the_runtime),
         cmocka_unit_test(a_kept_node_ends_the_chain),
         cmocka_unit_test(weights_of_one_sign_do_not_saturate),

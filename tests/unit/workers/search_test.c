@@ -256,6 +256,31 @@ TEST(convolutions_need_the_provider_only_if_that_is_faster_or_loses_less)
     }
 }
 
+static double static_needs_full_range(size_t layer, const kiln_choice *choice)
+{
+    (void)layer;
+    return is_static(choice) && !choice->full_range ? 0.06 : 0.01;
+}
+
+static double static_needs_compensation(size_t layer, const kiln_choice *choice)
+{
+    (void)layer;
+    return is_static(choice) && !choice->gptq ? 0.06 : 0.01;
+}
+
+TEST(chains_try_costlier_methods_before_they_give_way)
+{
+    for (int i = 0; i < 4; i++) {
+        bench b = {.policy = for_speed,
+                   .error = i < 2 ? static_needs_full_range : static_needs_compensation};
+        b.policy.has_dot_product = i % 2;
+        search(&b, test_model(convolutions));
+        assert_int_equal(is_static(chosen(&b, 0)), i > 0);
+        assert_int_equal(chosen(&b, 0)->full_range, i % 2);
+        finish(&b);
+    }
+}
+
 TEST(a_slow_class_is_found_among_chains_too)
 {
     bench b = {.policy = for_speed, .ms = second_is_slow};
@@ -491,6 +516,7 @@ int main(void)
         cmocka_unit_test(a_class_with_next_to_no_work_is_not_timed),
         cmocka_unit_test(the_goal_of_size_times_nothing),
         cmocka_unit_test(convolutions_need_the_provider_only_if_that_is_faster_or_loses_less),
+        cmocka_unit_test(chains_try_costlier_methods_before_they_give_way),
         cmocka_unit_test(a_slow_class_is_found_among_chains_too),
         cmocka_unit_test(auto_takes_a_later_precision_only_if_it_is_surely_faster),
         cmocka_unit_test(a_fragile_layer_is_promoted_and_the_advice_gives_the_speed_that_it_cost),
