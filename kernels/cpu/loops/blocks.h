@@ -53,17 +53,27 @@ INLINE floats load_halves(const uint8_t *from)
 #endif
 }
 
+INLINE floats strip_scales(const uint8_t *block, int strip)
+{
+    return load_halves(block + KILN_BLOCK_STRIPS * BLOCK_QUADS / 2 * sizeof(ints) +
+                       strip * LANES * sizeof(uint16_t));
+}
+
+INLINE ints quad_of(const kiln_x_block *x, int index)
+{
+    int32_t quad;
+    memcpy(&quad, x->q + 4 * index, sizeof quad);
+    return quad + (ints){0};
+}
+
 /* Adds the products of a block of x with a strip's. Bytes above 15 need MAX_GROUP to be 1: the
  * others sum a whole block in 16 bits. */
 INLINE ints add_block(ints sum, const ints w[BLOCK_QUADS], const kiln_x_block *x)
 {
     enum { GROUP = MAX_GROUP > 1 ? BLOCK_QUADS : 1 };
     ints q[BLOCK_QUADS];
-    UNROLLED_FOR (int i = 0; i < BLOCK_QUADS; i++) {
-        int32_t quad;
-        memcpy(&quad, x->q + 4 * i, sizeof quad);
-        q[i] = quad + (ints){0};
-    }
+    UNROLLED_FOR (int i = 0; i < BLOCK_QUADS; i++)
+        q[i] = quad_of(x, i);
     UNROLLED_FOR (int i = 0; i < BLOCK_QUADS; i += GROUP)
         sum = add_products(sum, w + i, q + i, GROUP);
     return sum;
@@ -78,8 +88,7 @@ INLINE void add_int4_strip(const uint8_t *block, int strip, const kiln_x_block *
                            int rows, floats *sums)
 {
     const ints *vectors = (const ints *)block + strip * BLOCK_QUADS / 2;
-    floats scales = load_halves(block + KILN_BLOCK_STRIPS * BLOCK_QUADS / 2 * sizeof(ints) +
-                                strip * LANES * sizeof(uint16_t));
+    floats scales = strip_scales(block, strip);
     ints w[BLOCK_QUADS];
     UNROLLED_FOR (int i = 0; i < BLOCK_QUADS / 2; i++)
         w[i] = nibbles(vectors[i], 0), w[i + BLOCK_QUADS / 2] = nibbles(vectors[i], 4);
@@ -107,6 +116,41 @@ INLINE void add_int8_strip(const uint8_t *block, int strip, const kiln_x_block *
 
 typedef floats block_sums[KILN_BLOCK_STRIPS][BLOCK_TILE_ROWS];
 
+/* With a dot-product instruction and several rows, the quads go outermost: each sum then waits for
+ * no other, and each quad of x is loaded once. */
+INLINE void add_by_quads(const uint8_t *block, kiln_dtype dtype, const kiln_x_block *x,
+                         size_t stride, int rows, block_sums sums)
+{
+    const int height = dtype == KILN_INT4 ? BLOCK_QUADS / 2 : BLOCK_QUADS;
+    const ints *vectors = (const ints *)block;
+    ints whole[KILN_BLOCK_STRIPS][BLOCK_TILE_ROWS];
+    UNROLLED_FOR (int s = 0; s < KILN_BLOCK_STRIPS; s++)
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            whole[s][r] = x[r * stride].excess + (ints){0};
+    UNROLLED_FOR (int i = 0; i < BLOCK_QUADS; i++) {
+        ints w[KILN_BLOCK_STRIPS];
+        UNROLLED_FOR (int s = 0; s < KILN_BLOCK_STRIPS; s++) {
+            w[s] = vectors[s * height + i % height];
+            w[s] = dtype == KILN_INT4 ? nibbles(w[s], i / height * 4) : w[s];
+        }
+        UNROLLED_FOR (int r = 0; r < rows; r++) {
+            ints q = quad_of(x + r * stride, i);
+            UNROLLED_FOR (int s = 0; s < KILN_BLOCK_STRIPS; s++) {
+                whole[s][r] = add_products(whole[s][r], &w[s], &q, 1);
+#if defined(__AVX512F__) /* Left to itself, the compiler goes back to one sum at a time. */
+                __asm__ volatile("" : "+v"(whole[s][r]));
+#endif
+            }
+        }
+    }
+    UNROLLED_FOR (int s = 0; s < KILN_BLOCK_STRIPS; s++) {
+        floats scales = dtype == KILN_INT4 ? strip_scales(block, s) : splat(1);
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            sums[s][r] = multiply_add(__builtin_convertvector(whole[s][r], floats),
+                                      scales * x[r * stride].step, sums[s][r]);
+    }
+}
+
 /* A panel's first tile takes its weights from memory, and asks for them well ahead. */
 INLINE void sum_block_tile(const kiln_block_gemm *p, kiln_dtype dtype, size_t panel, size_t row,
                            int rows, block_sums result)
@@ -122,6 +166,10 @@ INLINE void sum_block_tile(const kiln_block_gemm *p, kiln_dtype dtype, size_t pa
         UNROLLED_FOR (size_t i = 0; i < block_bytes; i += KILN_CACHE_LINE_BYTES)
             if (rows < BLOCK_TILE_ROWS)
                 prefetch_far((uintptr_t)block + BLOCK_AHEAD_BYTES + i);
+        if (MAX_GROUP == 1 && rows > 1) {
+            add_by_quads(block, dtype, x, blocks, rows, sums);
+            continue;
+        }
         UNROLLED_FOR (int s = 0; s < KILN_BLOCK_STRIPS; s++)
             if (dtype == KILN_INT4)
                 add_int4_strip(block, s, x, blocks, rows, sums[s]);
@@ -160,10 +208,23 @@ static void finish_block_strip(const kiln_block_gemm *p, size_t row, size_t rows
     }
 }
 
+/* A tile's rows of y lie far apart, where the hardware does not look ahead. */
+INLINE void fetch_tile(const kiln_block_gemm *p, const float *matrix, size_t row, size_t end_row,
+                       size_t panel)
+{
+    for (size_t r = row; matrix && r < KILN_MIN(row + BLOCK_TILE_ROWS, end_row); r++)
+        UNROLLED_FOR (size_t s = 0; s < KILN_BLOCK_STRIPS; s++)
+            prefetch_far((uintptr_t)matrix +
+                         sizeof(float) *
+                             (r * p->columns + (panel * KILN_BLOCK_STRIPS + s) * LANES));
+}
+
 static void multiply_blocks(const kiln_block_gemm *p, size_t row, size_t end_row, size_t panel)
 {
     for (size_t rows; row < end_row; row += rows) {
         block_sums sums;
+        fetch_tile(p, p->y, row, end_row, panel);
+        fetch_tile(p, p->residual, row, end_row, panel);
         rows = p->spec->weight_dtype == KILN_INT4
                    ? sum_block_rows(p, KILN_INT4, panel, row, end_row - row, sums)
                    : sum_block_rows(p, KILN_INT8, panel, row, end_row - row, sums);
