@@ -41,6 +41,9 @@ const char *kiln_block_linear_prepare(const kiln_node *node, const kiln_choice *
                                   .stays_near = kiln_block_linear_is_tied(node)};
     if (!w.inputs || !w.outputs)
         return "its weight is empty";
+    if (setup->dtype == KILN_INT4 &&
+        kiln_node_input(node, KILN_LINEAR_WEIGHT)->graph != node->graph)
+        return "its weight lies outside its subgraph, from where ONNX Runtime takes no int4";
     if (setup->dtype == KILN_INT8 && w.inputs > KILN_INT8_MAX_DEPTH)
         return "its sums could overflow 32 bits";
     if (input && input->has_non_finite)

@@ -154,3 +154,19 @@ def test_a_tied_table_is_stored_once(tmp_path):
     assert done.report["ops"] == {"BlockLinear": 2}, done.stderr
     large = [t for t in onnx.load(done.output).graph.initializer if np.prod(t.dims) == 300 * 64]
     assert [t.data_type for t in large] == [TensorProto.INT8]
+
+
+def test_branches_that_share_a_weight_get_eight_bits(tmp_path):
+    """ONNX Runtime cannot load a branch that reads int4 from outside it."""
+    g = Graph()
+    x, weight = g.linear(g.input("x", ["batch", 64]), 64, 64), g.weight(64, 64)
+    branches = {}
+    for name, op in (("then_branch", "Relu"), ("else_branch", "Abs")):
+        branch = g.subgraph()
+        branch.output(branch.MatMul(branch.op(op, x), weight), ["batch", 64])
+        branches[name] = branch.graph()
+    g.output(g.If(g.Greater(g.ReduceSum("x", keepdims=0), 0.0), **branches), ["batch", 64], name="y")
+    model = g.model()
+    done = kiln.convert(tmp_path, model, random_feeds(model), *LOOSE)
+    assert done.verdict == "verified", done.stdout
+    assert sorted(precisions(done).values()) == ["int4", "int8", "int8"]
