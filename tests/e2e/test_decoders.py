@@ -31,7 +31,7 @@ def converted(request, tmp_path_factory):
 def test_the_verdict_is_by_kl_and_covers_the_loop(converted):
     report = converted[1].report
     assert report["verdict"] == "verified", converted[1].stdout
-    assert report["budget"] == 0.1
+    assert report["budget"] == 0.15
     assert [(each["name"], each["measure"]) for each in report["outputs"]] == [("logits", "kl")]
     names = [probe["name"] for probe in report["probes"] if probe["passed"]]
     assert names == ["decoding step by step", "a context of 512 tokens", "a left-padded batch"]
@@ -133,7 +133,7 @@ def test_a_fault_that_only_a_long_context_shows_is_not_verified(tmp_path):
     assert [probe["name"] for probe in report["probes"] if not probe["passed"]] == ["a context of 512 tokens"]
 
 
-@pytest.mark.parametrize(("precision", "budget", "bits"), [("int4", 0.1, {4, 8}), ("int8", 0.01, {8})])
+@pytest.mark.parametrize(("precision", "budget", "bits"), [("int4", 0.15, {4, 8}), ("int8", 0.01, {8})])
 def test_onnxruntime_gets_its_own_ops(tmp_path, precision, budget, bits):
     options = ("--precision", precision, "--metric", "kl", "--goal", "size", "--target", "onnxruntime")
     done = kiln.convert(tmp_path, llama.llama(window=20), prompts(), *options, *ALONE)

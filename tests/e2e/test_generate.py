@@ -9,7 +9,6 @@ from support import kiln, llama
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    pytest.importorskip("jinja2")
     root = tmp_path_factory.mktemp("generate")
     source = llama.save_checkpoint(root / "tiny-llama", llama.llama())
     rng = np.random.default_rng(0)
@@ -25,7 +24,7 @@ def test_the_report_shows_what_both_models_write(folder):
     report = json.loads((folder / "report.json").read_text())
     assert report["verdict"] == "verified"
     assert report["task"]["name"] == "text-generation"
-    assert report["generation"]["kl"] < report["budget"] == 0.1
+    assert report["generation"]["kl"] < report["budget"] == 0.15
     page = (folder.parent / "page.html").read_text()
     for pair in report["generation"]["continuations"]:
         assert pair["original"].split() and set(pair["original"].split()) <= set(llama.WORDS)

@@ -164,7 +164,10 @@ static void bound_error(const kiln_language *l, const kiln_moments *seen, kiln_s
            held_out = (double)kiln_samples_describe(l->samples)->held_out.count;
     double most = l->blind.count ? blind_share * l->blind.a / l->blind.b : INFINITY;
     score->upper_bound = error * limit_factor(seen, seen->count, l->risk);
-    score->bound = error * (l->doubt ? unproven_headroom : limit_factor(seen, held_out, l->risk));
+    /* Other samples have another mean, so the forecast starts a standard error high. */
+    double forecast =
+        exp(sqrt(kiln_moments_relative_variance(seen))) * limit_factor(seen, held_out, l->risk);
+    score->bound = error * (l->doubt ? unproven_headroom : forecast);
     snprintf(score->looser, sizeof score->looser, "--max-error %.2g",
              fmax(1.05 * score->bound, l->budget));
     if (score->passed && !l->doubt && fmax(score->bound, score->upper_bound) > l->budget)

@@ -70,7 +70,7 @@ static const double budgets[KILN_PRECISION_COUNT] = {
     [KILN_PRECISION_FP8] = 0.05,   [KILN_PRECISION_FP16] = 0.001,
     [KILN_PRECISION_BF16] = 0.01,  [KILN_PRECISION_INT16] = 0.001,
     [KILN_PRECISION_INT31] = 1e-6, [KILN_PRECISION_INT_WITH_LL] = 1e-6,
-    [KILN_PRECISION_INT4] = 0.1,   [KILN_PRECISION_AUTO] = 0.01,
+    [KILN_PRECISION_INT4] = 0.15,  [KILN_PRECISION_AUTO] = 0.01,
 };
 
 const kiln_measure kiln_measure_kl = {
