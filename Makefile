@@ -14,7 +14,7 @@ CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAK
 .PHONY: all setup test test-export test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: backend-suite random-suite calibration
 .PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-shapes bench-service bench-targets
-.PHONY: bench-recurrent bench-layers
+.PHONY: bench-recurrent bench-layers bench-llm
 .PHONY: chaos fuzz test-threads cuda-bundle
 
 all: build/build.ninja
@@ -114,6 +114,9 @@ bench-targets: all setup-zoo
 
 bench-layers: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.layers $(ARGS)
+
+bench-llm: all setup-zoo
+	@$(ZOO_PYTHON) -m bench.llm $(ARGS)
 
 bench-accuracy: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.accuracy $(ARGS)

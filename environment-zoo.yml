@@ -22,6 +22,8 @@ dependencies:
       - silero-vad==6.3
       # The benchmark's peers
       - onnxruntime==1.32.0
+      - onnxruntime-genai==0.11.4
+      - optimum-onnx==0.1.0
       - openvino==2026.5.1
       - nncf==3.4.0
       - ai-edge-litert==2.4.1
