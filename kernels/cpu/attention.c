@@ -73,7 +73,7 @@ static kiln_status run(const kiln_call *call, kiln_error *err)
                                    &inputs[KILN_ATTENTION_MASK]);
     size_t heads = j.attention.shape.batch * (size_t)spec.heads,
            queries = j.attention.shape.queries;
-    j.task_queries = kiln_attention_task_queries(j.session, heads, queries);
+    j.task_queries = kiln_attention_task_queries(j.session, &spec, heads, queries);
     j.tasks_per_head = KILN_CEIL_DIV(queries, j.task_queries);
     if (j.tasks_per_head > 1 && j.attention.shape.keys &&
         j.attention.shape.k.row > (size_t)spec.head_size)

@@ -7,7 +7,9 @@
 enum {
     /* With fewer queries, a pass over the keys and values costs as much as it can save. */
     LEAST_QUERIES_TO_PREPARE = 12,
+    LEAST_QUERIES_TO_ROUND = 64,
     LEAST_TASK_QUERIES = 128,
+    LEAST_ROUNDING_TASK_QUERIES = 384, /* Each task rounds the keys and values for itself. */
     WANTED_TASKS = 64,
 };
 
@@ -31,9 +33,12 @@ void kiln_attention_share_mask_rows(kiln_attention *a, const kiln_tensor *keep,
         a->shape.mask.row = 0;
 }
 
-size_t kiln_attention_task_queries(const kiln_cpu_session *session, size_t heads, size_t queries)
+size_t kiln_attention_task_queries(const kiln_cpu_session *session, const kiln_attention_spec *spec,
+                                   size_t heads, size_t queries)
 {
-    size_t parts = KILN_MIN(KILN_CEIL_DIV(WANTED_TASKS, heads), queries / LEAST_TASK_QUERIES);
+    size_t least =
+        spec->may_round && session->isa->rounded ? LEAST_ROUNDING_TASK_QUERIES : LEAST_TASK_QUERIES;
+    size_t parts = KILN_MIN(KILN_CEIL_DIV(WANTED_TASKS, heads), queries / least);
     return KILN_ROUND_UP(KILN_CEIL_DIV(queries, KILN_MAX(parts, 1)),
                          session->isa->floats->attention_queries);
 }
@@ -48,6 +53,9 @@ typedef struct {
     float *k, *v, *mask;
     uint32_t *visible;
     uint8_t *keep;
+    kiln_rounded_head rounded;
+
+    const kiln_rounded_loops *rounding; /* NULL unless `rounded` is in use. */
 } task;
 
 static size_t take_offset(kiln_attention_strides *strides, size_t batch, size_t head)
@@ -144,7 +152,15 @@ static void narrow_masks(task *t, size_t count)
     t->a.shape.keep = t->a.shape.mask = (kiln_attention_strides){.column = 1};
 }
 
-static void prepare(task *t)
+static bool round_head(task *t, const kiln_rounded_loops *loops)
+{
+    if (loops && t->spec.may_round && !t->spec.causal && !t->a.keep && !t->a.mask &&
+        t->count >= LEAST_QUERIES_TO_ROUND && loops->round(&t->a, &t->rounded))
+        t->rounding = loops;
+    return t->rounding;
+}
+
+static void prepare(task *t, const kiln_rounded_loops *rounding)
 {
     kiln_attention *a = &t->a;
     kiln_attention_shape *shape = &a->shape;
@@ -159,29 +175,40 @@ static void prepare(task *t)
         shape->keys = count;
     }
     /* Rows that lie far apart share a few cache sets, and each block of queries reads them all. */
-    if (!visible && shape->k.row <= head_size)
+    if (!visible && (round_head(t, rounding) || shape->k.row <= head_size))
         return;
     t->loops->gather_rows(a->k, shape->k.row, visible, shape->keys, head_size, t->k);
     t->loops->gather_rows(a->v, shape->v.row, visible, shape->keys, value_size, t->v);
     a->k = t->k, shape->k.row = head_size;
     a->v = t->v, shape->v.row = value_size;
+    if (visible)
+        round_head(t, rounding);
 }
 
 static bool make_room(kiln_cpu_session *session, task *t)
 {
-    size_t keys = KILN_ROUND_UP(t->a.shape.keys, KILN_CACHE_LINE_BYTES / sizeof(float));
+    size_t keys = KILN_ROUND_UP(t->a.shape.keys + KILN_ROUNDED_KEY_STEP, KILN_CACHE_LINE_BYTES);
     size_t head_size = (size_t)t->spec.head_size, value_size = (size_t)t->spec.value_size;
     size_t key_bytes = (head_size + value_size + 1) * sizeof(float) + sizeof *t->visible + 1;
+    if (t->spec.may_round)
+        key_bytes += (head_size + value_size) * sizeof(int16_t) + sizeof(float);
     void *scratch;
     kiln_error unused;
     if (keys > UINT32_MAX ||
-        kiln_scratch_take(session, keys * key_bytes, &scratch, &unused) != KILN_OK)
+        kiln_scratch_take(session, keys * key_bytes + value_size * sizeof(float), &scratch,
+                          &unused) != KILN_OK)
         return false;
     t->k = scratch;
     t->v = t->k + keys * head_size;
     t->mask = t->v + keys * value_size;
     t->visible = (uint32_t *)(t->mask + keys);
     t->keep = (uint8_t *)(t->visible + keys);
+    if (t->spec.may_round) {
+        t->rounded.k = (int16_t *)(t->keep + keys);
+        t->rounded.v = t->rounded.k + keys * head_size;
+        t->rounded.k_steps = (float *)(t->rounded.v + keys * value_size);
+        t->rounded.v_steps = t->rounded.k_steps + keys;
+    }
     return true;
 }
 
@@ -193,11 +220,14 @@ bool kiln_attend_head(kiln_cpu_session *session, const kiln_attention *a, size_t
     if (count >= LEAST_QUERIES_TO_PREPARE && a->shape.keys) {
         if (!make_room(session, &t))
             return false;
-        prepare(&t);
+        prepare(&t, session->isa->rounded);
     }
     size_t most = t.loops->attention_queries;
-    for (size_t done = 0; done < count; done += most)
-        t.loops->attend(&t.a, 0, 0, first_query + done, KILN_MIN(most, count - done));
+    for (size_t done = 0; done < count; done += most) {
+        size_t first = first_query + done, some = KILN_MIN(most, count - done);
+        if (!t.rounding || !t.rounding->attend(&t.a, &t.rounded, first, some))
+            t.loops->attend(&t.a, 0, 0, first, some);
+    }
     if (t.k)
         kiln_scratch_give_back(session, t.k);
     return true;

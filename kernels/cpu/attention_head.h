@@ -10,7 +10,8 @@ void kiln_attention_share_mask_rows(kiln_attention *a, const kiln_tensor *keep,
                                     const kiln_tensor *mask);
 
 /* How many queries a task takes, where each of `heads` heads has `queries`. */
-size_t kiln_attention_task_queries(const kiln_cpu_session *session, size_t heads, size_t queries);
+size_t kiln_attention_task_queries(const kiln_cpu_session *session, const kiln_attention_spec *spec,
+                                   size_t heads, size_t queries);
 
 /* False if memory ran out. */
 bool kiln_attend_head(kiln_cpu_session *session, const kiln_attention *a, size_t batch, size_t head,

@@ -254,6 +254,21 @@ static void draw_cached_attention(trial *t)
     draw_masks(t, added, used + added + below(t, 2));
 }
 
+static void draw_rounded_attention(trial *t)
+{
+    kiln_attention_spec *s = &t->spec.attention;
+    t->spec.family = KILN_FAMILY_ATTENTION;
+    *s = (kiln_attention_spec){KILN_FLOAT32, 1, 1, .scale = 0.3F, .may_round = true};
+    s->head_size = s->value_size = 16;
+    s->has_mask = below(t, 2);
+    int64_t queries = ONE_OF(t, int, 64, 70, 90), keys = ONE_OF(t, int, 1, 7, 66, 71);
+    draw(t, KILN_ATTENTION_Q, KILN_FLOAT32, 0, 1, SHAPE(1, queries, 16));
+    draw(t, KILN_ATTENTION_K, KILN_FLOAT32, 0, 1, SHAPE(1, keys, 17));
+    draw(t, KILN_ATTENTION_V, KILN_FLOAT32, 0, 1, SHAPE(1, keys, 16));
+    draw(t, KILN_ATTENTION_MASK, KILN_FLOAT32, 0, 0, SHAPE(keys));
+    hide_runs(t, &t->inputs[KILN_ATTENTION_MASK]);
+}
+
 static void draw_packed_attention(trial *t)
 {
     kiln_packed_attention_spec *s = &t->spec.packed;
@@ -390,10 +405,10 @@ static void draw_recurrent(trial *t)
 kiln_status kiln_cpu_check(const kiln_cpu_isa *isa, uint64_t count, kiln_error *err)
 {
     static void (*const kinds[])(trial *) = {
-        draw_integer_gemm,     draw_quant_linear,    draw_norm,
-        draw_attention,        draw_patch_conv,      draw_quant_conv,
-        draw_block_linear,     draw_recurrent,       draw_rotary,
-        draw_cached_attention, draw_packed_attention};
+        draw_integer_gemm,     draw_quant_linear,     draw_norm,
+        draw_attention,        draw_patch_conv,       draw_quant_conv,
+        draw_block_linear,     draw_recurrent,        draw_rotary,
+        draw_cached_attention, draw_packed_attention, draw_rounded_attention};
     for (uint64_t seed = 0; seed < count * KILN_COUNT(kinds); seed++) {
         trial t = {.random = {seed}};
         kinds[seed % KILN_COUNT(kinds)](&t);

@@ -7,6 +7,7 @@
 /* Of the largest value, or of 1 where sums of larger terms may have cancelled. The kernels
  * round some tens of times in fp32; a wrong term or index is wrong by far more. */
 #define TOLERANCE 2e-5
+#define ROUNDED_TOLERANCE 1e-3 /* For a kernel that may round to 12 bits. */
 
 /* A recurrent state is rounded to 8 bits at every step, so a difference in its last place now and
  * then becomes one of a whole quantisation step, times a weight. */
@@ -94,8 +95,10 @@ kiln_status kiln_cpu_compare(const kiln_cpu_isa *isa, const kiln_op_spec *spec,
     family->reference(spec, inputs, want);
 
     double share = spec->family == KILN_FAMILY_QUANT_RECURRENT ? RECURRENT_TOLERANCE
-                   : is_all_integers(spec, inputs)             ? 0
-                                                               : TOLERANCE;
+                   : spec->family == KILN_FAMILY_ATTENTION && spec->attention.may_round
+                       ? ROUNDED_TOLERANCE
+                   : is_all_integers(spec, inputs) ? 0
+                                                   : TOLERANCE;
     kiln_status status = run_kernel(isa, spec, inputs, got, err);
     for (size_t i = 0; i < count; i++) {
         if (status == KILN_OK && compare_output(&got[i], &want[i], share, err) != KILN_OK)

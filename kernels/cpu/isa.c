@@ -14,18 +14,19 @@
 const kiln_cpu_isa kiln_cpu_isas[] = {
 #if defined(__x86_64__)
     {"avx512-vnni", KILN_CPU_AVX512 | KILN_CPU_AVX512_VNNI, &kiln_avx512_vnni_int8,
-     &kiln_avx512_floats, &kiln_avx2_conv, &kiln_avx512_vnni_net},
+     &kiln_avx512_floats, &kiln_avx2_conv, &kiln_avx512_vnni_net, &kiln_avx512_vnni_rounded},
     {"avx512", KILN_CPU_AVX512, &kiln_avx512_int8, &kiln_avx512_floats, &kiln_avx2_conv,
-     &kiln_avx512_net},
+     &kiln_avx512_net, NULL},
     {"avx-vnni", KILN_CPU_AVX2 | KILN_CPU_AVX_VNNI, &kiln_avx_vnni_int8, &kiln_avx2_floats,
-     &kiln_avx2_conv, &kiln_avx_vnni_net},
-    {"avx2", KILN_CPU_AVX2, &kiln_avx2_int8, &kiln_avx2_floats, &kiln_avx2_conv, &kiln_avx2_net},
+     &kiln_avx2_conv, &kiln_avx_vnni_net, NULL},
+    {"avx2", KILN_CPU_AVX2, &kiln_avx2_int8, &kiln_avx2_floats, &kiln_avx2_conv, &kiln_avx2_net,
+     NULL},
 #elif defined(__aarch64__)
     {"neon-dot", KILN_CPU_NEON_DOT, &kiln_neon_dot_int8, &kiln_neon_floats, &kiln_portable_conv,
-     &kiln_neon_dot_net},
+     &kiln_neon_dot_net, NULL},
 #endif
     {"portable", 0, &kiln_portable_int8, &kiln_portable_floats, &kiln_portable_conv,
-     &kiln_portable_net},
+     &kiln_portable_net, NULL},
 };
 const size_t kiln_cpu_isa_count = KILN_COUNT(kiln_cpu_isas);
 

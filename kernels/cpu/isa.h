@@ -50,6 +50,24 @@ typedef struct {
     bool may_skip_hidden; /* The keys that a causal mask hides from a whole block of queries. */
 } kiln_attention;
 
+enum { KILN_ROUNDED_KEY_STEP = 6 };
+
+/* One head's keys and values in int16, with room for a multiple of KILN_ROUNDED_KEY_STEP keys. */
+typedef struct {
+    int16_t *k;               /* [keys, head_size] */
+    int16_t *v;               /* [keys / 2, value_size, 2] */
+    float *k_steps, *v_steps; /* For each key, and for each column. */
+    float longest_key;
+} kiln_rounded_head;
+
+/* For an attention of one head that may round, without masks. Both return false where only fp32
+ * will do. The second takes as many queries as kiln_float_loops' `attend`. */
+typedef struct {
+    bool (*round)(const kiln_attention *attention, kiln_rounded_head *head);
+    bool (*attend)(const kiln_attention *attention, const kiln_rounded_head *head,
+                   size_t first_query, size_t count);
+} kiln_rounded_loops;
+
 /* A GRU that resets its state before the product takes RESET, which leaves that state in `c`, and
  * then GRU, which finds the product there. */
 typedef enum {
@@ -107,6 +125,7 @@ typedef struct {
     const kiln_float_loops *floats;
     const kiln_conv_tiles *conv;
     const kiln_net_loops *net;
+    const kiln_rounded_loops *rounded; /* NULL where int16 is no faster than fp32. */
 } kiln_cpu_isa;
 
 /* Best first. The last row needs nothing, so selection always ends. */
@@ -123,6 +142,7 @@ kiln_status kiln_cpu_isa_select(unsigned features, const char *name, const kiln_
 /* Each is defined in isa/, where the build has that instruction set. */
 extern const kiln_int8_loops kiln_portable_int8, kiln_avx2_int8, kiln_avx_vnni_int8,
     kiln_avx512_int8, kiln_avx512_vnni_int8, kiln_neon_dot_int8;
+extern const kiln_rounded_loops kiln_avx512_vnni_rounded;
 extern const kiln_float_loops kiln_portable_floats, kiln_avx2_floats, kiln_avx512_floats,
     kiln_neon_floats;
 

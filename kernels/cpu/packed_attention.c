@@ -148,7 +148,7 @@ static kiln_status attend_all(job *j, kiln_error *err)
     j->tasks_per_head = 1;
     if (call->spec->packed.queries == KILN_QUERIES_ALL) {
         kiln_attention_share_mask_rows(&j->padded, keep, mask);
-        j->task_queries = kiln_attention_task_queries(call->session, heads, j->length);
+        j->task_queries = kiln_attention_task_queries(call->session, &j->spec, heads, j->length);
         j->tasks_per_head = KILN_CEIL_DIV(j->length, j->task_queries);
     }
     call->parallel_for(call, attend_part, j, heads * j->tasks_per_head);

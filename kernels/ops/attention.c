@@ -25,8 +25,9 @@ const kiln_op_field kiln_attention_fields[] = {
     KILN_FIELD(attention, has_mask, KILN_FIELD_BOOL),
     KILN_FIELD(attention, causal, KILN_FIELD_BOOL),
     KILN_FIELD(attention, zero_empty_rows, KILN_FIELD_BOOL),
+    KILN_ADDED_FIELD(attention, may_round, KILN_FIELD_BOOL),
 };
-_Static_assert(KILN_COUNT(kiln_attention_fields) == KILN_ATTENTION_FIELD_COUNT, "");
+_Static_assert(KILN_COUNT(kiln_attention_fields) == KILN_ATTENTION_FIELD_COUNT + 1, "");
 
 static const kiln_op_input slots[KILN_ATTENTION_INPUT_COUNT] = {
     {.name = "q", .follows_dtype = true},
@@ -55,6 +56,9 @@ static bool operand_is_valid(kiln_layout layout, int offset, int heads, int size
 static bool is_valid(const kiln_op_spec *spec)
 {
     const kiln_attention_spec *s = &spec->attention;
+    if (s->may_round &&
+        (s->head_size % KILN_ROUNDED_SIZE_STEP || s->value_size % KILN_ROUNDED_SIZE_STEP))
+        return false;
     return kiln_op_dtype_is_valid(s->dtype) &&
            operand_is_valid(s->q_layout, s->q_offset, s->heads, s->head_size) &&
            operand_is_valid(s->k_layout, s->k_offset, s->kv_heads, s->head_size) &&
@@ -211,16 +215,17 @@ static bool cpu_runs(const kiln_op_spec *spec)
 
 static bool cuda_runs(const kiln_op_spec *spec)
 {
-    return kiln_op_sets_only(
-        spec, KILN_OP_NAMES("dtype", "heads", "kv_heads", "head_size", "value_size", "q_layout",
-                            "k_layout", "v_layout", "y_layout", "q_offset", "k_offset", "v_offset",
-                            "scale", "fill", "has_keep", "has_mask", "causal", "zero_empty_rows"));
+    return kiln_op_sets_only(spec, KILN_OP_NAMES("dtype", "heads", "kv_heads", "head_size",
+                                                 "value_size", "q_layout", "k_layout", "v_layout",
+                                                 "y_layout", "q_offset", "k_offset", "v_offset",
+                                                 "scale", "fill", "has_keep", "has_mask", "causal",
+                                                 "zero_empty_rows", "may_round"));
 }
 
 const kiln_op_family kiln_attention_family = {
     .name = "Attention",
     .fields = kiln_attention_fields,
-    .field_count = KILN_ATTENTION_FIELD_COUNT,
+    .field_count = KILN_COUNT(kiln_attention_fields),
     .inputs = slots,
     .input_count = KILN_COUNT(slots),
     .outputs = outputs,

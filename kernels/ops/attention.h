@@ -13,7 +13,7 @@
 
 #include "common/tensor.h"
 
-enum { KILN_ATTENTION_MAX_HEADS = 4096 };
+enum { KILN_ATTENTION_MAX_HEADS = 4096, KILN_ROUNDED_SIZE_STEP = 16 };
 
 /* A score this far below its row's highest has the weight 0 in fp32. */
 #define KILN_ATTENTION_VANISHING_GAP 105.0F
@@ -47,6 +47,10 @@ typedef struct {
     float fill; /* May be −infinity. */
     bool has_keep, has_mask, causal;
     bool zero_empty_rows; /* A row whose scores are all −infinity gives 0, not NaN. */
+
+    /* Attention only: a kernel may round q, k, v and the weights to 12 bits or more. Both sizes are
+     * then multiples of KILN_ROUNDED_SIZE_STEP. */
+    bool may_round;
 } kiln_attention_spec;
 
 extern const char *const kiln_layout_names[];

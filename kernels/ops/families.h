@@ -10,7 +10,7 @@ extern const kiln_op_family kiln_rotary_family, kiln_cached_attention_family,
     kiln_packed_attention_family;
 extern const kiln_op_family kiln_int_conv_family, kiln_quant_conv_family, kiln_patch_conv_family;
 
-/* CachedAttention has them too. */
+/* CachedAttention has this many of them too. */
 enum { KILN_ATTENTION_FIELD_COUNT = 18 };
 extern const kiln_op_field kiln_attention_fields[];
 

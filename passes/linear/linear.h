@@ -34,4 +34,7 @@ void kiln_linear_request_stats(const kiln_model *model, kiln_stats *stats);
  * then not be smoothed, rotated or rounded by GPTQ, since those depend on one layer's input. */
 bool kiln_linear_shares_weight(const kiln_node *node);
 
+/* After lowering, with the kiln_lowering as its context. */
+extern const kiln_rule kiln_round_attention;
+
 #endif

@@ -23,6 +23,7 @@ static bool is_packable(const kiln_row_facts *facts, const kiln_node *node)
         return false;
     kiln_op_spec again = {KILN_FAMILY_ATTENTION,
                           .attention = kiln_packed_as_attention(&packed.packed)};
+    again.attention.may_round = s->may_round; /* PackedAttention never does. */
     return kiln_op_spec_equal(node->fused, &again) &&
            kiln_node_input(node, KILN_ATTENTION_K) == x &&
            kiln_node_input(node, KILN_ATTENTION_V) == x;

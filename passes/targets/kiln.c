@@ -17,7 +17,7 @@ static const kiln_scheme *const schemes[] = {
 };
 
 static const kiln_rule *const rewrites[] = {&kiln_fuse_norm_quantise, &kiln_delay_activations,
-                                            &kiln_fuse_gate, NULL};
+                                            &kiln_round_attention, &kiln_fuse_gate, NULL};
 
 const kiln_dialect kiln_dialect_kiln = {kiln_fuse, schemes, rewrites,
                                         .fuse_lowered = kiln_fuse_decoder, .keeps_functions = true};

@@ -307,6 +307,35 @@ def test_long_attention_shares_its_keys_among_tasks(rng):
     assert_all_agree(Fused("Attention", inputs, scale=0.5, fill=LOWEST, **sizes))
 
 
+def rounding_attention(rng, queries, keys, **inputs):
+    given = {"q": normal(rng, 2, queries, 64), "k": normal(rng, 2, keys, 64), "v": normal(rng, 2, keys, 96)}
+    sizes = {"heads": 2, "kv_heads": 2, "head_size": 32, "value_size": 48}
+    return Fused("Attention", given | inputs, scale=0.3, may_round=1, **sizes)
+
+
+@pytest.mark.parametrize("queries, keys", [(64, 1), (100, 133), (800, 200)])
+def test_attention_that_may_round_loses_under_a_thousandth(rng, queries, keys):
+    mask = np.where(padding(rng, keys)[1:3, None, None], 0, LOWEST).astype(np.float32)
+    for op in (rounding_attention(rng, queries, keys), rounding_attention(rng, queries, keys, mask=mask)):
+        op.inputs["v"][..., 5] *= 1e4
+        got, want = op.on_provider(kiln.session_options(threads=2))[0], op.on_body()[0]
+        assert (np.linalg.norm(got - want, axis=1) < 1e-3 * np.linalg.norm(want, axis=1)).all()
+
+
+def test_rounding_cannot_overflow_on_equal_keys_and_values(rng):
+    op = rounding_attention(rng, 64, 140)
+    op.inputs["q"][:], op.inputs["k"][:], op.inputs["v"][:] = 1, 1, -7
+    np.testing.assert_allclose(op.on_provider()[0], -7, rtol=1e-3)
+
+
+@pytest.mark.parametrize("operand", "qkv")
+@pytest.mark.parametrize("value", [np.nan, np.inf, 3000])
+def test_what_rounding_would_spoil_stays_in_fp32(rng, operand, value):
+    op = rounding_attention(rng, 64, 70)
+    op.inputs[operand][0, :, 3] += value
+    np.testing.assert_allclose(op.on_provider()[0], op.on_body()[0], rtol=2e-3, atol=5e-3)
+
+
 def packed_attention(rng, kept, inputs, **fields):
     given = {"x": normal(rng, kept.sum(), (4 + 2 * 2) * 8), "kept": kept} | inputs
     return Fused("PackedAttention", given, heads=4, kv_heads=2, head_size=8, scale=0.4, **fields)

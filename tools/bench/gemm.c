@@ -1,6 +1,7 @@
 /* BERT-base's 48 int8 products on one thread, as a share of what the instructions that they use
  * reach in registers. Quantising, bias, GELU and residual count as the products' time, and the 85
- * MB of weights come from memory, as in a real run.
+ * MB of weights come from memory, as in a real run. A second table has the products alone, from
+ * rows that are quantised already to scaled fp32.
  *
  * usage: gemm_bench ROWS...     KILN_CPU_ISA chooses the instruction set. */
 #include <stdio.h>
@@ -132,7 +133,8 @@ static bool pack_all(encoder *e)
 }
 
 /* NaN if it failed. */
-static double time_gemm(encoder *e, size_t layer, size_t kind, int64_t rows, float *x, float *y)
+static double time_gemm(encoder *e, size_t layer, size_t kind, int64_t rows, bool is_alone,
+                        float *x, float *y)
 {
     int64_t depth = kinds[kind].depth, columns = kinds[kind].columns;
     kiln_op_spec spec = {.family = KILN_FAMILY_QUANT_LINEAR,
@@ -148,6 +150,12 @@ static double time_gemm(encoder *e, size_t layer, size_t kind, int64_t rows, flo
         [KILN_LINEAR_WEIGHT_SCALE] = {KILN_FLOAT32, 1, {columns}, x},
         [KILN_LINEAR_BIAS] = {KILN_FLOAT32, 1, {columns}, x},
     };
+    if (is_alone) {
+        spec.linear = (kiln_linear_spec){KILN_FLOAT32, KILN_INT8, .has_bias = true,
+                                         .scaling = KILN_SCALING_GIVEN};
+        inputs[KILN_LINEAR_X].dtype = KILN_UINT8;
+        inputs[KILN_LINEAR_X_SCALE] = (kiln_tensor){KILN_FLOAT32, 2, {rows, 1}, x};
+    }
     kiln_tensor output = {KILN_FLOAT32, 2, {rows, columns}, y};
     if (spec.linear.has_residual)
         inputs[KILN_LINEAR_RESIDUAL] = (kiln_tensor){KILN_FLOAT32, 2, {rows, columns}, x};
@@ -159,7 +167,7 @@ static double time_gemm(encoder *e, size_t layer, size_t kind, int64_t rows, flo
 }
 
 /* Each product counts at its fastest round, and so does its ceiling, measured beside it. */
-static void measure(encoder *e, int64_t rows)
+static void measure(encoder *e, int64_t rows, bool is_alone)
 {
     kiln_random random = {2};
     float *x = gaussian(&random, (size_t)rows * HIDDEN);
@@ -171,7 +179,8 @@ static void measure(encoder *e, int64_t rows)
     }
     for (int round = 0; round < ROUNDS && y; round++) {
         for (size_t i = 0; i < LAYERS * KINDS; i++)
-            best[i % KINDS] = fmin(best[i % KINDS], time_gemm(e, i / KINDS, i % KINDS, rows, x, y));
+            best[i % KINDS] =
+                fmin(best[i % KINDS], time_gemm(e, i / KINDS, i % KINDS, rows, is_alone, x, y));
         for (size_t kind = 0; kind < KINDS; kind++)
             ideal[kind] = fmin(
                 ideal[kind], seconds_at_ceiling(e->session->isa, &e->weights[0][kind], work[kind]));
@@ -210,14 +219,17 @@ int main(int count, char **arguments)
         fprintf(stderr, "out of memory\n");
         return 3;
     }
-    printf(" rows depth columns group  extras   GMA/s ceiling  share\n");
-    for (int i = 1; i < count; i++) {
-        long rows = strtol(arguments[i], NULL, 10);
-        if (rows < 1 || rows > 1 << 16) {
-            fprintf(stderr, "'%s' is not a number of rows from 1 to 65536\n", arguments[i]);
-            return 2;
+    for (int is_alone = 0; is_alone <= 1; is_alone++) {
+        printf("\n%s\n", is_alone ? "the products alone" : "with quantising, GELU and residual");
+        printf(" rows depth columns group  extras   GMA/s ceiling  share\n");
+        for (int i = 1; i < count; i++) {
+            long rows = strtol(arguments[i], NULL, 10);
+            if (rows < 1 || rows > 1 << 16) {
+                fprintf(stderr, "'%s' is not a number of rows from 1 to 65536\n", arguments[i]);
+                return 2;
+            }
+            measure(&e, rows, is_alone);
         }
-        measure(&e, rows);
     }
     return 0;
 }
