@@ -11,7 +11,7 @@ def private_state(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def every_kernel():
-    """Keeps the provider from leaving work to the runtime on some processors, or on the tests' tiny shapes."""
+    """Keeps the provider from declining work on some processors, or on the tests' tiny shapes."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KILN_CPU_DECLINE", "never")
         yield
