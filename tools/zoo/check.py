@@ -25,6 +25,10 @@ SCATTER = 1.25
 OTHER_SIZES = 2
 
 
+def attention_count(report: dict) -> int:
+    return sum(report["ops"].get(op, 0) for op in ("Attention", "PackedAttention", "CachedAttention"))
+
+
 def fresh_errors(original, converted, feeds):
     """On stock ONNX Runtime and through the provider; and the worse of the two at each other size."""
     reference = kiln.stock_session(original)
@@ -46,7 +50,7 @@ def judge(name, result, budget):
         return [], []
 
     folder, faults = fetch(name), []
-    fused, blocks = result.report["ops"].get("Attention", 0), MODELS[name].attention_blocks
+    fused, blocks = attention_count(result.report), MODELS[name].attention_blocks
     if fused != blocks:
         faults.append(f"{fused} of {blocks} attention blocks are fused")
     try:
@@ -80,7 +84,7 @@ def describe(name, result):
         result.verdict,
         f"{report['lowered']['macs']:.0%}",
         f"{report['lowered']['weight_bytes']:.0%}",
-        f"{report['ops'].get('Attention', 0)}/{MODELS[name].attention_blocks}",
+        f"{attention_count(report)}/{MODELS[name].attention_blocks}",
         f"{speedup:.2f}x" if speedup else "",
         f"{result.error:.2g}",
     ]
