@@ -24,20 +24,22 @@ Loader = Callable[[Path, int], runners.Runner]
 @dataclass(frozen=True)
 class Target:
     peer: str
-    error_share: float  # Kiln's budget, as a share of the peer's error.
     loaders: dict[str, Loader]  # By what the table calls each. The first runs any shape.
-    work: tuple[str, ...]
+    work: dict[str, float]  # Each workload's budget for Kiln, as a share of the peer's error.
 
 
+# A budget bounds the error with 95% confidence, while the peer's figure is a mean. ResNet-50's error
+# varies so much by image that its bound is half as much again. The table gives both real errors.
 TARGETS = {
     "onnxruntime": Target(
-        "ort-best", 0.5, {"": runners.stock}, ("bert-128", "bert-16", "minilm-128", "minilm-16")
+        "ort-best",
+        {"": runners.stock},
+        dict.fromkeys(("bert-128", "bert-16", "minilm-128", "minilm-16"), 0.5),
     ),
     "openvino": Target(
         "openvino",
-        1,
         {"": runners.openvino, ", fixed shape": runners.openvino_fixed},
-        ("bert-128", "resnet-50"),
+        {"bert-128": 1, "resnet-50": 1.5},
     ),
 }
 
@@ -47,14 +49,15 @@ def errors_of(model: Model, load: Loader, paths: list[Path], feeds: list[runners
     return [measures.error(model.metric, [*map(load(path, 1).run, feeds)], want) for path in paths]
 
 
-def convert(name: str, model: Model, options: argparse.Namespace) -> tuple[Conversion, Conversion]:
-    target = TARGETS[name]
+def convert(name: str, work: str, options: argparse.Namespace) -> tuple[Conversion, Conversion]:
+    target, model = TARGETS[name], WORKLOADS[work][0]
+    share = target.work.get(work, min(target.work.values()))
     peer = conversions.with_peer(target.peer, model)
     record = peer.folder / f"error-{model.metric or 'l2'}.json"
     if not record.exists():
         feeds = load_feeds(peer.folder.parent / "samples")
         record.write_text(json.dumps(errors_of(model, target.loaders[""], [peer.output], feeds)[0]))
-    budget = ["--max-error", f"{target.error_share * json.loads(record.read_text()):.3g}"]
+    budget = ["--max-error", f"{share * json.loads(record.read_text()):.3g}"]
     ours = conversions.with_kiln(model, budget, f"kiln-{name}", options.reconvert, options.keep_files)
     return peer, ours
 
@@ -87,7 +90,7 @@ def main() -> int:
 
     print(machine.describe(), flush=True)
     jobs = [(name, work) for name in options.targets for work in options.work or TARGETS[name].work]
-    converted = {(name, work): convert(name, WORKLOADS[work][0], options) for name, work in jobs}
+    converted = {(name, work): convert(name, work, options) for name, work in jobs}
     if failed := [each for pair in converted.values() for each in pair if each.cost.status]:
         sys.exit(f"a conversion gave no model; see {failed[0].folder / 'log'}")
     if options.convert_only:

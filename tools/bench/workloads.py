@@ -90,7 +90,7 @@ ZOO_MODELS = {
 for name in ("magika", "ppocr-rec"):
     ZOO_MODELS[name] = replace(ZOO_MODELS[name], static_ops=("Conv", "MatMul"))
 ZOO_MODELS["resnet-50"] = replace(ZOO_MODELS["resnet-50"], metric="top1", max_error=0.02)
-# The errors of its images vary so much that 16 cannot prove one as low as a peer's.
+# The errors of its images vary so much that 16 give no useful bound.
 RESNET_OF_64 = replace(MODELS["resnet-50"], sample_count=64)
 BY_LABEL = {model.label: model for model in (RESNET_OF_64, *MODELS.values(), *ZOO_MODELS.values())}
 
