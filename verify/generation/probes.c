@@ -71,7 +71,7 @@ static void offer(kiln_text_reference *reference, const kiln_generator *original
 kiln_status kiln_text_probes_derive(kiln_text_reference *reference, const kiln_generator *original,
                                     kiln_error *err)
 {
-    kiln_sample_set set = kiln_samples_describe(reference->samples)->held_out;
+    kiln_sample_set set = reference->held_out;
     if (set.count < JOINED_SAMPLES)
         return KILN_OK;
     kiln_feed feeds[JOINED_SAMPLES] = {0};

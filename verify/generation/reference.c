@@ -76,7 +76,8 @@ static kiln_status record(recorder *r, size_t sample, bool is_for_tuning, kiln_e
     bool failed =
         kiln_text_reference_encode(reference, r->original->encoder, sample, &context, err) ||
         kiln_transcribe(r->original, &context, reference->arena, transcript, err) ||
-        (is_for_tuning && take_detours(r, &context, transcript, err));
+        (is_for_tuning && !kiln_transcript_is_stuck(r->original->generation, transcript) &&
+         take_detours(r, &context, transcript, err));
     for (size_t i = 0; is_for_tuning && !failed && i < context.count; i++)
         failed =
             kiln_spool_add(reference->contexts, sample, context.names[i], &context.tensors[i], err);
@@ -91,6 +92,23 @@ static double count_words(const kiln_text_reference *reference, const kiln_trans
     return kiln_transcripts_compare(reference->generator.generation, transcript,
                                     &(kiln_transcript){0})
         .words;
+}
+
+/* If that would leave under half of them, they all stay, and prove nothing. */
+static kiln_sample_set leave_out_stuck(kiln_text_reference *reference, kiln_sample_set set)
+{
+    KILN_VECTOR(size_t) kept = {0};
+    KILN_EACH (sample, set)
+        if (!kiln_transcript_is_stuck(reference->generator.generation,
+                                      &reference->transcripts[*sample]))
+            KILN_ARENA_PUSH(reference->arena, kept, *sample);
+    if (2 * kept.count < set.count) {
+        reference->doubt = "the original repeats itself without end on most samples; check that "
+                           "they suit the model";
+        return set;
+    }
+    reference->stuck_count += set.count - kept.count;
+    return (kiln_sample_set){kept.items, kept.count};
 }
 
 static void choose_typical(kiln_text_reference *reference, kiln_sample_set tuning)
@@ -155,7 +173,8 @@ static void survey_held_out(kiln_text_reference *reference, kiln_sample_set set)
         edits += blind.edits, reference->held_out_words += blind.words;
     }
     reference->blind_error = edits / fmax(reference->held_out_words, 1);
-    reference->doubt = find_doubt(reference, set.count);
+    if (!reference->doubt)
+        reference->doubt = find_doubt(reference, set.count);
 }
 
 kiln_status kiln_text_reference_run(kiln_text_reference *reference, const kiln_generator *original,
@@ -174,9 +193,11 @@ kiln_status kiln_text_reference_run(kiln_text_reference *reference, const kiln_g
         KILN_TRY(record(&r, i < tuning ? info->tuning.items[i] : info->held_out.items[i - tuning],
                         i < tuning, err));
     }
-    choose_typical(reference, info->tuning);
-    survey_tuning(&r, info->tuning);
-    survey_held_out(reference, info->held_out);
+    reference->tuning = leave_out_stuck(reference, info->tuning);
+    reference->held_out = leave_out_stuck(reference, info->held_out);
+    choose_typical(reference, reference->tuning);
+    survey_tuning(&r, reference->tuning);
+    survey_held_out(reference, reference->held_out);
     return KILN_OK;
 }
 

@@ -26,6 +26,10 @@ typedef struct {
     kiln_spool *contexts;         /* Of the tuning samples. */
     KILN_VECTOR(kiln_text_probe) probes;
 
+    /* Without those on which the original is stuck, and so has no text to agree with. */
+    kiln_sample_set tuning, held_out;
+    size_t stuck_count;
+
     /* From the tuning samples. */
     const kiln_transcript *typical; /* Of median length. */
     double near_lead;

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+enum { LEAST_STUCK_TOKENS = 32 };
+
 static kiln_decoding start_decoding(const kiln_generator *g, const kiln_feed *context)
 {
     return (kiln_decoding){g->ports, g->decoder, context,
@@ -88,6 +90,23 @@ kiln_status kiln_transcribe_detour(const kiln_generator *generator, const kiln_f
         status = record_rest(&loop, arena, detour, err);
     kiln_loop_free(&loop);
     return status;
+}
+
+bool kiln_transcript_is_stuck(const kiln_generation *generation, const kiln_transcript *transcript)
+{
+    const kiln_step *steps = transcript->steps.items;
+    size_t count = transcript->steps.count;
+    if (count < generation->max_tokens || count < LEAST_STUCK_TOKENS)
+        return false;
+    /* The last token may be a forced one. */
+    for (size_t period = 1; period <= count / 6; period++) {
+        size_t at = count / 2;
+        while (at + 1 < count && steps[at].tokens[0] == steps[at - period].tokens[0])
+            at++;
+        if (at + 1 == count)
+            return true;
+    }
+    return false;
 }
 
 kiln_tokens kiln_transcript_inputs(const kiln_generation *generation,

@@ -37,6 +37,9 @@ kiln_status kiln_transcribe_detour(const kiln_generator *generator, const kiln_f
                                    const kiln_transcript *transcript, size_t step,
                                    kiln_arena *arena, kiln_transcript *detour, kiln_error *err);
 
+/* Does it go round a few tokens until the limit ends it? */
+bool kiln_transcript_is_stuck(const kiln_generation *generation, const kiln_transcript *transcript);
+
 /* What the decoder is fed on its way: the prompt, and all tokens but the last. Free the items. */
 kiln_tokens kiln_transcript_inputs(const kiln_generation *generation,
                                    const kiln_transcript *transcript);

@@ -65,7 +65,7 @@ static kiln_status decode_held_out(trial *t, const kiln_generator *generator, sc
                                    uint64_t *steps, kiln_error *err)
 {
     const kiln_text_reference *reference = t->reference;
-    KILN_EACH (sample, kiln_samples_describe(reference->samples)->held_out) {
+    KILN_EACH (sample, reference->held_out) {
         kiln_feed context;
         kiln_transcript got;
         bool failed =
@@ -142,7 +142,7 @@ static uint64_t least_kernel_calls(const kiln_graph *graph, const kiln_session *
 static kiln_status count_kernels(const trial *t, kiln_generator *generator, uint64_t steps,
                                  kiln_report_run *row, kiln_error *err)
 {
-    uint64_t runs[] = {kiln_samples_describe(t->reference->samples)->held_out.count, steps};
+    uint64_t runs[] = {t->reference->held_out.count, steps};
     row->uses_provider = true;
     for (int part = 0; part < KILN_PART_COUNT; part++) {
         const kiln_session *session = *session_of(generator, part);
@@ -322,6 +322,12 @@ static void conclude(const trial *t, kiln_text_verdict *verdict)
     result->covers =
         "Greedy decoding of inputs like the samples, under the model's own rules. Beam "
         "search and sampling were not run.";
+    if (t->reference->stuck_count)
+        result->covers = kiln_arena_format(
+            result->arena,
+            "%s Nor does it cover inputs on which the original repeats itself without end, as on "
+            "%zu of the samples.",
+            result->covers, t->reference->stuck_count);
     describe_output(t, worst, bound, verdict);
     if (worst->error > budget)
         kiln_verification_decide(result, KILN_REJECTED, "Over the budget of %g %s: %s.", budget,

@@ -41,8 +41,7 @@ kiln_status kiln_part_search(kiln_part *part, const kiln_text_verifier *verifier
                                .stats = plans->stats,
                                .blank_plan = part->prepared.blank_plan,
                                .policy = &p->settings->policy,
-                               .tuning =
-                                   kiln_samples_describe(verifier->reference->samples)->tuning,
+                               .tuning = verifier->reference->tuning,
                                .evaluator = kiln_part_evaluator_create(part, verifier, share),
                                .budget = p->settings->budget,
                                .time_limit_s = p->options->time_limit_s / KILN_PART_COUNT,

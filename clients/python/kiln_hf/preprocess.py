@@ -15,7 +15,7 @@ from .samples import RawSample, SampleLog
 from .tasks import Task
 
 MOST_TEXTS, MOST_FILES, MOST_SECONDS = 2048, 512, 30
-MOST_DECODED = 256  # Each is decoded in full, several times over.
+MOST_DECODED = 512  # Each is decoded in full, several times over.
 SHOWN_CHARACTERS = 600
 LOADERS = {"text": "AutoTokenizer", "image": "AutoImageProcessor", "audio": "AutoFeatureExtractor"}
 

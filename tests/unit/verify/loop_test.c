@@ -5,7 +5,7 @@
 #include "common/files.h"
 #include "passes/onnx.h"
 #include "support/test.h"
-#include "verify/generation/loop.h"
+#include "verify/generation/transcript.h"
 
 /* Its cache holds each token plus its position. Their masked sum modulo 16 is the best next token,
  * and those nearest to that come next. */
@@ -93,6 +93,18 @@ TEST(the_rules_are_obeyed)
     assert_memory_equal(scores, ((float[]){0, 0, -INFINITY, 0}), sizeof scores);
 }
 
+TEST(a_text_is_stuck_if_it_cycles_until_the_limit)
+{
+    kiln_step steps[60] = {0};
+    kiln_transcript transcript = {{steps, 60, 0}};
+    for (int i = 0; i < 60; i++)
+        steps[i].tokens[0] = i < 20 || i == 59 ? 100 + i : i % 7;
+    assert_true(kiln_transcript_is_stuck(&(kiln_generation){.max_tokens = 60}, &transcript));
+    assert_false(kiln_transcript_is_stuck(&(kiln_generation){.max_tokens = 61}, &transcript));
+    steps[50].tokens[0] = 99;
+    assert_false(kiln_transcript_is_stuck(&(kiln_generation){.max_tokens = 60}, &transcript));
+}
+
 TEST(pieces_are_bytes)
 {
     kiln_generation generation;
@@ -125,6 +137,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_padded_batch_decodes_as_its_rows_do_alone),
         cmocka_unit_test(the_rules_are_obeyed),
+        cmocka_unit_test(a_text_is_stuck_if_it_cycles_until_the_limit),
         cmocka_unit_test(pieces_are_bytes),
         cmocka_unit_test(faulty_settings_are_named),
     };
