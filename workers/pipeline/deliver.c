@@ -38,7 +38,7 @@ static kiln_status lower(const kiln_delivery_input *in, kiln_converted *result, 
     if (!kiln_dialect_of(plan->target)->keeps_functions)
         return kiln_model_inline_functions(result->model, err);
     /* These rewrites are exact, so the search does without them. Only the CPU has their kernel. */
-    return in->verifier->machine->device == KILN_DEVICE_CPU
+    return in->settings->policy.device == KILN_DEVICE_CPU
                ? kiln_skip_rows(result->model, in->prepared->fused, err)
                : KILN_OK;
 }
