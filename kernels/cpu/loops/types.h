@@ -19,7 +19,11 @@
 
 /* Loops over rows and vectors must unroll, so that their arrays become registers. */
 #define INLINE static inline __attribute__((always_inline))
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNROLLED_FOR for /* GCC cannot unroll a loop whose condition is instrumented. */
+#else
 #define UNROLLED_FOR _Pragma("GCC unroll 16") for
+#endif
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
