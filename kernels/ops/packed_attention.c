@@ -206,3 +206,21 @@ const kiln_op_family kiln_packed_attention_family = {
     .is_lowered = is_lowered,
     .runs_on = {[KILN_DEVICE_CPU] = kiln_op_always},
 };
+
+kiln_attention_spec kiln_packed_as_attention(const kiln_packed_attention_spec *s)
+{
+    return (kiln_attention_spec){
+        .dtype = KILN_FLOAT32,
+        .heads = s->heads,
+        .kv_heads = s->kv_heads,
+        .head_size = s->head_size,
+        .value_size = s->head_size,
+        .k_offset = s->heads * s->head_size,
+        .v_offset = (s->heads + s->kv_heads) * s->head_size,
+        .scale = s->scale,
+        .fill = s->fill,
+        .has_keep = s->has_keep,
+        .has_mask = s->has_mask,
+        .zero_empty_rows = s->zero_empty_rows,
+    };
+}
