@@ -33,10 +33,10 @@ static bool is_a_flag(const kiln_value *condition)
 
 bool kiln_layer_can_be_judged(const kiln_layer *layer, const kiln_stats *stats)
 {
-    if (!stats || kiln_layer_is_reached(layer, stats))
-        return true;
     const kiln_graph *branch = layer->node->graph;
-    return branch->owner && !branch->owner->graph->owner && kiln_node_is(branch->owner, "If") &&
+    if (!branch->owner || !stats || kiln_layer_is_reached(layer, stats))
+        return true;
+    return !branch->owner->graph->owner && kiln_node_is(branch->owner, "If") &&
            is_a_flag(kiln_node_input(branch->owner, 0));
 }
 

@@ -67,7 +67,7 @@ def detector_block():
     left, right = (
         Value(name, 128, first.level) for name in net.g.Split(first.name, [128, 128], axis=1, outputs=2)
     )
-    added = net.combine(net.quant_conv(right, 128), right)
+    added = net.combine(net.quant_conv(net.plain_conv(right), 128), right)
     return net.model(net.mean(net.resize(net.pool(net.quant_conv(net.concat(left, right, added), 200)))))
 
 

@@ -133,7 +133,7 @@ def test_bad_usage_and_input_exit_with_2_and_write_nothing(cluster, samples, tmp
     for arguments, cause in [
         (("convrt",), "did you mean 'convert'"),
         (("convert", "relu.onnx", "--precison", "int8"), "did you mean --precision"),
-        (("convert", "relu.onnx", "--precision", "int8,int4"), "int4"),
+        (("convert", "relu.onnx", "--precision", "int8,int3"), "int3"),
         (("convert", "missing.onnx"), "missing.onnx"),
         (("convert", "cut.onnx"), "cut.onnx"),
         (("convert", "relu.onnx", "-o", "./relu.onnx"), "is an input"),

@@ -113,6 +113,18 @@ class Network:
         y = self.fused("PatchConv", operands, kernel=[size] * self.rank + [0] * (3 - self.rank), **fields)
         return Value(self.g.Transpose(y, perm=[0, self.rank + 1, *range(1, self.rank + 1)]), outputs, level)
 
+    def plain_conv(self, x):
+        groups = self.pick(1, 1, x.channels)
+        outputs, size = self.pick(*self.widths) if groups == 1 else x.channels, self.size()
+        fields, level = self.window(x, size)
+        weight, scales = self.weights(outputs, x.channels // groups, size)
+        constants = [weight * scales.reshape(-1, *[1] * (self.rank + 1))]
+        constants += self.pick([], [self.rng.standard_normal(outputs, np.float32)])
+        window = {name: fields[name][: self.rank] for name in ("strides", "dilations")}
+        pads = fields["pads_before"][: self.rank] + fields["pads_after"][: self.rank]
+        fenced = self.g.Sum(x.name)  # Or the runtime would round a convolution between a DQ and a Q.
+        return Value(self.g.Conv(fenced, *constants, group=groups, pads=pads, **window), outputs, level)
+
     def elementwise(self, x):
         g, name = self.g, x.name
         each = self.rng.uniform(0.5, 1.5, self.pick((), (x.channels, *[1] * self.rank))).astype(np.float32)
@@ -173,6 +185,7 @@ class Network:
             *[lambda: self.elementwise(x)] * 3,
             *[lambda: self.combine(x, self.pick(*alike))] * 2,
             lambda: self.concat(*(self.pick(*beside) for _ in range(self.pick(1, 2))), x),
+            lambda: self.plain_conv(x),
             lambda: self.split(x),
             lambda: self.pool(x),
             lambda: [self.mean(x), x],

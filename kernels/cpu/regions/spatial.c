@@ -1,4 +1,4 @@
-/* The standard ops that move pixels or channels, or pool them. */
+/* The standard ops that move pixels or channels, or pool or convolve them. */
 #include <math.h>
 #include <string.h>
 
@@ -38,7 +38,8 @@ static bool read_padding(const kiln_region_node *n, kiln_conv_spec *window)
     return true;
 }
 
-/* Runtimes differ on a window that holds no pixel, so those are left to them. */
+/* Runtimes differ on a window that holds no pixel, and on the pads of a volume's average, so those
+ * are left to them. */
 static bool pool(kiln_translation *t, const kiln_region_node *n)
 {
     bool is_max = strcmp(n->op_type, "MaxPool") == 0,
@@ -63,7 +64,55 @@ static bool pool(kiln_translation *t, const kiln_region_node *n)
     kiln_pool how = is_max                                       ? KILN_POOL_MAX
                     : kiln_region_int(n, "count_include_pad", 0) ? KILN_POOL_AVERAGE_WITH_PADS
                                                                  : KILN_POOL_AVERAGE;
+    if (how == KILN_POOL_AVERAGE_WITH_PADS && window.rank == 3)
+        return false;
     return kiln_region_give(t, n, 0, kiln_net_pool(t->net, how, &window, kernel, n->x.tensor));
+}
+
+/* One that the search left in fp32 would otherwise cut its region in two. */
+static bool conv(kiln_translation *t, const kiln_region_node *n)
+{
+    kiln_tensor constants[KILN_OP_MAX_INPUTS] = {[KILN_PATCH_WEIGHT] = kiln_region_constant(n, 1),
+                                                 [KILN_PATCH_BIAS] = kiln_region_constant(n, 2)};
+    const kiln_tensor *weight = &constants[KILN_PATCH_WEIGHT];
+    kiln_conv_spec window = {.rank = n->x.layout.rank};
+    int64_t groups = kiln_region_int(n, "group", 1);
+    if (n->x_slot || n->x.layout.is_channels_last || weight->dtype != KILN_FLOAT32 ||
+        kiln_net_dtype(t->net, n->x.tensor) != KILN_FLOAT32 || weight->rank != window.rank + 2 ||
+        (groups != 1 && (groups != weight->dims[0] || weight->dims[1] != 1)) ||
+        groups > INT32_MAX || !read_padding(n, &window) || window.padding)
+        return false;
+    if (!kiln_region_has_input(n, 2))
+        constants[KILN_PATCH_BIAS] =
+            (kiln_tensor){KILN_FLOAT32,
+                          1,
+                          {weight->dims[0]},
+                          kiln_arena_alloc(t->arena, (size_t)weight->dims[0], sizeof(float))};
+
+    kiln_op_spec spec = {KILN_FAMILY_PATCH_CONV,
+                         .patch = {groups == 1 ? KILN_PATCH_DENSE : KILN_PATCH_DEPTHWISE,
+                                   window.rank, .groups = (int)groups}};
+    kiln_patch_conv_spec *s = &spec.patch;
+    if (!kiln_region_ints(n, "strides", s->rank, 1, s->strides) ||
+        !kiln_region_ints(n, "dilations", s->rank, 1, s->dilations))
+        return false;
+    for (int axis = 0; axis < s->rank; axis++) {
+        s->kernel[axis] = (int)KILN_MIN(weight->dims[axis + 2], KILN_PATCH_MAX_KERNEL + 1);
+        s->pads_before[axis] = window.pads_before[axis];
+        s->pads_after[axis] = window.pads_after[axis];
+    }
+    kiln_net_signature signature;
+    kiln_error unused;
+    return constants[KILN_PATCH_BIAS].dtype && kiln_op_family_of(spec.family)->is_valid(&spec) &&
+           !kiln_net_conv_signature(&spec, constants, &signature, &unused) &&
+           signature.inputs == kiln_net_channels(t->net, n->x.tensor) &&
+           kiln_region_give(t, n, 0, kiln_net_conv(t->net, &spec, constants, n->x.tensor, 0));
+}
+
+/* It stands before such a convolution, so that the runtime does not round that. */
+static bool lone_sum(kiln_translation *t, const kiln_region_node *n)
+{
+    return n->input_count == 1 && kiln_region_give(t, n, 0, n->x.tensor);
 }
 
 static bool give_mean(kiln_translation *t, const kiln_region_node *n)
@@ -218,6 +267,8 @@ static bool slice(kiln_translation *t, const kiln_region_node *n)
 
 const kiln_region_op kiln_spatial_ops[] = {
     {"Transpose", transpose},
+    {"Conv", conv},
+    {"Sum", lone_sum},
     {"MaxPool", pool},
     {"AveragePool", pool},
     {"GlobalAveragePool", global_average_pool},

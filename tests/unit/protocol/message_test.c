@@ -159,7 +159,7 @@ TEST(bad_specs_name_their_fault)
     kiln_digest key;
     expect_error(key_of("../m", "", &key), KILN_ERR_INPUT, "leaves the job's folder");
     expect_error(key_of("/m", "", &key), KILN_ERR_INPUT, "leaves the job's folder");
-    expect_error(key_of("m", "\"precision\": \"int4\"", &key), KILN_ERR_USAGE, "one of fp32, int8");
+    expect_error(key_of("m", "\"precision\": \"int3\"", &key), KILN_ERR_USAGE, "one of fp32, int8");
     expect_error(key_of("m", "\"max-error\": \"nan\"", &key), KILN_ERR_USAGE, "takes a number");
     expect_error(key_of("m", "\"threads\": \"1.5\"", &key), KILN_ERR_USAGE, "whole number");
     expect_error(key_of("m", "\"colour\": \"red\"", &key), KILN_ERR_USAGE, "no job option");
