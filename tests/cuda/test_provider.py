@@ -49,6 +49,24 @@ def bert(layers=1):
     return g.model(), TOKENS
 
 
+def bert_with_every_row():
+    """A job for the CPU leaves out the rows that nothing reads, by ops that a GPU lacks."""
+    model, feeds = bert()
+    (hidden,) = (node.input[0] for node in model.graph.node[-8:] if node.op_type == "Gather")
+    model.graph.output.append(onnx.helper.make_tensor_value_info(hidden, 1, ["batch", "length", WIDTH]))
+    return model, feeds
+
+
+def test_a_file_that_skips_rows_is_right_on_the_device_too(gpu, tmp_path):
+    model, feeds = bert()
+    done = kiln.convert(tmp_path, model, feeds, "--device", "cpu", "--goal", "size", "--max-error", "0.5")
+    assert "PackedAttention" in done.report["ops"]
+    got, want = (
+        each.run(None, feeds[0]) for each in (gpu.session(done.output), kiln.stock_session(done.output))
+    )
+    assert kiln.relative_l2(got, want) < 5e-3
+
+
 def gpt2():
     def gelu(x):
         inner = g.Mul(g.Add(x, g.Mul(g.Pow(x, 3.0), 0.044715)), (2 / np.pi) ** 0.5)
@@ -105,7 +123,7 @@ def test_unfused_model_stays_on_the_device(gpu, build):
     ("build", "precision", "tolerance"),
     [
         (bert, "fp16", 3e-3),
-        (bert, "int8", 5e-3),
+        (bert_with_every_row, "int8", 5e-3),
         (gpt2, "bf16", 3e-2),
         (gpt2, "fp8", 2e-2),
         (vit, "fp32", 1e-5),

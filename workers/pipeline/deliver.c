@@ -37,8 +37,9 @@ static kiln_status lower(const kiln_delivery_input *in, kiln_converted *result, 
         kiln_model_narrow_exact_weights(result->model, in->prepared->widened_from);
     if (!kiln_dialect_of(plan->target)->keeps_functions)
         return kiln_model_inline_functions(result->model, err);
-    /* These rewrites are exact, so the search does without them. Only the CPU has their kernel. */
-    return in->settings->policy.device == KILN_DEVICE_CPU
+    /* These rewrites are exact, so the search does without them. Only the CPU has their kernel, and
+     * a file with fp16 between its layers is meant for a GPU. */
+    return in->settings->policy.device == KILN_DEVICE_CPU && plan->precision != KILN_PRECISION_FP16
                ? kiln_skip_rows(result->model, in->prepared->fused, err)
                : KILN_OK;
 }
