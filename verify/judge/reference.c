@@ -19,7 +19,7 @@ kiln_output kiln_record_output(const kiln_feed *record, const char *name)
 {
     kiln_output output = {.items = (kiln_tensor *)kiln_feed_find(record, name)};
     size_t at = output.items ? (size_t)(output.items - record->tensors) : record->count;
-    while (at < record->count && strcmp(record->names[at++], name) == 0)
+    for (; at < record->count && strcmp(record->names[at], name) == 0; at++)
         output.count++;
     return output;
 }
