@@ -175,20 +175,6 @@ static OrtStatus *compute(OrtNodeComputeInfo *base, void *state, OrtKernelContex
     return status ? status : kiln_ort_status(ended, &err);
 }
 
-/* The group is its own state. */
-static OrtStatus *create_state(OrtNodeComputeInfo *base, OrtNodeComputeContext *context,
-                               void **state)
-{
-    (void)context;
-    *state = base;
-    return NULL;
-}
-
-static void release_state(OrtNodeComputeInfo *base, void *state)
-{
-    (void)base, (void)state;
-}
-
 static void release_groups(OrtEp *ep, OrtNodeComputeInfo **groups, size_t count)
 {
     (void)ep;
@@ -213,7 +199,7 @@ static OrtStatus *compile(OrtEp *ep, const OrtGraph **graphs, const OrtNode **fu
     (void)context_nodes;
     for (size_t i = 0; i < count; i++) {
         group *g = kiln_alloc(1, sizeof *g);
-        g->base = (OrtNodeComputeInfo){ORT_API_VERSION, create_state, compute, release_state};
+        g->base = kiln_ort_compiled_node(compute);
         g->session = kiln_provider_session(ep);
         groups[i] = &g->base;
         OrtStatus *status = add_members(g, graphs[i], fused[i]);

@@ -80,6 +80,10 @@ bool kiln_ort_ok(OrtStatus *status);
 /* NULL for KILN_OK; otherwise the runtime's form of `err`. */
 OrtStatus *kiln_ort_status(kiln_status status, const kiln_error *err);
 
+/* The first member of a compiled node, which is its own state. */
+typedef OrtStatus *kiln_ort_compute(OrtNodeComputeInfo *node, void *state, OrtKernelContext *);
+OrtNodeComputeInfo kiln_ort_compiled_node(kiln_ort_compute *compute);
+
 /* A view of `value`. NULL, an absent input, gives the type KILN_DTYPE_UNKNOWN. */
 OrtStatus *kiln_ort_tensor(const OrtValue *value, kiln_tensor *tensor);
 

@@ -56,3 +56,21 @@ OrtStatus *kiln_ort_output(OrtKernelContext *context, size_t index, kiln_tensor 
     tensor->data = given.data;
     return NULL;
 }
+
+static OrtStatus *create_state(OrtNodeComputeInfo *node, OrtNodeComputeContext *context,
+                               void **state)
+{
+    (void)context;
+    *state = node;
+    return NULL;
+}
+
+static void release_state(OrtNodeComputeInfo *node, void *state)
+{
+    (void)node, (void)state;
+}
+
+OrtNodeComputeInfo kiln_ort_compiled_node(kiln_ort_compute *compute)
+{
+    return (OrtNodeComputeInfo){ORT_API_VERSION, create_state, compute, release_state};
+}

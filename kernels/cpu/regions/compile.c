@@ -95,20 +95,6 @@ static OrtStatus *make_net(region *r, kiln_translation *t, const OrtGraph *graph
     return kiln_ort_status(kiln_net_finish(r->net, r->session, &err), &err);
 }
 
-/* The region is its own state. */
-static OrtStatus *create_state(OrtNodeComputeInfo *base, OrtNodeComputeContext *context,
-                               void **state)
-{
-    (void)context;
-    *state = base;
-    return NULL;
-}
-
-static void release_state(OrtNodeComputeInfo *base, void *state)
-{
-    (void)base, (void)state;
-}
-
 static void release(OrtEp *ep, OrtNodeComputeInfo **regions, size_t count)
 {
     (void)ep;
@@ -129,7 +115,7 @@ static OrtStatus *compile(OrtEp *ep, const OrtGraph **graphs, const OrtNode **fu
     (void)context_nodes;
     for (size_t i = 0; i < count; i++) {
         region *r = kiln_alloc(1, sizeof *r);
-        r->base = (OrtNodeComputeInfo){ORT_API_VERSION, create_state, compute, release_state};
+        r->base = kiln_ort_compiled_node(compute);
         r->session = kiln_provider_session(ep);
         regions[i] = &r->base;
         kiln_translation t = kiln_translation_begin();
