@@ -6,6 +6,17 @@
 
 #define SET json_object_set_new
 
+kiln_output_score kiln_output_score_blank(const char *name, const char *measure,
+                                          const char *reading)
+{
+    kiln_output_score score = {name, measure, .reading = reading};
+    score.bound = score.accuracy = score.fp32_accuracy = NAN;
+    score.error = score.rel_l2 = score.top1_agreement = score.threshold_agreement =
+        (kiln_estimate){NAN, NAN, NAN};
+    score.answers = score.channels = score.neighbours = (kiln_check_score){NAN, NAN, NAN};
+    return score;
+}
+
 /* Sets KEY and KEY_interval, unless the figure does not apply. */
 static void set_estimate(json_t *object, const char *key, kiln_estimate estimate)
 {

@@ -43,6 +43,10 @@ typedef struct {
     } worst[KILN_WORST_SAMPLES];
 } kiln_output_score;
 
+/* With every figure marked as not applying. */
+kiln_output_score kiln_output_score_blank(const char *name, const char *measure,
+                                          const char *reading);
+
 /* An output in a report. Each figure is the worst of the runs'. */
 typedef struct {
     kiln_output_score score;

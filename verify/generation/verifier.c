@@ -216,7 +216,9 @@ static kiln_status make_run(trial *t, run_kind kind, const char *const *paths, k
         [FUSED] = {"fused", "through Kiln's provider"},
         [PORTABLE] = {runtime->run, runtime->phrase},
         [ROUNDED] = {"rounded", "with its 16-bit tensors really rounded"}};
-    t->runs[t->run_count] = (scored_run){names[kind][0], .phrase = names[kind][1]};
+    t->runs[t->run_count] =
+        (scored_run){names[kind][0], .phrase = names[kind][1],
+                     .score = kiln_output_score_blank("text", "wer", "words, decoded in full")};
     kiln_generator generator = t->reference->generator;
     kiln_executor executor = kind == FUSED ? KILN_EXECUTOR_PROVIDER : runtime->executor;
     kiln_status status = kind == ROUNDED ? open_rounded(t, &generator, err)
@@ -260,16 +262,11 @@ static const char *spell(const trial *t, const kiln_transcript *transcript)
 static void describe_output(const trial *t, const scored_run *run, double bound,
                             kiln_text_verdict *verdict)
 {
-    const kiln_estimate none = {NAN, NAN, NAN};
     kiln_output_score score = run->score;
-    score.name = "text", score.measure = "wer", score.reading = "words, decoded in full";
     double spread = 1.96 * sqrt(kiln_moments_relative_variance(&run->moments));
     score.error = (kiln_estimate){run->error, run->error * exp(-spread),
                                   kiln_word_error_bound(&run->moments, t->reference->burst, 0.025)};
     score.bound = bound;
-    score.rel_l2 = score.top1_agreement = score.threshold_agreement = none;
-    score.answers = score.channels = score.neighbours = (kiln_check_score){NAN, NAN, NAN};
-    score.accuracy = NAN;
     KILN_ARENA_PUSH(t->result->arena, t->result->outputs, (kiln_report_output){score, run->name});
     for (size_t i = 0; i < score.worst_count; i++) {
         size_t sample = score.worst[i].sample;

@@ -214,19 +214,13 @@ static void report_accuracy(const kiln_series *main, kiln_output_score *added)
 static void add_output(scoring *sc, const kiln_series *series)
 {
     const kiln_judged_output *output = series->output;
-    kiln_output_score added = {
-        .name = output->name,
-        .measure = series->judged->check.name,
-        .reading = kiln_reading_names[output->reading],
-        .error = kiln_series_estimate(series),
-        .rel_l2 = kiln_series_estimate(find_role(series, KILN_ROLE_L2)),
-        .excused_ties = (size_t)kiln_series_sum(series).excused,
-        .top1_agreement = estimate_agreement(find_role(series, KILN_ROLE_TOP1)),
-        .threshold_agreement = estimate_agreement(find_role(series, KILN_ROLE_THRESHOLD)),
-        .answers = {NAN, NAN, NAN},
-        .channels = {NAN, NAN, NAN},
-        .neighbours = {NAN, NAN, NAN},
-    };
+    kiln_output_score added = kiln_output_score_blank(output->name, series->judged->check.name,
+                                                      kiln_reading_names[output->reading]);
+    added.error = kiln_series_estimate(series);
+    added.rel_l2 = kiln_series_estimate(find_role(series, KILN_ROLE_L2));
+    added.excused_ties = (size_t)kiln_series_sum(series).excused;
+    added.top1_agreement = estimate_agreement(find_role(series, KILN_ROLE_TOP1));
+    added.threshold_agreement = estimate_agreement(find_role(series, KILN_ROLE_THRESHOLD));
     report_accuracy(series, &added);
     kiln_series_find_worst(series, &added);
     for (const kiln_series *s = series; s < series + output->checks.count; s++) {

@@ -187,7 +187,6 @@ static void bound_error(const kiln_language *l, const kiln_moments *seen, kiln_s
 static void summarise(kiln_language *l, kiln_language_tally *tally, kiln_output_score *output,
                       kiln_score *score)
 {
-    const kiln_estimate none = {NAN, NAN, NAN};
     double tokens = tally->kl.b, error = tally->kl.a / tokens,
            agreement = tally->same_best / tokens;
     l->latest = (kiln_report_generation){
@@ -212,16 +211,14 @@ static void summarise(kiln_language *l, kiln_language_tally *tally, kiln_output_
     output->bound = score->upper_bound;
     output->top1_agreement = (kiln_estimate){agreement, kiln_share_low(agreement, tokens),
                                              1 - kiln_share_low(1 - agreement, tokens)};
-    output->rel_l2 = output->threshold_agreement = none;
-    output->answers = output->channels = output->neighbours = (kiln_check_score){NAN, NAN, NAN};
-    output->accuracy = output->fp32_accuracy = NAN;
     KILN_PUSH(score->outputs, *output);
 }
 
 kiln_status kiln_language_score(kiln_language *l, kiln_session *session, kiln_sample_set set,
                                 kiln_score *score, kiln_error *err)
 {
-    kiln_output_score output = {"logits", kiln_measure_kl.name, .reading = "next-token logits"};
+    kiln_output_score output =
+        kiln_output_score_blank("logits", kiln_measure_kl.name, "next-token logits");
     kiln_language_tally tally = {0};
     kiln_status status = KILN_OK;
     for (size_t i = 0; status == KILN_OK && i < set.count; i++) {

@@ -9,8 +9,6 @@
 
 enum { TIMED_STEPS = 16 };
 
-static const double least_timing_s = 0.5, most_timing_s = 3;
-
 /* No further sample could bring a plan with this many times the budget within it. */
 static const double far_over = 2;
 
@@ -121,8 +119,7 @@ static kiln_status time_plan(kiln_plan_evaluator *evaluator, const kiln_plan *pl
     runner *r = (runner *)evaluator;
     kiln_session *own = NULL, *other = NULL;
     kiln_latency latencies[2] = {0};
-    kiln_contest contest = {least_timing_s, threshold > 0 ? most_timing_s : least_timing_s,
-                            threshold};
+    kiln_contest contest = kiln_plan_contest(threshold);
     bool failed =
         (rival ? open_plan(r, rival, NULL, &other, err) : open_original(r, r->part->index, err)) ||
         open_plan(r, plan, NULL, &own, err);

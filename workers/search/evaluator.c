@@ -14,8 +14,6 @@ static const double probe_allowance = 0.85 * KILN_PROBE_ALLOWANCE;
 /* Times the budget: more samples will not bring such an error within it. */
 static const double far_over = 1.5;
 
-static const double least_timing_s = 0.5, most_timing_s = 3;
-
 typedef struct {
     kiln_plan_evaluator base;
     kiln_plan_evaluator_setup setup;
@@ -136,8 +134,7 @@ static kiln_status time_plan(kiln_plan_evaluator *evaluator, const kiln_plan *pl
     kiln_session *own = NULL, *other = NULL;
     kiln_latency latencies[2] = {0};
     kiln_status status = KILN_OK;
-    kiln_contest contest = {least_timing_s, threshold > 0 ? most_timing_s : least_timing_s,
-                            threshold};
+    kiln_contest contest = kiln_plan_contest(threshold);
     if (rival) {
         close_baseline(r);
         status = open_plan(r, rival, &other, err);

@@ -5,6 +5,7 @@
 #include "passes/lower.h"
 #include "passes/work.h"
 #include "verify/probes.h"
+#include "verify/timing.h"
 
 typedef enum {
     KILN_PROBE_NONE,
@@ -54,6 +55,13 @@ struct kiln_plan_evaluator {
     /* At least the size of its files, and little more. Only --max-size needs it. */
     kiln_status (*size)(kiln_plan_evaluator *, const kiln_plan *, double *bytes, kiln_error *);
 };
+
+/* How long an evaluator times two plans, given the threshold of its `time`. */
+static inline kiln_contest kiln_plan_contest(double threshold)
+{
+    const double least_s = 0.5, most_s = 3;
+    return (kiln_contest){least_s, threshold > 0 ? most_s : least_s, threshold};
+}
 
 /* All of these must outlive the evaluator. */
 typedef struct {
