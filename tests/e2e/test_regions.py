@@ -53,7 +53,9 @@ def test_a_tensor_too_large_for_the_cache_is_made_by_its_readers(seed):
     model = net.model(reader(net.pick(wide, net.elementwise(wide))))
     feed = {"x": net.rng.standard_normal((2, 3, 91, 45), np.float32)}
     session = kiln.provider_session(model, kiln.session_options(2))
+    before = kernel_calls()
     expect_close(session.run(None, feed), bodies(model).run(None, feed))
+    assert kernel_calls() == before + net.convolutions
 
 
 def detector_block():

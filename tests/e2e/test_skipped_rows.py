@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from support import kiln
+from support.fused import kernel_calls
 from support.fusion import Fuser, count_ops
 from support.graphs import Graph
 
@@ -101,10 +102,13 @@ def assert_same(model, result, feeds, tolerance=2e-4):
     options = kiln.session_options()
     options.graph_optimization_level = options.graph_optimization_level.ORT_DISABLE_ALL
     reference = kiln.stock_session(model, options)
+    calls = kernel_calls("PackedAttention")
     for session in (kiln.stock_session(result), kiln.provider_session(result, kiln.session_options(2))):
         for feed in feeds:
             want = reference.run(None, feed)[0]
             np.testing.assert_allclose(session.run(None, feed)[0], want, atol=tolerance, strict=True)
+    packed = sum(node.op_type.startswith("PackedAttention") for node in result.graph.node)
+    assert kernel_calls("PackedAttention") - calls == packed * len(feeds)
 
 
 def rows_through(result, family, feed):
