@@ -14,7 +14,7 @@ CONFIGURE := $(CMAKE) -S . -G Ninja -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja -DCMAK
 .PHONY: all setup test test-export test-sanitized lint format clean demo setup-zoo zoo-models zoo zoo-large
 .PHONY: backend-suite random-suite calibration
 .PHONY: bench bench-accuracy bench-search bench-scaling bench-stack bench-gemm bench-shapes bench-service bench-targets
-.PHONY: bench-recurrent bench-layers bench-llm
+.PHONY: bench-recurrent bench-layers bench-llm bench-llm-large
 .PHONY: chaos fuzz test-threads cuda-bundle
 
 all: build/build.ninja
@@ -116,7 +116,11 @@ bench-layers: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.layers $(ARGS)
 
 bench-llm: all setup-zoo
-	@$(ZOO_PYTHON) -m bench.llm $(ARGS)
+	@scripts/llama_cpp.sh $(ENV)/bin $(DEPS)/llama.cpp
+	@$(ZOO_PYTHON) -m bench.llm.run --llama-cpp $(DEPS)/llama.cpp $(ARGS)
+
+bench-llm-large: all setup-zoo
+	@$(ZOO_PYTHON) -m bench.llm.large $(ARGS)
 
 bench-accuracy: all setup-zoo
 	@$(ZOO_PYTHON) -m bench.accuracy $(ARGS)

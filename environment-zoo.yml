@@ -24,6 +24,8 @@ dependencies:
       - onnxruntime==1.32.0
       - onnxruntime-genai==0.11.4
       - optimum-onnx==0.1.0
+      - diskcache # These two are for llama.cpp, which scripts/llama_cpp.sh builds.
+      - sentencepiece
       - openvino==2026.5.1
       - nncf==3.4.0
       - ai-edge-litert==2.4.1

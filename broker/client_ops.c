@@ -52,6 +52,16 @@ static json_t *describe_failure(kiln_store *store, const kiln_job *job)
     return kiln_error_to_json(&err);
 }
 
+static json_t *describe_progress(const kiln_queue *queue, const kiln_job *job)
+{
+    const kiln_queue_worker *worker = kiln_map_get(&queue->workers_by_id, job->record.worker.text);
+    bool has_step = *worker->step, is_timed = has_step && worker->step_left_s >= 0;
+    return json_pack("{ss so sf so* so*}", "worker", job->record.worker.text, "stage",
+                     kiln_printable_string(job->stage), "fraction", (double)job->fraction, "step",
+                     has_step ? kiln_printable_string(worker->step) : NULL, "step_left_s",
+                     is_timed ? json_real(worker->step_left_s) : NULL);
+}
+
 static json_t *describe_job(const kiln_broker_state *state, const kiln_job *job)
 {
     const kiln_job_record *r = &job->record;
@@ -69,8 +79,7 @@ static json_t *describe_job(const kiln_broker_state *state, const kiln_job *job)
     if (r->state == KILN_JOB_QUEUED)
         more = json_pack("{sI}", "workers", COUNT(kiln_queue_count_fitting(state->queue, job)));
     else if (r->state == KILN_JOB_RUNNING)
-        more = json_pack("{ss so sf}", "worker", r->worker.text, "stage",
-                         kiln_printable_string(job->stage), "fraction", (double)job->fraction);
+        more = describe_progress(state->queue, job);
     else if (r->state == KILN_JOB_DONE)
         more = json_pack("{ss sb si sb so*}", "verdict", r->verdict, "cached",
                          r->ending == KILN_ENDING_CACHED, "verifier", r->verifier,
@@ -265,6 +274,15 @@ static kiln_status release(kiln_broker_state *state, kiln_request *request, kiln
     return KILN_OK;
 }
 
+static kiln_status end_search(kiln_broker_state *state, kiln_request *request, kiln_error *err)
+{
+    kiln_job *job;
+    KILN_TRY(find_job(state, request, &job, err));
+    KILN_TRY(check_right(request, job, err));
+    request->reply = json_pack("{sb}", "ending", kiln_queue_end_search(state->queue, job));
+    return KILN_OK;
+}
+
 static kiln_status check_removal(const kiln_request *request, const kiln_job *job, kiln_error *err)
 {
     KILN_TRY(check_right(request, job, err));
@@ -347,9 +365,15 @@ static kiln_status tuning(kiln_broker_state *state, kiln_request *request, kiln_
 }
 
 const kiln_broker_op kiln_client_ops[] = {
-    {"submit", KILN_ROLE_CLIENT, true, submit},   {"job", KILN_ROLE_CLIENT, false, show_job},
-    {"list", KILN_ROLE_CLIENT, false, list},      {"status", KILN_ROLE_CLIENT, false, status},
-    {"logs", KILN_ROLE_CLIENT, false, logs},      {"cancel", KILN_ROLE_CLIENT, true, cancel},
-    {"release", KILN_ROLE_CLIENT, true, release}, {"remove", KILN_ROLE_CLIENT, true, remove_jobs},
-    {"tuning", KILN_ROLE_ANY, false, tuning},     {0},
+    {"submit", KILN_ROLE_CLIENT, true, submit},
+    {"job", KILN_ROLE_CLIENT, false, show_job},
+    {"list", KILN_ROLE_CLIENT, false, list},
+    {"status", KILN_ROLE_CLIENT, false, status},
+    {"logs", KILN_ROLE_CLIENT, false, logs},
+    {"cancel", KILN_ROLE_CLIENT, true, cancel},
+    {"release", KILN_ROLE_CLIENT, true, release},
+    {"remove", KILN_ROLE_CLIENT, true, remove_jobs},
+    {"tuning", KILN_ROLE_ANY, false, tuning},
+    {"end_search", KILN_ROLE_CLIENT, false, end_search},
+    {0},
 };

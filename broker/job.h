@@ -80,6 +80,7 @@ typedef struct kiln_job {
     uint64_t submitter_until_ms, others_until_ms; /* How long each counts as waiting for it. */
     char stage[24];
     float fraction;
+    bool ends_search; /* Its submitter has asked for that. */
     bool is_changed;
     uint8_t saved_state;           /* KILN_JOB_STATE_COUNT until it is first saved. */
     const struct kiln_job *source; /* Of a cache hit that is yet to be saved. */

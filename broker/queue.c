@@ -232,6 +232,13 @@ void kiln_queue_release(kiln_queue *queue, kiln_job *job)
     abandon_if_unwanted(queue, job);
 }
 
+bool kiln_queue_end_search(const kiln_queue *queue, kiln_job *job)
+{
+    job->ends_search |=
+        job->record.state == KILN_JOB_RUNNING && job->others_until_ms <= queue->now_ms;
+    return job->ends_search;
+}
+
 void kiln_queue_cancel(kiln_queue *queue, kiln_job *job)
 {
     if (!kiln_job_is_finished(job))
@@ -338,6 +345,7 @@ kiln_job *kiln_queue_lease(kiln_queue *queue, kiln_queue_worker *worker)
 
     /* The attempt counts from now, so a job that takes the whole machine down cannot loop. */
     job->record.attempts++;
+    worker->step[0] = '\0';
     job->record.lease = ++queue->serial;
     job->record.lease_log_start = job->record.log_bytes;
     job->record.worker = worker->profile.id;

@@ -27,6 +27,8 @@ typedef struct {
     kiln_worker_profile profile; /* After a restart, only the id until it is heard from. */
     uint64_t seen_ms;
     kiln_job *job;
+    char step[64];      /* Within its job's stage, or empty. */
+    double step_left_s; /* Negative if it is not known. */
     unsigned failures_in_a_row;
     char sickness[200]; /* Why its machine cannot run jobs, or empty. */
 } kiln_queue_worker;
@@ -78,6 +80,9 @@ void kiln_queue_await(kiln_queue *queue, kiln_job *job, bool is_submitter);
 
 /* Says that its submitter has gone. An attached job ends now, unless someone else waits for it. */
 void kiln_queue_release(kiln_queue *queue, kiln_job *job);
+
+/* Has a running job's search end with what it has found, unless someone else waits for the job. */
+bool kiln_queue_end_search(const kiln_queue *queue, kiln_job *job);
 
 /* A finished job stays as it is. */
 void kiln_queue_cancel(kiln_queue *queue, kiln_job *job);

@@ -93,6 +93,17 @@ static void note_progress(kiln_queue *queue, kiln_job *job, const json_t *fields
     kiln_queue_touch(queue, job, false);
 }
 
+static void note_step(kiln_queue *queue, kiln_queue_worker *worker, const json_t *fields)
+{
+    char step[sizeof worker->step];
+    snprintf(step, sizeof step, "%s", kiln_field_text(fields, "step"));
+    const json_t *left_s = json_object_get(fields, "step_left_s");
+    worker->step_left_s = json_is_number(left_s) ? KILN_MIN(json_number_value(left_s), 1e9) : -1;
+    if (strcmp(step, worker->step) != 0)
+        kiln_queue_touch(queue, worker->job, false);
+    memcpy(worker->step, step, strlen(step) + 1);
+}
+
 static kiln_status heartbeat(kiln_broker_state *state, kiln_request *request, kiln_error *err)
 {
     kiln_queue_worker *worker = NULL;
@@ -101,6 +112,9 @@ static kiln_status heartbeat(kiln_broker_state *state, kiln_request *request, ki
         return KILN_OK;
     kiln_job *job = worker->job;
     note_progress(state->queue, job, request->fields);
+    note_step(state->queue, worker, request->fields);
+    if (job->ends_search)
+        json_object_set_new(request->reply, "end_search", json_true());
 
     /* A repeated heartbeat brings text that the log has already. */
     kiln_bytes text = kiln_request_payload(request);

@@ -8,7 +8,6 @@
 
 enum {
     BATCH_ROWS = 128,
-    MAX_WIDTH = 20480,     /* Factoring it takes 2.5 GB. */
     RESIDENT_WIDTH = 4096, /* Wider sums leave memory between updates. */
 };
 
@@ -42,7 +41,8 @@ void kiln_hessian_add(kiln_hessian_batch *batch, const kiln_tensor *tensor, kiln
                       kiln_tensor_stats *stats)
 {
     size_t width = tensor->rank ? (size_t)tensor->dims[tensor->rank - 1] : 1;
-    batch->is_abandoned |= width > MAX_WIDTH || (batch->rows && width != stats->hessian_width);
+    batch->is_abandoned |=
+        width > KILN_MAX_HESSIAN_WIDTH || (batch->rows && width != stats->hessian_width);
     if (batch->is_abandoned)
         return;
     if (!batch->rows) {

@@ -166,29 +166,33 @@ static void instrument(kiln_model *model, kiln_stats *stats, observer *o)
 static kiln_status run_samples(const kiln_model *model, OrtCustomOpDomain *ops,
                                const kiln_machine *machine, kiln_samples *samples,
                                kiln_sample_set set, size_t rowless_samples, kiln_watch_room *room,
-                               kiln_error *err)
+                               kiln_meter *meter, kiln_error *err)
 {
     kiln_session *session;
     kiln_status status = kiln_ort_session_open_instrumented(model, ops, machine, &session, err);
+    kiln_meter_loop loop = kiln_meter_begin(meter, set.count);
     for (size_t i = 0; status == KILN_OK && i < set.count; i++) {
         kiln_feed feed;
+        kiln_meter_count(&loop, i, "sample");
         room->takes_rows = i + rowless_samples < set.count;
         status = kiln_samples_read(samples, set.items[i], &feed, err);
         if (status == KILN_OK)
             status = kiln_session_run(session, &feed, err);
         kiln_feed_free(&feed);
     }
+    kiln_meter_end(&loop);
     kiln_session_destroy(session);
     return status;
 }
 
 kiln_status kiln_observe(const kiln_model *model, kiln_samples *samples, kiln_sample_set set,
-                         const kiln_machine *machine, kiln_stats *stats, kiln_error *err)
+                         const kiln_machine *machine, kiln_meter *meter, kiln_stats *stats,
+                         kiln_error *err)
 {
     OrtCustomOpDomain *ops;
     KILN_TRY(kiln_runtime_start(err));
     KILN_EACH (tensor, stats->tensors)
-        if ((*tensor)->wanted & KILN_OBSERVE_HESSIAN)
+        if ((*tensor)->wanted & (KILN_OBSERVE_HESSIAN | KILN_OBSERVE_ROWS))
             KILN_TRY(kiln_lapack_load(err));
     KILN_RUNTIME_TRY(CreateCustomOpDomain(DOMAIN, &ops));
 
@@ -198,8 +202,8 @@ kiln_status kiln_observe(const kiln_model *model, kiln_samples *samples, kiln_sa
     o.room.home = (kiln_model *)model; /* Its weight file grows, and its graph stays as it is. */
     kiln_status status = kiln_runtime_check(kiln_runtime->CustomOpDomain_Add(ops, &o.op), err);
     if (status == KILN_OK && o.watches.count)
-        status =
-            run_samples(copy, ops, machine, samples, set, stats->rowless_samples, &o.room, err);
+        status = run_samples(copy, ops, machine, samples, set, stats->rowless_samples, &o.room,
+                             meter, err);
 
     KILN_EACH (watch, o.watches)
         kiln_watch_finish(watch, set.count);

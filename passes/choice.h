@@ -20,7 +20,7 @@ typedef struct {
     float smoothing;              /* SmoothQuant's alpha; 0 for none. */
     int rotation;                 /* How many input channels are mixed; 0 for none. */
     bool correct_bias;
-    bool gptq; /* Low-rank GPTQ: each weight's rounding makes up for that of the others. */
+    bool gptq; /* GPTQ: each weight's rounding makes up for that of the others. */
 
     /* For a linear layer's static int8 scale. Bounds make it symmetric; both 0 means none. */
     bool ties_away;

@@ -28,6 +28,8 @@ enum {
     KILN_OBSERVE_HESSIAN = 8,
 };
 
+enum { KILN_MAX_HESSIAN_WIDTH = 20480 }; /* Factoring it takes 3.4 GB. */
+
 /* Of one fp32 tensor. All figures leave out NaN and infinities. */
 typedef struct {
     /* The request. */

@@ -14,7 +14,6 @@
 
 enum {
     FIRST_CONTACT_MS = 3500, /* So that "no broker" is said within five seconds. */
-    DEFAULT_PATIENCE_MS = 60000,
     STALL_MS = 5000, /* After a partition a TCP connection can look alive for many minutes. */
     SHORTEST_BACKOFF_MS = 20,
     LONGEST_BACKOFF_MS = 500,
@@ -121,7 +120,7 @@ kiln_status kiln_connection_create(const kiln_address *address, kiln_latch inter
 {
     kiln_connection *c = *connection = kiln_alloc(1, sizeof *c);
     c->endpoint = kiln_strdup(address->endpoint);
-    c->patience_ms = DEFAULT_PATIENCE_MS;
+    c->patience_ms = KILN_DEFAULT_PATIENCE_MS;
     c->was_up = address->is_local_store;
     c->trusts_any_user = address->key_path || (address->is_local_store && geteuid() == 0);
     c->interrupt = interrupt;

@@ -17,6 +17,8 @@ typedef struct {
 
 typedef struct kiln_connection kiln_connection;
 
+enum { KILN_DEFAULT_PATIENCE_MS = 60000 };
+
 /* Does not wait for the broker. Raising `interrupt` ends any call with KILN_ERR_CANCELLED. Without
  * keys, a call to a broker of another user than this one or root is KILN_ERR_DENIED. */
 kiln_status kiln_connection_create(const kiln_address *address, kiln_latch interrupt,

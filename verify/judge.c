@@ -137,6 +137,7 @@ static kiln_status set_up(kiln_judge *judge, const kiln_judge_setup *setup, kiln
     list_ports(setup->model, judge->arena, &judge->inputs_declared, &judge->outputs_declared);
     if (!judge->outputs_declared.count)
         return kiln_fail(err, KILN_ERR_INPUT, "the model has no outputs, so nothing can be judged");
+    judge->meter = setup->meter;
     KILN_TRY(kiln_language_open(setup, judge->risk, &judge->language, err));
     if (judge->language) {
         judge->doubt = kiln_language_doubt(judge->language);

@@ -2,6 +2,7 @@
 #ifndef KILN_VERIFY_JUDGE_H
 #define KILN_VERIFY_JUDGE_H
 
+#include "common/meter.h"
 #include "report/outputs.h"
 #include "verify/samples.h"
 
@@ -23,6 +24,7 @@ typedef struct {
     double budget;
     const char *scratch;
     int threads;
+    kiln_meter *meter; /* May be NULL. Must outlive the judge. */
 
     bool holds_answers; /* To that budget too. */
     bool is_exact;      /* Nothing will be lowered, so no answer is expected to change. */

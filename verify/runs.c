@@ -103,9 +103,10 @@ static kiln_status score_session(trial *t, run_kind kind, kiln_session *session,
         KILN_TRY(note_kernels(t, session, &row, err));
     KILN_ARENA_PUSH(t->result->arena, t->result->runs, row);
     kiln_language *language = kiln_judge_language(t->verifier->judge);
+    run_kind deployed = kiln_targets[t->verifier->machine->target].has_provider ? FUSED : PORTABLE;
     if (language)
-        return kiln_language_complete_run(language, &row, session, kind == FUSED && t->shares_cache,
-                                          t->result, err);
+        return kiln_language_complete_run(language, &row, session,
+                                          kind == deployed && t->shares_cache, t->result, err);
     return row.passed ? score_probes(t, run->name, session, err) : KILN_OK;
 }
 
@@ -181,8 +182,8 @@ static kiln_status make_runs(trial *t, kiln_model *model, kiln_error *err)
             kiln_arena_format(arena, "The model breaks a rule of %s's", kiln_targets[target].title),
             err);
     bool has_fused_run = kiln_targets[target].has_provider && plan_fused_run(t, model);
-    t->shares_cache =
-        t->verifier->machine->device == KILN_DEVICE_CPU && kiln_model_shares_cache(model);
+    t->shares_cache = t->verifier->machine->device == KILN_DEVICE_CPU &&
+                      runtime->executor == KILN_EXECUTOR_STOCK && kiln_model_shares_cache(model);
 
     if (run_file(t, PORTABLE, model, runtime->executor, err) != KILN_OK)
         return blame_file(t, kiln_arena_format(arena, "The model does not run %s", runtime->phrase),

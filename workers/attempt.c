@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/arena.h"
 #include "common/clock.h"
@@ -109,7 +110,10 @@ static kiln_status run_child(const workplace *w, kiln_error *err)
         .heartbeat = attempt->heartbeat,
         .stop = attempt->stop,
     };
-    return kiln_child_run(&child, err);
+    kiln_heartbeat_set_end_search_path(attempt->heartbeat, path_of(w, KILN_JOB_END_SEARCH));
+    kiln_status status = kiln_child_run(&child, err);
+    kiln_heartbeat_set_end_search_path(attempt->heartbeat, NULL);
+    return status;
 }
 
 /* `folder` is empty, or ends with a slash. */
@@ -186,7 +190,10 @@ static kiln_status hand_in(const workplace *w, kiln_error *err)
     json_array_foreach (json_object_get(w->outcome, "files"), index, file)
         KILN_TRY(kiln_upload(w->attempt->connection, file,
                              result_path(w, kiln_field_text(file, "path")), err));
-    return send_finish(w->attempt, w->outcome, "cacheable", true, err);
+    /* A repeat asks for the whole search, unless its own options cut that short. */
+    bool was_ended = kiln_field_flag(w->report, "search_cut") &&
+                     access(path_of(w, KILN_JOB_END_SEARCH), F_OK) == 0;
+    return send_finish(w->attempt, w->outcome, "cacheable", !was_ended, err);
 }
 
 /* A quota stays as it is, but the store's disk may get room again, or recover. */

@@ -25,6 +25,9 @@ static void take_line(void *context, kiln_process_stream stream, char *line)
         const char *stage = rest + strspn(rest, " ");
         h->runs_reference = strcmp(stage, "reference") == 0;
         kiln_heartbeat_set_progress(h->child->heartbeat, stage, fraction);
+    } else if (strncmp(line, "step ", 5) == 0) {
+        double left_s = strtod(line + 5, &rest);
+        kiln_heartbeat_set_step(h->child->heartbeat, rest + strspn(rest, " "), left_s);
     } else if (strncmp(line, "error ", 6) == 0) {
         long status = strtol(line + 6, &rest, 10);
         status = status > KILN_OK && status != KILN_ERR_CANCELLED ? status : KILN_ERR_INTERNAL;

@@ -1,7 +1,7 @@
 /* Runs one job in a process of its own, under limits, so that its death harms nothing else.
  *
- * The child's output is the job's log. On descriptor 3 it may write lines of two kinds:
- * "progress FRACTION STAGE" and "error STATUS MESSAGE". */
+ * The child's output is the job's log. On descriptor 3 it may write lines of three kinds:
+ * "progress FRACTION STAGE", "step SECONDS_LEFT TEXT" and "error STATUS MESSAGE". */
 #ifndef KILN_WORKERS_CHILD_H
 #define KILN_WORKERS_CHILD_H
 

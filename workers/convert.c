@@ -80,6 +80,7 @@ static kiln_status run_reference(pipeline *p, kiln_error *err)
                               .budget = p->settings.budget,
                               .scratch = p->conversion->scratch,
                               .threads = p->machine.threads,
+                              .meter = p->progress.meter,
                               .holds_answers = !p->conversion->options.metric &&
                                                p->conversion->options.max_error < 0,
                               .is_exact = is_exact,
@@ -254,7 +255,8 @@ static kiln_status convert(pipeline *p, kiln_error *err)
         KILN_TRY(copy_tuning(c->tuning_path, p->machine.tuning_path, err));
 
     p->report = kiln_report_create(c->name, p->settings.policy.precision, p->settings.budget);
-    p->progress = (kiln_progress){.listener = c->progress, c->context, p->report};
+    p->progress = (kiln_progress){
+        .listener = c->progress, c->context, p->report, c->meter, c->end_search_path};
     kiln_describe_machine(&p->machine, p->report);
     kiln_parts_job parts = {c, &p->machine, &p->settings, &p->progress, p->report};
     KILN_TRY(c->encoder_path ? kiln_parts_convert(&parts, err) : run_stages(p, err));

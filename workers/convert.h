@@ -2,6 +2,7 @@
 #ifndef KILN_WORKERS_CONVERT_H
 #define KILN_WORKERS_CONVERT_H
 
+#include "common/meter.h"
 #include "protocol/options.h"
 
 #define KILN_RESULT_REPORT "report.json"
@@ -33,6 +34,9 @@ typedef struct {
     /* `fraction` is of the whole job. `line` is for the job's log, and may be NULL. */
     void (*progress)(void *context, const char *stage, double fraction, const char *line);
     void *context;
+    kiln_meter *meter; /* May be NULL. */
+
+    const char *end_search_path; /* The search ends early once this file is there. May be NULL. */
 } kiln_conversion;
 
 /* KILN_OK means that there is a report, whatever its verdict. */

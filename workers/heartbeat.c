@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <pthread.h>
+#include <sys/stat.h>
 
 #include "common/clock.h"
 
@@ -22,6 +23,7 @@ struct kiln_heartbeat {
     kiln_buffer log;
     size_t sent_bytes;
     bool has_news;
+    const char *end_search_path;
 };
 
 static kiln_status beat(kiln_heartbeat *h, kiln_connection *connection, kiln_error *err)
@@ -38,10 +40,12 @@ static kiln_status beat(kiln_heartbeat *h, kiln_connection *connection, kiln_err
     KILN_TRY(kiln_connection_receive(connection, &reply, NULL, err));
     if (!kiln_field_flag(reply, "current"))
         kiln_latch_raise(h->is_revoked);
-    json_decref(reply);
     pthread_mutex_lock(&h->lock);
     h->sent_bytes = KILN_MAX(h->sent_bytes, end);
+    if (kiln_field_flag(reply, "end_search") && h->end_search_path)
+        mknod(h->end_search_path, S_IFREG | 0600, 0);
     pthread_mutex_unlock(&h->lock);
+    json_decref(reply);
     return KILN_OK;
 }
 
@@ -101,6 +105,21 @@ void kiln_heartbeat_set_progress(kiln_heartbeat *h, const char *stage, double fr
     json_object_set_new(h->fields, "stage", kiln_printable_string(stage));
     json_object_set_new(h->fields, "fraction", json_real(fraction));
     h->has_news = true;
+    pthread_mutex_unlock(&h->lock);
+}
+
+void kiln_heartbeat_set_step(kiln_heartbeat *h, const char *step, double left_s)
+{
+    pthread_mutex_lock(&h->lock);
+    json_object_set_new(h->fields, "step", kiln_printable_string(step));
+    json_object_set_new(h->fields, "step_left_s", json_real(left_s));
+    pthread_mutex_unlock(&h->lock);
+}
+
+void kiln_heartbeat_set_end_search_path(kiln_heartbeat *h, const char *path)
+{
+    pthread_mutex_lock(&h->lock);
+    h->end_search_path = path;
     pthread_mutex_unlock(&h->lock);
 }
 

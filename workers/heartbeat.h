@@ -15,7 +15,11 @@ void kiln_heartbeat_destroy(kiln_heartbeat *heartbeat);
 kiln_latch kiln_heartbeat_revoked(const kiln_heartbeat *heartbeat);
 
 void kiln_heartbeat_set_progress(kiln_heartbeat *heartbeat, const char *stage, double fraction);
+void kiln_heartbeat_set_step(kiln_heartbeat *heartbeat, const char *step, double left_s);
 void kiln_heartbeat_log(kiln_heartbeat *heartbeat, const char *line);
+
+/* The file to make when the broker asks for the search to end. NULL for none. */
+void kiln_heartbeat_set_end_search_path(kiln_heartbeat *heartbeat, const char *path);
 
 /* Sends what remains of the log now, over the caller's own connection. */
 kiln_status kiln_heartbeat_flush(kiln_heartbeat *heartbeat, kiln_connection *connection,

@@ -23,6 +23,12 @@ static void tell_progress(void *context, const char *stage, double fraction, con
     kiln_buffer_free(&printable);
 }
 
+static void tell_step(void *context, const char *step, double left_s)
+{
+    (void)context;
+    dprintf(KILN_PROCESS_EVENTS_FD, "step %.1f %s\n", left_s, step);
+}
+
 static const char *optional_text(const json_t *map, const char *key)
 {
     const char *text = kiln_field_text(map, key);
@@ -56,6 +62,8 @@ static kiln_status convert(const char *folder, const json_t *orders, kiln_arena 
         .device_index = (int)kiln_field_count(orders, "device_index"),
         .threads = (int)kiln_field_count(orders, "threads"),
         .progress = tell_progress,
+        .meter = &(kiln_meter){.listener = tell_step},
+        .end_search_path = kiln_arena_format(arena, "%s/" KILN_JOB_END_SEARCH, folder),
     };
     KILN_TRY(kiln_spec_read(spec, &conversion.options, err));
     if (conversion.options.threads)

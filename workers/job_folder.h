@@ -1,4 +1,4 @@
-/* The folder through which a worker and a job's process talk. The worker writes the first three;
+/* The folder through which a worker and a job's process talk. The worker writes the first four;
  * the process, which starts among the inputs, fills the results. */
 #ifndef KILN_WORKERS_JOB_FOLDER_H
 #define KILN_WORKERS_JOB_FOLDER_H
@@ -9,6 +9,7 @@
 #define KILN_JOB_ORDERS "job.json"
 #define KILN_JOB_TUNING "tuning.json" /* Absent while the cache is empty. */
 #define KILN_JOB_INPUTS "inputs"
+#define KILN_JOB_END_SEARCH "end-search" /* Appears when the user asks for that. */
 #define KILN_JOB_SCRATCH "scratch"
 #define KILN_JOB_RESULTS "results"
 

@@ -35,6 +35,23 @@ static kiln_status add_companion(const char *results, const char *name, kiln_byt
     return status;
 }
 
+/* Only the verdict shows whether onnxruntime-genai may fill the cache in place. NULL to leave the
+ * file as it is; otherwise free it. */
+static char *with_shared_cache(const char *name, kiln_bytes content, const json_t *report)
+{
+    if (strcmp(name, "genai_config.json") != 0 ||
+        !kiln_field_flag(json_object_get(report, "generation"), "shares_cache") ||
+        strcmp(kiln_field_text(json_object_get(report, "target"), "name"),
+               kiln_target_names[KILN_TARGET_ONNXRUNTIME]) != 0)
+        return NULL;
+    json_t *settings = json_loadb((const char *)content.data, content.size_bytes, 0, NULL);
+    json_object_set_new(json_object_get(settings, "search"), "past_present_share_buffer",
+                        json_true());
+    char *text = json_dumps(settings, JSON_INDENT(2));
+    json_decref(settings);
+    return text;
+}
+
 static kiln_status add_companions(const json_t *spec, const char *results, json_t *report,
                                   kiln_error *err)
 {
@@ -46,8 +63,11 @@ static kiln_status add_companions(const json_t *spec, const char *results, json_
         if (!kiln_companion_path(file))
             continue;
         KILN_TRY(kiln_file_map(kiln_field_text(file, "path"), &content, err));
-        kiln_status status =
-            add_companion(results, kiln_companion_path(file), content, hashes, err);
+        char *edited = with_shared_cache(kiln_companion_path(file), content, report);
+        kiln_status status = add_companion(
+            results, kiln_companion_path(file),
+            edited ? (kiln_bytes){(const uint8_t *)edited, strlen(edited)} : content, hashes, err);
+        free(edited);
         kiln_file_unmap(&content);
         KILN_TRY(status);
     }

@@ -49,7 +49,8 @@ static kiln_status convert_each(const kiln_arguments *arguments, kiln_order *ord
                                 kiln_service *service, int *worst_exit, kiln_error *err)
 {
     KILN_EACH (precision, order->precisions) {
-        kiln_progress progress = {.is_quiet = kiln_argument(arguments, "quiet")};
+        kiln_progress progress = {.is_quiet = kiln_argument(arguments, "quiet"),
+                                  .keeps_long_search = true};
         json_t *view;
         KILN_TRY(kiln_order_run(order, service, *precision, &progress, &view, err));
 
@@ -61,6 +62,8 @@ static kiln_status convert_each(const kiln_arguments *arguments, kiln_order *ord
         *worst_exit = KILN_MAX(*worst_exit, exit_status);
         kiln_outputs_free(&outputs);
         json_decref(view);
+        if (kiln_signals_were_one_interrupt())
+            break;
     }
     return KILN_OK;
 }

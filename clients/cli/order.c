@@ -219,6 +219,20 @@ kiln_status kiln_order_submit(kiln_order *order, kiln_connection *connection,
     return kiln_job_submit(connection, &order->parcel, &order->options, order->fields, view, err);
 }
 
+static kiln_status follow(kiln_service *service, const char *job, kiln_progress *progress,
+                          json_t **view, kiln_error *err)
+{
+    kiln_connection *connection = kiln_service_connection(service);
+    kiln_status status = kiln_progress_follow(progress, connection, job, view, err);
+    if (status != KILN_ERR_CANCELLED || !progress->keeps_long_search ||
+        !kiln_signals_were_one_interrupt() || !kiln_progress_has_searched_long(progress) ||
+        !kiln_service_end_search(service, job))
+        return status;
+    kiln_signals_resume();
+    kiln_command_tell("verifying and saving what the search has found; Ctrl-C again cancels");
+    return kiln_progress_follow(progress, connection, job, view, err);
+}
+
 kiln_status kiln_order_run(kiln_order *order, kiln_service *service, kiln_precision precision,
                            kiln_progress *progress, json_t **view, kiln_error *err)
 {
@@ -238,7 +252,7 @@ kiln_status kiln_order_run(kiln_order *order, kiln_service *service, kiln_precis
         *view = NULL;
         json_t *queued;
         if ((status = kiln_order_submit(order, connection, precision, &queued, err)) == KILN_OK)
-            status = kiln_progress_follow(progress, connection, id.text, view, err);
+            status = follow(service, id.text, progress, view, err);
         json_decref(queued);
         json_object_del(order->fields, "job");
         if (status == KILN_ERR_CANCELLED)

@@ -253,14 +253,30 @@ kiln_status kiln_service_attach(kiln_service *service, const kiln_job_options *o
     return KILN_OK;
 }
 
+/* NULL if the broker does not answer soon, or refuses. */
+static json_t *call_though_interrupted(kiln_service *service, const char *op, const char *job)
+{
+    kiln_error unheard;
+    json_t *reply = NULL;
+    kiln_connection_set_limits(service->connection, KILN_NO_LATCH, PARTING_PATIENCE_MS);
+    kiln_call(service->connection, op, json_pack("{ss}", "job", job), &reply, &unheard);
+    kiln_connection_set_limits(service->connection, service->interrupt, KILN_DEFAULT_PATIENCE_MS);
+    return reply;
+}
+
+bool kiln_service_end_search(kiln_service *service, const char *job)
+{
+    json_t *reply = call_though_interrupted(service, "end_search", job);
+    bool is_ending = kiln_field_flag(reply, "ending");
+    json_decref(reply);
+    return is_ending;
+}
+
 void kiln_service_detach(kiln_service *service, const char *job)
 {
     /* Only our own worker may run a local job, so that cannot go on for anyone else. */
-    kiln_error unheard;
-    kiln_connection_set_limits(service->connection, KILN_NO_LATCH, PARTING_PATIENCE_MS);
-    kiln_call(service->connection, kiln_service_is_local(service) ? "cancel" : "release",
-              json_pack("{ss}", "job", job), NULL, &unheard);
-    kiln_connection_set_limits(service->connection, service->interrupt, PARTING_PATIENCE_MS);
+    json_decref(call_though_interrupted(
+        service, kiln_service_is_local(service) ? "cancel" : "release", job));
 }
 
 int kiln_service_converse(const kiln_arguments *arguments, kiln_conversation talk)

@@ -39,6 +39,9 @@ bool kiln_service_is_local(const kiln_service *service);
 kiln_status kiln_service_attach(kiln_service *service, const kiln_job_options *options,
                                 json_t *fields, kiln_error *err);
 
+/* After an interruption: will the job's search end with what it has found? */
+bool kiln_service_end_search(kiln_service *service, const char *job);
+
 /* Gives up an attached job after an interruption. */
 void kiln_service_detach(kiln_service *service, const char *job);
 

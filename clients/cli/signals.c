@@ -14,6 +14,7 @@ enum { REPEAT_AFTER_MS = 500 };
 static kiln_signals latches = {{-1}, {-1}};
 static int drain_seconds;
 static atomic_int caught;
+static atomic_bool is_one_interrupt;
 static _Atomic uint64_t stopping_since_ms;
 
 static void handle(int number)
@@ -25,6 +26,7 @@ static void handle(int number)
         signal(number, SIG_DFL);
         raise(number);
     }
+    is_one_interrupt = number == SIGINT && (!caught || (is_one_interrupt && stopping_since_ms));
     if (!stopping_since_ms)
         caught = number;
     kiln_latch_raise(latches.drain);
@@ -51,6 +53,22 @@ kiln_signals kiln_signals_catch(int drain_s)
         if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN) /* nohup */
             sigaction(numbers[i], &action, NULL);
     return latches;
+}
+
+bool kiln_signals_were_one_interrupt(void)
+{
+    return is_one_interrupt;
+}
+
+void kiln_signals_resume(void)
+{
+    while (kiln_monotonic_ms() - stopping_since_ms < REPEAT_AFTER_MS)
+        kiln_latch_wait(KILN_NO_LATCH, REPEAT_AFTER_MS / 10);
+    stopping_since_ms = 0;
+    kiln_latch_lower(latches.drain);
+    kiln_latch_lower(latches.stop);
+    if (!is_one_interrupt) /* Another signal came meanwhile. */
+        kiln_latch_raise(latches.stop);
 }
 
 void kiln_signals_pass_on(void)

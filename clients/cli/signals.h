@@ -14,6 +14,13 @@ typedef struct {
  * signal raises it at once, and a later Ctrl-C or SIGTERM ends the process. */
 kiln_signals kiln_signals_catch(int drain_s);
 
+/* Was Ctrl-C the first signal, and has none come since? */
+bool kiln_signals_were_one_interrupt(void);
+
+/* Lowers the latches, so that the command can go on until the next signal. The one that was caught
+ * is still passed on. */
+void kiln_signals_resume(void);
+
 /* If a signal was caught, ends the process by it, so that a shell sees the interruption. */
 void kiln_signals_pass_on(void);
 

@@ -6,7 +6,7 @@
 
 enum {
     ROW_GROUP_BYTES = 256 << 10, /* Of quantised rows, which stay in L2 while the panels pass. */
-    TASK_MULTIPLY_ADDS = 1 << 21,
+    TASK_MULTIPLY_ADDS = 1 << 20,
     MEMORY_BOUND_ROWS = 16, /* Fetching a weight takes about as long as using it for so many. */
 };
 
@@ -125,8 +125,7 @@ static void quantise_rows(void *context, size_t task)
     size_t depth = j->shape.depth, first = task * j->rows_per_task;
     for (size_t row = first; depth && row < KILN_MIN(first + j->rows_per_task, j->shape.rows);
          row++)
-        j->loops->quantise(x + row * depth, depth, j->gemm.spec->weight_dtype,
-                           j->x + row * j->gemm.blocks);
+        j->loops->quantise(x + row * depth, depth, j->gemm.spec, j->x + row * j->gemm.blocks);
 }
 
 static void multiply_group(void *context, size_t task)

@@ -30,7 +30,8 @@ typedef struct {
 
 typedef struct {
     size_t lanes, tile_rows;
-    void (*quantise)(const float *row, size_t depth, kiln_dtype weight_dtype, kiln_x_block *blocks);
+    void (*quantise)(const float *row, size_t depth, const kiln_linear_spec *spec,
+                     kiln_x_block *blocks);
 
     /* Rows [first_row, end_row) of one panel's columns. */
     void (*multiply)(const kiln_block_gemm *gemm, size_t first_row, size_t end_row, size_t panel);

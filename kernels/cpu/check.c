@@ -118,6 +118,7 @@ static void draw_block_linear(trial *t)
     int64_t rows = ONE_OF(t, int, 1, 1, 2, 3, 4, 7, 9, 13);
     int64_t depth = ONE_OF(t, int, 1, 7, 31, 32, 33, 64, 100);
     int64_t columns = ONE_OF(t, int, 1, 5, 8, 16, 17, 32, 33, 70);
+    s->rotation = depth % KILN_BLOCK_SIZE == 0 && below(t, 3) ? KILN_BLOCK_SIZE : 0;
 
     /* With the larger mean, every activation is 127, and the 16-bit sums are at their fullest. */
     draw(t, KILN_LINEAR_X, KILN_FLOAT32, ONE_OF(t, int, 0, 0, 1000), 1, SHAPE(rows, depth));

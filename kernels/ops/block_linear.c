@@ -9,6 +9,7 @@ static const kiln_op_field fields[] = {
     KILN_FIELD(linear, has_bias, KILN_FIELD_BOOL),
     KILN_FIELD(linear, has_residual, KILN_FIELD_BOOL),
     KILN_FIELD(linear, gated, KILN_FIELD_BOOL),
+    KILN_ADDED_FIELD(linear, rotation, KILN_FIELD_INT),
 };
 
 static const kiln_op_input slots[KILN_LINEAR_INPUT_COUNT] = {
@@ -35,25 +36,25 @@ static bool is_valid(const kiln_op_spec *spec)
     const kiln_linear_spec *s = &spec->linear;
     return s->dtype == KILN_FLOAT32 && s->activation <= KILN_ACTIVATION_SILU &&
            (s->weight_dtype == KILN_INT4 || s->weight_dtype == KILN_INT8) &&
-           (s->has_residual || !s->gated);
+           (s->has_residual || !s->gated) && (!s->rotation || s->rotation == KILN_BLOCK_SIZE);
 }
 
 /* ONNX Runtime turns just this spelling into its MatMulNBits. */
-static void write_int4_gemm(kiln_buffer *text)
+static void write_int4_gemm(const char *v, kiln_buffer *text)
 {
     kiln_buffer_printf(text,
                        "scales = Cast <to = 1> (weight_scale)\n"
                        "w = DequantizeLinear <axis = 0, block_size = %d> (weight, scales)\n"
-                       "product = MatMul (x, w)\n",
-                       KILN_BLOCK_SIZE);
+                       "product = MatMul (%s, w)\n",
+                       KILN_BLOCK_SIZE, v);
 }
 
 /* ONNX Runtime 1.24 would dequantise an int8 weight whole in every run, and MatMulInteger knows no
  * blocks. So a row is rounded to 16 bits, as two rows of bytes, which is finer than any kernel's
  * blocks. Both operands are unsigned, since uint8 times int8 saturates on AVX2. */
-static void write_int8_gemm(kiln_buffer *text)
+static void write_int8_gemm(const char *v, kiln_buffer *text)
 {
-    kiln_body_quantise_rows(text, "x", KILN_UINT8, "coarse", "step");
+    kiln_body_quantise_rows(text, v, KILN_UINT8, "coarse", "step");
     kiln_body_float(text, "fine_step", 1.0F / 254);
     kiln_buffer_printf(text, "taken = DequantizeLinear (coarse, row_one, row_zero)\n"
                              "rest = Sub (row_scaled, taken)\n"
@@ -81,10 +82,15 @@ static void write_int8_gemm(kiln_buffer *text)
 
 static void write_body(const kiln_op_spec *spec, kiln_buffer *text)
 {
+    const char *v = spec->linear.rotation ? "v" : "x";
+    if (spec->linear.rotation) {
+        kiln_buffer_printf(text, "smoothed = Identity (x)\n");
+        kiln_body_rotate(spec->linear.rotation, text);
+    }
     if (spec->linear.weight_dtype == KILN_INT4)
-        write_int4_gemm(text);
+        write_int4_gemm(v, text);
     else
-        write_int8_gemm(text);
+        write_int8_gemm(v, text);
     kiln_body_linear_epilogue(&spec->linear, text);
 }
 

@@ -8,7 +8,8 @@
  *
  * BlockLinear has the same slots, and an fp32 x. Its weight is int4, with an fp16 scale of either
  * sign for each KILN_BLOCK_SIZE rows of a column, or int8 with an fp32 scale for each column. A
- * kernel may round each KILN_BLOCK_SIZE elements of a row of x as KILN_SCALING_ROW rounds a row. */
+ * kernel may round each KILN_BLOCK_SIZE elements of a row of v as KILN_SCALING_ROW rounds a row.
+ * Its `rotation` is that size or 0. */
 #ifndef KILN_KERNELS_OPS_LINEAR_H
 #define KILN_KERNELS_OPS_LINEAR_H
 
@@ -77,12 +78,12 @@ typedef struct {
     bool has_bias, has_residual;
     bool gated; /* BlockLinear only: the residual, which has the GEMM's shape, is a factor. */
 
-    /* QuantLinear only. */
+    /* QuantLinear only, but for the rotation. */
     kiln_scaling scaling;
     kiln_granularity weight_granularity;
     kiln_activation x_activation; /* e4m3 with ROW only: v = x_activation(x) · smooth. */
     bool has_smooth;
-    int rotation;    /* 0 for none. Only for int8, with ROW or ROW_AFFINE. */
+    int rotation;    /* 0 for none. In QuantLinear, for int8 with ROW or ROW_AFFINE. */
     bool full_range; /* int8 weights may exceed ±KILN_REDUCED_RANGE_MAX. */
     bool keeps_nan;  /* int8 with ROW or ROW_AFFINE: the body passes a NaN on, as kernels always do.
                       */

@@ -213,39 +213,41 @@ static void round_row(const kiln_linear_spec *s, const float *v, size_t depth, f
     }
 }
 
-/* The left operand, [rows, depth]. Free it. */
-static double *round_x(const kiln_linear_spec *s, const kiln_tensor *inputs,
-                       kiln_linear_shape shape)
+/* Free it. */
+static float *find_v(const kiln_linear_spec *s, const kiln_tensor *inputs, kiln_linear_shape shape)
 {
     size_t count = shape.rows * shape.depth;
     const float *smooth = inputs[KILN_LINEAR_SMOOTH].data;
-    const float *scales = inputs[KILN_LINEAR_X_SCALE].data;
     float *v = kiln_alloc(count, sizeof *v);
     for (size_t i = 0; i < count; i++)
         v[i] = (float)kiln_activate(s->x_activation, kiln_tensor_get(&inputs[KILN_LINEAR_X], i)) *
                (s->has_smooth ? smooth[i % shape.depth] : 1);
     for (size_t i = 0; s->rotation && i < count; i += (size_t)s->rotation)
         kiln_hadamard(v + i, (size_t)s->rotation, 1);
+    return v;
+}
 
+/* The left operand, [rows, depth]. Free it. */
+static double *round_x(const kiln_op_spec *spec, const kiln_tensor *inputs, kiln_linear_shape shape)
+{
+    const kiln_linear_spec *s = &spec->linear;
+    const float *scales = inputs[KILN_LINEAR_X_SCALE].data;
+    size_t count = shape.rows * shape.depth;
+    float *v = find_v(s, inputs, shape);
     double *rounded = kiln_alloc(count, sizeof *rounded);
     size_t run = s->scaling == KILN_SCALING_TENSOR ? count : shape.depth;
     for (size_t i = 0; i < count; i += run) {
         float scale = s->scaling == KILN_SCALING_GIVEN    ? scales[i / run]
                       : s->scaling == KILN_SCALING_STATIC ? scales[0]
                                                           : 1;
-        round_row(s, v + i, run, scale, rounded + i);
+        if (spec->family != KILN_FAMILY_BLOCK_LINEAR)
+            round_row(s, v + i, run, scale, rounded + i);
+        else
+            for (size_t k = 0; k < run; k += KILN_BLOCK_SIZE)
+                round_symmetric(v + i + k, KILN_MIN(run - k, KILN_BLOCK_SIZE), false,
+                                rounded + i + k);
     }
     free(v);
-    return rounded;
-}
-
-static double *round_x_by_block(const kiln_tensor *x, kiln_linear_shape shape)
-{
-    double *rounded = kiln_alloc(shape.rows * shape.depth, sizeof *rounded);
-    for (size_t m = 0; m < shape.rows; m++)
-        for (size_t k = 0, at = m * shape.depth; k < shape.depth; k += KILN_BLOCK_SIZE)
-            round_symmetric((const float *)x->data + at + k,
-                            KILN_MIN(shape.depth - k, KILN_BLOCK_SIZE), false, rounded + at + k);
     return rounded;
 }
 
@@ -270,9 +272,7 @@ void kiln_linear_reference(const kiln_op_spec *spec, const kiln_tensor *inputs,
 {
     const kiln_linear_spec *s = &spec->linear;
     kiln_linear_shape shape = kiln_linear_shape_of(spec, inputs);
-    double *x = spec->family == KILN_FAMILY_BLOCK_LINEAR
-                    ? round_x_by_block(&inputs[KILN_LINEAR_X], shape)
-                    : round_x(s, inputs, shape);
+    double *x = round_x(spec, inputs, shape);
     double *column = kiln_alloc(shape.depth, sizeof *column);
     double *active = kiln_alloc(shape.rows * shape.columns, sizeof *active);
     for (size_t n = 0; n < shape.columns; n++) {

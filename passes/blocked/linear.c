@@ -14,6 +14,19 @@ bool kiln_block_linear_is_tied(const kiln_node *node)
     return kiln_model_live_constant(node->graph->model, weight->transpose_of);
 }
 
+kiln_value *kiln_block_linear_table(const kiln_node *node)
+{
+    kiln_value *table = kiln_model_live_constant(
+        node->graph->model, kiln_node_input(node, KILN_LINEAR_WEIGHT)->transpose_of);
+    return table && kiln_is_table_of_rows(table) ? table : NULL;
+}
+
+bool kiln_block_linear_can_rotate(const kiln_node *node)
+{
+    return !kiln_block_linear_is_tied(node) &&
+           kiln_rotation_fits(KILN_BLOCK_SIZE, kiln_matrix_of_linear(node).inputs);
+}
+
 /* Do other layers multiply its weight by other inputs? */
 static bool has_siblings(const kiln_node *node)
 {
@@ -39,6 +52,7 @@ const char *kiln_block_linear_prepare(const kiln_node *node, const kiln_choice *
                                   .input = has_siblings(node) ? NULL : input,
                                   .gptq = choice->gptq,
                                   .stays_near = kiln_block_linear_is_tied(node)};
+    setup->is_rotated = choice->rotation == KILN_BLOCK_SIZE && kiln_block_linear_can_rotate(node);
     if (!w.inputs || !w.outputs)
         return "its weight is empty";
     if (setup->dtype == KILN_INT4 &&
@@ -55,8 +69,8 @@ const char *kiln_block_linear_prepare(const kiln_node *node, const kiln_choice *
 static const kiln_blocked_weight *quantise(const kiln_blocked_setup *setup,
                                            const kiln_value *weight, kiln_weight_cache *cache)
 {
-    const char *key = kiln_arena_format(weight->graph->model->arena, "blocks %d %d %s",
-                                        setup->dtype, setup->gptq, weight->name);
+    const char *key = kiln_arena_format(weight->graph->model->arena, "blocks %d %d %d %s",
+                                        setup->dtype, setup->gptq, setup->is_rotated, weight->name);
     kiln_blocked_weight *known = kiln_map_get(&cache->values, key);
     if (known || !isfinite(kiln_absmax(setup->data, setup->depth * setup->width)))
         return known;
@@ -71,6 +85,16 @@ typedef struct {
     const kiln_blocked_weight *weight;
 } rewrite;
 
+static bool is_to_be_narrow(const kiln_plan *plan, const kiln_value *table)
+{
+    KILN_EACH (use, table->uses) {
+        const kiln_choice *choice = kiln_plan_choice(plan, use->node->name);
+        if (!choice || !choice->precision || kiln_plan_keeps(plan, use->node->name))
+            return false;
+    }
+    return true;
+}
+
 /* `made` holds the constants so far, so that a weight that layers share is stored once. */
 static void apply(const kiln_lowering *lowering, rewrite r, kiln_map *made)
 {
@@ -78,15 +102,20 @@ static void apply(const kiln_lowering *lowering, rewrite r, kiln_map *made)
     memcpy((void *)inputs, (void *)r.node->inputs.items, sizeof inputs);
     const kiln_value *source = inputs[KILN_LINEAR_WEIGHT];
     kiln_dtype dtype = r.weight->values.dtype;
+    kiln_value *table = dtype == KILN_INT4 ? kiln_block_linear_table(r.node) : NULL;
+    if (table && is_to_be_narrow(lowering->plan, table))
+        kiln_lower_table_to(lowering, table, r.weight);
     inputs[KILN_LINEAR_WEIGHT] =
         kiln_constant_share(made, source, kiln_dtype_name(dtype), r.weight->values);
     inputs[KILN_LINEAR_WEIGHT_SCALE] = kiln_constant_share(made, source, "scale", r.weight->scales);
 
     kiln_op_spec spec = {KILN_FAMILY_BLOCK_LINEAR, .linear = r.node->fused->linear};
     spec.linear.weight_dtype = dtype;
+    spec.linear.rotation = r.weight->is_rotated ? KILN_BLOCK_SIZE : 0;
     kiln_node_become_fused(r.node, &spec, inputs);
     kiln_choice applied = {dtype == KILN_INT4 ? KILN_PRECISION_INT4 : KILN_PRECISION_INT8,
-                           .scaling = KILN_SCALING_BLOCK, .gptq = r.weight->used_gptq};
+                           .scaling = KILN_SCALING_BLOCK, .rotation = spec.linear.rotation,
+                           .gptq = r.weight->used_gptq};
     kiln_lowering_record(lowering, r.node, applied);
 }
 
@@ -105,10 +134,15 @@ void kiln_lower_block_linears(const kiln_lowering *lowering)
 {
     kiln_weight_cache *cache = lowering->cache ? lowering->cache : kiln_weight_cache_create();
     KILN_VECTOR(rewrite) rewrites = {0};
+    size_t count = 0, done = 0;
+    KILN_EACH_NODE (node, lowering->model)
+        count += choice_of(lowering, node) != NULL;
+    kiln_meter_loop loop = kiln_meter_begin(cache->meter, count);
     KILN_EACH_NODE (node, lowering->model) {
         const kiln_choice *choice = choice_of(lowering, node);
         if (!choice)
             continue;
+        kiln_meter_count(&loop, done++, "rounding layer");
         kiln_blocked_setup setup;
         const char *obstacle = kiln_block_linear_prepare(node, choice, lowering->stats, &setup);
         const kiln_blocked_weight *weight =
@@ -120,6 +154,7 @@ void kiln_lower_block_linears(const kiln_lowering *lowering)
                             obstacle ? obstacle : "its weight holds NaN or infinity");
         kiln_model_release_pages(lowering->model);
     }
+    kiln_meter_end(&loop);
     kiln_map made = {0};
     KILN_EACH (each, rewrites)
         apply(lowering, *each, &made);

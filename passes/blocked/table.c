@@ -1,8 +1,8 @@
 /* A table of embeddings in int4. Gather takes no int4, and a DequantizeLinear before it would widen
  * the whole table in every run. So rows are stored as bytes, and those looked up are unpacked.
  *
- * The bytes are [rows, blocks, 16]. Each holds value i of its block, plus 8, in the low nibble, and
- * value i + 16 in the high one. The scales are fp16 [rows, blocks, 1]. */
+ * They are laid out as ONNX Runtime's MatMulNBits has its weight, so that there a tied table and
+ * its layer are one tensor. */
 #include <math.h>
 
 #include "passes/blocked/blocked.h"
@@ -26,40 +26,47 @@ static bool is_tied(const kiln_value *table)
     return false;
 }
 
-bool kiln_block_table_prepare(const kiln_layer *layer, kiln_blocked_setup *setup)
+bool kiln_is_table_of_rows(const kiln_value *table)
 {
-    const kiln_value *table = kiln_layer_weight(layer);
     if (!kiln_is_float_constant(table) || table->constant->rank != 2 || table->is_graph_input ||
-        table->is_graph_output || is_tied(table))
+        table->is_graph_output)
         return false;
     KILN_EACH (use, table->uses)
         if (!is_row_lookup(use))
             return false;
+    return table->uses.count > 0;
+}
+
+bool kiln_block_table_prepare(const kiln_layer *layer, kiln_blocked_setup *setup)
+{
+    const kiln_value *table = kiln_layer_weight(layer);
+    if (!kiln_is_table_of_rows(table) || is_tied(table))
+        return false;
     size_t rows = (size_t)table->constant->dims[0], width = (size_t)table->constant->dims[1];
     *setup = (kiln_blocked_setup){table->constant->data, width, rows, 1, width, .dtype = KILN_INT4};
     return width >= KILN_BLOCK_SIZE && isfinite(kiln_absmax(setup->data, rows * width));
 }
 
-static kiln_blocked_weight pack(const kiln_blocked_setup *setup, kiln_arena *arena)
+kiln_blocked_weight kiln_blocked_by_column(const kiln_tensor *values, const kiln_tensor *scales,
+                                           kiln_arena *arena)
 {
-    kiln_arena *scratch = kiln_arena_create();
-    kiln_blocked_weight columns = kiln_blocked_quantise(setup, scratch);
-    size_t rows = setup->width, blocks = KILN_CEIL_DIV(setup->depth, KILN_BLOCK_SIZE);
-    uint8_t *bytes = kiln_arena_alloc(arena, rows * blocks, HALF_BLOCK);
-    uint16_t *scales = kiln_arena_alloc(arena, rows * blocks, sizeof *scales);
+    size_t depth = (size_t)values->dims[0], width = (size_t)values->dims[1];
+    size_t blocks = (size_t)scales->dims[0];
+    const uint8_t *nibbles = values->data;
+    uint8_t *bytes = kiln_arena_alloc(arena, width * blocks, HALF_BLOCK);
+    uint16_t *own_scales = kiln_arena_alloc(arena, width * blocks, sizeof *own_scales);
     for (size_t block = 0; block < blocks; block++)
-        for (size_t row = 0; row < rows; row++) {
-            size_t at = row * blocks + block, k = block * KILN_BLOCK_SIZE;
-            scales[at] = ((const uint16_t *)columns.scales.data)[block * rows + row];
-            for (size_t i = 0; i < KILN_BLOCK_SIZE && k < setup->depth; i++, k++)
-                bytes[at * HALF_BLOCK + i % HALF_BLOCK] |=
-                    (uint8_t)((kiln_tensor_get_int(&columns.values, k * rows + row) + 8)
-                              << i / HALF_BLOCK * 4);
+        for (size_t n = 0; n < width; n++) {
+            own_scales[n * blocks + block] = ((const uint16_t *)scales->data)[block * width + n];
+            for (size_t k = block * KILN_BLOCK_SIZE; k < (block + 1) * KILN_BLOCK_SIZE; k++) {
+                size_t at = k * width + n;
+                unsigned value = k < depth ? nibbles[at / 2] >> at % 2 * 4 & 15 : 0;
+                bytes[n * blocks * HALF_BLOCK + k / 2] |= (uint8_t)((value ^ 8) << k % 2 * 4);
+            }
         }
-    kiln_arena_destroy(scratch);
     return (kiln_blocked_weight){
-        {KILN_UINT8, 3, {(int64_t)rows, (int64_t)blocks, HALF_BLOCK}, bytes},
-        .scales = {KILN_FLOAT16, 3, {(int64_t)rows, (int64_t)blocks, 1}, scales}};
+        {KILN_UINT8, 3, {(int64_t)width, (int64_t)blocks, HALF_BLOCK}, bytes},
+        .scales = {KILN_FLOAT16, 2, {(int64_t)width, (int64_t)blocks}, own_scales}};
 }
 
 static const kiln_blocked_weight *quantise(const kiln_blocked_setup *setup, const kiln_value *table,
@@ -70,7 +77,7 @@ static const kiln_blocked_weight *quantise(const kiln_blocked_setup *setup, cons
     if (known)
         return known;
     known = kiln_arena_alloc(cache->arena, 1, sizeof *known);
-    *known = pack(setup, cache->arena);
+    *known = kiln_blocked_quantise(setup, cache->arena);
     kiln_map_put(&cache->values, kiln_arena_strdup(cache->arena, key), known);
     return known;
 }
@@ -85,7 +92,8 @@ static kiln_value *look_up(kiln_node *gather, kiln_value *from)
 static void unpack_after_lookup(kiln_node *at, kiln_value *bytes, kiln_value *scales, int64_t width)
 {
     kiln_value *sixteen = kiln_constant_float(at->graph, "sixteen", 16);
-    kiln_value *both = look_up(at, bytes);
+    kiln_value *both =
+        KILN_EMIT(at, "Unsqueeze", KILN_FLOAT32, look_up(at, bytes), KILN_INTS(at, -1));
     kiln_value *high =
         KILN_EMIT(at, "Floor", KILN_FLOAT32, KILN_EMIT(at, "Div", KILN_FLOAT32, both, sixteen));
     kiln_value *low =
@@ -94,7 +102,9 @@ static void unpack_after_lookup(kiln_node *at, kiln_value *bytes, kiln_value *sc
     kiln_node_set_int(nibbles->producer, "axis", -1);
     kiln_value *values =
         KILN_EMIT(at, "Sub", KILN_FLOAT32, nibbles, kiln_constant_float(at->graph, "eight", 8));
-    kiln_value *blocks = KILN_EMIT(at, "Mul", KILN_FLOAT32, values, look_up(at, scales));
+    kiln_value *steps =
+        KILN_EMIT(at, "Unsqueeze", KILN_FLOAT32, look_up(at, scales), KILN_INTS(at, -1, -2));
+    kiln_value *blocks = KILN_EMIT(at, "Mul", KILN_FLOAT32, values, steps);
 
     kiln_value *outer = KILN_EMIT(at, "Shape", KILN_INT64, kiln_node_input(at, 1));
     kiln_value *shape = KILN_EMIT(at, "Concat", KILN_INT64, outer,
@@ -105,6 +115,24 @@ static void unpack_after_lookup(kiln_node *at, kiln_value *bytes, kiln_value *sc
     kiln_node_become(
         at, "Slice", 4,
         (kiln_value *[]){rows, KILN_INTS(at, 0), KILN_INTS(at, width), KILN_INTS(at, -1)});
+}
+
+void kiln_lower_table_to(const kiln_lowering *lowering, kiln_value *table,
+                         const kiln_blocked_weight *columns)
+{
+    kiln_arena *scratch = kiln_arena_create();
+    kiln_blocked_weight packed =
+        kiln_blocked_by_column(&columns->values, &columns->scales, scratch);
+    kiln_value *bytes = kiln_constant_derive(table, "int4", packed.values);
+    kiln_value *scales = kiln_constant_derive(table, "scale", packed.scales);
+    kiln_arena_destroy(scratch);
+    while (table->uses.count) {
+        kiln_node *gather = table->uses.items[0].node;
+        unpack_after_lookup(gather, bytes, scales, columns->values.dims[0]);
+        kiln_lowering_record(lowering, gather,
+                             (kiln_choice){KILN_PRECISION_INT4, .weight_only = true});
+    }
+    kiln_model_release_pages(lowering->model);
 }
 
 static bool is_planned(const kiln_plan *plan, const kiln_node *node)
@@ -126,16 +154,7 @@ static void lower_table(const kiln_lowering *lowering, const kiln_layer *layer,
                         "int4 is for a finite table that only int4 lookups of rows read");
         return;
     }
-    const kiln_blocked_weight *packed = quantise(&setup, table, cache);
-    kiln_value *bytes = kiln_constant_derive(table, "int4", packed->values);
-    kiln_value *scales = kiln_constant_derive(table, "scale", packed->scales);
-    while (table->uses.count) {
-        kiln_node *gather = table->uses.items[0].node;
-        unpack_after_lookup(gather, bytes, scales, (int64_t)setup.depth);
-        kiln_lowering_record(lowering, gather,
-                             (kiln_choice){KILN_PRECISION_INT4, .weight_only = true});
-    }
-    kiln_model_release_pages(lowering->model);
+    kiln_lower_table_to(lowering, table, quantise(&setup, table, cache));
 }
 
 void kiln_lower_block_tables(const kiln_lowering *lowering)
@@ -143,7 +162,8 @@ void kiln_lower_block_tables(const kiln_lowering *lowering)
     kiln_weight_cache *cache = lowering->cache ? lowering->cache : kiln_weight_cache_create();
     kiln_layers layers = kiln_layers_find(lowering->model);
     KILN_EACH (layer, layers)
-        if (kiln_node_is(layer->node, "Gather") && is_planned(lowering->plan, layer->node))
+        if (kiln_node_is(layer->node, "Gather") && is_planned(lowering->plan, layer->node) &&
+            !is_tied(kiln_layer_weight(layer)))
             lower_table(lowering, layer, cache);
     if (!lowering->cache)
         kiln_weight_cache_destroy(cache);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "passes/onnx.h"
 #include "passes/repair/steps.h"
 
 kiln_heads kiln_heads_as_rows(const kiln_match *m, kiln_value *value)
@@ -42,6 +43,8 @@ bool kiln_model_shares_cache(const kiln_model *model)
     KILN_EACH (input, model->graph->inputs)
         caches += strncmp((*input)->name, "past_key_values", strlen("past_key_values")) == 0;
     KILN_EACH_NODE (node, model)
-        fused += kiln_node_is_fused(node, KILN_FAMILY_CACHED_ATTENTION);
+        fused += kiln_node_is_fused(node, KILN_FAMILY_CACHED_ATTENTION) ||
+                 (strcmp(node->domain, KILN_CONTRIB_DOMAIN) == 0 &&
+                  strcmp(node->op_type, "GroupQueryAttention") == 0);
     return fused && 2 * fused == caches;
 }

@@ -10,7 +10,8 @@ kiln_status kiln_fuse_decoder(kiln_model *model, kiln_error *err);
 
 extern const kiln_rule kiln_fuse_rotary, kiln_fuse_cache;
 
-/* Is all of its cache CachedAttention's, so that each past and present can be one buffer? */
+/* Is all of its cache CachedAttention's or GroupQueryAttention's, so that each past and present can
+ * be one buffer? */
 bool kiln_model_shares_cache(const kiln_model *model);
 
 /* `value` as [batch, heads, length, size], or the rows that it was split from. */

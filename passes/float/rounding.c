@@ -72,7 +72,7 @@ static kiln_dtype presumed_dtype(const kiln_node *node, size_t slot)
     return half_input_dtype(node);
 }
 
-/* Returns whether any node gives a 16-bit tensor. */
+/* Returns whether any node gives a 16-bit tensor, other than by looking it up. */
 static bool complete_types(kiln_model *model)
 {
     bool found = false;
@@ -82,7 +82,8 @@ static bool complete_types(kiln_model *model)
             if (is_untyped(output) && !is_carrier(node) &&
                 kiln_dtype_is_half(presumed_dtype(node, slot)))
                 kiln_value_set_type(output, presumed_dtype(node, slot), -1, NULL);
-            found |= is_half(output);
+            found |= is_half(output) &&
+                     !(kiln_node_is(node, "Gather") && kiln_node_input(node, 0)->constant);
         }
     return found;
 }

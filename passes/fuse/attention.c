@@ -75,6 +75,28 @@ static kiln_node *find_swap(const kiln_attention *a)
                : NULL;
 }
 
+/* The last of three axes, in any run that does not fail. */
+static int64_t width_needed(const kiln_match *m, const kiln_value *rows)
+{
+    const kiln_node *next = kiln_read_only_by(rows, "MatMul");
+    return next && kiln_node_input(next, 0) == rows
+               ? kiln_shape_size(kiln_match_shape(m, kiln_node_input(next, 1)), -2)
+               : kiln_shape_size(kiln_match_shape(m, rows), 2);
+}
+
+/* Has `rows` the batch and length of `heads`, or of what they were broadcast from by up to `steps`
+ * sums and products? */
+static bool has_sizes_of(const kiln_match *m, const kiln_shape *rows, const kiln_value *heads,
+                         int steps)
+{
+    const kiln_shape *own = kiln_match_shape(m, heads);
+    if (own->rank == 4 && kiln_same_dim(rows, 0, own, 0) && kiln_same_dim(rows, 1, own, 2))
+        return true;
+    return steps && kiln_node_is_among(heads->producer, "Add Mul") &&
+           (has_sizes_of(m, rows, kiln_node_input(heads->producer, 0), steps - 1) ||
+            has_sizes_of(m, rows, kiln_node_input(heads->producer, 1), steps - 1));
+}
+
 /* Is the result joined into rows for the queries' own batch and length, of a width that only the
  * likely number of heads gives? With any other number the original would then fail. */
 static bool join_fixes_heads(const kiln_match *m, const kiln_attention *a)
@@ -82,13 +104,9 @@ static bool join_fixes_heads(const kiln_match *m, const kiln_attention *a)
     const kiln_node *swap = find_swap(a);
     const kiln_node *join = swap ? kiln_read_only_by(kiln_node_output(swap, 0), "Reshape") : NULL;
     const kiln_value *rows = join ? kiln_node_output(join, 0) : NULL;
-    const kiln_node *next = kiln_read_only_by(rows, "MatMul");
-    const kiln_shape *out = kiln_match_shape(m, rows), *q = kiln_match_shape(m, a->queries);
-    int64_t width = next && kiln_node_input(next, 0) == rows
-                        ? kiln_shape_size(kiln_match_shape(m, kiln_node_input(next, 1)), -2)
-                        : kiln_shape_size(out, 2);
-    return out->rank == 3 && width == a->q.heads * a->v.size && kiln_same_dim(out, 0, q, 0) &&
-           kiln_same_dim(out, 1, q, 2);
+    const kiln_shape *out = kiln_match_shape(m, rows);
+    return out->rank == 3 && width_needed(m, rows) == a->q.heads * a->v.size &&
+           has_sizes_of(m, out, a->queries, 0);
 }
 
 static void settle_guesses(const kiln_match *m, kiln_attention *a)
@@ -151,17 +169,18 @@ bool kiln_attention_describe(kiln_match *m, kiln_attention *a)
            KILN_DECLINE(m, "its scale, fill or sizes are out of range");
 }
 
-/* Does the Reshape give [batch, queries, heads · size]? A mask may hide from the analysis that
- * batch and queries are those of q, but can only have enlarged them, and then the Reshape would
- * fail. */
+/* Does the Reshape give [batch, queries, heads · size]? A mask or a rotary embedding may hide from
+ * the analysis that batch and queries are those of q's projection, but can only have enlarged them,
+ * and then the model would fail. */
 static bool joins_heads(const kiln_match *m, const kiln_attention *a, const kiln_node *reshape)
 {
-    const kiln_shape *out = kiln_match_shape(m, kiln_node_output(reshape, 0));
-    const kiln_shape *q = kiln_match_shape(m, a->queries);
+    enum { ROTARY_AND_SCALING_STEPS = 3 };
+    const kiln_value *rows = kiln_node_output(reshape, 0);
+    const kiln_shape *out = kiln_match_shape(m, rows);
     return out->rank == 3 &&
            (kiln_shapes_start_alike(out, kiln_match_shape(m, kiln_node_input(reshape, 0)), 2) ||
-            (q->rank == 4 && kiln_same_dim(out, 0, q, 0) && kiln_same_dim(out, 1, q, 2) &&
-             kiln_shape_size(out, 2) == a->q.heads * a->v.size));
+            (has_sizes_of(m, out, a->queries, ROTARY_AND_SCALING_STEPS) &&
+             width_needed(m, rows) == a->q.heads * a->v.size));
 }
 
 /* Makes the second MatMul's node give what its only reader gave. */

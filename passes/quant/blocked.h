@@ -14,12 +14,13 @@ typedef struct {
     /* What the rows are multiplied by, or NULL. Scales favour the rows that matter to it. */
     const kiln_tensor_stats *input;
     bool gptq;
+    bool is_rotated; /* The input is, block by block. KILN_BLOCK_SIZE must divide the depth. */
     bool stays_near; /* The values are also read as they are, as a tied embedding's. */
 } kiln_blocked_setup;
 
 typedef struct {
     kiln_tensor values, scales; /* As BlockLinear takes them. */
-    bool used_gptq;
+    bool used_gptq, is_rotated;
 } kiln_blocked_weight;
 
 /* The data is in `arena`. */

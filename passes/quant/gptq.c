@@ -1,205 +1,205 @@
-/* Low-rank GPTQ: rounding in which later weights make up for the errors of earlier ones.
- *
- * This is GPTQ's rule, on a model of the input's covariance as diag(d) + U·Uᵀ with a thin U. For
- * one column, with δ the rounding errors, the output's error is Σ d_k·δ_k² + |Σ u_k·δ_k|². Let e be
- * that last sum over the rows before k. If the rows after k could take any value, the best δ_k is
- *
- *     −g_k·e,   where g_k = P_k·u_k / (d_k + u_k·P_k·u_k) and P_k = (I + Σ_{i>k} u_i·u_iᵀ/d_i)⁻¹.
- *
- * The full covariance would cost K³ and need far more samples than K; this costs K·N·RANK.
- * Each tap of a convolution's output channel is a column, and each pixel of its input a row. */
-#include "common/random.h"
+/* For one block of rows, let G be its gains, with 1 on the diagonal, and a = G·exact plus what the
+ * blocks before have passed on. Values q on a scale s then cost Σ weights_k · (a_k − s · (G·q)_k)².
+ * So each scale that is tried gives its own values, row by row, and least squares gives the best
+ * scale for those. */
+#include "passes/quant/gptq.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/numbers.h"
+#include "kernels/ops/linear.h"
 #include "passes/quant/int8.h"
+#include "passes/quant/lapack.h"
 
-enum { RANK = 128, MAX_ROWS = 2048, ROWS_PER_DIRECTION = 4, POWER_STEPS = 2 };
+/* The values that a block's largest weight may get. A negative one makes use of −8, and those past
+ * the ends clip it for the sake of the others. */
+static const float peak_values[] = {-8,     -7,    -7.15F, -7.3F,  -7.45F, -7.6F,
+                                    -7.75F, -7.9F, -8.1F,  -8.25F, -8.4F,  -8.6F,
+                                    -8.8F,  -9.1F, -9.5F,  -10,    7,      7.4F};
 
-/* With fewer, or fewer than it has taps, a convolution's taps make up for each other better than
- * its channels do. */
-enum { LEAST_CHANNELS = 8 };
+typedef struct {
+    const kiln_gptq *panel;
+    size_t begin, count; /* Its positions. */
+    kiln_lanes aims[KILN_BLOCK_SIZE];
+} block;
 
-/* The share of a channel's power that is taken to be its own, whatever the samples say. */
-static const float damping = 0.05F;
+typedef struct {
+    kiln_lanes values[KILN_BLOCK_SIZE];
+    kiln_lanes products, squares; /* The weighted sums of a · G·q, and of (G·q)². */
+} rounding;
 
-typedef float vector[RANK];
-
-/* For the two hot loops. */
-typedef float lanes __attribute__((vector_size(32), aligned(4), may_alias));
-enum { GROUPS = RANK / 8, HELD_GROUPS = 8 };
-
-/* out = Σ factors[i·stride] · vectors[i] */
-KILN_VECTORISED static void combine(vector out, const float *factors, size_t stride,
-                                    vector *vectors, size_t count)
+/* Σ G_ij · rows[j], over the block's rows j after i. */
+KILN_VECTORISED static void sum_later_rows(const block *b, size_t i, kiln_lanes *rows, float *sum)
 {
-    for (size_t first = 0; first < GROUPS; first += HELD_GROUPS) {
-        lanes sums[HELD_GROUPS] = {0};
-        for (size_t i = 0; i < count; i++) {
+    typedef float eight __attribute__((vector_size(32), aligned(4), may_alias));
+    enum { HELD = 8 };
+    const kiln_hessian_factor *f = &b->panel->factor;
+    for (size_t first = 0; first < KILN_PANEL / 8; first += HELD) {
+        eight sums[HELD] = {0};
+        for (size_t j = i + 1; f->gains && j < b->count; j++) {
+            float gain = f->gains[(b->begin + i) * f->depth + b->begin + j];
 #pragma GCC unroll 8
-            for (size_t g = 0; g < HELD_GROUPS; g++)
-                sums[g] += factors[i * stride] * ((const lanes *)vectors[i])[first + g];
+            for (size_t g = 0; g < HELD; g++)
+                sums[g] += gain * ((const eight *)rows[j])[first + g];
         }
 #pragma GCC unroll 8
-        for (size_t g = 0; g < HELD_GROUPS; g++)
-            ((lanes *)out)[first + g] = sums[g];
+        for (size_t g = 0; g < HELD; g++)
+            ((eight *)sum)[first + g] = sums[g];
     }
 }
 
-/* vectors[i] += factors[i] · v */
-KILN_VECTORISED static void spread(vector *vectors, size_t count, const float *factors,
-                                   const vector v)
+/* `steps` is 1 over the scale. */
+KILN_VECTORISED static void round_block(const block *b, const float *restrict steps,
+                                        rounding *restrict r)
 {
-    for (size_t i = 0; i < count; i++) {
-        float factor = factors[i];
-#pragma GCC unroll 16
-        for (size_t g = 0; g < GROUPS; g++)
-            ((lanes *)vectors[i])[g] += factor * ((const lanes *)v)[g];
-    }
-}
-
-static float dot(const vector a, const vector b)
-{
-    float sum = 0;
-    for (size_t r = 0; r < RANK; r++)
-        sum += a[r] * b[r];
-    return sum;
-}
-
-/* Gram-Schmidt on the columns. One that has next to nothing left is dropped. */
-static void orthonormalise(vector *basis, size_t count)
-{
-    vector before = {0}, overlaps;
-    for (size_t i = 0; i < count; i++)
-        for (size_t r = 0; r < RANK; r++)
-            before[r] += basis[i][r] * basis[i][r];
-    float *column = kiln_alloc(count, sizeof *column);
-    for (size_t c = 0; c < RANK; c++) {
-        combine(overlaps, &basis[0][c], RANK, basis, count);
-        float gain = overlaps[c] > 1e-8F * before[c] ? 1 / sqrtf(overlaps[c]) : 0;
-        for (size_t i = 0; i < count; i++)
-            column[i] = basis[i][c] *= gain;
-        for (size_t r = 0; r < RANK; r++)
-            overlaps[r] = r > c ? -overlaps[r] * gain : 0;
-        spread(basis, count, column, overlaps);
-    }
-    free(column);
-}
-
-/* The sampled rows of v. Free them. */
-static float *transform_rows(const kiln_transform *t, size_t rows, bool centred)
-{
-    size_t depth = t->depth;
-    float *x = kiln_alloc(rows * depth, sizeof *x);
-    for (size_t i = 0; i < rows; i++) {
-        float *row = x + i * depth;
-        for (size_t k = 0; k < depth; k++)
-            row[k] = t->input->rows[i * depth + k] - (centred ? t->input->channel_mean[k] : 0);
-        kiln_transform_row(t, row, row);
-    }
-    return x;
-}
-
-/* Brings each channel to about unit power, scaled so that xᵀ·x is the covariance. */
-static void standardise(float *x, size_t rows, size_t depth, float *powers)
-{
-    float *gains = kiln_alloc(depth, sizeof *gains), mean_power = KILN_LEAST_RANGE;
-    for (size_t i = 0; i < rows; i++)
-        for (size_t k = 0; k < depth; k++)
-            powers[k] += x[i * depth + k] * x[i * depth + k] / (float)rows;
-    for (size_t k = 0; k < depth; k++)
-        mean_power += powers[k] / (float)depth;
-    /* A channel that was silent in the samples is not free to take everyone's errors. */
-    for (size_t k = 0; k < depth; k++)
-        gains[k] = 1 / sqrtf((powers[k] += damping * mean_power) * (float)rows);
-    for (size_t i = 0; i < rows; i++)
-        for (size_t k = 0; k < depth; k++)
-            x[i * depth + k] *= gains[k];
-    free(gains);
-}
-
-/* Finds U by subspace iteration, and gives each channel's d in `powers`. */
-static void factor_covariance(const kiln_transform *t, bool centred, vector *u, float *powers)
-{
-    size_t depth = t->depth, rows = KILN_MIN(t->input->row_count, MAX_ROWS);
-    size_t directions = KILN_MIN(KILN_MIN(rows / ROWS_PER_DIRECTION, depth), RANK);
-    float *x = transform_rows(t, rows, centred);
-    standardise(x, rows, depth, powers);
-    vector *basis = kiln_alloc(rows, sizeof *basis);
-    kiln_random random = {0};
-    for (size_t k = 0; k < depth; k++)
-        for (size_t r = 0; r < directions; r++)
-            u[k][r] = (float)kiln_random_uniform(&random) - 0.5F;
-
-    for (int step = 0; step < POWER_STEPS; step++) {
-        for (size_t i = 0; i < rows; i++)
-            combine(basis[i], x + i * depth, 1, u, depth);
-        orthonormalise(basis, rows);
-        for (size_t k = 0; k < depth; k++)
-            combine(u[k], x + k, depth, basis, rows);
-    }
-    for (size_t k = 0; k < depth; k++) {
-        float own = fmaxf(1 - dot(u[k], u[k]), 0) + damping, size = sqrtf(powers[k]);
-        for (size_t r = 0; r < RANK; r++)
-            u[k][r] *= size;
-        powers[k] *= own;
-    }
-    free(basis);
-    free(x);
-}
-
-static void find_gains(size_t depth, vector *u, const float *d, vector *gains)
-{
-    vector *p = kiln_alloc(RANK, sizeof *p), pulled;
-    for (size_t r = 0; r < RANK; r++)
-        p[r][r] = 1;
-    for (size_t k = depth; k--;) {
-        combine(pulled, u[k], 1, p, RANK);
-        float weight = -1 / (d[k] + fmaxf(dot(u[k], pulled), 0));
-        for (size_t r = 0; r < RANK; r++)
-            gains[k][r] = weight * pulled[r];
-        spread(p, RANK, gains[k], pulled);
-    }
-    free(p);
-}
-
-bool kiln_gptq_suits(const kiln_matrix *w)
-{
-    return !w->spatial_rank || (w->groups == 1 && !w->by_input &&
-                                w->inputs >= KILN_MAX(w->taps, (size_t)LEAST_CHANNELS));
-}
-
-bool kiln_gptq_has_rows(const kiln_transform *t)
-{
-    return t->input && t->input->row_width == t->depth && t->input->row_count >= ROWS_PER_DIRECTION;
-}
-
-/* Rounds RANK columns at a time, one to a lane. Errors are counted in steps. */
-static void round_columns(const kiln_int8 *q, size_t first, vector *u, vector *gains,
-                          int8_t *values)
-{
-    size_t width = kiln_matrix_width(&q->weight), count = KILN_MIN(RANK, width - first);
-    vector *errors = kiln_alloc(RANK, sizeof *errors), shift, missed = {0};
-    for (size_t k = 0; k < q->transform.depth; k++) {
-        combine(shift, gains[k], 1, errors, RANK);
-        for (size_t j = 0; j < count; j++) {
-            size_t at = k * width + first + j;
-            float exact = q->weight.data[at] / q->column_scales[first + j];
-            float value = kiln_int8_nearest(exact + (isfinite(shift[j]) ? shift[j] : 0), q->least,
-                                            q->greatest);
-            values[at] = (int8_t)value;
-            missed[j] = value - exact;
+    const float least = b->panel->least, greatest = b->panel->greatest;
+    for (size_t n = 0; n < KILN_PANEL; n++)
+        r->products[n] = r->squares[n] = 0;
+    for (size_t i = b->count; i--;) {
+        const float weight = b->panel->factor.weights[b->begin + i];
+        kiln_lanes later;
+        sum_later_rows(b, i, r->values, later);
+        for (size_t n = 0; n < KILN_PANEL; n++) {
+            float wanted = b->aims[i][n] * steps[n] - later[n];
+            r->values[i][n] = kiln_int8_nearest(wanted == wanted ? wanted : 0, least, greatest);
+            float reached = r->values[i][n] + later[n];
+            r->products[n] += weight * reached * b->aims[i][n];
+            r->squares[n] += weight * reached * reached;
         }
-        spread(errors, RANK, u[k], missed);
     }
-    free(errors);
 }
 
-void kiln_gptq_round(const kiln_int8 *q, int8_t *values)
+/* On the given scales, or on the best for each. What counts is the power that is explained. */
+KILN_VECTORISED static void keep_better(const block *b, const rounding *restrict tried,
+                                        const float *scales, rounding *restrict best)
 {
-    size_t depth = q->transform.depth;
-    vector *u = kiln_arena_alloc(q->arena, depth, sizeof *u);
-    vector *gains = kiln_arena_alloc(q->arena, depth, sizeof *gains);
-    float *powers = kiln_arena_alloc(q->arena, depth, sizeof *powers);
-    factor_covariance(&q->transform, q->applied.correct_bias, u, powers);
-    find_gains(depth, u, powers, gains);
-    for (size_t first = 0; first < kiln_matrix_width(&q->weight); first += RANK)
-        round_columns(q, first, u, gains, values);
+    int wins[KILN_PANEL];
+    for (size_t n = 0; n < KILN_PANEL; n++) {
+        float products = tried->products[n], squares = tried->squares[n];
+        wins[n] = scales ? scales[n] * (2 * (products - best->products[n]) -
+                                        scales[n] * (squares - best->squares[n])) >
+                               0
+                         : products * products * best->squares[n] >
+                               best->products[n] * best->products[n] * squares;
+        best->products[n] = wins[n] ? products : best->products[n];
+        best->squares[n] = wins[n] ? squares : best->squares[n];
+    }
+    for (size_t i = 0; i < b->count; i++)
+        for (size_t n = 0; n < KILN_PANEL; n++)
+            best->values[i][n] = wins[n] ? tried->values[i][n] : best->values[i][n];
+}
+
+/* Puts the aims in units of the largest of the weights that would meet them exactly. */
+KILN_VECTORISED static void divide_by_peaks(block *b, kiln_lanes *wanted, float *restrict peaks)
+{
+    memset(peaks, 0, sizeof(kiln_lanes));
+    for (size_t i = b->count; i--;) {
+        sum_later_rows(b, i, wanted, wanted[i]);
+        for (size_t n = 0; n < KILN_PANEL; n++) {
+            wanted[i][n] = b->aims[i][n] - wanted[i][n];
+            peaks[n] = fabsf(wanted[i][n]) > fabsf(peaks[n]) ? wanted[i][n] : peaks[n];
+        }
+    }
+    for (size_t n = 0; n < KILN_PANEL; n++)
+        peaks[n] = peaks[n] == 0 ? 1 : peaks[n];
+    for (size_t i = 0; i < b->count; i++)
+        for (size_t n = 0; n < KILN_PANEL; n++)
+            b->aims[i][n] /= peaks[n];
+}
+
+static float storable(float scale)
+{
+    return kiln_fp16_to_float(
+        kiln_fp16_from_float(fmaxf(fminf(scale, KILN_FP16_MAX), -KILN_FP16_MAX)));
+}
+
+static void search_scales(block *b, rounding *best, float *scales)
+{
+    rounding tried;
+    kiln_lanes peaks, steps, units;
+    divide_by_peaks(b, tried.values, peaks);
+    for (size_t i = 0; i < KILN_COUNT(peak_values); i++) {
+        for (size_t n = 0; n < KILN_PANEL; n++)
+            steps[n] = peak_values[i];
+        round_block(b, steps, i ? &tried : best);
+        if (i)
+            keep_better(b, &tried, NULL, best);
+    }
+    /* Other values may suit the scale as fp16 holds it. */
+    for (size_t n = 0; n < KILN_PANEL; n++) {
+        float unit = best->squares[n] > 0 ? best->products[n] / best->squares[n] : 0;
+        scales[n] = storable(unit * peaks[n]);
+        units[n] = scales[n] / peaks[n];
+        steps[n] = units[n] == 0 ? 0 : 1 / units[n];
+    }
+    round_block(b, steps, &tried);
+    keep_better(b, &tried, units, best);
+}
+
+KILN_VECTORISED static void find_aims(block *b)
+{
+    const kiln_gptq *p = b->panel;
+    const kiln_hessian_factor *f = &p->factor;
+    kiln_lanes *own = p->errors + b->begin;
+    for (size_t i = b->count; i--;) {
+        memcpy(own[i], p->exact[f->order[b->begin + i]], sizeof(kiln_lanes));
+        sum_later_rows(b, i, own, b->aims[i]);
+        for (size_t n = 0; n < KILN_PANEL; n++)
+            b->aims[i][n] += own[i][n];
+    }
+    const size_t end = b->begin + b->count;
+    const int m = KILN_PANEL, n = (int)b->count, k = (int)(f->depth - end), stride = (int)f->depth;
+    const float one = 1;
+    if (f->gains && k)
+        kiln_lapack.sgemm("N", "N", &m, &n, &k, &one, p->errors[end], &m,
+                          f->gains + b->begin * f->depth + end, &stride, &one, b->aims[0], &m, 1,
+                          1);
+}
+
+void kiln_gptq_round(const kiln_gptq *p)
+{
+    const size_t depth = p->factor.depth, *order = p->factor.order;
+    kiln_lanes steps;
+    for (size_t n = 0; !p->searches_scales && n < KILN_PANEL; n++)
+        steps[n] = 1 / p->scales[0][n];
+    block b = {.panel = p, .begin = depth};
+    rounding best;
+    while (b.begin) {
+        size_t index = order[b.begin - 1] / KILN_BLOCK_SIZE;
+        float *scales = p->scales[p->searches_scales ? index : 0];
+        b.count = KILN_MIN(depth - index * KILN_BLOCK_SIZE, (size_t)KILN_BLOCK_SIZE);
+        b.begin -= b.count;
+        find_aims(&b);
+        if (p->searches_scales)
+            search_scales(&b, &best, scales);
+        else
+            round_block(&b, steps, &best);
+        for (size_t i = 0; i < b.count; i++) {
+            memcpy(p->values[order[b.begin + i]], best.values[i], sizeof(kiln_lanes));
+            for (size_t n = 0; n < KILN_PANEL; n++)
+                p->errors[b.begin + i][n] -= best.values[i][n] * scales[n];
+        }
+    }
+}
+
+kiln_gptq kiln_gptq_create(kiln_hessian_factor factor, float least, float greatest,
+                           bool searches_scales)
+{
+    size_t depth = factor.depth;
+    kiln_lanes *room = kiln_alloc(3 * depth + KILN_CEIL_DIV(depth, KILN_BLOCK_SIZE), sizeof *room);
+    return (kiln_gptq){factor,
+                       least,
+                       greatest,
+                       searches_scales,
+                       .exact = room,
+                       .values = room + depth,
+                       .errors = room + 2 * depth,
+                       .scales = room + 3 * depth};
+}
+
+void kiln_gptq_free(kiln_gptq *panel)
+{
+    kiln_hessian_factor_free(&panel->factor);
+    free(panel->exact);
 }

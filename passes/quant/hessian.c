@@ -3,11 +3,12 @@
 #include <math.h>
 
 #include "kernels/ops/linear.h"
+#include "kernels/quantise/hadamard.h"
 #include "passes/quant/lapack.h"
 
 /* Correlations seen in few rows are partly chance, so the diagonal gains a share that grows with
- * the channels for each row. On SmolLM2's layers, 0.3 to 1 served unseen text about equally. */
-static const float least_damping = 0.01F, damping_per_channel = 0.7F, most_damping = 3;
+ * the channels for each row. On SmolLM2's layers, 2 to 4 served unseen text best. */
+static const float least_damping = 0.01F, damping_per_channel = 3, most_damping = 3;
 
 /* With this share of the mean power added to every channel, the error's power is at most 5 times
  * that of rounding to nearest. */
@@ -35,23 +36,77 @@ static int by_value(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* Of an upper triangle that is packed column by column. */
-static float element(const float *packed, size_t i, size_t j)
+static void mirror_upper_triangle(float *matrix, size_t depth)
 {
-    size_t column = KILN_MAX(i, j);
-    return packed[column * (column + 1) / 2 + KILN_MIN(i, j)];
+    enum { TILE = 16 };
+    for (size_t top = 0; top < depth; top += TILE)
+        for (size_t j = top; j < depth; j++)
+            for (size_t i = top; i < KILN_MIN(top + TILE, j); i++)
+                matrix[i * depth + j] = matrix[j * depth + i];
 }
 
-static void choose_order(const float *packed, size_t depth, size_t *order)
+kiln_hessian kiln_hessian_observed(const kiln_tensor_stats *input, size_t depth)
 {
+    if (!input || !input->hessian_row_count || input->hessian_width != depth)
+        return (kiln_hessian){.depth = depth};
+    int n = (int)depth, fault;
+    float *sums = kiln_alloc(depth * depth, sizeof *sums);
+    kiln_lapack.stfttr("N", "U", &n, input->hessian, sums, &n, &fault, 1, 1);
+    mirror_upper_triangle(sums, depth);
+    return (kiln_hessian){depth, input->hessian_row_count, .sums = sums};
+}
+
+kiln_hessian kiln_hessian_of_rows(const float *rows, size_t row_count, size_t depth)
+{
+    const int n = (int)depth, k = (int)row_count;
+    const float one = 1, zero = 0;
+    float *sums = kiln_alloc(depth * depth, sizeof *sums);
+    kiln_lapack.ssyrk("U", "N", &n, &k, &one, rows, &n, &zero, sums, &n, 1, 1);
+    mirror_upper_triangle(sums, depth);
+    return (kiln_hessian){depth, row_count, .sums = sums};
+}
+
+/* Brings the mean power to 1. A channel that was silent in the samples is damped as a typical one,
+ * so that it is not given everyone's errors. `powers` is scratch. */
+static bool damp(const kiln_hessian *h, float *powers)
+{
+    size_t depth = h->depth;
+    double total = 0;
+    for (size_t k = 0; k < depth; k++)
+        total += powers[k] = h->sums[k * depth + k];
+    float gain = (float)((double)depth / total);
+    if (!isnormal(gain))
+        return false;
+    qsort(powers, depth, sizeof *powers, by_value);
+    float typical = fmaxf(powers[depth / 2] * gain, 1e-4F);
+    float share = fminf(least_damping + damping_per_channel * (float)depth / (float)h->row_count,
+                        most_damping);
+    for (size_t i = 0; i < depth * depth; i++)
+        h->sums[i] *= gain;
+    for (size_t i = 0; i < depth * depth; i += depth + 1)
+        h->sums[i] += share * (h->sums[i] + typical) / 2 + (h->stays_near ? near_damping : 0);
+    return true;
+}
+
+static void rotate(const kiln_hessian *h)
+{
+    for (size_t first = 0; first < h->depth; first += h->rotation)
+        kiln_hadamard(h->sums + first * h->depth, h->rotation, h->depth);
+    for (size_t first = 0; first < h->depth * h->depth; first += h->rotation)
+        kiln_hadamard(h->sums + first, h->rotation, 1);
+}
+
+static void choose_order(const kiln_hessian *h, size_t *order)
+{
+    size_t depth = h->depth;
     ranked *rows = kiln_alloc(depth, sizeof *rows);
     for (size_t first = 0; first < depth; first += KILN_BLOCK_SIZE) {
         size_t end = KILN_MIN(first + KILN_BLOCK_SIZE, depth);
         float most = 0;
         for (size_t k = first; k < end; k++)
-            most = fmaxf(most, element(packed, k, k));
+            most = fmaxf(most, h->sums[k * depth + k]);
         for (size_t k = first; k < end; k++)
-            rows[k] = (ranked){most, element(packed, k, k), k};
+            rows[k] = (ranked){most, h->sums[k * depth + k], k};
     }
     qsort(rows, depth, sizeof *rows, by_importance);
     for (size_t k = 0; k < depth; k++)
@@ -59,58 +114,42 @@ static void choose_order(const float *packed, size_t depth, size_t *order)
     free(rows);
 }
 
-/* Fills `gains` with the damped Hessian in order, at a mean power of 1. A channel that was silent
- * in the samples is damped as a typical one, so that it is not given everyone's errors. */
-static bool arrange(const float *packed, size_t rows, bool stays_near, kiln_hessian_factor *f)
+static bool factorise(const kiln_hessian *h, kiln_hessian_factor *f)
 {
-    size_t depth = f->depth;
-    double total = 0;
-    for (size_t k = 0; k < depth; k++)
-        total += f->weights[k] = element(packed, k, k);
-    float gain = (float)((double)depth / total);
-    if (!isnormal(gain))
+    size_t depth = h->depth;
+    if (!damp(h, f->weights))
         return false;
-    qsort(f->weights, depth, sizeof *f->weights, by_value);
-    float typical = fmaxf(f->weights[depth / 2] * gain, 1e-4F);
-    float share =
-        fminf(least_damping + damping_per_channel * (float)depth / (float)rows, most_damping);
-
-    choose_order(packed, depth, f->order);
-    for (size_t k = 0; k < depth; k++) {
-        float *column = f->gains + k * depth;
-        for (size_t j = k; j < depth; j++)
-            column[j] = element(packed, f->order[k], f->order[j]) * gain;
-        column[k] += share * (column[k] + typical) / 2 + (stays_near ? near_damping : 0);
-    }
-    return true;
-}
-
-bool kiln_hessian_factorise(const kiln_tensor_stats *input, size_t depth, bool stays_near,
-                            kiln_hessian_factor *f)
-{
-    *f = (kiln_hessian_factor){.depth = depth};
-    if (!input || !input->hessian_row_count || input->hessian_width != depth)
-        return false;
-    f->order = kiln_alloc(depth, sizeof *f->order);
-    f->weights = kiln_alloc(depth, sizeof *f->weights);
+    if (h->rotation)
+        rotate(h);
+    choose_order(h, f->order);
     f->gains = kiln_alloc(depth * depth, sizeof *f->gains);
+    for (size_t k = 0; k < depth; k++)
+        for (size_t j = k; j < depth; j++)
+            f->gains[k * depth + j] = h->sums[f->order[k] * depth + f->order[j]];
 
     int n = (int)depth, fault;
-    float *packed = kiln_alloc(depth * (depth + 1) / 2, sizeof *packed);
-    kiln_lapack.stfttp("N", "U", &n, input->hessian, packed, &fault, 1, 1);
-    bool is_sound = !fault && arrange(packed, input->hessian_row_count, stays_near, f);
-    free(packed);
-    if (is_sound)
-        kiln_lapack.spotrf("L", &n, f->gains, &n, &fault, 1);
-    if (!is_sound || fault)
-        return false;
-    for (size_t k = 0; k < depth; k++) {
+    kiln_lapack.spotrf("L", &n, f->gains, &n, &fault, 1);
+    for (size_t k = 0; !fault && k < depth; k++) {
         float *column = f->gains + k * depth, pivot = column[k];
         f->weights[k] = pivot * pivot;
         for (size_t j = k + 1; j < depth; j++)
             column[j] /= pivot;
     }
-    return true;
+    return !fault;
+}
+
+kiln_hessian_factor kiln_hessian_factorise(kiln_hessian h)
+{
+    kiln_hessian_factor f = {h.depth, kiln_alloc(h.depth, sizeof *f.order),
+                             kiln_alloc(h.depth, sizeof *f.weights), NULL};
+    if (!h.sums || !factorise(&h, &f)) {
+        free(f.gains);
+        f.gains = NULL;
+        for (size_t k = 0; k < h.depth; k++)
+            f.order[k] = k, f.weights[k] = 1;
+    }
+    free(h.sums);
+    return f;
 }
 
 void kiln_hessian_factor_free(kiln_hessian_factor *factor)
@@ -118,14 +157,4 @@ void kiln_hessian_factor_free(kiln_hessian_factor *factor)
     free(factor->order);
     free(factor->weights);
     free(factor->gains);
-}
-
-void kiln_hessian_shifts(const kiln_hessian_factor *f, const float *errors, size_t width,
-                         size_t begin, size_t end, float *shifts)
-{
-    const int m = (int)width, n = (int)(end - begin), k = (int)(f->depth - end);
-    const int stride = (int)f->depth;
-    const float one = 1, zero = 0;
-    kiln_lapack.sgemm("N", "N", &m, &n, &k, &one, errors + end * width, &m,
-                      f->gains + begin * f->depth + end, &stride, &zero, shifts, &m, 1, 1);
 }

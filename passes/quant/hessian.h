@@ -1,4 +1,4 @@
-/* GPTQ on a layer's full Hessian: the order of rounding, and how rows make up for each other.
+/* A layer's Hessian as GPTQ needs it: the order of rounding, and how rows make up for each other.
  *
  * With H = L·Lᵀ and e the errors of one column of weights, the output's error is |Lᵀ·e|², whose
  * k-th term is L_kk² · (e_k + Σ_{j>k} e_j · L_jk / L_kk)². So rows are rounded from the last to the
@@ -9,26 +9,29 @@
 
 #include "passes/stats.h"
 
+typedef struct {
+    size_t depth, row_count;
+    float *sums; /* Σ x·xᵀ, [depth, depth]; NULL if there is none. */
+
+    size_t rotation; /* Of x, as in kernels/ops/linear.h, after the sums were taken. */
+    bool stays_near; /* Hold the weights' own error to about twice that of rounding to nearest. */
+} kiln_hessian;
+
+/* The one that was observed, if it has that depth. */
+kiln_hessian kiln_hessian_observed(const kiln_tensor_stats *input, size_t depth);
+kiln_hessian kiln_hessian_of_rows(const float *rows, size_t row_count, size_t depth);
+
 /* All but `order` go by position. A block of KILN_BLOCK_SIZE rows stays together, so that its
  * scales can be chosen once the blocks before it are rounded. */
 typedef struct {
     size_t depth;
     size_t *order;  /* The row at each position. */
     float *weights; /* L_kk² */
-    float *gains;   /* L_jk / L_kk, at [k · depth + j], for j > k. */
+    float *gains;   /* L_jk / L_kk, at [k · depth + j], for j > k. NULL to round to nearest. */
 } kiln_hessian_factor;
 
-/* False if there is no Hessian of that depth, or it cannot be factored. With `stays_near`, the
- * weights' own error is held to about twice that of rounding to nearest. Free the factor either
- * way.
- */
-bool kiln_hessian_factorise(const kiln_tensor_stats *input, size_t depth, bool stays_near,
-                            kiln_hessian_factor *factor);
+/* Frees the sums. Without any, or if they cannot be factored, the factor is the identity's. */
+kiln_hessian_factor kiln_hessian_factorise(kiln_hessian hessian);
 void kiln_hessian_factor_free(kiln_hessian_factor *factor);
-
-/* What the errors of the positions from `end` on add to those in [begin, end). Both matrices have
- * rows of `width`; `errors` starts at position 0, and `shifts` at `begin`. */
-void kiln_hessian_shifts(const kiln_hessian_factor *factor, const float *errors, size_t width,
-                         size_t begin, size_t end, float *shifts);
 
 #endif

@@ -144,7 +144,7 @@ static int8_t *round_by_gptq(const kiln_int8 *q, kiln_weight_cache *cache, const
         return values;
     values =
         kiln_arena_alloc(cache ? cache->arena : q->arena, t->depth, kiln_matrix_width(&q->weight));
-    kiln_gptq_round(q, values);
+    kiln_int8_round_by_gptq(q, values);
     if (cache)
         kiln_map_put(&cache->values, kiln_arena_strdup(cache->arena, key), values);
     return values;

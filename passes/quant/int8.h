@@ -2,6 +2,7 @@
 #ifndef KILN_PASSES_QUANT_INT8_H
 #define KILN_PASSES_QUANT_INT8_H
 
+#include "common/meter.h"
 #include "passes/quant/transform.h"
 
 /* Beyond this many products of a uint8 and an int8, their sum may not fit in 32 bits. */
@@ -45,6 +46,7 @@ typedef struct {
 typedef struct {
     kiln_arena *arena;
     kiln_map values;
+    kiln_meter *meter; /* Follows the filling of it. May be NULL. */
 } kiln_weight_cache;
 
 kiln_weight_cache *kiln_weight_cache_create(void);
@@ -67,10 +69,10 @@ double kiln_int8_noise(const kiln_int8 *q, double input_noise);
 
 int8_t *kiln_int8_round(const kiln_int8 *q);
 
-/* gptq.c: would a sample of the input's rows be of use, and is there one? */
+/* int8_gptq.c: would a sample of the input's rows be of use, and is there one? */
 bool kiln_gptq_suits(const kiln_matrix *w);
 bool kiln_gptq_has_rows(const kiln_transform *t);
-void kiln_gptq_round(const kiln_int8 *q, int8_t *values);
+void kiln_int8_round_by_gptq(const kiln_int8 *q, int8_t *values);
 
 /* bias.c: the layer's bias, plus what rounding took from the output's mean if it is to be
  * corrected. */

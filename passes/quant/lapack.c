@@ -15,7 +15,8 @@ kiln_status kiln_lapack_load(kiln_error *err)
     if (!library || !(set_threads = dlsym(library, "openblas_set_num_threads")) ||
         !(kiln_lapack.sgemm = dlsym(library, "sgemm_")) ||
         !(kiln_lapack.ssfrk = dlsym(library, "ssfrk_")) ||
-        !(kiln_lapack.stfttp = dlsym(library, "stfttp_")) ||
+        !(kiln_lapack.ssyrk = dlsym(library, "ssyrk_")) ||
+        !(kiln_lapack.stfttr = dlsym(library, "stfttr_")) ||
         !(kiln_lapack.spotrf = dlsym(library, "spotrf_")))
         return kiln_fail(err, KILN_ERR_INTERNAL, "cannot load OpenBLAS: %s", dlerror());
     set_threads(1); /* Otherwise a result's bytes would depend on the number of cores. */

@@ -14,8 +14,11 @@ typedef struct {
     void (*ssfrk)(const char *transr, const char *uplo, const char *trans, const int *n,
                   const int *k, const float *alpha, const float *a, const int *lda,
                   const float *beta, float *c, size_t, size_t, size_t);
-    void (*stfttp)(const char *transr, const char *uplo, const int *n, const float *arf, float *ap,
-                   int *info, size_t, size_t);
+    void (*ssyrk)(const char *uplo, const char *trans, const int *n, const int *k,
+                  const float *alpha, const float *a, const int *lda, const float *beta, float *c,
+                  const int *ldc, size_t, size_t);
+    void (*stfttr)(const char *transr, const char *uplo, const int *n, const float *arf, float *a,
+                   const int *lda, int *info, size_t, size_t);
     void (*spotrf)(const char *uplo, const int *n, float *a, const int *lda, int *info, size_t);
 } kiln_lapack_routines;
 

@@ -2,10 +2,16 @@
 #include <math.h>
 
 #include "passes/blocked/blocked.h"
-#include "passes/schemes/scheme.h"
+#include "passes/targets/target.h"
+
+enum { METHODS = KILN_METHOD_GPTQ | KILN_METHOD_ROTATE };
 
 /* About what GPTQ leaves of the noise power that searched scales alone give. */
 static const double gptq_share = 0.55;
+
+/* Most of what rotation gains shows only under GPTQ, and so in no estimate. A layer goes without
+ * it if it does this much better so, as where its weights lie on the grid already. */
+static const double unrotated_share = 0.4;
 
 /* Of a weight's time in fp32, when each is read once from memory. */
 static const double int4_time_saved = 1, int8_time_saved = 0.87;
@@ -37,17 +43,31 @@ static void add_linear(const kiln_query *q, kiln_precision precision, kiln_candi
     kiln_choice choice = {precision, .scaling = KILN_SCALING_BLOCK};
     choice.gptq =
         kiln_query_wants(q, KILN_METHOD_GPTQ, is_real ? KILN_EFFORT_PLAIN : KILN_EFFORT_COUNT);
+    double noise = kiln_query_noise(q, &choice);
+
+    /* It is free in Kiln's kernel, and three more nodes on any other. */
+    bool is_free = kiln_targets[q->policy->target].has_provider;
+    if (kiln_query_wants(q, KILN_METHOD_ROTATE, is_free ? KILN_EFFORT_PLAIN : KILN_EFFORT_COUNT) &&
+        kiln_block_linear_can_rotate(q->layer.node)) {
+        kiln_choice rotated = choice;
+        rotated.rotation = KILN_BLOCK_SIZE;
+        double rotated_noise = kiln_query_noise(q, &rotated);
+        if (q->forced & KILN_METHOD_ROTATE || noise > unrotated_share * rotated_noise)
+            choice = rotated, noise = rotated_noise;
+    }
     bool is_int4 = precision == KILN_PRECISION_INT4;
     kiln_candidates_add(
         found, q,
-        (kiln_candidate){choice, kiln_query_noise(q, &choice), is_int4 ? int4_bits : 8,
+        (kiln_candidate){choice, noise, is_int4 ? int4_bits : 8,
                          .time_saved = is_int4 ? int4_time_saved : int8_time_saved});
 }
 
 static void int4_candidates(const kiln_query *q, kiln_candidates *found)
 {
     if (q->layer.kind == KILN_LAYER_LINEAR) {
-        if (!kiln_block_linear_is_tied(q->layer.node))
+        if (!kiln_block_linear_is_tied(q->layer.node) ||
+            (kiln_dialect_of(q->policy->target)->ties_int4 &&
+             kiln_block_linear_table(q->layer.node)))
             add_linear(q, KILN_PRECISION_INT4, found);
         add_linear(q, KILN_PRECISION_INT8, found);
     } else if (q->layer.node->graph->model->opset >= KILN_OP_MIN_OPSET) {
@@ -67,7 +87,7 @@ static void int8_candidates(const kiln_query *q, kiln_candidates *found)
 static bool is_for_language(const kiln_policy *policy)
 {
     return policy->generates_text && policy->device == KILN_DEVICE_CPU &&
-           !(policy->overrides.forced & ~(unsigned)KILN_METHOD_GPTQ);
+           !(policy->overrides.forced & ~(unsigned)METHODS);
 }
 
 static bool reserves(const kiln_layer *layer)
@@ -93,7 +113,7 @@ const kiln_scheme kiln_scheme_int4 = {
     .name = "BlockLinear",
     .precisions = KILN_BIT(KILN_PRECISION_INT4),
     .layer_kinds = KILN_BIT(KILN_LAYER_LINEAR) | KILN_BIT(KILN_LAYER_TABLE),
-    .methods = KILN_METHOD_BLOCK | KILN_METHOD_GPTQ,
+    .methods = KILN_METHOD_BLOCK | METHODS,
     .max_effort = KILN_EFFORT_PLAIN,
     .estimate = estimate,
     .candidates = int4_candidates,
@@ -105,7 +125,7 @@ const kiln_scheme kiln_scheme_block_int8 = {
     .name = "BlockLinear",
     .precisions = KILN_BIT(KILN_PRECISION_INT8),
     .layer_kinds = KILN_BIT(KILN_LAYER_LINEAR),
-    .methods = KILN_METHOD_GPTQ,
+    .methods = METHODS,
     .max_effort = KILN_EFFORT_PLAIN,
     .estimate = estimate,
     .candidates = int8_candidates,

@@ -37,6 +37,7 @@ static void spell_decoder(kiln_model *model)
     kiln_model_note(model, "target", first,
                     "GroupQueryAttention needs an attention_mask as long as the whole text, and "
                     "takes one token at a time for a batch of several rows with a cache");
+    kiln_ort_shorten_steps(model);
     kiln_merge_duplicates(model);
     kiln_model_prune(model);
 }
@@ -67,5 +68,6 @@ static void spell(const kiln_lowering *lowering)
     spell_decoder(model);
 }
 
-const kiln_dialect kiln_dialect_onnxruntime = {kiln_fuse, schemes, rewrites, .spell = spell,
-                                               .fuse_lowered = kiln_fuse_decoder};
+const kiln_dialect kiln_dialect_onnxruntime = {
+    kiln_fuse,        schemes, rewrites, .spell = spell, .fuse_lowered = kiln_fuse_decoder,
+    .ties_int4 = true};

@@ -25,7 +25,8 @@ typedef struct {
     unsigned refused_precisions, refused_layer_kinds; /* As bits. */
     bool has_static_scales;   /* And no others, so that it needs real samples. */
     bool dequantises_weights; /* Stored weights are read by DequantizeLinear, not Cast and Mul. */
-    bool keeps_functions;     /* Otherwise the fused ops that are left become their bodies. */
+    bool ties_int4; /* Its int4 layers are stored as tables are, so one tensor can serve both. */
+    bool keeps_functions; /* Otherwise the fused ops that are left become their bodies. */
 
     /* KILN_ERR_INPUT, with the rule, if the runtime would not take the model. May be NULL. */
     kiln_status (*check)(const kiln_model *, kiln_error *);

@@ -146,11 +146,13 @@ static void give_own_weight(const kiln_layer *layer)
     kiln_node_set_input(layer->node, layer->weight_slot, own);
 }
 
-/* A tied weight that is suited to its reader's input cannot serve the table too. */
+/* A tied weight that is suited to its reader's input cannot serve the table too. BlockLinear
+ * keeps a tied one near enough. */
 static void untie_if_transformed(const kiln_layer *layer, const kiln_plan *plan)
 {
     const kiln_choice *choice = kiln_plan_choice(plan, layer->node->name);
     if (choice && choice->precision == KILN_PRECISION_INT8 && !choice->weight_only &&
+        choice->scaling != KILN_SCALING_BLOCK &&
         (choice->smoothing > 0 || choice->rotation || choice->gptq) &&
         layer->kind == KILN_LAYER_LINEAR &&
         !kiln_weight_has_concurrent_readers(kiln_layer_weight(layer)))

@@ -8,6 +8,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from support import kiln, llama
+from support.fused import kernel_calls
 from support.graphs import mlp, random_feeds, save_feeds, save_model
 
 ALONE = ("--threads", "1")
@@ -46,7 +47,14 @@ def test_the_verdict_is_by_kl_and_covers_the_loop(converted):
 def test_only_the_first_layer_computes_a_mask(converted):
     ops = [node.op_type for node in onnx.load(converted[1].output).graph.node]
     later = ops[ops.index("CachedAttention_1") :]
-    assert "Where" not in later and "Concat" not in later and "Mul" not in later
+    assert not {"Where", "Concat", "Mul", "Reshape"} & set(later)
+
+
+def test_the_provider_runs_every_fused_op(converted):
+    ops, session = converted[1].report["ops"], kiln.provider_session(converted[1].output)
+    before = {family: kernel_calls(family) for family in ops}
+    session.run(None, prompts(1)[0])
+    assert {family: kernel_calls(family) - count for family, count in before.items()} == ops
 
 
 def padded_batch():
@@ -133,19 +141,26 @@ def test_a_fault_that_only_a_long_context_shows_is_not_verified(tmp_path):
     assert [probe["name"] for probe in report["probes"] if not probe["passed"]] == ["a context of 512 tokens"]
 
 
-@pytest.mark.parametrize(("precision", "budget", "bits"), [("int4", 0.15, {4, 8}), ("int8", 0.01, {8})])
+@pytest.mark.parametrize(("precision", "budget", "bits"), [("int4", 0.15, {4}), ("int8", 0.01, {8})])
 def test_onnxruntime_gets_its_own_ops(tmp_path, precision, budget, bits):
     options = ("--precision", precision, "--metric", "kl", "--goal", "size", "--target", "onnxruntime")
     done = kiln.convert(tmp_path, llama.llama(window=20), prompts(), *options, *ALONE)
     assert done.verdict == "verified", done.stdout
     assert done.report["budget"] == budget
     assert len(done.report["probes"]) == 3
+    assert done.report["generation"]["shares_cache"]
     result = onnx.load(done.output)
     own = [node for node in result.graph.node if node.domain]
     counts = Counter(node.op_type for node in own)
-    assert counts == {"MatMulNBits": 15, "RotaryEmbedding": 4, "GroupQueryAttention": 2}
+    assert counts == {
+        "MatMulNBits": 11,
+        "RotaryEmbedding": 4,
+        "GroupQueryAttention": 2,
+        "SkipSimplifiedLayerNormalization": 4,
+    }
+    assert [run["name"] for run in done.report["runs"]] == ["portable"]
     assert {each.i for node in own for each in node.attribute if each.name == "bits"} == bits
-    assert sum(np.prod(each.dims) == 200 * 64 for each in result.graph.initializer) == 1
+    assert sum(np.prod(each.dims) == 200 * 8 * min(bits) for each in result.graph.initializer) == 1
 
 
 def test_kl_judges_any_models_class_scores(tmp_path):

@@ -29,11 +29,13 @@ def check_answer(session, folder, name):
     """It must repeat the recorded answer, to a fraction of that answer's own error: another
     processor may round a few values to the next code."""
     source = name.split("-")[0]
-    feed = {"x": np.load(folder / f"{source}.npz")["x"][:2]}
+    feed = {key: rows[:2] for key, rows in np.load(folder / f"{source}.npz").items()}
     recorded = np.load(folder / "answers.npz")[name]
     loss = kiln.relative_l2(recorded, kiln.stock_session(folder / f"{source}.onnx").run(None, feed)[0])
-    share = 2 if name.endswith("fp16") else 0.3  # A CPU rounds fp16 only here and there.
-    assert loss < 0.1 and kiln.relative_l2(session.run(None, feed)[0], recorded) <= share * loss + 1e-6
+    # A CPU rounds fp16 only here and there, and a recurrent kernel rounds more than its body.
+    share = 2 if name.endswith("fp16") else 1 if source == "lstm" else 0.3
+    assert loss < (0.25 if name.endswith("int4") else 0.1)
+    assert kiln.relative_l2(session.run(None, feed)[0], recorded) <= share * loss + 1e-6
 
 
 @cases("ops")

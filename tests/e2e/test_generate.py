@@ -46,6 +46,15 @@ def test_generate_decodes_greedily_after_the_chat_template(folder):
     assert done.stderr.startswith("6 tokens of prompt at ")
 
 
+def test_onnxruntime_genai_is_told_that_it_may_share_the_cache(folder):
+    options = ("--precision", "int4", "--threads", "1", "--samples", "prompts.txt", "--target", "onnxruntime")
+    done = kiln.run("convert", "tiny-llama", *options, "-o", "genai/", cwd=folder.parent)
+    assert done.returncode == 0, done.stdout + done.stderr
+    settings = json.loads((folder.parent / "genai" / "genai_config.json").read_text())
+    assert settings["search"]["past_present_share_buffer"]
+    assert settings["model"]["decoder"]["num_key_value_heads"] == llama.KV_HEADS
+
+
 def test_generate_refuses_a_folder_that_is_no_result(tmp_path):
     done = kiln.run("generate", tmp_path, "w7")
     assert (done.returncode, done.stdout) == (2, "")

@@ -8,6 +8,7 @@ import onnxruntime as ort
 import pytest
 from onnx import TensorProto, numpy_helper
 from support import kiln
+from support.fused import kernel_calls
 from support.graphs import Graph, random_feeds
 
 INT4 = ("--precision", "int4")
@@ -77,7 +78,9 @@ def test_the_kernels_agree_with_the_bodies_and_with_fp32(gated, shape):
     model, done = gated
     feeds = [{"ids": feed["ids"] - 150} for feed in token_feeds(2, shape, seed=5)]
     fused = kiln.provider_session(done.output, kiln.session_options(2))
+    before = kernel_calls("BlockLinear")
     assert kiln.session_error(fused, kiln.stock_session(done.output), feeds) < 0.01
+    assert kernel_calls("BlockLinear") - before == 3 * len(feeds)
     assert kiln.session_error(fused, kiln.stock_session(model), feeds) < 0.15
 
 
@@ -103,10 +106,43 @@ def test_searched_scales_beat_rounding_to_nearest_and_gptq_beats_both(tmp_path):
     nearest = (np.clip(np.rint(blocks / steps), -8, 7) * steps).reshape(96, 64)
     errors = [kiln.relative_l2([f["x"] @ nearest for f in fresh], [f["x"] @ weight for f in fresh])]
     for setting in ("off", "auto"):
-        done = kiln.convert(tmp_path, model, samples, *LOOSE, "--compensate", setting, name=setting)
+        done = kiln.convert(
+            tmp_path, model, samples, *LOOSE, "--rotate", "off", "--compensate", setting, name=setting
+        )
         errors.append(kiln.session_error(kiln.stock_session(done.output), kiln.stock_session(model), fresh))
     assert errors[1] < 0.95 * errors[0]
     assert errors[2] < 0.5 * errors[1]
+
+
+def one_layer(weight):
+    g = Graph()
+    g.output(g.MatMul(g.input("x", ["batch", 96]), weight.astype(np.float32)), ["batch", 64], name="y")
+    return g.model()
+
+
+@pytest.mark.parametrize("target", ["kiln", "onnxruntime"])
+def test_rotation_tames_heavy_tails(tmp_path, target):
+    """It is the default only where Kiln's kernel does it for nothing."""
+    model, errors = one_layer(np.random.default_rng(0).standard_t(3, (96, 64))), {}
+    fresh = random_feeds(model, 8, seed=2, batch=33)
+    for setting in ("auto", "off" if target == "kiln" else "on"):
+        options = (*LOOSE, "--target", target, "--rotate", setting)
+        done = kiln.convert(tmp_path, model, random_feeds(model), *options, name=setting)
+        is_rotated = "rotated by 32" in done.report["layers"][0]["method"]
+        assert is_rotated == (setting == "on" or (setting, target) == ("auto", "kiln"))
+        sessions = (kiln.stock_session(done.output), kiln.provider_session(done.output))
+        errors[is_rotated] = max(kiln.session_error(s, kiln.stock_session(model), fresh) for s in sessions)
+    assert errors[True] < 0.8 * errors[False]
+
+
+def test_weights_that_lie_on_the_grid_are_kept_exactly(tmp_path):
+    values = np.random.default_rng(0).integers(-7, 8, (96, 64))
+    values[::32] = 7
+    model = one_layer(values / 64)
+    done = kiln.convert(tmp_path, model, random_feeds(model), *INT4)
+    stored = {t.data_type: numpy_helper.to_array(t) for t in onnx.load(done.output).graph.initializer}
+    scales = np.repeat(stored[TensorProto.FLOAT16], 32, 0)
+    np.testing.assert_array_equal(stored[TensorProto.INT4].astype(np.float32) * scales, values / 64)
 
 
 def loud_and_quiet():
@@ -145,15 +181,23 @@ def test_the_layer_that_matters_gets_eight_bits(tmp_path):
         assert max(kiln.relative_l2(got[row], want[row]) for row in (0, 2, 3)) < 0.03
 
 
-def test_a_tied_table_is_stored_once(tmp_path):
+@pytest.mark.parametrize(
+    ("target", "stored"),
+    [("kiln", (TensorProto.INT8, [72, 300])), ("onnxruntime", (TensorProto.UINT8, [300, 3, 16]))],
+)
+def test_a_tied_table_is_stored_once(tmp_path, target, stored):
+    """Two channels of the last layer's input far outweigh the rest, which would tempt GPTQ."""
     g = Graph()
-    table = g.weight(300, 64, scale=0.2)
+    table = g.weight(300, 72, scale=0.2)
     x = g.Gather(table, g.input("ids", ["batch", "length"], np.int64))
-    g.output(g.MatMul(g.linear(x, 64, 64), g.Transpose(table)), ["batch", "length", 300], name="y")
-    done = kiln.convert(tmp_path, g.model(), token_feeds(24, (1, 16)), *LOOSE)
-    assert done.report["ops"] == {"BlockLinear": 2}, done.stderr
-    large = [t for t in onnx.load(done.output).graph.initializer if np.prod(t.dims) == 300 * 64]
-    assert [t.data_type for t in large] == [TensorProto.INT8]
+    hidden = g.Mul(g.linear(x, 72, 72), np.where(np.arange(72) % 40, 0.01, 1).astype(np.float32))
+    g.output(g.MatMul(g.Tanh(hidden), g.Transpose(table)), ["batch", "length", 300], name="y")
+    g.output(x, ["batch", "length", 72], name="rows")
+    done = kiln.convert(tmp_path, g.model(), token_feeds(48, (1, 64)), *LOOSE, "--target", target)
+    assert done.verdict == "verified", done.stdout
+    large = [t for t in onnx.load(done.output).graph.initializer if np.prod(t.dims) > 72 * 72]
+    assert [(t.data_type, t.dims) for t in large] == [stored]
+    assert done.report["outputs"][1]["rel_l2"] < (0.015 if target == "kiln" else 0.15)
 
 
 def test_branches_that_share_a_weight_get_eight_bits(tmp_path):

@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import sys
+import time
 
 import pytest
 from kiln_client import Client, KilnError
@@ -203,6 +204,48 @@ def test_ctrl_c_cancels_only_what_nobody_else_awaits(running, tmp_path):
     convert.send_signal(signal.SIGINT)
     running.finish(convert, -signal.SIGINT)
     assert "nobody was waiting" in until(lambda: job.status().get("failure"), 20)["message"]
+
+
+def test_ctrl_c_in_a_long_search_keeps_what_was_found(running, tmp_path):
+    search = "progress 0.5 search; echo 'step 130 rounding layer 3 of 8' >&3"
+    ended = """await "$folder/end-search"; extra=', "search_cut": true'"""
+    script = running.script(f"{search}; {ended}; await '{tmp_path}/gate'; succeed found")
+
+    def interrupt(name):
+        convert = running.start("convert", running.model, "--samples", script, "-o", name)
+        while "search" not in convert.stderr.readline():
+            assert convert.poll() is None
+        job = running.client.job(running.json("list")[0]["job"])
+        time.sleep(3)
+        assert (job.status()["step"], job.status()["step_left_s"]) == ("rounding layer 3 of 8", 130)
+        convert.send_signal(signal.SIGINT)
+        while "Ctrl-C again cancels" not in convert.stderr.readline():
+            assert convert.poll() is None
+        return convert, job
+
+    convert, _ = interrupt("kept.onnx")
+    (tmp_path / "gate").touch()
+    assert "verified" in running.finish(convert, -signal.SIGINT)
+    assert (tmp_path / "kept.onnx").read_text() == "found"
+
+    # The same work runs again, since a search that was cut is not cached.
+    (tmp_path / "gate").unlink()
+    convert, job = interrupt("lost.onnx")
+    convert.send_signal(signal.SIGINT)
+    running.finish(convert, -signal.SIGINT)
+    assert job.status()["state"] == "cancelled"
+    assert not (tmp_path / "lost.onnx").exists()
+
+
+def test_progress_names_the_step_and_the_time_left(running, tmp_path):
+    steps = "echo 'step 130 rounding layer 3 of 8' >&3; progress 0.5 search"
+    script = running.script(f"{steps}; await '{tmp_path}/gate'; succeed")
+    convert = running.start("convert", running.model, "--samples", script)
+    while "search" not in (line := convert.stderr.readline()):
+        assert convert.poll() is None
+    assert line == "relu int8: search (50%), rounding layer 3 of 8, 2 min left\n"
+    (tmp_path / "gate").touch()
+    running.finish(convert)
 
 
 def test_a_missing_broker_or_worker_is_named(cluster):

@@ -71,7 +71,8 @@ def llama(vocabulary=200, tied=True, interleaved=False, window=0, seed=0):
         own = g.Slice(seen, [0], g.Unsqueeze(g.Gather(g.Shape(k), 2), [0]), [3])
         scores = g.Mul(g.MatMul(q, g.Transpose(_repeat(g, k), perm=[0, 1, 3, 2])), SIZE**-0.5)
         weights = g.Softmax(g.Add(scores, g.Where(own, 0.0, np.finfo(np.float32).min)), axis=-1)
-        mixed = g.Reshape(g.Transpose(g.MatMul(weights, _repeat(g, v)), perm=[0, 2, 1, 3]), [0, 0, WIDTH])
+        rows = g.Concat(g.Slice(g.Shape(h), [0], [2]), [-1], axis=0)
+        mixed = g.Reshape(g.Transpose(g.MatMul(weights, _repeat(g, v)), perm=[0, 2, 1, 3]), rows)
         x = g.Add(x, g.MatMul(mixed, g.weight(WIDTH, WIDTH)))
         h = _norm(g, x)
         gate = g.MatMul(h, g.weight(WIDTH, HIDDEN))
@@ -97,10 +98,14 @@ def feed(ids, mask=None, cache=None):
     )
 
 
+def _log_softmax(logits):
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
 def divergences(want, got):
     """KL(want ‖ got) for each row of logits."""
-    want, got = (each.astype(np.float64) for each in (want, got))
-    log_p, log_q = (each - np.logaddexp.reduce(each, -1, keepdims=True) for each in (want, got))
+    log_p, log_q = _log_softmax(want), _log_softmax(got)
     return (np.exp(log_p) * (log_p - log_q)).sum(-1)
 
 

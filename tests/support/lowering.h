@@ -28,7 +28,7 @@ static inline trial prepare(kiln_model *source, kiln_choice choice, bool flat)
     kiln_samples_source generated = {.model = t.model, .scratch = test_folder()};
     expect_ok(kiln_samples_open(&generated, &samples, &test_error));
     expect_ok(kiln_observe(t.model, samples, kiln_samples_describe(samples)->tuning,
-                           &(kiln_machine){.threads = 1}, t.stats, &test_error));
+                           &(kiln_machine){.threads = 1}, NULL, t.stats, &test_error));
     kiln_samples_destroy(samples);
 
     kiln_layers layers = kiln_layers_find(t.model);

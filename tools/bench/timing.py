@@ -18,12 +18,12 @@ def _turn_ms(runner: Runner, feed: Feed, turn_s: float) -> float:
 
 
 def interleave(
-    runners: dict[str, Runner], feed: Feed, rounds: int, turn_s: float = 0.05
+    runners: dict[str, Runner], feed: Feed, rounds: int, turn_s: float = 0.05, warm_runs: int = 2
 ) -> dict[str, np.ndarray]:
     """Returns each runner's milliseconds in each round. The order changes from round to round."""
     rng = np.random.default_rng(0)
     times_ms = {name: np.empty(rounds) for name in runners}
-    for runner in [*runners.values()] * 2:  # The runtime plans its memory in the first run.
+    for runner in [*runners.values()] * warm_runs:  # The runtime plans its memory in the first run.
         runner.run(feed)
     for i in range(rounds):
         for name in rng.permutation(list(runners)):

@@ -48,14 +48,18 @@ kiln_status kiln_judge_score(kiln_judge *judge, kiln_session *session, kiln_samp
     if (judge->language)
         return kiln_language_score(judge->language, session, set, score, err);
     kiln_scorer *scorer = kiln_scorer_create(judge);
-    KILN_EACH (sample, set) {
-        if (add_sample(judge, session, *sample, scorer, err) != KILN_OK) {
-            kiln_scorer_destroy(scorer);
-            return err->status;
-        }
+    kiln_meter_loop loop = kiln_meter_begin(judge->meter, set.count);
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; status == KILN_OK && i < set.count; i++) {
+        kiln_meter_count(&loop, i, "scoring sample");
+        status = add_sample(judge, session, set.items[i], scorer, err);
     }
-    kiln_scorer_finish(scorer, score);
-    return KILN_OK;
+    kiln_meter_end(&loop);
+    if (status == KILN_OK)
+        kiln_scorer_finish(scorer, score);
+    else
+        kiln_scorer_destroy(scorer);
+    return status;
 }
 
 static bool hides_scores(const kiln_judged_output *output)

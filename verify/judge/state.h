@@ -90,6 +90,7 @@ struct kiln_judge {
     kiln_spool *reference; /* By sample: each output's tensors, under its name. */
     kiln_spool *decisions; /* By sample: the scores behind the outputs that have a decision. */
 
+    kiln_meter *meter;
     kiln_language *language; /* If there is one, it has no outputs or spools of its own. */
     const char *doubt;
     bool is_random;

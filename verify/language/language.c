@@ -23,20 +23,33 @@ bool kiln_model_is_decoder(const kiln_model *model)
     return is_decoder;
 }
 
-static kiln_status record_part(kiln_language *l, kiln_session *original, kiln_sample_set part,
+static kiln_status record_text(kiln_language *l, kiln_session *original, size_t sample,
                                kiln_error *err)
 {
-    KILN_EACH (sample, part) {
-        kiln_language_text *text = &l->texts[*sample];
-        size_t length = text->tokens.count;
-        if (text->passage.tokens)
-            continue;
-        text->passage =
-            (kiln_passage){text->tokens.items, 1, length, length, .first_scored = l->shared_length};
-        if (kiln_passage_record(l, original, &text->passage, err) != KILN_OK)
-            return kiln_fail_within(err, "sample %zu", *sample);
-    }
+    kiln_language_text *text = &l->texts[sample];
+    size_t length = text->tokens.count;
+    if (text->passage.tokens)
+        return KILN_OK;
+    text->passage =
+        (kiln_passage){text->tokens.items, 1, length, length, .first_scored = l->shared_length};
+    if (kiln_passage_record(l, original, &text->passage, err) != KILN_OK)
+        return kiln_fail_within(err, "sample %zu", sample);
     return KILN_OK;
+}
+
+static kiln_status record_texts(kiln_language *l, kiln_session *original, kiln_error *err)
+{
+    kiln_sample_set first = kiln_samples_describe(l->samples)->held_out;
+    kiln_sample_set second = kiln_samples_describe(l->samples)->tuning;
+    kiln_meter_loop loop = kiln_meter_begin(l->meter, first.count + second.count);
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; status == KILN_OK && i < loop.count; i++) {
+        kiln_meter_count(&loop, i, "text");
+        status = record_text(l, original,
+                             i < first.count ? first.items[i] : second.items[i - first.count], err);
+    }
+    kiln_meter_end(&loop);
+    return status;
 }
 
 static kiln_status write_tuning_texts(kiln_language *l, const char *scratch, kiln_error *err)
@@ -64,14 +77,11 @@ static const char *find_doubt(kiln_language *l)
 
 static kiln_status run_reference(kiln_language *l, const kiln_judge_setup *setup, kiln_error *err)
 {
-    const kiln_samples_info *info = kiln_samples_describe(l->samples);
     kiln_session *original = NULL;
     kiln_model_release_pages(setup->model);
     KILN_TRY(kiln_judge_open_original(setup->path, setup->model, setup->threads, &original, err));
     bool failed = kiln_language_continue_prompts(l, original, err) ||
-                  record_part(l, original, info->held_out, err) ||
-                  record_part(l, original, info->tuning, err) ||
-                  kiln_language_derive_probes(l, original, err);
+                  record_texts(l, original, err) || kiln_language_derive_probes(l, original, err);
     kiln_session_destroy(original);
     if (failed && err->status == KILN_ERR_RUNTIME) {
         kiln_fail_within(err, "the model does not run on the samples");
@@ -89,7 +99,7 @@ kiln_status kiln_language_open(const kiln_judge_setup *setup, double risk, kiln_
         return KILN_OK;
     kiln_language *l = *language = kiln_alloc(1, sizeof *l);
     *l = (kiln_language){kiln_arena_create(), .samples = setup->samples, .budget = setup->budget,
-                         .risk = risk};
+                         .risk = risk, .meter = setup->meter};
     bool are_prompts;
     KILN_TRY(kiln_decoder_ports_read(setup->model, false, l->arena, &l->ports, err));
     KILN_TRY(kiln_language_read_prompts(l, &are_prompts, err));
@@ -221,13 +231,16 @@ kiln_status kiln_language_score(kiln_language *l, kiln_session *session, kiln_sa
         kiln_output_score_blank("logits", kiln_measure_kl.name, "next-token logits");
     kiln_language_tally tally = {0};
     kiln_status status = KILN_OK;
+    kiln_meter_loop loop = kiln_meter_begin(l->meter, set.count);
     for (size_t i = 0; status == KILN_OK && i < set.count; i++) {
+        kiln_meter_count(&loop, i, "scoring text");
         kiln_moments before = tally.kl;
         if ((status = kiln_passage_tally(l, session, &l->texts[set.items[i]].passage, &tally, err)))
             kiln_fail_within(err, "sample %zu", set.items[i]);
         else if (isfinite(before.a))
             rank_sample(&output, set.items[i], (tally.kl.a - before.a) / (tally.kl.b - before.b));
     }
+    kiln_meter_end(&loop);
     if (status == KILN_OK)
         summarise(l, &tally, &output, score);
     free(tally.each.items);

@@ -133,9 +133,10 @@ kiln_status kiln_language_complete_run(kiln_language *l, const kiln_report_run *
                                        kiln_session *session, bool shares_cache,
                                        kiln_verification *result, kiln_error *err)
 {
+    bool has_shared = result->generation.shares_cache;
     if (!result->generation.token_count || !(l->latest.kl <= result->generation.kl))
         result->generation = l->latest;
-    result->generation.shares_cache = shares_cache;
+    result->generation.shares_cache = has_shared || shares_cache;
     size_t count = run->passed ? l->probes.count : 0;
     for (size_t n = 0; n < count * (1 + shares_cache); n++) {
         size_t i = n % count;

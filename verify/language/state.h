@@ -40,6 +40,7 @@ struct kiln_language {
     const kiln_decoder_ports *ports;
     kiln_samples *samples, *tuning_texts;
     double budget, risk;
+    kiln_meter *meter;
 
     kiln_language_text *texts; /* By sample. */
     size_t shared_length;      /* Of the start that all prompts have, such as a chat template's. */

@@ -45,6 +45,8 @@ kiln_status kiln_part_search(kiln_part *part, const kiln_text_verifier *verifier
                                .evaluator = kiln_part_evaluator_create(part, verifier, share),
                                .budget = p->settings->budget,
                                .time_limit_s = p->options->time_limit_s / KILN_PART_COUNT,
+                               .end_path = p->progress->end_search_path,
+                               .meter = p->progress->meter,
                                .log = log_part,
                                .log_context = part};
     kiln_status status = kiln_search(&input, &plans->proposal, err);

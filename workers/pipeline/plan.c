@@ -5,6 +5,8 @@
 #include "passes/schemes/scheme.h"
 #include "passes/sensitive/sensitive.h"
 
+enum { SCORED_TEXTS = 8 };
+
 kiln_status kiln_plans_observe(const kiln_planning *p, const kiln_plan *plan, bool leaves_headroom,
                                kiln_plans *plans, kiln_error *err)
 {
@@ -12,6 +14,7 @@ kiln_status kiln_plans_observe(const kiln_planning *p, const kiln_plan *plan, bo
     kiln_sample_set tuning = kiln_samples_describe(p->samples)->tuning;
     kiln_stats *stats = plans->stats = kiln_stats_create();
     kiln_policy policy = p->settings->policy;
+    plans->cache->meter = p->progress->meter;
     unsigned requested = KILN_BIT(KILN_PRECISION_FP32) | KILN_BIT(policy.precision);
     if (policy.precision != KILN_PRECISION_FP32)
         kiln_schemes_request_stats(&policy, fused, stats);
@@ -25,7 +28,10 @@ kiln_status kiln_plans_observe(const kiln_planning *p, const kiln_plan *plan, bo
         return KILN_OK;
     kiln_progress_enter(p->progress, "observe", 0.3);
     stats->rowless_samples = tuning.count / 2;
-    KILN_TRY(kiln_observe(fused, p->samples, tuning, p->machine, stats, err));
+    if (policy.generates_text) /* A few texts have tokens enough to score a plan on. */
+        stats->rowless_samples =
+            KILN_MIN(tuning.count / 2, KILN_MAX(tuning.count / 4, SCORED_TEXTS));
+    KILN_TRY(kiln_observe(fused, p->samples, tuning, p->machine, p->progress->meter, stats, err));
     if (leaves_headroom)
         kiln_ranges_leave_headroom(fused, stats);
     return KILN_OK;
@@ -54,6 +60,8 @@ kiln_status kiln_plans_search(const kiln_planning *p, kiln_plans *plans, kiln_er
                                .budget = p->settings->budget,
                                .max_bytes = p->options->max_bytes,
                                .time_limit_s = p->options->time_limit_s,
+                               .end_path = p->progress->end_search_path,
+                               .meter = p->progress->meter,
                                .log = kiln_progress_update,
                                .log_context = p->progress};
     kiln_status status = kiln_search(&input, &plans->proposal, err);

@@ -2,13 +2,16 @@
 #ifndef KILN_WORKERS_PIPELINE_PROGRESS_H
 #define KILN_WORKERS_PIPELINE_PROGRESS_H
 
+#include "common/meter.h"
 #include "report/report.h"
 
-/* Start it with the first three fields. */
+/* Start it with the first five fields. */
 typedef struct {
     void (*listener)(void *context, const char *stage, double fraction, const char *line);
     void *context;
     kiln_report *report;
+    kiln_meter *meter;
+    const char *end_search_path; /* As in kiln_conversion. */
 
     const char *stage;
     double fraction;

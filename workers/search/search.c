@@ -139,7 +139,9 @@ static void conclude(kiln_tuner *best, kiln_search_result *result)
         result->reason = kiln_tuner_why_no_plan(best);
     kiln_tuner_advise(best);
     note_exceptions(best, result);
-    if (result->was_cut)
+    if (result->was_cut && kiln_search_was_asked_to_end(best->input))
+        KILN_ADVISE(result, "The search was ended on request; a whole one may lower more.");
+    else if (result->was_cut)
         KILN_ADVISE(result, "--time-limit %g cut the search short; a longer one may lower more.",
                     best->input->time_limit_s);
 }

@@ -16,8 +16,10 @@ typedef struct {
     kiln_sample_set tuning;
     kiln_plan_evaluator *evaluator;
     double budget;
-    double max_bytes;    /* If not 0, the plan is the most exact whose files fit. */
-    double time_limit_s; /* 0 for none. */
+    double max_bytes;     /* If not 0, the plan is the most exact whose files fit. */
+    double time_limit_s;  /* 0 for none. */
+    const char *end_path; /* Once this file is there, the time is up. May be NULL. */
+    kiln_meter *meter;    /* May be NULL. */
 
     /* `stage` is "plan" or "search", `fraction` is of the whole job, and `line` may be NULL. */
     void (*log)(void *context, const char *stage, double fraction, const char *line);
@@ -46,7 +48,7 @@ typedef struct {
 
     KILN_VECTOR(kiln_search_trial) trials;
     KILN_VECTOR(const char *) advice;
-    bool was_cut;      /* By the time limit. */
+    bool was_cut;      /* By the time limit, or on request. */
     kiln_arena *arena; /* Owns all but the plans. May be NULL. */
 } kiln_search_result;
 

@@ -183,12 +183,16 @@ kiln_status kiln_tuner_measure_layers(kiln_tuner *t, double target, bool *is_ref
     double least_power = least_share_of_budget * allowed * allowed;
     kiln_status status = KILN_OK;
     group *g;
+    kiln_meter_loop loop = kiln_meter_begin(t->input->meter, MAX_RUNS);
     for (int run = 0; run < MAX_RUNS && status == KILN_OK && (g = most_doubtful(&a, least_power)) &&
                       !kiln_tuner_out_of_time(t, KILN_STEP_SENSITIVITY);
          run++) {
         kiln_tuner_advance(t, 0.45 + 0.15 * run / MAX_RUNS);
+        kiln_meter_step(&loop, (size_t)run, "measuring layers %zu to %zu of %zu", g->begin + 1,
+                        g->end, a.layers.count);
         status = g->is_known ? split(&a, g, err) : measure(&a, g, err);
     }
+    kiln_meter_end(&loop);
     if (status == KILN_OK)
         status = refine_the_worst(&a, refined_share_of_budget * allowed * allowed, err);
 

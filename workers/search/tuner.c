@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 
@@ -93,10 +94,16 @@ kiln_status kiln_tuner_time(const kiln_tuner *t, const size_t *picks, const kiln
     return status;
 }
 
+bool kiln_search_was_asked_to_end(const kiln_search_input *input)
+{
+    return input->end_path && access(input->end_path, F_OK) == 0;
+}
+
 bool kiln_tuner_out_of_time(const kiln_tuner *t, kiln_search_step step)
 {
     double limit_ms = 1000 * t->input->time_limit_s * step / 100;
     bool is_out = limit_ms > 0 && kiln_monotonic_ms() >= t->start_ms + (uint64_t)limit_ms;
+    is_out |= kiln_search_was_asked_to_end(t->input);
     t->result->was_cut |= is_out;
     return is_out;
 }

@@ -83,6 +83,8 @@ typedef enum {
     KILN_STEP_LAST = 100
 } kiln_search_step;
 
+bool kiln_search_was_asked_to_end(const kiln_search_input *input);
+
 /* Ask only where a yes leaves work undone: the result then says that it was cut. */
 bool kiln_tuner_out_of_time(const kiln_tuner *t, kiln_search_step step);
 

@@ -38,7 +38,7 @@ def describe(checkpoint: Checkpoint, graph: Graph, rules: dict[str, Any]) -> dic
     search = {
         "do_sample": False,
         "max_length": min(context, LONGEST_TEXT),
-        "past_present_share_buffer": False,
+        "past_present_share_buffer": False,  # The worker turns it on where the verdict covers that.
     }
     search["repetition_penalty"] = rules["repetition_penalty"]
     return {"model": model | {"decoder": decoder}, "search": search}

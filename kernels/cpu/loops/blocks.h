@@ -3,6 +3,7 @@
 #define KILN_KERNELS_CPU_LOOPS_BLOCKS_H
 
 #include "kernels/cpu/loops/functions.h"
+#include "kernels/cpu/loops/rotate.h"
 
 enum {
     BLOCK_QUADS = KILN_BLOCK_SIZE / 4,
@@ -12,15 +13,20 @@ enum {
 };
 
 /* A NaN or an infinity makes the block's step NaN. */
-static void quantise_blocks(const float *row, size_t depth, kiln_dtype weight_dtype,
+static void quantise_blocks(const float *row, size_t depth, const kiln_linear_spec *spec,
                             kiln_x_block *block)
 {
-    int zero = (weight_dtype == KILN_INT4 ? 8 : 128) - ACTIVATION_SHIFT;
+    int zero = (spec->weight_dtype == KILN_INT4 ? 8 : 128) - ACTIVATION_SHIFT;
     for (size_t first = 0; first < depth; first += KILN_BLOCK_SIZE, block++) {
         floats v[BLOCK_VECTORS], peak = splat(KILN_LEAST_RANGE), poison = splat(0), sum = splat(0);
         UNROLLED_FOR (size_t i = 0; i < BLOCK_VECTORS; i++) {
             size_t at = first + i * LANES;
             v[i] = at < depth ? load(row + at, depth - at) : splat(0);
+            v[i] = spec->rotation ? rotate_lanes(v[i]) : v[i];
+        }
+        if (spec->rotation)
+            butterflies(v, BLOCK_VECTORS);
+        UNROLLED_FOR (size_t i = 0; i < BLOCK_VECTORS; i++) {
             peak = larger(magnitude(v[i]), peak);
             poison += v[i] * 0;
         }

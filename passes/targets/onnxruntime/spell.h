@@ -56,6 +56,10 @@ void kiln_ort_spell_blocks(kiln_speller *s, kiln_node *node);
  * before it RotaryEmbeddings. Returns whether it did. */
 bool kiln_ort_spell_cached_attention(kiln_node *node);
 
+/* Last, for a decoder: merges the MatMulNBits of one input, and each norm with the sum before it.
+ */
+void kiln_ort_shorten_steps(kiln_model *model);
+
 /* The Attention's one mask, for an op that reads `x` and goes before `before`. False if it is
  * anything but a choice of keys, the same for every head. */
 bool kiln_ort_mask_index(kiln_speller *s, const kiln_node *attention, kiln_value *x,

@@ -4,9 +4,31 @@
 #include "common/buffer.h"
 #include "common/files.h"
 #include "common/map.h"
+#include "common/meter.h"
 #include "common/sha256.h"
 #include "common/tensor.h"
 #include "support/test.h"
+
+static void note_step(void *context, const char *step, double left_s)
+{
+    kiln_buffer_printf(context, "[%s %.0f]", step, left_s / 100);
+}
+
+TEST(a_meter_tells_of_the_outermost_loop_if_that_is_long)
+{
+    kiln_buffer told = {0};
+    kiln_meter meter = {note_step, .context = &told};
+    kiln_meter_loop outer = kiln_meter_begin(&meter, 8), inner = kiln_meter_begin(&meter, 3);
+    outer.began_ms = outer.told_ms = inner.began_ms = inner.told_ms = outer.began_ms - 200000;
+    kiln_meter_count(&inner, 1, "text");
+    kiln_meter_end(&inner);
+    kiln_meter_count(&outer, 2, "layer");
+    kiln_meter_end(&outer);
+    kiln_meter_loop brief = kiln_meter_begin(&meter, 2);
+    kiln_meter_end(&brief);
+    assert_string_equal(kiln_buffer_text(&told), "[layer 3 of 8 6][ -0]");
+    kiln_buffer_free(&told);
+}
 
 TEST(a_map_survives_growth_and_removal)
 {
@@ -77,6 +99,7 @@ TEST(overflowing_shapes_are_noticed)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_meter_tells_of_the_outermost_loop_if_that_is_long),
         cmocka_unit_test(a_map_survives_growth_and_removal),
         cmocka_unit_test(foreign_text_cannot_drive_a_terminal),
         cmocka_unit_test(an_error_gains_context),

@@ -133,7 +133,7 @@ TEST(statistics_are_gathered_inside_branches_too)
     kiln_stats_request(stats, "x", KILN_OBSERVE_CHANNELS | KILN_OBSERVE_ROWS, -1);
     for (size_t i = 0; i < KILN_COUNT(names); i++)
         kiln_stats_request(stats, names[i], 0, 0);
-    expect_ok(kiln_observe(model, samples, (kiln_sample_set){chosen, 5}, &one_thread, stats,
+    expect_ok(kiln_observe(model, samples, (kiln_sample_set){chosen, 5}, &one_thread, NULL, stats,
                            &test_error));
 
     const kiln_tensor_stats *x = kiln_stats_find(stats, "x");
@@ -156,7 +156,7 @@ TEST(statistics_are_gathered_inside_branches_too)
     assert_null(kiln_stats_find(stats, "large"));
     assert_null(kiln_stats_find(stats, "absent"));
 
-    expect_ok(kiln_observe(model, samples, (kiln_sample_set){chosen, 3}, &one_thread, stats,
+    expect_ok(kiln_observe(model, samples, (kiln_sample_set){chosen, 3}, &one_thread, NULL, stats,
                            &test_error));
     assert_null(kiln_stats_find(stats, "doubled"));
     assert_int_equal(kiln_stats_find(stats, "kept")->call_count, 3);
@@ -179,7 +179,7 @@ TEST(the_row_sample_is_bounded_uniform_and_the_same_at_any_thread_count)
         stats[i] = kiln_stats_create();
         y[i] = kiln_stats_request(stats[i], "y", KILN_OBSERVE_ROWS, 0);
         expect_ok(kiln_observe(model, samples, (kiln_sample_set){chosen, 3},
-                               &(kiln_machine){.threads = 1 + 2 * i}, stats[i], &test_error));
+                               &(kiln_machine){.threads = 1 + 2 * i}, NULL, stats[i], &test_error));
     }
     assert_int_equal(y[0]->row_count, 2048);
     assert_memory_equal(y[0]->rows, y[1]->rows, sizeof(float) * 2048 * 2);

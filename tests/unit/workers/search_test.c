@@ -24,6 +24,7 @@ struct bench {
     kiln_plan_evaluator evaluator;
     kiln_policy policy;
     double time_limit_s;
+    const char *end_path;
     bool is_large; /* It has so many samples. */
 
     /* What a layer adds to the model's time and error. Without these, lowering halves a time of 1
@@ -116,15 +117,22 @@ static void search(bench *b, kiln_model *source)
     expect_ok(kiln_samples_open(&generated, &samples, &test_error));
     kiln_sample_set tuning = kiln_samples_describe(samples)->tuning;
     kiln_schemes_request_stats(&b->policy, b->model, stats);
-    expect_ok(
-        kiln_observe(b->model, samples, tuning, &(kiln_machine){.threads = 1}, stats, &test_error));
+    expect_ok(kiln_observe(b->model, samples, tuning, &(kiln_machine){.threads = 1}, NULL, stats,
+                           &test_error));
 
     enum { MANY = 1 << 19 };
     size_t *many = kiln_alloc(MANY, sizeof *many);
     tuning = b->is_large ? (kiln_sample_set){many, MANY} : tuning;
     kiln_plan *blank = kiln_plan_create(b->policy.precision);
-    kiln_search_input input = {b->model,     stats,         blank,  &b->policy,
-                               tuning,       &b->evaluator, budget, .time_limit_s = b->time_limit_s,
+    kiln_search_input input = {b->model,
+                               stats,
+                               blank,
+                               &b->policy,
+                               tuning,
+                               &b->evaluator,
+                               budget,
+                               .time_limit_s = b->time_limit_s,
+                               .end_path = b->end_path,
                                .log = ignore};
     expect_ok(kiln_search(&input, &b->result, &test_error));
     free(many);
@@ -403,6 +411,11 @@ TEST(a_search_says_that_it_was_cut_only_if_work_was_left)
     KILN_EACH (trial, cut.result.trials)
         assert_true(!trial->chosen || trial->bound <= budget);
     finish(&cut);
+
+    bench ended = {.policy = for_speed, .error = second_is_fragile, .end_path = test_folder()};
+    search_linears(&ended, 128);
+    assert_true(ended.result.was_cut && ended.result.plan_count && advises(&ended, "on request"));
+    finish(&ended);
 
     bench whole = {.policy = for_speed, .time_limit_s = 1e-6};
     search_linears(&whole, 128);
