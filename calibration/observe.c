@@ -192,7 +192,7 @@ kiln_status kiln_observe(const kiln_model *model, kiln_samples *samples, kiln_sa
     OrtCustomOpDomain *ops;
     KILN_TRY(kiln_runtime_start(err));
     KILN_EACH (tensor, stats->tensors)
-        if ((*tensor)->wanted & (KILN_OBSERVE_HESSIAN | KILN_OBSERVE_ROWS))
+        if ((*tensor)->wanted & KILN_OBSERVE_HESSIAN)
             KILN_TRY(kiln_lapack_load(err));
     KILN_RUNTIME_TRY(CreateCustomOpDomain(DOMAIN, &ops));
 

@@ -305,7 +305,9 @@ bool kiln_node_has_kernel(const kiln_node *node, kiln_device device)
     const kiln_op_family *family = kiln_op_family_of(node->fused->family);
     for (size_t slot = 0; slot < family->input_count; slot++) {
         const kiln_value *input = kiln_node_input(node, slot);
-        if (input && family->inputs[slot].is_constant && !input->constant)
+        /* A file's int4 is only carried along. */
+        if (input && family->inputs[slot].is_constant && !input->constant &&
+            !(input->tensor && !input->producer && !input->is_graph_input))
             return false;
     }
     return true;

@@ -70,7 +70,7 @@ static const option table[] = {
      TEXT, FIELD(activations), NAMES("fp32", "fp16"), 0},
     {{"smooth", "on|off", "Override: SmoothQuant"},
      CHOICE, FIELD(smooth), switch_names, 0},
-    {{"rotate", "on|off", "Override: Hadamard rotation of int8 layers' inputs"},
+    {{"rotate", "on|off", "Override: Hadamard rotation of int8 and int4 layers' inputs"},
      CHOICE, FIELD(rotate), switch_names, 0},
     {{"correct-bias", "on|off", "Override: bias correction"},
      CHOICE, FIELD(correct_bias), switch_names, 0},

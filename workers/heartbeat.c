@@ -1,8 +1,9 @@
 #include "workers/heartbeat.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 
@@ -43,7 +44,7 @@ static kiln_status beat(kiln_heartbeat *h, kiln_connection *connection, kiln_err
     pthread_mutex_lock(&h->lock);
     h->sent_bytes = KILN_MAX(h->sent_bytes, end);
     if (kiln_field_flag(reply, "end_search") && h->end_search_path)
-        mknod(h->end_search_path, S_IFREG | 0600, 0);
+        close(open(h->end_search_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     pthread_mutex_unlock(&h->lock);
     json_decref(reply);
     return KILN_OK;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "passes/linear/linear.h"
+#include "passes/quant/lapack.h"
 #include "passes/sensitive/sensitive.h"
 #include "passes/targets/target.h"
 #include "passes/weights/merge.h"
@@ -200,6 +201,9 @@ static kiln_status run_schemes(const kiln_lowering *lowering, kiln_error *err)
 
 kiln_status kiln_lower(const kiln_lowering *lowering, kiln_error *err)
 {
+    KILN_EACH (entry, lowering->plan->entries)
+        if (entry->choice.gptq)
+            KILN_TRY(kiln_lapack_load(err));
     kiln_agreed_lowering agreed;
     kiln_lowering_agree(lowering, &agreed);
     kiln_status status = run_schemes(&agreed.lowering, err);

@@ -40,6 +40,7 @@ def test_the_verdict_is_by_kl_and_covers_the_loop(converted):
     assert 0 < found["kl"] == report["error"] < found["kl_p99"]
     assert min(found["prompt_tokens_per_second"], found["decode_tokens_per_second"]) > 0
     assert found["shares_cache"]
+    assert report["runs"][-1]["kernel_calls"] == report["runs"][-1]["expected_kernel_calls"]
     assert len(found["continuations"]) == 3
     assert report["ops"] == {"BlockLinear": 15, "Rotary": 4, "CachedAttention": 2, "Norm": 5}
 

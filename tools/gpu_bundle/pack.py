@@ -35,7 +35,11 @@ def fill(root: Path, programs: list[Path], libraries: list[Path], is_tiny: bool 
 def main(archive: Path) -> None:
     programs = [kiln.KILN, *(kiln.BUILD / "tests" / name for name in PROGRAMS)]
     providers = [kiln.CPU_PROVIDER, kiln.BUILD / "lib" / "libkiln_cuda.so"]
-    needed = {path for each in programs + providers for path in environment_libraries(each)}
+    lapack = Path(sys.prefix, "lib", "libopenblas.so.0")  # It is opened by name.
+    needed = {
+        lapack,
+        *(path for each in (*programs, *providers, lapack) for path in environment_libraries(each)),
+    }
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch) / "kiln-cuda"
         fill(root, programs, [*providers, *needed])

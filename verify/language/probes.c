@@ -100,13 +100,17 @@ kiln_status kiln_language_derive_probes(kiln_language *l, kiln_session *original
 {
     static kiln_status (*const kinds[])(kiln_language *, kiln_session *, kiln_language_probe *,
                                         kiln_error *) = {by_steps, at_length, padded};
-    for (size_t i = 0; i < KILN_COUNT(kinds); i++) {
+    kiln_meter_loop loop = kiln_meter_begin(l->meter, KILN_COUNT(kinds));
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; status == KILN_OK && i < KILN_COUNT(kinds); i++) {
         kiln_language_probe probe = {0};
-        KILN_TRY(kinds[i](l, original, &probe, err));
+        kiln_meter_count(&loop, i, "probe");
+        status = kinds[i](l, original, &probe, err);
         if (probe.passages.count)
             KILN_ARENA_PUSH(l->arena, l->probes, probe);
     }
-    return KILN_OK;
+    kiln_meter_end(&loop);
+    return status;
 }
 
 static kiln_status score_probe(const kiln_language *l, const kiln_language_probe *probe,

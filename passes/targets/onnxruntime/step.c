@@ -6,11 +6,15 @@
 
 #define SKIP_NORM "SkipSimplifiedLayerNormalization"
 
-enum { X, WEIGHT, SCALES, BIAS = 5, MOST_SIBLINGS = 3 };
+enum { X, WEIGHT, SCALES, ZERO_POINTS, GROUPS, BIAS, MOST_SIBLINGS = 3 };
 
+/* As blocks.c writes one. The source may have had others. */
 static bool is_blocked_layer(const kiln_node *node)
 {
-    return strcmp(node->op_type, "MatMulNBits") == 0 && *node->domain;
+    return strcmp(node->op_type, "MatMulNBits") == 0 && *node->domain &&
+           kiln_node_int(node, "block_size", 0) == KILN_BLOCK_SIZE &&
+           kiln_produced_by(kiln_node_input(node, SCALES), "Reshape") &&
+           !kiln_node_input(node, ZERO_POINTS) && !kiln_node_input(node, GROUPS);
 }
 
 static bool can_merge(const kiln_node *a, const kiln_node *b)

@@ -76,7 +76,9 @@ def runtimes_own(checkpoint: Path, folder: Path) -> Contender:
         command: list[Any] = [sys.executable, "-c", BUILDER, "-i", checkpoint, "-o", folder, "-p", "int4"]
         command += ["-e", "cpu", "-c", folder / "cache"]
         command += ["--extra_options", "int4_accuracy_level=4", "hf_token=false"]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
     return _contender(folder, False)
 
 
