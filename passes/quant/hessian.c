@@ -7,8 +7,12 @@
 #include "passes/quant/lapack.h"
 
 /* Correlations seen in few rows are partly chance, so the diagonal gains a share that grows with
- * the channels for each row. On SmolLM2's layers, 2 to 4 served unseen text best. */
-static const float least_damping = 0.01F, damping_per_channel = 3, most_damping = 3;
+ * the channels for each independent row. */
+static const float least_damping = 0.01F, damping_per_channel = 0.3F, most_damping = 3;
+
+/* The rows that were observed come in runs, as a text's tokens do, and are alike. On SmolLM2's
+ * layers, 7 to 13 of them for one served unseen text best. */
+static const float observed_rows_for_one = 10;
 
 /* With this share of the mean power added to every channel, the error's power is at most 5 times
  * that of rounding to nearest. */
@@ -53,7 +57,8 @@ kiln_hessian kiln_hessian_observed(const kiln_tensor_stats *input, size_t depth)
     float *sums = kiln_alloc(depth * depth, sizeof *sums);
     kiln_lapack.stfttr("N", "U", &n, input->hessian, sums, &n, &fault, 1, 1);
     mirror_upper_triangle(sums, depth);
-    return (kiln_hessian){depth, input->hessian_row_count, .sums = sums};
+    return (kiln_hessian){depth, (float)input->hessian_row_count / observed_rows_for_one,
+                          .sums = sums};
 }
 
 kiln_hessian kiln_hessian_of_rows(const float *rows, size_t row_count, size_t depth)
@@ -63,7 +68,7 @@ kiln_hessian kiln_hessian_of_rows(const float *rows, size_t row_count, size_t de
     float *sums = kiln_alloc(depth * depth, sizeof *sums);
     kiln_lapack.ssyrk("U", "N", &n, &k, &one, rows, &n, &zero, sums, &n, 1, 1);
     mirror_upper_triangle(sums, depth);
-    return (kiln_hessian){depth, row_count, .sums = sums};
+    return (kiln_hessian){depth, (float)row_count, .sums = sums};
 }
 
 /* Brings the mean power to 1. A channel that was silent in the samples is damped as a typical one,
@@ -79,7 +84,7 @@ static bool damp(const kiln_hessian *h, float *powers)
         return false;
     qsort(powers, depth, sizeof *powers, by_value);
     float typical = fmaxf(powers[depth / 2] * gain, 1e-4F);
-    float share = fminf(least_damping + damping_per_channel * (float)depth / (float)h->row_count,
+    float share = fminf(least_damping + damping_per_channel * (float)depth / h->independent_rows,
                         most_damping);
     for (size_t i = 0; i < depth * depth; i++)
         h->sums[i] *= gain;

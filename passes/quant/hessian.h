@@ -10,7 +10,8 @@
 #include "passes/stats.h"
 
 typedef struct {
-    size_t depth, row_count;
+    size_t depth;
+    float independent_rows;
     float *sums; /* Σ x·xᵀ, [depth, depth]; NULL if there is none. */
 
     size_t rotation; /* Of x, as in kernels/ops/linear.h, after the sums were taken. */

@@ -41,7 +41,9 @@ static kiln_hessian hessian_of(const kiln_transform *t, bool centred)
 void kiln_int8_round_by_gptq(const kiln_int8 *q, int8_t *values)
 {
     size_t depth = q->transform.depth, width = kiln_matrix_width(&q->weight);
-    kiln_hessian hessian = hessian_of(&q->transform, q->applied.correct_bias);
+    /* The mean can be left to the bias only if no tap ever falls on padding. */
+    bool centred = q->applied.correct_bias && q->weight.taps == 1;
+    kiln_hessian hessian = hessian_of(&q->transform, centred);
     kiln_gptq panel =
         kiln_gptq_create(kiln_hessian_factorise(hessian), q->least, q->greatest, false);
     for (size_t first = 0; first < width; first += KILN_PANEL) {

@@ -3,6 +3,7 @@
 #include "common/random.h"
 #include "passes/linear/linear.h"
 #include "passes/lower.h"
+#include "passes/quant/lapack.h"
 #include "passes/schemes/int8.h"
 #include "support/passes.h"
 
@@ -242,6 +243,7 @@ TEST(bias_correction_and_gptq_each_cut_the_error_on_fresh_rows)
     x->call_count = 1, x->channel_count = x->row_width = DEPTH, x->row_count = ROWS;
     x->rows = rows, x->channel_mean = means, x->channel_rms = rms;
 
+    expect_ok(kiln_lapack_load(&test_error));
     kiln_arena *arena = kiln_arena_create();
     double errors[3];
     for (size_t methods = 0; methods < KILN_COUNT(errors); methods++) {

@@ -410,11 +410,14 @@ TEST(a_search_says_that_it_was_cut_only_if_work_was_left)
     assert_true(cut.result.was_cut && advises(&cut, "--time-limit"));
     KILN_EACH (trial, cut.result.trials)
         assert_true(!trial->chosen || trial->bound <= budget);
+    size_t cut_trials = cut.result.trials.count;
     finish(&cut);
 
     bench ended = {.policy = for_speed, .error = second_is_fragile, .end_path = test_folder()};
     search_linears(&ended, 128);
-    assert_true(ended.result.was_cut && ended.result.plan_count && advises(&ended, "on request"));
+    assert_true(ended.result.was_cut);
+    assert_true(advises(&ended, "on request"));
+    assert_int_equal(ended.result.trials.count, cut_trials);
     finish(&ended);
 
     bench whole = {.policy = for_speed, .time_limit_s = 1e-6};
