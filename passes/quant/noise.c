@@ -1,7 +1,7 @@
 /* The error that int8 is expected to add. Only the ranking of choices depends on it. */
 #include "passes/quant/int8.h"
 
-/* About what low-rank GPTQ leaves of the weights' noise power. */
+/* About what GPTQ leaves of the weights' noise power. */
 static const double gptq_linear_share = 0.3, gptq_conv_share = 0.35;
 
 /* The correlation assumed between the values under one input's taps. */

@@ -131,7 +131,9 @@ def test_rotation_tames_heavy_tails(tmp_path, target):
         is_rotated = "rotated by 32" in done.report["layers"][0]["method"]
         assert is_rotated == (setting == "on" or (setting, target) == ("auto", "kiln"))
         sessions = (kiln.stock_session(done.output), kiln.provider_session(done.output))
-        errors[is_rotated] = max(kiln.session_error(s, kiln.stock_session(model), fresh) for s in sessions)
+        before, reference = kernel_calls("BlockLinear"), kiln.stock_session(model)
+        errors[is_rotated] = np.max([kiln.session_error(each, reference, fresh) for each in sessions])
+        assert kernel_calls("BlockLinear") - before == (len(fresh) if target == "kiln" else 0)
     assert errors[True] < 0.8 * errors[False]
 
 

@@ -95,11 +95,16 @@ kiln_status kiln_loop_step(kiln_loop *loop, const int64_t *imposed, kiln_error *
     return KILN_OK;
 }
 
-kiln_status kiln_loop_finish(kiln_loop *loop, kiln_error *err)
+kiln_status kiln_loop_finish(kiln_loop *loop, kiln_meter *meter, kiln_error *err)
 {
-    while (!loop->is_over)
-        KILN_TRY(kiln_loop_step(loop, NULL, err));
-    return KILN_OK;
+    kiln_meter_loop steps = kiln_meter_begin(meter, loop->generation->max_tokens);
+    kiln_status status = KILN_OK;
+    while (status == KILN_OK && !loop->is_over) {
+        kiln_meter_count(&steps, loop->step_count, "writing token");
+        status = kiln_loop_step(loop, NULL, err);
+    }
+    kiln_meter_end(&steps);
+    return status;
 }
 
 const float *kiln_loop_logits(const kiln_loop *loop, size_t row)

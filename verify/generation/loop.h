@@ -2,6 +2,7 @@
 #ifndef KILN_VERIFY_GENERATION_LOOP_H
 #define KILN_VERIFY_GENERATION_LOOP_H
 
+#include "common/meter.h"
 #include "common/random.h"
 #include "verify/generation/decoder.h"
 #include "verify/generation/settings.h"
@@ -38,8 +39,8 @@ kiln_loop kiln_loop_start(const kiln_generation *generation, kiln_decoding decod
  * among the logits is KILN_ERR_RUNTIME. */
 kiln_status kiln_loop_step(kiln_loop *loop, const int64_t *imposed, kiln_error *err);
 
-/* Steps until every row is over. */
-kiln_status kiln_loop_finish(kiln_loop *loop, kiln_error *err);
+/* Steps until every row is over. `meter` may be NULL. */
+kiln_status kiln_loop_finish(kiln_loop *loop, kiln_meter *meter, kiln_error *err);
 
 /* What the last step chose from, before any rule. */
 const float *kiln_loop_logits(const kiln_loop *loop, size_t row);

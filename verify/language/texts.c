@@ -73,13 +73,7 @@ static kiln_status continue_batch(const kiln_language *l, kiln_session *session,
     kiln_decoding decoding = {.ports = l->ports, .session = session, .batch = count};
     kiln_loop loop = kiln_loop_start(rules, decoding, texts);
     loop.random = random;
-    kiln_meter_loop steps = kiln_meter_begin(l->meter, rules->max_tokens);
-    kiln_status status = KILN_OK;
-    while (status == KILN_OK && !loop.is_over) {
-        kiln_meter_count(&steps, loop.step_count, "writing token");
-        status = kiln_loop_step(&loop, NULL, err);
-    }
-    kiln_meter_end(&steps);
+    kiln_status status = kiln_loop_finish(&loop, l->meter, err);
     if (status == KILN_ERR_RUNTIME && loop.step_count)
         status = KILN_OK;
     for (size_t i = 0; status == KILN_OK && i < count; i++) {

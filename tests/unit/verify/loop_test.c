@@ -53,7 +53,7 @@ static void expect_texts(const char *settings, const kiln_tokens *prompts,
     expect_ok(kiln_session_open_model(model, KILN_EXECUTOR_REFERENCE, &(kiln_machine){.threads = 1},
                                       &decoding.session, &test_error));
     kiln_loop loop = kiln_loop_start(&generation, decoding, prompts);
-    expect_ok(kiln_loop_finish(&loop, &test_error));
+    expect_ok(kiln_loop_finish(&loop, NULL, &test_error));
     for (size_t i = 0; i < batch; i++) {
         const kiln_loop_row *row = &loop.rows[i];
         assert_int_equal(row->tokens.count - row->prompt_count, wanted[i].count);
